@@ -1,0 +1,197 @@
+//! One HAProxy and its API, in a scratch directory.
+
+pub(crate) mod docker;
+pub(crate) mod native;
+mod options;
+mod programs;
+mod reloader;
+mod settings;
+mod sockets;
+mod tls;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+pub use self::options::Options;
+use self::programs::{Program, Programs};
+use self::reloader::Reloader;
+use self::settings::Settings;
+pub(crate) use self::sockets::Sockets;
+use self::tls::Tls;
+use crate::port::Port;
+use crate::{Api, Kind, lock};
+
+/// A running HAProxy with a Data Plane API, of the kind that `Kind::choose` gives.
+pub struct Bed {
+    // Dropped in this order: the programs stop before their ports and files are given up.
+    programs: Mutex<Programs>,
+    _reloader: Option<Reloader>,
+    api: Api,
+    api_port: Port,
+    api_version: (u32, u32),
+    haproxy_version: (u32, u32),
+    reload_delay: u32,
+    tls: Option<Tls>,
+    sockets: Sockets,
+    numbered_ports: Mutex<BTreeMap<usize, Port>>,
+    free_ports: Mutex<Vec<Port>>,
+    dir: TempDir,
+}
+
+impl Bed {
+    /// Returns once HAProxy and the API both answer.
+    pub fn start(options: Options) -> Result<Self> {
+        let kind = Kind::choose()?;
+        ensure!(!(options.tls && kind == Kind::StandIn), "the stand-in has no TLS: check `needs_real_api` first");
+        // A short name, since the path of a unix socket is limited to about 100 bytes.
+        let dir = tempfile::Builder::new().prefix("bed").tempdir()?;
+        let path = dir.path().to_str().context("the temporary directory's name is not UTF-8")?;
+        let mut ports = BTreeMap::new();
+        let config = options.render(path, |n| ports.entry(n).or_insert_with(Port::reserve).number);
+        std::fs::write(dir.path().join("haproxy.cfg"), &config)?;
+
+        let mut programs = Programs::start_haproxy(kind, dir.path())?;
+        let sockets = Sockets::new(dir.path());
+        let has_stats_socket = config.contains(&format!("{path}/s.sock"));
+        programs.wait_for(Program::Haproxy, || sockets.is_ready(has_stats_socket).then_some(()))?;
+        let haproxy_version = parse_version(&sockets.processes()?.version)?;
+
+        let api_port = Port::reserve();
+        let tls = options.tls.then(|| Tls::create(dir.path())).transpose()?;
+        // Through a master older than 2.7 the API cannot reload, and misreads runtime replies.
+        let use_master = options.runtime_socket && haproxy_version >= (2, 7);
+        let reloader = (!use_master).then(|| Reloader::start(dir.path())).transpose()?;
+        let settings = Settings {
+            dir: dir.path(),
+            haproxy: &programs.haproxy_path()?,
+            port: api_port.number,
+            reload_delay: options.reload_delay,
+            tls: tls.as_ref(),
+            reloader: reloader.as_ref(),
+        };
+        settings.write()?;
+        programs.start_api(api_port.number, options.reload_delay)?;
+        let (api, release) = programs.wait_for(Program::Api, || Api::detect(api_port.number))?;
+        // A build from source may carry no release tag.
+        let api_version = parse_version(&release)
+            .or_else(|_| parse_version(api.specification()?["info"]["version"].as_str().unwrap_or_default()))?;
+
+        Ok(Self {
+            programs: Mutex::new(programs),
+            _reloader: reloader,
+            api,
+            api_port,
+            api_version,
+            haproxy_version,
+            reload_delay: options.reload_delay,
+            tls,
+            sockets,
+            numbered_ports: Mutex::new(ports),
+            free_ports: Mutex::default(),
+            dir,
+        })
+    }
+
+    /// The API's address, with no path.
+    pub fn url(&self) -> String {
+        match &self.tls {
+            Some(tls) => format!("https://127.0.0.1:{}", tls.port.number),
+            None => format!("http://127.0.0.1:{}", self.api_port.number),
+        }
+    }
+
+    /// The PEM certificate of the CA that signed the API's, if `Options::tls` was set.
+    pub fn ca_certificate(&self) -> Option<String> {
+        self.tls.as_ref().map(|tls| tls.ca_certificate.clone())
+    }
+
+    /// A client for the API.
+    pub fn api(&self) -> &Api {
+        &self.api
+    }
+
+    /// The port that `{port}` (1), `{port2}` (2) and so on stand for.
+    pub fn port(&self, n: usize) -> u16 {
+        lock(&self.numbered_ports).entry(n).or_insert_with(Port::reserve).number
+    }
+
+    /// A new loopback port that nothing listens on, and that no other bed takes while this one lives.
+    pub fn free_port(&self) -> u16 {
+        let port = Port::reserve();
+        let number = port.number;
+        lock(&self.free_ports).push(port);
+        number
+    }
+
+    /// The scratch directory, which has the same path for HAProxy and the API. It holds their logs too.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// The API's major and minor version.
+    pub fn api_version(&self) -> (u32, u32) {
+        self.api_version
+    }
+
+    /// HAProxy's major and minor version.
+    pub fn haproxy_version(&self) -> (u32, u32) {
+        self.haproxy_version
+    }
+
+    /// haproxy.cfg as it is on disk.
+    pub fn file(&self) -> Result<String> {
+        Ok(std::fs::read_to_string(self.dir().join("haproxy.cfg"))?)
+    }
+
+    /// How often HAProxy has reloaded, failed attempts included.
+    pub fn reloads(&self) -> Result<u64> {
+        Ok(self.sockets.processes()?.reloads)
+    }
+
+    /// The current worker's process id. Under Docker it is the container's, so only compare it.
+    pub fn worker_pid(&self) -> Result<u32> {
+        Ok(self.sockets.processes()?.worker)
+    }
+
+    /// Runs a runtime command, such as `show stat`, on the current worker.
+    pub fn command(&self, command: &str) -> Result<String> {
+        self.sockets.command(command)
+    }
+
+    /// The running servers of a backend by name, each with its `show stat` columns. Empty if there is no such backend.
+    pub fn servers(&self, backend: &str) -> Result<BTreeMap<String, BTreeMap<String, String>>> {
+        // Type 4 selects servers.
+        let stats = self.command("show stat -1 4 -1")?;
+        let table = stats.strip_prefix("# ").with_context(|| format!("`show stat` answered: {stats}"))?;
+        let mut servers = BTreeMap::new();
+        for row in csv::Reader::from_reader(table.as_bytes()).deserialize() {
+            let row: BTreeMap<String, String> = row?;
+            if row["pxname"] == backend {
+                servers.insert(row["svname"].clone(), row);
+            }
+        }
+        Ok(servers)
+    }
+
+    /// Kills the API. HAProxy runs on.
+    pub fn stop_api(&self) -> Result<()> {
+        lock(&self.programs).stop_api()
+    }
+
+    /// Starts the API again on the same port, and waits until it answers.
+    pub fn start_api(&self) -> Result<()> {
+        let mut programs = lock(&self.programs);
+        programs.start_api(self.api_port.number, self.reload_delay)?;
+        programs.wait_for(Program::Api, || Api::detect(self.api_port.number)).map(drop)
+    }
+}
+
+/// Reads the start of `v3.2.15 6c3065d`, `2.6.12-1+deb12u1` or `3.4-dev1`.
+fn parse_version(text: &str) -> Result<(u32, u32)> {
+    let mut numbers = text.trim_start_matches('v').split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().ok());
+    numbers.next().flatten().zip(numbers.next().flatten()).with_context(|| format!("`{text}` is no version"))
+}

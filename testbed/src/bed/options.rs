@@ -1,0 +1,53 @@
+//! What a test may choose about its bed.
+
+const BASE: &str = "\
+global
+  stats socket {dir}/s.sock level admin expose-fd listeners
+  maxconn 2000
+
+defaults base
+  mode http
+  timeout connect 2s
+  timeout client 30s
+  timeout server 30s
+";
+
+/// How to set up a bed.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// A whole haproxy.cfg. `{dir}` stands for the scratch directory, and `{port}`, `{port2}`... for free ports.
+    pub config: String,
+    /// Seconds between the API's own reloads. The default, 600, means that only a forced reload happens.
+    pub reload_delay: u32,
+    /// When false, the API gets no master socket and `config` loses its `stats socket` lines. Reloads still work.
+    pub runtime_socket: bool,
+    /// Serve `Bed::url` over https, with a private CA. Needs the real API.
+    pub tls: bool,
+}
+
+impl Options {
+    /// A `global` section and `defaults base`, followed by `sections`.
+    pub fn with(sections: &str) -> Self {
+        Self { config: format!("{BASE}\n{sections}\n"), reload_delay: 600, runtime_socket: true, tls: false }
+    }
+
+    /// The file that HAProxy starts with. `port(n)` gives the port for the nth placeholder.
+    pub(super) fn render(&self, dir: &str, mut port: impl FnMut(usize) -> u16) -> String {
+        let is_socket = |line: &str| line.split_whitespace().take(2).eq(["stats", "socket"]);
+        let lines = self.config.lines().filter(|line| self.runtime_socket || !is_socket(line));
+        let mut text: String = lines.flat_map(|line| [line, "\n"]).collect();
+        text = text.replace("{dir}", dir).replace("{port}", "{port1}");
+        let numbers: Vec<usize> =
+            text.split("{port").skip(1).filter_map(|rest| rest.split_once('}')?.0.parse().ok()).collect();
+        for n in numbers {
+            text = text.replace(&format!("{{port{n}}}"), &port(n).to_string());
+        }
+        text
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::with("")
+    }
+}

@@ -1,0 +1,28 @@
+//! Loopback ports that no other bed takes, in this process or another.
+
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+
+/// Below the ephemeral ranges, so that no outgoing connection lands on a port before its owner binds it.
+const FIRST: u16 = 22_000;
+const COUNT: u16 = 5_000;
+
+/// A port that stays ours until dropped, whether or not anything listens on it.
+pub struct Port {
+    pub number: u16,
+    /// Each port has a UDP twin, and whoever binds the twin owns the port. The kernel frees it if we are killed.
+    _claim: UdpSocket,
+}
+
+impl Port {
+    /// Panics if the whole range is taken.
+    pub fn reserve() -> Self {
+        let start = fastrand::u16(..COUNT);
+        (0..COUNT).find_map(|step| Self::claim(FIRST + (start + step) % COUNT)).expect("no loopback port is free")
+    }
+
+    fn claim(number: u16) -> Option<Self> {
+        let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number + COUNT)).ok()?;
+        TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+        Some(Self { number, _claim: claim })
+    }
+}

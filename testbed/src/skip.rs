@@ -1,0 +1,30 @@
+//! Tests that cannot run here. Rust's harness would count them as passed, so they are recorded on the side.
+
+use std::fs::File;
+use std::io::Write;
+
+use crate::Kind;
+
+/// Names the file that gets one line for each skip: the test, a tab and the reason.
+pub const SKIP_LOG_VARIABLE: &str = "HAPROXY_TESTBED_SKIP_LOG";
+
+/// Records that the current test is skipped. Call it on the test's own thread, then return.
+pub fn skip(reason: &str) {
+    eprintln!("skipped: {reason}");
+    let Some(path) = std::env::var_os(SKIP_LOG_VARIABLE) else { return };
+    let line = format!("{}\t{}\n", std::thread::current().name().unwrap_or("unnamed"), reason.replace('\n', " "));
+    // One append for each line keeps parallel tests from interleaving.
+    let written =
+        File::options().create(true).append(true).open(path).and_then(|mut log| log.write_all(line.as_bytes()));
+    written.expect("cannot record the skip");
+}
+
+/// True, with the test recorded as skipped, when only the stand-in is to be had.
+#[must_use = "return from the test when this is true"]
+pub fn needs_real_api() -> bool {
+    let standin = matches!(Kind::choose(), Ok(Kind::StandIn));
+    if standin {
+        skip("needs the real Data Plane API");
+    }
+    standin
+}
