@@ -63,7 +63,9 @@ impl Bed {
         let api_port = Port::reserve();
         let tls = options.tls.then(|| Tls::create(dir.path())).transpose()?;
         // Through a master older than 2.7 the API cannot reload, and misreads runtime replies.
-        let use_master = options.runtime_socket && haproxy_version >= (2, 7);
+        let use_master = options.runtime_socket
+            && haproxy_version >= (2, 7)
+            && (kind != Kind::Native || native::api_can_use_master()?);
         let reloader = (!use_master).then(|| Reloader::start(dir.path())).transpose()?;
         let settings = Settings {
             dir: dir.path(),

@@ -21,12 +21,14 @@ mod wait;
 mod workspace;
 
 pub use api::{Api, PASSWORD, Reply, USER};
+pub use bed::native::haproxy as haproxy_program;
 pub use bed::{Bed, Options};
 pub use cli::Cli;
 pub use http::http_get;
 pub use kind::Kind;
 pub use load::{Load, LoadReport};
 pub use machine::Machine;
+pub use process::tool_prefix;
 pub use proxy::{Fault, Proxy, Seen};
 pub use skip::{SKIP_LOG_VARIABLE, needs_real_api, skip};
 pub use workspace::{Output, Workspace};

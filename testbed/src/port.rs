@@ -1,6 +1,8 @@
 //! Loopback ports that no other bed takes, in this process or another.
 
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+
+use socket2::{Domain, Socket, Type};
 
 /// Below the ephemeral ranges, so that no outgoing connection lands on a port before its owner binds it.
 const FIRST: u16 = 22_000;
@@ -22,7 +24,10 @@ impl Port {
 
     fn claim(number: u16) -> Option<Self> {
         let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number + COUNT)).ok()?;
-        TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+        // The probe must not listen: a child that another thread is starting would keep the port busy for a moment.
+        let probe = Socket::new(Domain::IPV4, Type::STREAM, None).ok()?;
+        probe.set_reuse_address(true).ok()?;
+        probe.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, number)).into()).ok()?;
         Some(Self { number, _claim: claim })
     }
 }

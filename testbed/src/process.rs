@@ -12,12 +12,18 @@ use anyhow::{Context, Result, ensure};
 pub fn find(variable: &str, name: &str) -> Result<PathBuf> {
     match std::env::var_os(variable).filter(|value| !value.is_empty()) {
         Some(value) => which::which(&value).with_context(|| format!("{variable}={} is no program", value.display())),
-        // Debian puts haproxy in /usr/sbin, which is not on an ordinary user's PATH.
         None => which::which(name)
+            .or_else(|_| which::which(tool_prefix(name).join("bin").join(name)))
+            // Debian puts haproxy in /usr/sbin, which is not on an ordinary user's PATH.
             .or_else(|_| which::which_in(name, Some("/usr/local/sbin:/usr/sbin"), "/"))
             .ok()
             .with_context(|| format!("`{name}` is not on PATH and {variable} is not set")),
     }
+}
+
+/// Where a program that is not on PATH may be installed, so that the bed finds it in `bin` there.
+pub fn tool_prefix(name: &str) -> PathBuf {
+    crate::repository().join("target/tools").join(name)
 }
 
 /// Runs a command to its end and returns its standard output.

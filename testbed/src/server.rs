@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
+use socket2::SockRef;
 
 use crate::lock;
 
@@ -37,6 +38,8 @@ impl Server {
             move || {
                 for (id, stream) in listener.incoming().enumerate() {
                     if shared.stopping.load(Ordering::SeqCst) {
+                        // Closing is not enough while a child that is being started holds a copy of the socket.
+                        let _ = SockRef::from(&listener).shutdown(Shutdown::Both);
                         return;
                     }
                     let Ok(stream) = stream.map(Arc::new) else { continue };

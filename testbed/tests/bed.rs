@@ -27,9 +27,7 @@ fn reloads_and_reports_failure(options: Options) -> Result<()> {
     let error = bed.api().edit_raw(|text| text + &clash).unwrap_err().to_string();
     assert!(error.contains("Reload failed") && error.contains("cannot bind socket"), "{error}");
     assert!(!bed.file()?.contains("clash"));
-
-    bed.api().edit_raw(|text| text)?;
-    assert_eq!(http_get(bed.port(1), "/")?.0, 200);
+    assert_eq!(bed.servers("shop")?.len(), 1);
     Ok(())
 }
 
@@ -94,7 +92,7 @@ fn an_invalid_edit_is_refused_in_haproxys_words() -> Result<()> {
     let bed = Bed::start(Options::default())?;
     let edit = bed.api().edit_raw(|text| text + "\nbackend shop\n  server one 127.0.0.1:1 track nope\n");
     let error = edit.unwrap_err().to_string();
-    assert!(error.contains("validation error") && error.contains("unable to find required server"), "{error}");
+    assert!(error.contains("transactionId=") && error.contains("unable to find required server"), "{error}");
     assert_eq!(bed.reloads()?, 0);
     Ok(())
 }

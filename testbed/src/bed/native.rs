@@ -1,17 +1,27 @@
 //! HAProxy and the API as programs of this machine.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
 
 use anyhow::Result;
 
 use crate::process::{self, Daemon};
 
+/// Finds `HAPROXY_BIN`, or `haproxy` on PATH.
 pub fn haproxy() -> Result<PathBuf> {
     process::find("HAPROXY_BIN", "haproxy")
 }
 
 pub fn dataplaneapi() -> Result<PathBuf> {
     process::find("DATAPLANEAPI_BIN", "dataplaneapi")
+}
+
+/// API 2.8 hangs for 30 s and then panics when it reloads HAProxy 3 through the master socket.
+pub fn api_can_use_master() -> Result<bool> {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    let mut ask = Command::new(dataplaneapi()?);
+    Ok(*ANSWER.get_or_init(|| !process::output(ask.arg("--version")).is_ok_and(|banner| banner.contains(" v2.8."))))
 }
 
 pub fn start_haproxy(dir: &Path) -> Result<Daemon> {

@@ -19,7 +19,8 @@ pub struct Options {
     pub config: String,
     /// Seconds between the API's own reloads. The default, 600, means that only a forced reload happens.
     pub reload_delay: u32,
-    /// When false, the API gets no master socket and `config` loses its `stats socket` lines. Reloads still work.
+    /// When false, the API gets no master socket and `config` loses its `stats socket` lines. Reloads still work,
+    /// but after each good one the real API spends 15 s looking for a socket before it answers.
     pub runtime_socket: bool,
     /// Serve `Bed::url` over https, with a private CA. Needs the real API.
     pub tls: bool,

@@ -47,8 +47,8 @@ impl Sockets {
         if let Ok(stream) = UnixStream::connect(self.dir.join("s.sock")) {
             return exchange(stream, command, TIMEOUT);
         }
-        self.processes()?;
-        self.ask("m.sock", &format!("@1 {}", command.replace(';', "; @1 ")), TIMEOUT)
+        let prefix = format!("@!{} ", self.processes()?.worker);
+        self.ask("m.sock", &format!("{prefix}{}", command.replace(';', &format!("; {prefix}"))), TIMEOUT)
     }
 
     /// Waits out a reload, during which the master does not answer.
@@ -91,7 +91,9 @@ fn exchange(mut stream: UnixStream, command: &str, timeout: Duration) -> Result<
 /// The master's line is `<pid> master <reloads> [failed: <n>] <uptime> <version>`.
 fn parse_processes(reply: &str) -> Option<Processes> {
     let master = reply.lines().find(|line| line.split_whitespace().nth(1) == Some("master"))?;
-    let worker = reply.lines().skip_while(|line| line.trim() != "# workers").nth(1)?;
+    // After a failed reload, HAProxy 3 lists the worker that still serves among the old ones. It is the youngest.
+    let workers = reply.lines().filter(|line| line.split_whitespace().nth(1) == Some("worker"));
+    let worker = workers.min_by_key(|line| line.split_whitespace().nth(2).and_then(|age| age.parse::<u64>().ok()))?;
     Some(Processes {
         reloads: master.split_whitespace().nth(2)?.parse().ok()?,
         last_reload_failed: !master.contains("[failed: 0]"),

@@ -1,0 +1,23 @@
+#!/bin/sh
+# Starts `haproxy` or `api` in the directory that the two containers share.
+set -eu
+
+# The test bed reads the outcome of a start or a reload from these files.
+[ -z "$LOG_TO_FILE" ] || exec >>"$1.log" 2>&1
+
+# The API rewrites both files, so each program runs on a copy.
+case $1 in
+haproxy)
+  [ -f haproxy.cfg ] || cp /seed/haproxy.cfg .
+  exec /usr/local/sbin/haproxy -W -db -S "$PWD/m.sock" -f "$PWD/haproxy.cfg"
+  ;;
+api)
+  [ -f api.yaml ] || cp /seed/api.yaml .
+  until [ -S m.sock ]; do sleep 1; done
+  exec /usr/local/bin/dataplaneapi -f "$PWD/api.yaml"
+  ;;
+*)
+  echo "usage: start.sh haproxy|api" >&2
+  exit 2
+  ;;
+esac

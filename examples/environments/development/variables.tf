@@ -1,0 +1,5 @@
+variable "machine_port" {
+  description = "The port that every machine serves on."
+  type        = number
+  default     = 9001
+}

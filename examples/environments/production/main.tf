@@ -1,0 +1,20 @@
+# Reads HAPROXY_ENDPOINT, HAPROXY_USER and HAPROXY_PASSWORD.
+provider "haproxy" {}
+
+locals {
+  machines = {
+    web1 = { address = "127.0.0.1" }
+    web2 = { address = "127.0.0.2" }
+    web3 = { address = "127.0.0.3" }
+  }
+}
+
+module "machine" {
+  source   = "../modules/machine"
+  for_each = local.machines
+
+  name    = each.key
+  address = each.value.address
+  port    = var.machine_port
+  backend = "shop_production"
+}

@@ -1,0 +1,19 @@
+# Reads HAPROXY_ENDPOINT, HAPROXY_USER and HAPROXY_PASSWORD.
+provider "haproxy" {}
+
+locals {
+  machines = {
+    stage1 = { address = "127.0.0.1" }
+    stage2 = { address = "127.0.0.2" }
+  }
+}
+
+module "machine" {
+  source   = "../modules/machine"
+  for_each = local.machines
+
+  name    = each.key
+  address = each.value.address
+  port    = var.machine_port
+  backend = "shop_stage"
+}
