@@ -1,0 +1,70 @@
+//! What a line says, apart from how it is spelled.
+
+use super::units::{MILLISECOND, Measure, SECOND};
+use super::words;
+
+/// Keywords of lines that are evaluated in order, and that a section's resource does not own.
+const RULES: &[&str] = &[
+    "acl",
+    "http-after-response",
+    "http-request",
+    "http-response",
+    "quic-initial",
+    "redirect",
+    "stick",
+    "tcp-request",
+    "tcp-response",
+    "use-server",
+    "use_backend",
+];
+
+/// Whether lines with this keyword are ACLs or rules.
+pub fn is_rule(keyword: &str) -> bool {
+    RULES.contains(&keyword)
+}
+
+/// The words that name what a line sets, such as `timeout server`. A leading `no` is left out.
+pub fn directive_of(line: &str) -> String {
+    let words = words::split(line).words;
+    match words.strip_prefix(&["no"]).unwrap_or(&words) {
+        [
+            first @ ("timeout" | "option" | "stats" | "hold" | "compression" | "email-alert" | "external-check"
+            | "errorfile" | "monitor"),
+            second,
+            ..,
+        ] => format!("{first} {second}"),
+        [first, ..] => (*first).to_owned(),
+        [] => String::new(),
+    }
+}
+
+/// A line's words with spacing, quoting, units and word order taken out, since the API changes all four.
+pub(super) fn gist(line: &str) -> Vec<String> {
+    let counts_seconds = matches!(
+        directive_of(line).as_str(),
+        "stats refresh" | "srvtcpka-idle" | "srvtcpka-intvl" | "clitcpka-idle" | "clitcpka-intvl"
+    );
+    let unit = if counts_seconds { SECOND } else { MILLISECOND };
+    let mut previous = "";
+    let plain = |word| {
+        let number = match std::mem::replace(&mut previous, word) {
+            "size" | "minsize-req" | "minsize-res" => Measure::Size.parse(word, 1),
+            _ => Measure::Time.parse(word, unit),
+        };
+        number.map_or_else(|| words::unquote_word(word).into_owned(), |number| number.to_string())
+    };
+    let mut gist: Vec<String> = words::split(line).words.into_iter().map(plain).collect();
+    gist.sort_unstable();
+    gist
+}
+
+/// Whether two sets of lines say the same. Spacing, lines that are only a comment, and the order of lines do not count.
+pub fn same_lines(left: &[String], right: &[String]) -> bool {
+    fn all(lines: &[String]) -> Vec<(Vec<&str>, Option<&str>)> {
+        let pieces = lines.iter().map(|line| words::split(line)).filter(|pieces| !pieces.words.is_empty());
+        let mut all: Vec<_> = pieces.map(|pieces| (pieces.words, pieces.comment)).collect();
+        all.sort_unstable();
+        all
+    }
+    left == right || all(left) == all(right)
+}

@@ -1,0 +1,312 @@
+//! A whole file as sections of lines, which can be edited with every other line left as it is.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use super::{is_rule, words};
+
+const SECTION_KEYWORDS: &[&str] = &[
+    "acme",
+    "backend",
+    "cache",
+    "crt-store",
+    "defaults",
+    "fcgi-app",
+    "frontend",
+    "global",
+    "healthcheck",
+    "http-errors",
+    "listen",
+    "log-forward",
+    "log-profile",
+    "mailers",
+    "peers",
+    "program",
+    "resolvers",
+    "ring",
+    "traces",
+    "userlist",
+];
+
+/// Which section.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SectionId {
+    /// Such as `backend`. Empty for the lines above the first section.
+    pub keyword: String,
+    /// Anonymous `defaults` go by the names that the API gives them.
+    pub name: String,
+}
+
+/// Which `server` or `bind` line of a section.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LineId {
+    /// `server` or `bind`.
+    pub keyword: &'static str,
+    /// A bind without a name goes by its address.
+    pub name: String,
+}
+
+/// Where one object stands: a named line, or a section's own settings.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    /// The section itself, or the line's parent.
+    pub section: SectionId,
+    /// `None` for the section itself.
+    pub line: Option<LineId>,
+}
+
+/// The lines of one object; none if it does not exist. A section's are its header and its own settings.
+pub type Image = Vec<String>;
+
+/// One section.
+#[derive(Clone, Debug, Default)]
+pub struct Section {
+    /// Its keyword and name.
+    pub id: SectionId,
+    /// The blank lines and comments above the header, which go when the section goes.
+    above: Vec<String>,
+    /// The header, then the body. A removed line leaves `None`, so that `named` stays right.
+    lines: Vec<Option<String>>,
+    named: HashMap<LineId, usize>,
+}
+
+/// A configuration file. `to_string` gives it back, with LF line ends.
+#[derive(Clone, Debug, Default)]
+pub struct Document {
+    sections: Vec<Section>,
+    by_id: HashMap<SectionId, usize>,
+}
+
+impl SectionId {
+    /// The section that starts with these two words.
+    pub fn new(keyword: &str, name: &str) -> Self {
+        SectionId { keyword: keyword.to_owned(), name: name.to_owned() }
+    }
+}
+
+impl Place {
+    /// The name of the object that stands here.
+    pub fn name(&self) -> &str {
+        self.line.as_ref().map_or(&self.section.name, |line| &line.name)
+    }
+
+    /// The keyword of the object that stands here.
+    pub fn keyword(&self) -> &str {
+        self.line.as_ref().map_or(&self.section.keyword, |line| line.keyword)
+    }
+}
+
+impl From<SectionId> for Place {
+    fn from(section: SectionId) -> Self {
+        Place { section, line: None }
+    }
+}
+
+fn keyword_of(line: &str) -> &str {
+    line.split_ascii_whitespace().next().and_then(|word| word.split('#').next()).unwrap_or_default()
+}
+
+fn line_id(line: &str) -> Option<LineId> {
+    let keyword = ["server", "bind"].into_iter().find(|keyword| *keyword == keyword_of(line))?;
+    let words = words::split(line).words;
+    let given = words.iter().skip(2).skip_while(|word| **word != "name").nth(1).filter(|_| keyword == "bind");
+    Some(LineId { keyword, name: words::unquote_word(given.or(words.get(1))?).into_owned() })
+}
+
+/// Whether a line is an object of its own, and not a setting of its section.
+fn is_child(line: &str) -> bool {
+    let keyword = keyword_of(line);
+    matches!(keyword, "server" | "server-template" | "bind") || is_rule(keyword)
+}
+
+impl Section {
+    /// The header, then the body.
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.lines.iter().flatten().map(String::as_str)
+    }
+
+    /// The servers, binds and rules.
+    pub fn children(&self) -> impl Iterator<Item = &str> {
+        self.lines().filter(|line| is_child(line))
+    }
+
+    /// The names and text of the lines with this keyword, in the file's order.
+    pub fn named_lines(&self, keyword: &str) -> Vec<(&str, &str)> {
+        let mut found: Vec<_> = self.named.iter().filter(|(id, _)| id.keyword == keyword).collect();
+        found.sort_unstable_by_key(|(_, at)| **at);
+        found.into_iter().filter_map(|(id, at)| Some((id.name.as_str(), self.lines.get(*at)?.as_deref()?))).collect()
+    }
+
+    fn push(&mut self, line: String) {
+        if let Some(id) = line_id(&line) {
+            self.named.entry(id).or_insert(self.lines.len());
+        }
+        self.lines.push(Some(line));
+    }
+
+    fn put_line(&mut self, id: &LineId, text: Option<&String>) {
+        match self.named.get(id).and_then(|at| self.lines.get_mut(*at)) {
+            Some(slot) => *slot = text.cloned(),
+            None => text.into_iter().for_each(|text| self.push(text.clone())),
+        }
+    }
+
+    /// Settings go above the children, since a `default-server` reaches only the servers below it.
+    fn put_settings(&mut self, image: &[String]) {
+        let children: Vec<String> = self.children().map(str::to_owned).collect();
+        self.lines.clear();
+        self.named.clear();
+        image.iter().cloned().chain(children).for_each(|line| self.push(line));
+    }
+}
+
+impl Document {
+    /// Reads any text: a line that means nothing here is kept in its section.
+    pub fn parse(text: &str) -> Document {
+        let mut document = Document::default();
+        let mut current = Section::default();
+        let mut anonymous = 0;
+        for line in text.lines() {
+            let keyword = keyword_of(line);
+            if SECTION_KEYWORDS.contains(&keyword) {
+                let name = match words::split(line).words.get(1).filter(|name| **name != "from") {
+                    Some(name) => words::unquote_word(name).into_owned(),
+                    None if keyword == "defaults" => {
+                        anonymous += 1;
+                        format!("unnamed_defaults_{anonymous}")
+                    }
+                    None => String::new(),
+                };
+                let leads_in =
+                    |line: &&Option<String>| line.as_ref().is_some_and(|line| line.is_empty() || line.starts_with('#'));
+                let count = current.lines.iter().rev().take_while(leads_in).count();
+                // The comments that open the file hold its version, and belong to no section.
+                let count = if current.id.keyword.is_empty() { 0 } else { count };
+                let above = current.lines.drain(current.lines.len() - count..).flatten().collect();
+                let next = Section { id: SectionId { keyword: keyword.to_owned(), name }, above, ..Section::default() };
+                document.push(std::mem::replace(&mut current, next));
+            }
+            current.push(line.to_owned());
+        }
+        document.push(current);
+        document
+    }
+
+    fn push(&mut self, section: Section) {
+        self.by_id.insert(section.id.clone(), self.sections.len());
+        self.sections.push(section);
+    }
+
+    /// Every section, in the file's order.
+    pub fn sections(&self) -> impl Iterator<Item = &Section> {
+        self.sections.iter().filter(|section| !section.lines.is_empty())
+    }
+
+    /// The names of the sections with this keyword.
+    pub fn names<'a>(&'a self, keyword: &'a str) -> impl Iterator<Item = &'a str> {
+        self.sections().filter(move |section| section.id.keyword == keyword).map(|section| section.id.name.as_str())
+    }
+
+    /// The section with this id; the last one if the file repeats it.
+    pub fn section(&self, id: &SectionId) -> Option<&Section> {
+        self.sections.get(*self.by_id.get(id)?).filter(|section| !section.lines.is_empty())
+    }
+
+    /// The lines of the object at `place`.
+    pub fn image(&self, place: &Place) -> Image {
+        let Some(section) = self.section(&place.section) else { return Image::new() };
+        match &place.line {
+            Some(id) => section.named.get(id).and_then(|at| section.lines.get(*at)?.clone()).into_iter().collect(),
+            None => section.lines().filter(|line| !is_child(line)).map(str::to_owned).collect(),
+        }
+    }
+
+    /// Makes `image` the object at `place`. A removed section takes its children with it.
+    /// A line whose section is missing is not written.
+    pub fn put(&mut self, place: &Place, image: &[String]) {
+        if place.line.is_none() && !self.by_id.contains_key(&place.section) {
+            self.push(Section { id: place.section.clone(), ..Section::default() });
+        }
+        let Some(section) = self.by_id.get(&place.section).and_then(|at| self.sections.get_mut(*at)) else { return };
+        match &place.line {
+            Some(_) if section.lines.is_empty() => {}
+            Some(id) => section.put_line(id, image.first()),
+            None if image.is_empty() => *section = Section { id: place.section.clone(), ..Section::default() },
+            None => section.put_settings(image),
+        }
+    }
+
+    /// Every line of the file in order, with its section.
+    pub fn lines(&self) -> impl Iterator<Item = (&Section, &str)> {
+        self.sections().flat_map(|section| {
+            section.above.iter().map(String::as_str).chain(section.lines()).map(move |line| (section, line))
+        })
+    }
+
+    /// The object that each line belongs to, from line 1 on.
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        self.lines().map(|(section, line)| Place { section: section.id.clone(), line: line_id(line) })
+    }
+}
+
+impl fmt::Display for Document {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.lines().try_for_each(|(_, line)| writeln!(out, "{line}"))
+    }
+}
+
+impl fmt::Display for SectionId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if self.name.is_empty() {
+            write!(out, "{}", self.keyword)
+        } else {
+            write!(out, "{} {:?}", self.keyword, self.name)
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.line {
+            Some(line) => write!(out, "{} {:?} in {}", line.keyword, line.name, self.section),
+            None => self.section.fmt(out),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str =
+        "# _version=3\n\nbackend a\n  balance first\n  server s1 h:1 # mine\n\n# about b\nbackend b\n  mode tcp\n";
+
+    fn server(backend: &str, name: &str) -> Place {
+        Place {
+            section: SectionId::new("backend", backend),
+            line: Some(LineId { keyword: "server", name: name.into() }),
+        }
+    }
+
+    #[test]
+    fn edits_touch_only_their_object() {
+        let mut document = Document::parse(&FILE.replace('\n', "\r\n"));
+        assert_eq!(document.to_string(), FILE);
+        document.put(&server("a", "s2"), &["  server s2 h:2".into()]);
+        document.put(&server("missing", "s3"), &["  server s3 h:3".into()]);
+        document.put(&SectionId::new("backend", "a").into(), &["backend a".into(), "  mode http".into()]);
+        document.put(&SectionId::new("backend", "b").into(), &[]);
+        assert_eq!(
+            document.to_string(),
+            "# _version=3\n\nbackend a\n  mode http\n  server s1 h:1 # mine\n  server s2 h:2\n"
+        );
+        assert_eq!(document.places().nth(5), Some(server("a", "s2")));
+    }
+
+    #[test]
+    fn a_bind_goes_by_its_name_or_else_its_address() {
+        let document = Document::parse("frontend f\n\tbind *:80\n\tbind :443 ssl name tls\n");
+        let binds = document.section(&SectionId::new("frontend", "f")).unwrap().named_lines("bind");
+        assert_eq!(binds.iter().map(|(name, _)| *name).collect::<Vec<_>>(), ["*:80", "tls"]);
+    }
+}

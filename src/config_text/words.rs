@@ -1,0 +1,114 @@
+//! How HAProxy cuts a line into arguments, and how to make any text one argument.
+
+use std::borrow::Cow;
+
+/// A line in pieces.
+#[derive(Debug, Default, PartialEq)]
+pub struct Split<'a> {
+    /// The arguments as written, quotes included.
+    pub words: Vec<&'a str>,
+    /// What follows the `#`, trimmed.
+    pub comment: Option<&'a str>,
+    /// The line ends inside a quote or after a lone backslash.
+    pub unfinished: bool,
+}
+
+/// Cuts a line at the blanks that are neither quoted nor escaped.
+pub fn split(line: &str) -> Split<'_> {
+    let mut result = Split::default();
+    let (mut quote, mut escaped, mut start) = (None, false, None);
+    for (at, c) in line.char_indices() {
+        if quote.is_none() && !escaped && (c == '#' || c.is_ascii_whitespace()) {
+            result.words.extend(start.take().and_then(|start| line.get(start..at)));
+            if c == '#' {
+                result.comment = line.get(at + 1..).map(str::trim);
+                return result;
+            }
+            continue;
+        }
+        start.get_or_insert(at);
+        match (quote, c) {
+            _ if escaped => escaped = false,
+            (None | Some('"'), '\\') => escaped = true,
+            (None, '"' | '\'') => quote = Some(c),
+            (Some(open), _) if open == c => quote = None,
+            _ => {}
+        }
+    }
+    result.words.extend(start.and_then(|start| line.get(start..)));
+    result.unfinished = quote.is_some() || escaped;
+    result
+}
+
+/// Writes `text` so that HAProxy reads exactly that text, as one argument.
+///
+/// Single quotes are the only form that the API's own parser also gets right for every text.
+pub fn quote(text: &str) -> Cow<'_, str> {
+    if text.contains(|c: char| c.is_whitespace() || matches!(c, '#' | '"' | '\'' | '\\')) {
+        format!("'{}'", text.replace('\'', r"'\''")).into()
+    } else {
+        text.into()
+    }
+}
+
+/// Whether `text` is one argument that already stands in quotes.
+pub fn is_quoted(text: &str) -> bool {
+    let pieces = split(text);
+    let wrapped = |mark| text.len() > 1 && text.starts_with(mark) && text.ends_with(mark);
+    (wrapped('"') || wrapped('\'')) && pieces.words == [text] && !pieces.unfinished
+}
+
+/// The text that HAProxy reads from these arguments, joined by one space. Variables stay as written.
+pub fn unquote(written: &str) -> String {
+    split(written).words.into_iter().map(unquote_word).collect::<Vec<_>>().join(" ")
+}
+
+/// The text that HAProxy reads from one argument.
+pub fn unquote_word(word: &str) -> Cow<'_, str> {
+    if !word.contains(['"', '\'', '\\']) {
+        return word.into();
+    }
+    let mut text = String::new();
+    let mut quote = None;
+    let mut chars = word.chars().peekable();
+    while let Some(c) = chars.next() {
+        match (quote, c) {
+            (None | Some('"'), '\\') => {
+                let escapes =
+                    |next: &char| matches!(next, ' ' | '#' | '\\' | '"' | '\'') || (*next == '$' && quote.is_some());
+                // Any other backslash, as in a regular expression, stands for itself.
+                text.push(chars.next_if(escapes).unwrap_or(c));
+            }
+            (None, '"' | '\'') => quote = Some(c),
+            (Some(open), _) if open == c => quote = None,
+            _ => text.push(c),
+        }
+    }
+    text.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splits_like_haproxy() {
+        let pieces = split("\tstats realm Database\\ balancer \"a # b\"'c' # note \r");
+        assert_eq!(pieces.words, ["stats", "realm", "Database\\ balancer", "\"a # b\"'c'"]);
+        assert_eq!(pieces.comment, Some("note"));
+        assert!(split("a 'b").unfinished && split("a\\").unfinished && !split("'a\\'").unfinished);
+        assert_eq!(unquote(r#"^/old/(.*)   /\1 "x\"y\$""#), r#"^/old/(.*) /\1 x"y$"#);
+    }
+
+    #[test]
+    fn any_text_is_one_word_and_reads_back() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let alphabet: Vec<char> = " \t#\"'\\$%{}aé\u{a0}".chars().collect();
+        for _ in 0..5000 {
+            let text: String = (0..random.usize(1..12)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
+            let quoted = quote(&text);
+            assert_eq!(split(&quoted), Split { words: vec![&quoted], comment: None, unfinished: false });
+            assert_eq!(unquote(&quoted), text);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The configuration endpoints: the raw file, sections, and transactions.
+
+use md5::{Digest, Md5};
+use reqwest::Method;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::client::parse;
+use super::{Client, Error, Object, Reply, Request, RuntimeAction};
+
+/// The file as it is on disk.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RawFile {
+    /// The whole text.
+    pub text: String,
+    /// The version in the API's memory, just after the text was read.
+    pub api_version: u64,
+}
+
+/// What a commit does about the running HAProxy.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reload {
+    /// Leaves the reload to the API's timer.
+    Queue,
+    /// Reloads before it answers.
+    Force,
+    /// Runs these commands instead.
+    Skip(Vec<RuntimeAction>),
+}
+
+/// The id of a transaction. It stays in the API until it is deleted.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Transaction {
+    /// As the API gave it.
+    pub id: String,
+}
+
+/// What v2 wraps a configuration reply in.
+#[derive(Deserialize)]
+struct Envelope<T> {
+    data: T,
+}
+
+impl RawFile {
+    /// The version that the text states. A hand-written file has none.
+    pub fn stated_version(&self) -> Option<u64> {
+        self.text.lines().find_map(|line| line.strip_prefix("# _version="))?.trim().parse().ok()
+    }
+
+    /// Whether the API wrote this very text. It starts each file with a hash of the rest.
+    pub fn is_rendered(&self) -> bool {
+        let Some((first, rest)) = self.text.split_once('\n') else { return false };
+        let hash = first.strip_prefix("# _md5hash=").and_then(|hash| u128::from_str_radix(hash, 16).ok());
+        hash == Some(u128::from_be_bytes(Md5::digest(rest).into()))
+    }
+}
+
+fn within(request: Request, transaction: Option<&Transaction>) -> Request {
+    match transaction {
+        Some(transaction) => request.query("transaction_id", &transaction.id),
+        None => request,
+    }
+}
+
+impl Client {
+    async fn unwrap<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T, Error> {
+        if self.is_v2().await? { parse(reply).map(|envelope: Envelope<T>| envelope.data) } else { parse(reply) }
+    }
+
+    /// The file on disk, or as a transaction has it.
+    pub async fn raw(&self, transaction: Option<&Transaction>) -> Result<RawFile, Error> {
+        let reply = self.send(within(Request::new(Method::GET, &["configuration", "raw"]), transaction)).await?;
+        let text = if self.is_v2().await? { Some(self.unwrap(&reply).await?) } else { None };
+        raw_file(reply, text)
+    }
+
+    /// Replaces the file, if the API is still at `version`. Gives the file as it is afterwards.
+    pub async fn commit(&self, text: String, version: u64, reload: &Reload) -> Result<RawFile, Error> {
+        let mut request = Request::new(Method::POST, &["configuration", "raw"]).query("version", version).slow();
+        request.body = Some(("text/plain", text));
+        match reload {
+            Reload::Queue => {}
+            Reload::Force => request = request.query("force_reload", true),
+            Reload::Skip(actions) => {
+                request = request.query("skip_reload", true);
+                request.runtime_actions = Some(actions.iter().map(ToString::to_string).collect::<Vec<_>>().join(";"))
+                    .filter(|all| !all.is_empty());
+            }
+        }
+        let reply = self.send(request).await?;
+        let text = if self.is_v2().await? { Some(parse(&reply)?) } else { None };
+        raw_file(reply, text)
+    }
+
+    /// Every section of a collection, such as `backends`, without its children.
+    pub async fn sections(&self, collection: &str) -> Result<Vec<Object>, Error> {
+        let reply = self.send(Request::new(Method::GET, &["configuration", collection])).await?;
+        Ok(self.unwrap::<Option<_>>(&reply).await?.unwrap_or_default())
+    }
+
+    /// One section, as a transaction has it.
+    pub async fn section(&self, collection: &str, name: &str, transaction: &Transaction) -> Result<Object, Error> {
+        let request = Request::new(Method::GET, &["configuration", collection, name]);
+        self.unwrap(&self.send(within(request, Some(transaction))).await?).await
+    }
+
+    /// Writes a section's own settings into a transaction: over the section `existing`, or as a new one.
+    pub async fn stage_section(
+        &self,
+        collection: &str,
+        existing: Option<&str>,
+        object: Object,
+        transaction: &Transaction,
+    ) -> Result<(), Error> {
+        let mut request = match existing {
+            Some(name) => Request::new(Method::PUT, &["configuration", collection, name]),
+            None => Request::new(Method::POST, &["configuration", collection]),
+        };
+        request.body = Some(("application/json", serde_json::Value::Object(object).to_string()));
+        self.send(within(request, Some(transaction))).await.map(drop)
+    }
+
+    /// Opens a transaction on the configuration in the API's memory, if that is still at `version`.
+    pub async fn begin(&self, version: u64) -> Result<Transaction, Error> {
+        parse(&self.send(Request::new(Method::POST, &["transactions"]).query("version", version).slow()).await?)
+    }
+
+    /// Deletes a transaction. One that is already gone is no error.
+    pub async fn discard(&self, transaction: &Transaction) -> Result<(), Error> {
+        match self.send(Request::new(Method::DELETE, &["transactions", &transaction.id])).await {
+            Err(error) if !error.is_not_found() && !matches!(error, Error::Conflict) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// `text` is given where the body is JSON around the file, and not the file itself.
+fn raw_file(reply: Reply, text: Option<String>) -> Result<RawFile, Error> {
+    let api_version =
+        reply.version.ok_or_else(|| Error::NotTheApi("its reply has no Configuration-Version header".into()))?;
+    let text = text.unwrap_or_else(|| String::from_utf8_lossy(&reply.body).into_owned());
+    Ok(RawFile { text, api_version })
+}

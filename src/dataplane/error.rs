@@ -1,0 +1,135 @@
+//! Everything that can go wrong with a request, told apart once. Each message gives the cause and the next step.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::Reply;
+
+/// A failed request.
+#[derive(Clone, Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error(
+        "The connection was refused. Check that the Data Plane API is running, and that `url` has its host and port."
+    )]
+    Refused,
+    #[error("It cannot be reached: {0}. Check the host in `url`, and the network on the way to it.")]
+    Unreachable(String),
+    #[error(
+        "It did not answer within {0:?}: the request timed out. Check that the Data Plane API is healthy and that no firewall drops its traffic, or raise `request_timeout`."
+    )]
+    Timeout(Duration),
+    #[error(
+        "The connection closed before the reply was complete: {0}. Check the API's log and any proxy on the way, then try again."
+    )]
+    CutShort(String),
+    #[error(
+        "The TLS handshake failed, because this port does not speak TLS. Write `url` with http://, or use the API's TLS port."
+    )]
+    NotTls,
+    #[error("This port speaks TLS, not plain HTTP. Write `url` with https://.")]
+    OnlyTls,
+    #[error(
+        "Its TLS certificate is not trusted: {0}. Set `ca_certificate` to the CA that signed it, and use a host name that the certificate lists. A certificate that is itself a CA cannot serve TLS."
+    )]
+    Untrusted(String),
+    #[error(
+        "The TLS handshake failed: {0}. If the API demands a client certificate, set `client_certificate` and `client_key`."
+    )]
+    Tls(String),
+    #[error("It refused the login (HTTP {0}). Check `username` and `password`, or HAPROXY_USER and HAPROXY_PASSWORD.")]
+    Login(u16),
+    #[error(
+        "A proxy on the way answered HTTP {0}. Check that the Data Plane API behind it is running, then try again."
+    )]
+    Gateway(u16),
+    #[error(
+        "What answers there is not a Data Plane API: {0}. Check the port and the path in `url`; the API's usual port is 5555."
+    )]
+    NotTheApi(String),
+    #[error("It is version {0}, and this provider needs Data Plane API 2.8 or later. Upgrade the API.")]
+    TooOld(String),
+    #[error(
+        "Its reply is larger than {0} MiB, which no real configuration is. Check that `url` leads to a Data Plane API."
+    )]
+    TooLarge(usize),
+    #[error(
+        "Another writer kept changing the configuration first. Apply again when it is quieter, or raise `apply_timeout`."
+    )]
+    Conflict,
+    #[error(
+        "It has too many open transactions. They belong to other clients, so none was deleted. List them with GET services/haproxy/transactions and delete the abandoned ones, or raise the API's `max_open_transactions`."
+    )]
+    TooManyTransactions,
+    /// `haproxy -c` refused the file, which stays in the API under `transaction`.
+    #[error("HAProxy refused the configuration: {report}")]
+    Invalid { report: String, transaction: Option<String> },
+    /// The file was committed, and then rolled back on disk.
+    #[error("HAProxy could not reload: {0}")]
+    ReloadFailed(String),
+    /// The file was committed all the same.
+    #[error("HAProxy refused a runtime command: {0}")]
+    RuntimeAction(String),
+    #[error("It answered HTTP {status}: {message}. The API's log may say more.")]
+    Api { status: u16, message: String },
+}
+
+impl Error {
+    /// Whether nothing answered at all. A refused login or a TLS error is an answer.
+    pub fn is_unreachable(&self) -> bool {
+        matches!(self, Error::Refused | Error::Unreachable(_) | Error::Timeout(_))
+    }
+
+    /// Whether the API may be restarting, or the network at fault. A write that ends so may have been carried out.
+    pub fn is_transient(&self) -> bool {
+        self.is_unreachable() || matches!(self, Error::CutShort(_) | Error::Gateway(_))
+    }
+
+    /// Whether the API itself answered 404.
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Error::Api { status: 404, .. })
+    }
+
+    /// Classifies a reply whose status is not a success.
+    pub(super) fn from_reply(reply: &Reply) -> Error {
+        #[derive(Deserialize)]
+        struct Body {
+            #[serde(alias = "error")]
+            message: String,
+        }
+        // Some versions wrap the JSON in a string, or in a list.
+        let text =
+            serde_json::from_slice::<String>(&reply.body).map_or_else(|_| reply.body.clone(), String::into_bytes);
+        let body = serde_json::from_slice::<Body>(&text).ok();
+        let body = body.or_else(|| serde_json::from_slice::<Vec<Body>>(&text).ok()?.pop());
+        match (reply.status, body.map(|body| body.message)) {
+            // Before 3.1 the body of a 401 holds the password, so it is never read.
+            (status @ (401 | 403 | 407), _) => Error::Login(status),
+            (status @ 502..=504, _) => Error::Gateway(status),
+            (400, None) if String::from_utf8_lossy(&text).contains("HTTPS") => Error::OnlyTls,
+            (status @ 300..=399, _) => {
+                Error::NotTheApi(format!("it redirects (HTTP {status}), and a login never follows a redirect"))
+            }
+            (status, None) => Error::NotTheApi(format!("it answered HTTP {status} without the API's JSON")),
+            (status, Some(message)) => Error::from_message(status, message),
+        }
+    }
+
+    fn from_message(status: u16, message: String) -> Error {
+        match status {
+            // An explicit commit by someone else closes every open transaction, the one behind a raw POST too.
+            _ if message.starts_with("version mismatch") || message.starts_with("transaction does not exist") => {
+                Error::Conflict
+            }
+            429 => Error::TooManyTransactions,
+            400 if message.starts_with("validation error") && message.contains("transactionId=") => {
+                let id = message.split_once("transactionId=").and_then(|(_, rest)| rest.split_whitespace().next());
+                Error::Invalid { transaction: id.map(str::to_owned), report: message }
+            }
+            _ if message.starts_with("Reload failed") => Error::ReloadFailed(message),
+            500 if message.starts_with("cannot execute") => Error::RuntimeAction(message),
+            _ => Error::Api { status, message: message.trim_end_matches(['.', '\n']).to_owned() },
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Requests and replies, apart from how they travel.
+
+use futures_util::future::BoxFuture;
+use reqwest::Method;
+
+use super::Error;
+
+/// Carries requests to one API. The writer's property test puts a model of the API here.
+pub trait Transport: Send + Sync + 'static {
+    /// Sends one request. A reply with any status is `Ok`.
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Reply, Error>>;
+}
+
+/// One request.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// The HTTP method.
+    pub method: Method,
+    /// The segments of the path, from `v2` or `v3` on, not yet escaped.
+    pub path: Vec<String>,
+    /// Not yet escaped.
+    pub query: Vec<(&'static str, String)>,
+    /// The content type and the content.
+    pub body: Option<(&'static str, String)>,
+    /// The `X-Runtime-Actions` header.
+    pub runtime_actions: Option<String>,
+    /// It may wait for `haproxy -c` or for a reload, so it gets a longer timeout.
+    pub slow: bool,
+}
+
+/// One reply.
+#[derive(Debug)]
+pub struct Reply {
+    /// The HTTP status.
+    pub status: u16,
+    /// The `Configuration-Version` header: the version in the API's memory, read after the body was made.
+    pub version: Option<u64>,
+    /// The whole body.
+    pub body: Vec<u8>,
+}
+
+impl Request {
+    pub(super) fn new(method: Method, path: &[&str]) -> Request {
+        let path = path.iter().map(|segment| (*segment).to_owned()).collect();
+        Request { method, path, query: Vec::new(), body: None, runtime_actions: None, slow: false }
+    }
+
+    pub(super) fn query(mut self, name: &'static str, value: impl ToString) -> Request {
+        self.query.push((name, value.to_string()));
+        self
+    }
+
+    pub(super) fn slow(self) -> Request {
+        Request { slow: true, ..self }
+    }
+}

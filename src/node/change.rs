@@ -1,0 +1,124 @@
+//! Changes as data. The writer can make one again on a newer file, so a retry never calls back up.
+
+use serde_json::Value as Json;
+
+use crate::catalog::{Field, Kind, Shape};
+use crate::config_text::{Image, LineId, Place, SectionId, words};
+use crate::dataplane::Object;
+
+/// Which object.
+#[derive(Clone, Debug)]
+pub struct Key {
+    /// What it is.
+    pub kind: &'static Kind,
+    /// Where it stands.
+    pub place: Place,
+}
+
+/// One change to one object.
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// The object.
+    pub key: Key,
+    /// What happens to it.
+    pub action: Action,
+}
+
+/// What happens to an object. Fields come as a JSON merge patch: null unsets, and what is left out stays.
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Fails if it exists.
+    Create(Object),
+    /// Fails if it does not exist.
+    Update(Object),
+    /// Succeeds if it does not exist.
+    Delete {
+        /// A section goes even if it has servers, binds or rules.
+        force: bool,
+    },
+}
+
+/// How soon committed changes must be in effect.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wanted {
+    /// By the end of the apply.
+    Eventually,
+    /// Before the commit returns.
+    Live,
+    /// Live, and with health results that are about the new address. Only a reload clears the old ones.
+    Rechecked,
+}
+
+/// One object's lines before and after a change.
+#[derive(Clone, Debug)]
+pub(super) struct Swap {
+    pub place: Place,
+    pub before: Image,
+    pub after: Image,
+}
+
+/// What a commit changed.
+#[derive(Clone, Debug, Default)]
+pub struct Receipt {
+    pub(super) swaps: Vec<Swap>,
+    /// It took effect through the runtime socket. A removed server then still runs, with weight 0.
+    pub(super) at_runtime: bool,
+    /// The file has `on-marked-down shutdown-sessions`, under which maintenance cuts requests off.
+    pub(super) maintenance_kills: bool,
+}
+
+impl Key {
+    /// A section.
+    pub fn section(kind: &'static Kind, name: &str) -> Key {
+        Key { kind, place: SectionId::new(kind.keyword, name).into() }
+    }
+
+    /// A line of a section.
+    pub fn line(kind: &'static Kind, parent: &SectionId, name: &str) -> Key {
+        let line = LineId { keyword: kind.keyword, name: name.to_owned() };
+        Key { kind, place: Place { section: parent.clone(), line: Some(line) } }
+    }
+}
+
+impl Receipt {
+    /// The `defaults` section that a newly written section inherits from.
+    pub fn inherits(&self) -> Option<String> {
+        let header = self.swaps.iter().find(|swap| swap.place.line.is_none())?.after.first()?;
+        words::split(header).words.into_iter().skip(2).skip_while(|word| *word != "from").nth(1).map(str::to_owned)
+    }
+}
+
+impl Swap {
+    pub fn reversed(&self) -> Swap {
+        Swap { place: self.place.clone(), before: self.after.clone(), after: self.before.clone() }
+    }
+}
+
+/// Whether traffic is balanced to the server at `place`. Those of peers and rings have no runtime state.
+pub(super) fn takes_traffic(place: &Place) -> bool {
+    place.keyword() == "server" && matches!(place.section.keyword.as_str(), "backend" | "listen")
+}
+
+/// Applies a merge patch. Fields that the catalog does not know stay as they are.
+pub(super) fn merge(fields: &[Field], object: &mut Object, patch: &Object) {
+    let patched = || fields.iter().filter_map(|field| Some((field, patch.get(&field.key)?)));
+    // The API reads one keyword into all its twins, and would write the stale ones back.
+    for twin in patched().flat_map(|(field, _)| &field.twins) {
+        object.remove(twin);
+    }
+    for (field, value) in patched() {
+        let old = object.remove(&field.key);
+        let new = match value {
+            Json::Object(patch) if field.shape == Shape::Object => {
+                let mut inner = if let Some(Json::Object(inner)) = old { inner } else { Object::new() };
+                merge(&field.fields, &mut inner, patch);
+                let whole = field.fields.iter().all(|child| !child.required || inner.contains_key(&child.key));
+                if whole && !inner.is_empty() { inner.into() } else { Json::Null }
+            }
+            other => other.clone(),
+        };
+        if !new.is_null() {
+            object.insert(field.key.clone(), new);
+        }
+    }
+}

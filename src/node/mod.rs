@@ -1,0 +1,63 @@
+//! One running HAProxy: snapshot reads, the single writer, reloads and draining. Knows nothing of Terraform.
+
+mod change;
+mod drain;
+mod error;
+mod health;
+mod line;
+mod monitor;
+mod operation;
+mod patience;
+mod snapshot;
+mod writer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+pub use change::{Action, Change, Key, Receipt, Wanted};
+pub use error::{Error, Warning};
+pub use operation::{Operation, Verdict};
+
+use crate::catalog::ApiLine;
+use crate::dataplane::{Client, Transport};
+
+/// One HAProxy behind its Data Plane API.
+pub struct Node {
+    link: Arc<Link>,
+    writer: mpsc::UnboundedSender<writer::Message>,
+    under_way: drain::UnderWay,
+}
+
+/// What the writer shares with the calls that wait for it.
+struct Link {
+    client: Client,
+    snapshots: snapshot::Snapshots,
+    monitor: monitor::Monitor,
+    patience: patience::Patience,
+}
+
+impl Node {
+    /// Starts the node's writer. Sends no request. `apply_timeout` is how long one change may wait and retry.
+    pub fn start(transport: Arc<dyn Transport>, apply_timeout: Duration, stop: CancellationToken) -> Node {
+        let link = Arc::new(Link {
+            client: Client::new(transport),
+            snapshots: snapshot::Snapshots::default(),
+            monitor: monitor::Monitor::default(),
+            patience: patience::Patience::new(apply_timeout, stop),
+        });
+        Node { writer: writer::spawn(link.clone()), link, under_way: drain::UnderWay::default() }
+    }
+
+    /// The release line of its API.
+    pub async fn api_line(&self) -> Result<ApiLine, Error> {
+        Ok(self.link.client.line().await?)
+    }
+}
+
+/// Locks a mutex whose data stays usable after a panic elsewhere.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

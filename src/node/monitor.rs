@@ -1,0 +1,162 @@
+//! What the running servers are doing, with the sessions that a reload has hidden.
+//!
+//! After a reload the old worker goes on serving its requests, and the statistics show only the new worker.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::{Error, Link};
+use crate::config_text::Place;
+use crate::dataplane::{ServerStats, WorkerInfo};
+
+#[derive(Default)]
+pub struct Monitor(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    has_socket: Option<bool>,
+    last: Option<Arc<Sample>>,
+}
+
+/// Every server at one moment.
+pub struct Sample {
+    asked_at: Instant,
+    /// How long the API took, which grows with the number of servers.
+    pub took: Duration,
+    pid: u64,
+    worker_started: Option<Instant>,
+    backends: HashMap<String, HashMap<String, Observed>>,
+}
+
+#[derive(Default)]
+struct Observed {
+    /// `None` for a server that only an old worker has.
+    stats: Option<ServerStats>,
+    /// The last reload that may have left sessions of it in an old worker.
+    hidden_since: Option<Instant>,
+}
+
+impl Sample {
+    pub fn named(&self, backend: &str, server: &str) -> Option<&ServerStats> {
+        self.backends.get(backend)?.get(server)?.stats.as_ref()
+    }
+
+    pub fn stats(&self, place: &Place) -> Option<&ServerStats> {
+        self.named(&place.section.name, place.name())
+    }
+
+    /// Its sessions and queued requests in the current worker.
+    pub fn sessions(&self, place: &Place) -> u64 {
+        self.stats(place).map_or(0, |stats| stats.scur + stats.qcur)
+    }
+
+    /// Whether an old worker may still be serving it, given that requests are over within `drain_timeout`.
+    pub fn may_hide_sessions(&self, place: &Place, drain_timeout: Duration) -> bool {
+        let server = self.backends.get(&place.section.name).and_then(|servers| servers.get(place.name()));
+        server.and_then(|server| server.hidden_since).is_some_and(|since| since.elapsed() < drain_timeout)
+    }
+
+    fn new(
+        asked_at: Instant,
+        worker: &WorkerInfo,
+        rows: Vec<(String, String, ServerStats)>,
+        previous: Option<&Sample>,
+    ) -> Sample {
+        let now = Instant::now();
+        let same_worker = previous.filter(|previous| previous.pid == worker.pid);
+        // A worker older than this machine's clock has hidden nothing that matters.
+        let started = now.checked_sub(Duration::from_secs(worker.uptime));
+        let worker_started = same_worker.map_or(started, |previous| previous.worker_started);
+
+        let mut backends: HashMap<String, HashMap<String, Observed>> = HashMap::new();
+        for (backend, servers) in previous.iter().flat_map(|previous| &previous.backends) {
+            for (name, server) in servers {
+                // A request that began just before the sample suggests another just after it.
+                let busy = |stats: &ServerStats| stats.scur + stats.qcur > 0 || matches!(stats.lastsess, Some(0..=1));
+                let cut_off = same_worker.is_none() && server.stats.as_ref().is_some_and(busy);
+                let hidden_since = if cut_off { worker_started } else { server.hidden_since };
+                if hidden_since.is_some() {
+                    backends
+                        .entry(backend.clone())
+                        .or_default()
+                        .insert(name.clone(), Observed { stats: None, hidden_since });
+                }
+            }
+        }
+        for (backend, name, stats) in rows {
+            let server = backends.entry(backend).or_default().entry(name).or_default();
+            // Traffic in this worker suggests traffic in the last one, whoever reloaded it.
+            if stats.stot > 0 {
+                server.hidden_since = worker_started;
+            }
+            server.stats = Some(stats);
+        }
+        Sample { asked_at, took: now - asked_at, pid: worker.pid, worker_started, backends }
+    }
+}
+
+impl Link {
+    /// Whether the API can reach the running HAProxy.
+    pub(super) async fn has_runtime_socket(&self) -> Result<bool, Error> {
+        let mut state = self.monitor.0.lock().await;
+        if state.has_socket.is_none() {
+            state.has_socket = Some(self.despite_reloads(2, || self.client.worker()).await?.is_some());
+        }
+        Ok(state.has_socket == Some(true))
+    }
+
+    /// A sample taken no earlier than `not_before`, shared with other callers. `None` without a runtime socket.
+    pub(super) async fn sample(&self, not_before: Instant) -> Result<Option<Arc<Sample>>, Error> {
+        if !self.has_runtime_socket().await? {
+            return Ok(None);
+        }
+        let mut state = self.monitor.0.lock().await;
+        if let Some(last) = state.last.as_ref().filter(|last| last.asked_at >= not_before) {
+            return Ok(Some(last.clone()));
+        }
+        let asked_at = Instant::now();
+        // In this order a reload between the two counts as before both, which errs towards waiting.
+        let Some(rows) = self.despite_reloads(25, || self.client.server_stats()).await? else {
+            state.has_socket = Some(false);
+            return Ok(None);
+        };
+        let worker = self.despite_reloads(25, || self.client.worker()).await?.unwrap_or_default();
+        state.last = Some(Arc::new(Sample::new(asked_at, &worker, rows, state.last.as_deref())));
+        Ok(state.last.clone())
+    }
+
+    /// The next sample of a wait. It leaves the API at least as much time as a sample takes it.
+    pub(super) async fn next_sample(&self, last: &Sample) -> Result<Option<Arc<Sample>>, Error> {
+        const INTERVAL: Duration = Duration::from_millis(50);
+        let not_before = Instant::now();
+        self.patience.pause(INTERVAL.max(last.took)).await?;
+        self.sample(not_before).await
+    }
+
+    /// Notes who is busy, since the reload that follows hides that.
+    pub(super) async fn before_reload(&self) -> Result<(), Error> {
+        let worker = self.patiently(|| self.client.worker()).await?;
+        if worker.is_some_and(|worker| worker.curr_conns + worker.conn_rate > 0) {
+            self.sample(Instant::now()).await?;
+        }
+        Ok(())
+    }
+
+    /// The socket can fail for a moment during a reload, and the API reports that as it does a missing socket.
+    async fn despite_reloads<T, F>(&self, retries: u32, request: impl Fn() -> F) -> Result<Option<T>, Error>
+    where
+        F: Future<Output = Result<Option<T>, crate::dataplane::Error>>,
+    {
+        for _ in 0..retries {
+            if let Some(answer) = self.patiently(&request).await? {
+                return Ok(Some(answer));
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        self.patiently(&request).await
+    }
+}

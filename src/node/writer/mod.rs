@@ -1,0 +1,173 @@
+//! The single writer: one task that takes every resource's changes and commits them in groups.
+//!
+//! This file decides when to commit, when to reload and when to answer. `commit` does the committing.
+
+mod base;
+mod commit;
+mod edit;
+mod journal;
+#[cfg(test)]
+mod property;
+mod repair;
+mod route;
+mod staging;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use self::commit::Committer;
+pub(super) use self::edit::{Job, Work};
+use super::operation::OperationId;
+use super::{Error, Link, Verdict, Wanted};
+
+/// Calls that Terraform starts together arrive well within this.
+const SHORTEST_GAP: Duration = Duration::from_millis(20);
+const LONGEST_GAP: Duration = Duration::from_millis(250);
+/// The longest that the apply's last answer is held, or that a reload is put off for operations that only wait.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
+
+pub(super) enum Message {
+    Begin,
+    Commit(Box<Job>),
+    Live(OperationId, oneshot::Sender<Result<(), Error>>),
+    RequireReload,
+    End(OperationId, oneshot::Sender<Verdict>),
+}
+
+pub(super) fn spawn(link: Arc<Link>) -> mpsc::UnboundedSender<Message> {
+    let (sender, inbox) = mpsc::unbounded_channel();
+    let writer = Writer {
+        committer: Committer::new(link),
+        queue: Vec::new(),
+        waiting: Vec::new(),
+        held: None,
+        open: 0,
+        most_open: 0,
+        last_event: Instant::now(),
+        commit_time: Duration::ZERO,
+        slowest_arrival: Duration::ZERO,
+        slots_were_full: false,
+    };
+    tokio::spawn(writer.run(inbox));
+    sender
+}
+
+struct Writer {
+    committer: Committer,
+    queue: Vec<Job>,
+    /// Operations that cannot go on until everything is live.
+    waiting: Vec<(OperationId, oneshot::Sender<Result<(), Error>>)>,
+    /// Terraform never says which change is its last, so the one that may be waits here for the reload.
+    held: Option<(OperationId, oneshot::Sender<Verdict>)>,
+    open: usize,
+    /// The best guess at `-parallelism`.
+    most_open: usize,
+    last_event: Instant,
+    commit_time: Duration,
+    /// The longest that Terraform has taken to start its next change. It grows with a local state.
+    slowest_arrival: Duration,
+    /// The last group was as large as any, so Terraform may well have more.
+    slots_were_full: bool,
+}
+
+impl Writer {
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Message>) {
+        loop {
+            let gap = self.gap();
+            tokio::select! {
+                biased;
+                message = inbox.recv() => match message {
+                    Some(message) => self.receive(message),
+                    None => return,
+                },
+                // The first read of the file fits into the wait for more changes.
+                () = std::future::ready(()), if !self.queue.is_empty() && self.committer.wants_to_prepare() => self.committer.prepare().await,
+                () = tokio::time::sleep_until(self.last_event + gap.unwrap_or_default()), if gap.is_some() => {
+                    self.act().await;
+                    self.last_event = Instant::now();
+                }
+            }
+        }
+    }
+
+    /// How long after the last event to act, if there is anything to do.
+    fn gap(&self) -> Option<Duration> {
+        let everyone_waits = self.queue.len() + self.waiting.len() >= self.open;
+        if !self.queue.is_empty() || !self.waiting.is_empty() {
+            let all_slots_taken = self.most_open > 1 && self.open == self.most_open && !self.commit_time.is_zero();
+            // Waiting for a fuller group pays as long as it takes less than the commit that it saves.
+            Some(match (everyone_waits, all_slots_taken) {
+                (true, true) => Duration::ZERO,
+                _ if self.most_open == 1 => SHORTEST_GAP,
+                _ => (2 * self.slowest_arrival).min(self.commit_time).clamp(SHORTEST_GAP, LONGEST_GAP),
+            })
+        } else if self.held.is_some() {
+            let expected = if self.slots_were_full {
+                5 * SHORTEST_GAP + 3 * self.slowest_arrival
+            } else {
+                SHORTEST_GAP + 2 * self.slowest_arrival
+            };
+            Some(expected.min(LONGEST_HOLD))
+        } else {
+            self.committer.needs_reload().then_some(LONGEST_HOLD)
+        }
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Begin => {
+                let wait = self.last_event.elapsed();
+                if self.most_open > 0 && wait < LONGEST_HOLD {
+                    self.slowest_arrival = self.slowest_arrival.max(wait);
+                }
+                self.open += 1;
+                self.most_open = self.most_open.max(self.open);
+                // The newcomer can be held instead, and this frees a slot.
+                self.release();
+            }
+            Message::Commit(job) => self.queue.push(*job),
+            Message::Live(id, reply) if self.committer.needs_reload() => self.waiting.push((id, reply)),
+            Message::Live(id, reply) => drop(reply.send(self.committer.fate_of(id))),
+            Message::RequireReload => self.committer.require_reload(),
+            Message::End(id, reply) => {
+                self.open = self.open.saturating_sub(1);
+                self.held = Some((id, reply));
+                if self.open > 0 || !self.committer.needs_reload() {
+                    self.release();
+                }
+            }
+        }
+        self.last_event = Instant::now();
+    }
+
+    fn release(&mut self) {
+        if let Some((id, reply)) = self.held.take() {
+            let _ = reply.send(self.committer.verdict(id));
+        }
+    }
+
+    async fn act(&mut self) {
+        if self.queue.is_empty() {
+            self.committer.reload().await;
+        } else {
+            let jobs = std::mem::take(&mut self.queue);
+            // When nothing else can come before the reload, it rides on this commit and saves another.
+            let everyone_waits = jobs.len() + self.waiting.len() >= self.open;
+            let urgent = !self.waiting.is_empty() || jobs.iter().any(|job| job.wanted != Wanted::Eventually);
+            let reload_now = everyone_waits && (urgent || self.most_open == 1);
+            self.slots_were_full = self.open == self.most_open;
+            let start = Instant::now();
+            self.committer.commit(jobs, reload_now).await;
+            self.commit_time = start.elapsed().max(Duration::from_micros(1));
+        }
+        if !self.committer.needs_reload() {
+            for (id, reply) in self.waiting.drain(..) {
+                let _ = reply.send(self.committer.fate_of(id));
+            }
+            self.release();
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The RPC handlers. Each decodes its request, calls the provider and encodes the answer.
+
+use std::collections::{BTreeMap, HashMap};
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+use tonic::{Request, Response, Status};
+
+use super::{Diagnostics, Instance, Path, Provider, Schema, Value, msgpack, proto};
+
+pub struct Service<P>(pub P);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+/// Awaits a provider call. A panic becomes an error of that call alone, and gives `None`.
+async fn guard<T>(call: impl Future<Output = T>, panics: &mut Diagnostics) -> Option<T> {
+    let panic = match AssertUnwindSafe(call).catch_unwind().await {
+        Ok(result) => return Some(result),
+        Err(panic) => panic,
+    };
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    let detail = format!(
+        "The provider panicked: {}. The resource's state was kept. Please report this as a bug.",
+        text.unwrap_or("no message")
+    );
+    panics.error(Path::default(), "Bug in the provider", detail);
+    None
+}
+
+/// Runs `$call`, which writes to `$report`, under [`guard`]. Gives its result and the diagnostics.
+macro_rules! call {
+    (|$report:ident| $call:expr) => {{
+        let (mut report, mut panics) = (Diagnostics::default(), Diagnostics::default());
+        let $report = &mut report;
+        let result = guard(async { $call }, &mut panics).await;
+        report.0.extend(panics.0);
+        (result, Vec::<proto::Diagnostic>::from(report))
+    }};
+}
+
+fn decode(value: &Option<proto::DynamicValue>) -> Result<Value, Status> {
+    let bytes = value.as_ref().map(|value| value.msgpack.as_slice()).unwrap_or_default();
+    msgpack::decode(bytes).map_err(|error| Status::invalid_argument(error.to_string()))
+}
+
+fn encode(
+    value: &Value,
+    schemas: &BTreeMap<String, Schema>,
+    name: &str,
+) -> Result<Option<proto::DynamicValue>, Status> {
+    let schema = schemas.get(name).ok_or_else(|| Status::not_found(format!("this provider has no type {name}")))?;
+    Ok(Some(proto::DynamicValue { msgpack: msgpack::encode(value, &schema.attributes)? }))
+}
+
+impl<P: Provider> Service<P> {
+    fn encode_resource(&self, value: &Value, name: &str) -> Result<Option<proto::DynamicValue>, Status> {
+        encode(value, &self.0.schemas().resources, name)
+    }
+}
+
+#[tonic::async_trait]
+impl<P: Provider> proto::provider_server::Provider for Service<P> {
+    async fn get_provider_schema(&self, _: Request<proto::Empty>) -> Reply<proto::SchemaResponse> {
+        let schemas = self.0.schemas();
+        let convert = |schemas: &BTreeMap<String, Schema>| -> HashMap<_, _> {
+            schemas.iter().map(|(name, schema)| (name.clone(), schema.into())).collect()
+        };
+        Ok(Response::new(proto::SchemaResponse {
+            provider: Some((&schemas.provider).into()),
+            resources: convert(&schemas.resources),
+            data_sources: convert(&schemas.data_sources),
+            diagnostics: Vec::new(),
+            capabilities: Some(proto::Capabilities { schema_call_is_optional: true }),
+        }))
+    }
+
+    async fn validate_provider_config(
+        &self,
+        request: Request<proto::ValidateProviderRequest>,
+    ) -> Reply<proto::ValidateProviderResponse> {
+        let config = decode(&request.get_ref().config)?;
+        let (_, diagnostics) = call!(|report| self.0.validate_provider(&config, report));
+        Ok(Response::new(proto::ValidateProviderResponse { diagnostics }))
+    }
+
+    async fn validate_resource_config(
+        &self,
+        request: Request<proto::ConfigRequest>,
+    ) -> Reply<proto::DiagnosticsResponse> {
+        let request = request.into_inner();
+        let config = decode(&request.config)?;
+        let (_, diagnostics) = call!(|report| self.0.validate_resource(&request.type_name, &config, report));
+        Ok(Response::new(proto::DiagnosticsResponse { diagnostics }))
+    }
+
+    async fn validate_data_resource_config(
+        &self,
+        request: Request<proto::ConfigRequest>,
+    ) -> Reply<proto::DiagnosticsResponse> {
+        let request = request.into_inner();
+        let config = decode(&request.config)?;
+        let (_, diagnostics) = call!(|report| self.0.validate_data_source(&request.type_name, &config, report));
+        Ok(Response::new(proto::DiagnosticsResponse { diagnostics }))
+    }
+
+    async fn configure_provider(&self, request: Request<proto::ConfigureRequest>) -> Reply<proto::DiagnosticsResponse> {
+        let config = decode(&request.get_ref().config)?;
+        let (_, diagnostics) = call!(|report| self.0.configure(&config, report));
+        Ok(Response::new(proto::DiagnosticsResponse { diagnostics }))
+    }
+
+    async fn upgrade_resource_state(&self, request: Request<proto::UpgradeRequest>) -> Reply<proto::StateResponse> {
+        let request = request.into_inner();
+        let stored: serde_json::Value = serde_json::from_slice(&request.stored.unwrap_or_default().json)
+            .map_err(|error| Status::invalid_argument(format!("the stored state is not JSON: {error}")))?;
+        // Encoding adds the attributes that the stored state lacks, as nulls.
+        let state = self.encode_resource(&stored.into(), &request.type_name)?;
+        Ok(Response::new(proto::StateResponse { state, diagnostics: Vec::new() }))
+    }
+
+    async fn read_resource(&self, request: Request<proto::ReadRequest>) -> Reply<proto::ReadResponse> {
+        let request = request.into_inner();
+        let prior = Instance { state: decode(&request.state)?, private: request.private.clone() };
+        let (result, diagnostics) = call!(|report| self.0.read(&request.type_name, prior, report).await);
+        let (state, private) = match result {
+            Some(new) => (self.encode_resource(&new.state, &request.type_name)?, new.private),
+            None => (request.state, request.private),
+        };
+        Ok(Response::new(proto::ReadResponse { state, private, diagnostics }))
+    }
+
+    async fn plan_resource_change(&self, request: Request<proto::PlanRequest>) -> Reply<proto::PlanResponse> {
+        let request = request.into_inner();
+        let prior = Instance { state: decode(&request.prior)?, private: request.private };
+        let (config, proposed) = (decode(&request.config)?, decode(&request.proposed)?);
+        let (plan, diagnostics) =
+            call!(|report| self.0.plan(&request.type_name, &prior, &config, proposed, report).await);
+        let plan = plan.unwrap_or_default();
+        Ok(Response::new(proto::PlanResponse {
+            planned: self.encode_resource(&plan.state, &request.type_name)?,
+            requires_replace: plan.replace.into_iter().map(Into::into).collect(),
+            private: prior.private,
+            diagnostics,
+        }))
+    }
+
+    async fn apply_resource_change(&self, request: Request<proto::ApplyRequest>) -> Reply<proto::ApplyResponse> {
+        let request = request.into_inner();
+        let prior = Instance { state: decode(&request.prior)?, private: request.private.clone() };
+        let planned = decode(&request.planned)?;
+        let (result, diagnostics) = call!(|report| self.0.apply(&request.type_name, prior, planned, report).await);
+        let (state, private) = match result {
+            Some(new) => (self.encode_resource(&new.state, &request.type_name)?, new.private),
+            None => (request.prior, request.private),
+        };
+        Ok(Response::new(proto::ApplyResponse { state, private, diagnostics }))
+    }
+
+    async fn import_resource_state(&self, request: Request<proto::ImportRequest>) -> Reply<proto::ImportResponse> {
+        let proto::ImportRequest { type_name, id } = request.into_inner();
+        let (result, diagnostics) = call!(|report| self.0.import(&type_name, &id, report).await);
+        let mut resources = Vec::new();
+        if let Some(Instance { state, private }) = result.filter(|found| !found.state.is_null()) {
+            let state = self.encode_resource(&state, &type_name)?;
+            resources.push(proto::import_response::Imported { type_name, state, private });
+        }
+        Ok(Response::new(proto::ImportResponse { resources, diagnostics }))
+    }
+
+    async fn read_data_source(&self, request: Request<proto::ConfigRequest>) -> Reply<proto::StateResponse> {
+        let request = request.into_inner();
+        let config = decode(&request.config)?;
+        let (state, diagnostics) = call!(|report| self.0.read_data_source(&request.type_name, config, report).await);
+        let state = encode(&state.unwrap_or_default(), &self.0.schemas().data_sources, &request.type_name)?;
+        Ok(Response::new(proto::StateResponse { state, diagnostics }))
+    }
+
+    async fn stop_provider(&self, _: Request<proto::Empty>) -> Reply<proto::Empty> {
+        self.0.stop();
+        Ok(Response::new(proto::Empty {}))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_becomes_a_diagnostic_after_the_earlier_ones() {
+        let (result, diagnostics) = call!(|report| {
+            report.warning(Path::to("name"), "Earlier", "");
+            assert!(report.has_errors(), "out of {}", "range");
+        });
+        assert_eq!(result, None);
+        assert_eq!(diagnostics.len(), 2);
+        assert_eq!(diagnostics[1].severity(), proto::diagnostic::Severity::Error);
+        assert!(diagnostics[1].detail.contains("out of range"));
+    }
+}

@@ -1,0 +1,157 @@
+//! What a provider block, a resource or a data source holds.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::proto;
+
+/// Every schema of a provider.
+#[derive(Debug, Default)]
+pub struct Schemas {
+    /// The provider block.
+    pub provider: Schema,
+    /// By type name.
+    pub resources: BTreeMap<String, Schema>,
+    /// By type name.
+    pub data_sources: BTreeMap<String, Schema>,
+}
+
+/// One top-level block.
+#[derive(Clone, Debug, Default)]
+pub struct Schema {
+    /// Markdown.
+    pub description: String,
+    /// Its attributes and nested blocks.
+    pub attributes: Vec<Attribute>,
+}
+
+/// An attribute, or a nested block.
+#[derive(Clone, Debug)]
+pub struct Attribute {
+    /// As written in HCL.
+    pub name: String,
+    /// What it holds.
+    pub ty: Type,
+    /// Who sets it.
+    pub usage: Usage,
+    /// Hidden in plans.
+    pub sensitive: bool,
+    /// Markdown.
+    pub description: String,
+}
+
+/// Who sets an attribute.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Usage {
+    /// The user must.
+    Required,
+    /// The user may.
+    Optional,
+    /// The provider does, unless the user did.
+    Defaulted,
+    /// Only the provider.
+    Computed,
+}
+
+/// The type of an attribute.
+#[derive(Clone, Debug)]
+pub enum Type {
+    /// `string`
+    String,
+    /// `number`
+    Number,
+    /// `bool`
+    Bool,
+    /// A list of a type that is not `Nested`.
+    List(Box<Type>),
+    /// A map of a type that is not `Nested`.
+    Map(Box<Type>),
+    /// Objects with attributes of their own.
+    Nested(Nesting, Vec<Attribute>),
+}
+
+/// How many nested objects there are, and how they are written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Nesting {
+    /// `name = { ... }`
+    Single,
+    /// `name = [{ ... }]`
+    List,
+    /// `name = { key = { ... } }`
+    Map,
+    /// `name { ... }`, any number of times. Only at the top level.
+    Blocks,
+}
+
+impl Attribute {
+    /// An attribute that is not sensitive.
+    pub fn new(name: &str, ty: Type, usage: Usage, description: impl Into<String>) -> Self {
+        Attribute { name: name.to_owned(), ty, usage, sensitive: false, description: description.into() }
+    }
+
+    /// Hides the value in plans.
+    pub fn sensitive(self) -> Self {
+        Attribute { sensitive: true, ..self }
+    }
+}
+
+impl From<&Schema> for proto::Schema {
+    fn from(schema: &Schema) -> Self {
+        proto::Schema { version: 0, block: Some(block(&schema.description, &schema.attributes)) }
+    }
+}
+
+fn block(description: &str, attributes: &[Attribute]) -> proto::Block {
+    let mut result = proto::Block { description: description.to_owned(), markdown: true, ..Default::default() };
+    for attribute in attributes {
+        match &attribute.ty {
+            Type::Nested(Nesting::Blocks, inner) => result.blocks.push(proto::NestedBlock {
+                name: attribute.name.clone(),
+                block: Some(block(&attribute.description, inner)),
+                nesting: proto::Nesting::List.into(),
+            }),
+            _ => result.attributes.push(attribute.into()),
+        }
+    }
+    result
+}
+
+impl From<&Attribute> for proto::Attribute {
+    fn from(attribute: &Attribute) -> Self {
+        let nested = match &attribute.ty {
+            Type::Nested(nesting, inner) => Some(proto::NestedAttributes {
+                attributes: inner.iter().map(Into::into).collect(),
+                nesting: match nesting {
+                    Nesting::Single => proto::Nesting::Single,
+                    Nesting::List | Nesting::Blocks => proto::Nesting::List,
+                    Nesting::Map => proto::Nesting::Map,
+                }
+                .into(),
+            }),
+            _ => None,
+        };
+        proto::Attribute {
+            name: attribute.name.clone(),
+            type_json: type_json(&attribute.ty).map(|json| json.to_string().into_bytes()).unwrap_or_default(),
+            description: attribute.description.clone(),
+            required: attribute.usage == Usage::Required,
+            optional: matches!(attribute.usage, Usage::Optional | Usage::Defaulted),
+            computed: matches!(attribute.usage, Usage::Computed | Usage::Defaulted),
+            sensitive: attribute.sensitive,
+            markdown: true,
+            nested,
+        }
+    }
+}
+
+fn type_json(ty: &Type) -> Option<serde_json::Value> {
+    Some(match ty {
+        Type::String => json!("string"),
+        Type::Number => json!("number"),
+        Type::Bool => json!("bool"),
+        Type::List(element) => json!(["list", type_json(element)?]),
+        Type::Map(element) => json!(["map", type_json(element)?]),
+        Type::Nested(..) => return None,
+    })
+}

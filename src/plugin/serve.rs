@@ -1,0 +1,89 @@
+//! The life of the plugin process: listen, announce the address, serve, exit when told.
+
+use std::error::Error;
+use std::io::Write;
+
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use futures_util::{Stream, StreamExt, stream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::server::{Connected, Server};
+use tonic::{Request, Response, Status};
+
+use super::proto::controller::{Empty, grpc_controller_server as controller};
+use super::proto::provider_server::ProviderServer;
+use super::{Provider, grpc, logging, tls};
+
+const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
+
+/// What providers written in Go accept. A large pool is past tonic's own 4 MiB.
+const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// Whether Terraform or OpenTofu started this process as a plugin.
+pub fn started_by_terraform() -> bool {
+    std::env::var("TF_PLUGIN_MAGIC_COOKIE").is_ok_and(|cookie| cookie == MAGIC_COOKIE)
+}
+
+/// Serves `provider` until Terraform has finished with it.
+pub async fn serve(provider: impl Provider) -> Result<(), Box<dyn Error>> {
+    logging::start();
+    // Ctrl-C reaches the whole process group. Dying of it would lose the changes in flight from state.
+    tokio::spawn(async { while tokio::signal::ctrl_c().await.is_ok() {} });
+
+    let (address, connections) = listen().await?;
+    let Ok(client_certificate) = std::env::var("PLUGIN_CLIENT_CERT") else {
+        return run(provider, &format!("{address}|grpc|"), connections).await;
+    };
+    let (acceptor, certificate) = tls::acceptor(&client_certificate)?;
+    let connections = connections.filter_map(move |connection| {
+        let acceptor = acceptor.clone();
+        async move { Some(Ok(acceptor.accept(connection.ok()?).await.ok()?)) }
+    });
+    run(provider, &format!("{address}|grpc|{}", BASE64_STANDARD_NO_PAD.encode(certificate)), connections).await
+}
+
+#[cfg(unix)]
+async fn listen() -> std::io::Result<(String, impl Stream<Item = std::io::Result<tokio::net::UnixStream>>)> {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = tempfile::Builder::new().prefix("plugin").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+    let path = folder.path().join("s");
+    let listener = tokio::net::UnixListener::bind(&path)?;
+    let connections = stream::poll_fn(move |context| {
+        // The stream owns the folder, which is removed with it.
+        let _ = &folder;
+        listener.poll_accept(context).map(|accepted| Some(accepted.map(|(connection, _)| connection)))
+    });
+    Ok((format!("unix|{}", path.display()), connections))
+}
+
+#[cfg(not(unix))]
+async fn listen() -> std::io::Result<(String, impl Stream<Item = std::io::Result<tokio::net::TcpStream>>)> {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let address = format!("tcp|{}", listener.local_addr()?);
+    Ok((address, tonic::transport::server::TcpIncoming::from(listener).with_nodelay(Some(true))))
+}
+
+async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
+    provider: impl Provider,
+    announcement: &str,
+    connections: impl Stream<Item = std::io::Result<C>>,
+) -> Result<(), Box<dyn Error>> {
+    writeln!(std::io::stdout(), "1|6|{announcement}")?;
+    let shutdown = CancellationToken::new();
+    Server::builder()
+        .add_service(ProviderServer::new(grpc::Service(provider)).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(controller::GrpcControllerServer::new(Controller(shutdown.clone())))
+        .serve_with_incoming_shutdown(connections, shutdown.cancelled())
+        .await?;
+    Ok(())
+}
+
+struct Controller(CancellationToken);
+
+#[tonic::async_trait]
+impl controller::GrpcController for Controller {
+    async fn shutdown(&self, _: Request<Empty>) -> Result<Response<Empty>, Status> {
+        self.0.cancel();
+        Ok(Response::new(Empty {}))
+    }
+}

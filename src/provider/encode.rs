@@ -1,0 +1,223 @@
+//! From what the user wrote to the API's JSON. Checking a value and converting it are one step.
+//!
+//! The result says what is owned: a field that is left out is left alone, and a null is owned and unset.
+
+use serde_json::Value as Json;
+
+use super::attributes::quantity;
+use crate::catalog::{Field, Shape, Text};
+use crate::config_text::units::{MILLISECOND, Measure};
+use crate::config_text::words;
+use crate::fleet::Object;
+use crate::plugin::{Diagnostics, Path, Value};
+
+/// The most text that one attribute may hold. The API cuts the file off after a line of 64 KiB.
+const MAX_ATTRIBUTE_BYTES: usize = 16 << 10;
+
+/// A field in use that not every API has.
+pub struct Limited {
+    pub path: Path,
+    pub field: &'static Field,
+}
+
+#[derive(Default)]
+pub struct Encoder {
+    pub report: Diagnostics,
+    pub limited: Vec<Limited>,
+}
+
+/// The JSON of a value that has been checked before.
+pub fn quietly(field: &'static Field, value: &Value) -> Option<Json> {
+    Encoder::default().field(field, value, &Path::default())
+}
+
+/// The object inside a value, which for a block is the only element of a list.
+pub fn unblocked<'a>(field: &Field, value: &'a Value) -> &'a Value {
+    match value {
+        Value::List(blocks) if field.block => blocks.first().unwrap_or(&Value::Null),
+        _ => value,
+    }
+}
+
+/// Text that a template language other than Terraform's was meant to fill in.
+pub fn template_hint(text: &str) -> &'static str {
+    if text.contains("{{") { " Terraform writes ${...} to insert a value, not {{ ... }}." } else { "" }
+}
+
+impl Encoder {
+    pub fn invalid(&mut self, path: &Path, problem: impl std::fmt::Display) {
+        self.report.error(path.clone(), "Invalid value", format!("`{path}` {problem}"));
+    }
+
+    /// A top-level attribute or option.
+    pub fn attribute(&mut self, field: &'static Field, value: &Value, path: &Path) -> Option<Json> {
+        let json = self.field(field, value, path)?;
+        if text_bytes(&json) > MAX_ATTRIBUTE_BYTES {
+            self.invalid(
+                path,
+                format!("is too long: one attribute holds at most {MAX_ATTRIBUTE_BYTES} bytes. Shorten it."),
+            );
+            return None;
+        }
+        Some(json)
+    }
+
+    /// `None` for a value that is null, unknown or invalid.
+    fn field(&mut self, field: &'static Field, value: &Value, path: &Path) -> Option<Json> {
+        let json = match value {
+            Value::Null | Value::Unknown => return None,
+            Value::List(blocks) if field.block => {
+                if blocks.len() > 1 {
+                    self.invalid(path, "is given more than once. Keep one block.");
+                }
+                self.element(field, blocks.first()?, &path.index(0))?
+            }
+            Value::List(elements) => {
+                let encode = |(index, element)| self.element(field, element, &path.index(index)).map(without_nulls);
+                let list: Vec<Json> =
+                    elements.iter().enumerate().filter_map(encode).filter(|json| !json.is_null()).collect();
+                if list.is_empty() { Json::Null } else { list.into() }
+            }
+            _ => self.element(field, value, path)?,
+        };
+        if !json.is_null() && !field.works_everywhere() {
+            self.limited.push(Limited { path: path.clone(), field });
+        }
+        Some(json)
+    }
+
+    fn element(&mut self, field: &'static Field, value: &Value, path: &Path) -> Option<Json> {
+        match (field.shape, value) {
+            (_, Value::Null | Value::Unknown) => None,
+            (Shape::Object, _) => Some(self.object(field, value, path)),
+            _ => scalar(field, value).map_err(|problem| self.invalid(path, problem)).ok(),
+        }
+    }
+
+    fn object(&mut self, field: &'static Field, value: &Value, path: &Path) -> Json {
+        let mut object = Object::new();
+        for child in &field.fields {
+            let json = match value.get(&child.name) {
+                Value::Null => child.default.as_deref().map(Json::from),
+                given => self.field(child, given, &path.attribute(&child.name)),
+            };
+            // As with `forwardfor { enabled = false }`: without this part there is no line at all.
+            if child.required && json == Some(Json::Null) {
+                return Json::Null;
+            }
+            object.extend(json.map(|json| (child.key.clone(), json)));
+        }
+        object.into()
+    }
+}
+
+fn without_nulls(mut json: Json) -> Json {
+    if let Json::Object(object) = &mut json {
+        object.retain(|_, value| !value.is_null());
+    }
+    json
+}
+
+fn text_bytes(json: &Json) -> usize {
+    match json {
+        Json::String(text) => text.len() + 1,
+        Json::Array(list) => list.iter().map(text_bytes).sum(),
+        Json::Object(object) => object.iter().map(|(key, value)| key.len() + text_bytes(value)).sum(),
+        _ => 1,
+    }
+}
+
+/// The error continues a sentence that starts with the attribute's name.
+fn scalar(field: &Field, value: &Value) -> Result<Json, String> {
+    match (field.shape, value) {
+        (_, Value::String(text)) if text.is_empty() => Ok(Json::Null),
+        (Shape::Boolean | Shape::On, Value::Bool(false)) => Ok(Json::Null),
+        (Shape::Boolean, Value::Bool(true)) => Ok(true.into()),
+        (Shape::Switch | Shape::On, Value::Bool(on)) => Ok(if *on { "enabled" } else { "disabled" }.into()),
+        (Shape::Boolean | Shape::Switch | Shape::On, _) => Err("must be true or false.".into()),
+        (Shape::Integer, Value::Int(whole)) => number(field, *whole),
+        (Shape::Integer, _) => Err("must be a whole number.".into()),
+        (Shape::Duration | Shape::Size, _) => {
+            let count =
+                field.measure().zip(value.as_str()).and_then(|((measure, unit), text)| measure.parse(text, unit));
+            number(field, count.ok_or_else(|| format!("cannot be read. Write {}.", quantity(field)))?)
+        }
+        (Shape::Json, _) => match serde_json::from_str::<Object>(value.as_str().unwrap_or_default()) {
+            Ok(object) if object.is_empty() => Ok(Json::Null),
+            Ok(object) => Ok(object.into()),
+            Err(_) => Err("must be a JSON object. Write it with jsonencode({ ... }).".into()),
+        },
+        (Shape::String | Shape::Object, _) => text(field, value.as_str().unwrap_or_default()).map(Json::from),
+    }
+}
+
+fn number(field: &Field, number: i64) -> Result<Json, String> {
+    if number == 0 && !field.has_zero {
+        return Ok(Json::Null);
+    }
+    // HAProxy keeps a time as milliseconds in 31 bits.
+    let longest = field
+        .measure()
+        .filter(|(measure, _)| *measure == Measure::Time)
+        .map(|(_, unit)| i64::from(i32::MAX) / (unit / MILLISECOND));
+    let show =
+        |limit: i64| field.measure().map_or_else(|| limit.to_string(), |(measure, unit)| measure.format(limit, unit));
+    match (field.min, field.max.or(longest)) {
+        (Some(min), _) if number < min => Err(format!("must be at least {}.", show(min))),
+        (_, Some(max)) if number > max => Err(format!("must be at most {}.", show(max))),
+        _ => allowed(field, &number.to_string()).map(|()| number.into()),
+    }
+}
+
+fn allowed(field: &Field, given: &str) -> Result<(), String> {
+    if field.values.is_empty() || field.values.iter().any(|value| value == given) {
+        return Ok(());
+    }
+    Err(format!("is {given:?}. Use one of: {}.", field.values.join(", ")))
+}
+
+/// The text as it will stand in the file. The API pastes it there unescaped.
+fn text(field: &Field, given: &str) -> Result<String, String> {
+    if given.contains(|c: char| c.is_control() && c != '\t') {
+        return Err("holds a line break, a NUL or another control character, which a line of haproxy.cfg cannot. Remove it; chomp() drops a final newline.".into());
+    }
+    allowed(field, given)?;
+    if field.key == "address" {
+        return address(given);
+    }
+    let written = match field.text {
+        Text::Words => {
+            let pieces = words::split(given);
+            if pieces.unfinished || pieces.comment.is_some() {
+                return Err("is HAProxy syntax, and has an open quote, a final backslash or a bare #. Close the quote, or quote that word.".into());
+            }
+            pieces.words.join(" ")
+        }
+        Text::Format if words::is_quoted(given) => given.to_owned(),
+        Text::Format | Text::Argument => words::quote(given).into_owned(),
+    };
+    match field.matcher() {
+        Some(pattern) if !pattern.is_match(&written) && field.text != Text::Words => {
+            let rule =
+                if pattern.as_str() == r"^[^\s]+$" { "hold no space".into() } else { format!("match {pattern}") };
+            Err(format!("must {rule}. {}{}", field.doc, template_hint(given)))
+        }
+        _ => Ok(written),
+    }
+}
+
+/// An address shares its word with the port, so it cannot be quoted, and is limited to what needs no quotes.
+fn address(given: &str) -> Result<String, String> {
+    if !given.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:*/@[],+".contains(c)) {
+        return Err(format!("is {given:?}. Give an IP address, a host name or a socket path.{}", template_hint(given)));
+    }
+    if given.contains(['/', ',']) || given.starts_with("abns") {
+        return Ok(given.to_owned());
+    }
+    let bare = given.replace(['[', ']'], "");
+    let host = bare.rsplit('@').next().unwrap_or_default();
+    if host.contains(':') && host.parse::<std::net::Ipv6Addr>().is_err() {
+        return Err(format!("is {given:?}. Give the address alone, and put the port in `port`."));
+    }
+    Ok(bare)
+}

@@ -1,0 +1,235 @@
+//! `haproxy_servers`: many servers of one section as one resource, and so as one change.
+
+use std::collections::BTreeMap;
+
+use super::decode::Reading;
+use super::encode::{Encoder, Limited};
+use super::session::Session;
+use super::surface::{self, Surface};
+use super::{adopt, identity, timeouts};
+use crate::catalog::SERVER;
+use crate::config_text::Place;
+use crate::fleet::{Action, Change, Error, Key, Object, Progress, Rollout};
+use crate::plugin::{Attribute, Diagnostics, Nesting, Path, Plan, Schema, Type, Usage, Value};
+
+pub struct Pool {
+    entry: Surface,
+    shared: Surface,
+}
+
+/// Whether one of the comma-separated `patterns` takes `name`. A final `*` stands for any ending.
+fn selects(patterns: &str, name: &str) -> bool {
+    patterns
+        .split(',')
+        .any(|pattern| pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix)))
+}
+
+fn pool_id(value: &Value) -> Value {
+    let parts = value.get("parent_type").as_str().zip(value.get("parent_name").as_str());
+    parts.map_or(Value::Unknown, |(parent_type, parent)| format!("{parent_type}/{parent}").into())
+}
+
+impl Pool {
+    pub fn new() -> Pool {
+        Pool { entry: Surface::pool_entry(), shared: Surface::pool_options() }
+    }
+
+    pub fn schema(&self) -> Schema {
+        let exclusive = "Also removes every other server of the section. Default `false`, which leaves them alone.";
+        let options =
+            "Server settings that every entry inherits, by name. Values are strings, and lists are comma-separated.";
+        let mut attributes = vec![
+            identity::id_attribute("`parent_type/parent_name`."),
+            Attribute::new(
+                "servers",
+                Type::Nested(Nesting::Map, self.entry.schema(Usage::Optional)),
+                Usage::Required,
+                "The servers, by name.",
+            ),
+            Attribute::new("options", Type::Map(Type::String.into()), Usage::Optional, options),
+            Attribute::new("exclusive", Type::Bool, Usage::Optional, exclusive),
+        ];
+        attributes.extend(identity::parent_attributes(&SERVER).into_iter().chain(timeouts::attributes()));
+        let description = "A pool of servers in one section, changed as one: a single commit, and at most one reload. \
+                           New entries are live before old ones are drained.";
+        Schema { description: description.into(), attributes }
+    }
+
+    /// The fields that each entry owns, inherited ones included.
+    fn encode<'a>(&self, value: &'a Value, encoder: &mut Encoder) -> BTreeMap<&'a str, Object> {
+        let shared = self.shared.encode(value, &Path::default(), encoder);
+        let entries = value.get("servers").entries().map(|(name, entry)| {
+            let mut fields = shared.clone();
+            fields.extend(self.entry.encode(entry, &Path::to("servers").key(name), encoder));
+            (name, fields)
+        });
+        entries.collect()
+    }
+
+    pub fn validate(&self, config: &Value, report: &mut Diagnostics) {
+        identity::validate(&SERVER, config, report);
+        timeouts::rollout(config, report);
+        let mut encoder = Encoder::default();
+        if !config.get("options").get("address").is_null() && config.get("options").is_known() {
+            encoder.invalid(
+                &Path::to("options").key("address"),
+                "cannot be inherited. Give each entry its own `address`.",
+            );
+        }
+        for (name, entry) in config.get("servers").entries() {
+            let path = Path::to("servers").key(name);
+            if entry.is_null() {
+                encoder.invalid(&path, "is null. Give it an `address`, or leave the entry out.");
+            }
+            identity::check_name(name, "", path, report);
+        }
+        self.encode(config, &mut encoder);
+        report.0.extend(encoder.report.0);
+    }
+
+    pub fn plan(&self, prior: &Value, config: &Value, mut state: Value) -> (Plan, Vec<Limited>) {
+        identity::default_parent_type(&SERVER, config, &mut state);
+        state.set("id", pool_id(&state));
+        self.shared.respell(prior, &mut state);
+        if let Some(Value::Object(entries)) = state.get_mut("servers") {
+            entries.iter_mut().for_each(|(name, entry)| self.entry.respell(prior.get("servers").get(name), entry));
+        }
+        let mut encoder = Encoder::default();
+        self.encode(&state, &mut encoder);
+        (Plan { replace: identity::replaced(prior, &state), state }, encoder.limited)
+    }
+
+    pub async fn read(&self, session: &Session, prior: &Value) -> Result<Value, Error> {
+        let node = session.fleet.reader();
+        let live = match node.lines(&SERVER, &identity::parent_of(prior)).await {
+            Err(Error::NotFound { .. }) => return Ok(Value::Null),
+            other => other?,
+        };
+        let reading = Reading::ForImport(node.api_line().await?);
+        let inherited = self.shared.owned(prior);
+        let mut options = Value::from_iter([("options", prior.get("options").clone())]);
+        let mut entries = Vec::new();
+        for (name, live) in live {
+            let mut entry = prior.get("servers").get(&name).clone();
+            if !entry.is_null() {
+                // Drift in an inherited setting shows in the pool's `options`.
+                let own = self.entry.owned(&entry);
+                let as_inherited = |(key, value): (&String, &serde_json::Value)| {
+                    Some((key.clone(), if own.contains_key(key) { value } else { live.get(key)? }.clone()))
+                };
+                let seen: Object = inherited.iter().filter_map(as_inherited).collect();
+                if options.get("options") == prior.get("options") {
+                    self.shared.refresh(&mut options, &seen);
+                }
+                self.entry.refresh(&mut entry, &live);
+                entries.push((name, entry));
+            } else if prior.get("exclusive").is_true() {
+                // In the state and not in the configuration, so the plan shows it going.
+                entries.push((name, self.entry.decode(&live, reading)));
+            }
+        }
+        let mut state = prior.clone();
+        state.set("servers", entries.into_iter().collect::<Value>());
+        state.set("options", options.get("options").clone());
+        Ok(state)
+    }
+
+    /// Gives the new state, which after an error is whatever is true.
+    pub async fn apply(&self, session: &Session, prior: Value, mut planned: Value, report: &mut Diagnostics) -> Value {
+        let described = if planned.is_null() { &prior } else { &planned };
+        let parent = identity::parent_of(described);
+        let key = |name: &str| Key::line(&SERVER, &parent, name);
+        let mut encoder = Encoder::default();
+        let (old, new) = (self.encode(&prior, &mut Encoder::default()), self.encode(&planned, &mut encoder));
+        let removals = old.keys().filter(|name| !new.contains_key(*name)).map(|name| key(name)).collect();
+        let mut rollout = Rollout { removals, ..timeouts::rollout(described, report) };
+        if planned.is_null() {
+            let outcome = session.fleet.roll_out(rollout).await;
+            return if session.conclude_destroy(&outcome, report) { Value::Null } else { prior };
+        }
+        report.0.extend(encoder.report.into_errors());
+        if !session.may_write(&encoder.limited, report).await {
+            return prior;
+        }
+
+        // The pool's `options` show only one entry's drift, so when they change every entry is written in full.
+        let in_full = prior.get("options") != planned.get("options");
+        for (name, fields) in &new {
+            let Some(old) = old.get(name) else {
+                rollout.writes.push(Change { key: key(name), action: Action::Create(fields.clone()) });
+                continue;
+            };
+            let mut patch = surface::patch(&SERVER.fields, old, fields);
+            patch.extend(fields.clone().into_iter().filter(|_| in_full));
+            rollout
+                .writes
+                .extend((!patch.is_empty()).then(|| Change { key: key(name), action: Action::Update(patch) }));
+        }
+        if planned.get("exclusive").is_true() {
+            rollout.keep_only = Some((parent.clone(), new.keys().map(|name| (*name).to_owned()).collect()));
+        }
+
+        let outcome = session.fleet.roll_out(rollout).await;
+        let exists = outcome.errors.iter().any(|error| matches!(error, Error::Exists(_)));
+        let adoption = if exists { self.adoption(session, &planned).await } else { String::new() };
+        let locate = |place: &Place| {
+            if place.line.is_some() { Path::to("servers").key(place.name()) } else { Path::to("parent_name") }
+        };
+        session.conclude(&outcome, locate, &adoption, report);
+        match outcome.progress {
+            Progress::Nothing => return prior,
+            Progress::Written => {
+                let all: Value = prior
+                    .get("servers")
+                    .entries()
+                    .chain(planned.get("servers").entries())
+                    .map(|(name, entry)| (name, entry.clone()))
+                    .collect();
+                planned.set("servers", all);
+            }
+            Progress::Done => {}
+        }
+        planned
+    }
+
+    pub async fn import(&self, session: &Session, id: &str, report: &mut Diagnostics) -> Option<Value> {
+        let identity = identity::parse_import_id(
+            &SERVER,
+            id,
+            "servers (names with commas between; web* takes a prefix, and * all)",
+            report,
+        )?;
+        let patterns = identity.get("name").as_str().unwrap_or_default();
+        let import = async {
+            for name in patterns.split(',').filter(|pattern| !pattern.ends_with('*')) {
+                session.fleet.reader().find(&Key::line(&SERVER, &identity::parent_of(&identity), name)).await?;
+            }
+            self.whole(session, &identity, |name| selects(patterns, name)).await
+        };
+        import.await.map_err(|error| session.fail(&error, |_| Path::default(), "", report)).ok()
+    }
+
+    /// The state that owns all of the chosen servers of the section that `identity` names.
+    async fn whole(&self, session: &Session, identity: &Value, chosen: impl Fn(&str) -> bool) -> Result<Value, Error> {
+        let node = session.fleet.reader();
+        let reading = Reading::ForImport(node.api_line().await?);
+        let live =
+            node.lines(&SERVER, &identity::parent_of(identity)).await?.into_iter().filter(|(name, _)| chosen(name));
+        let mut state = Value::from_iter([
+            ("id", pool_id(identity)),
+            ("servers", live.map(|(name, live)| (name, self.entry.decode(&live, reading))).collect()),
+        ]);
+        identity::copy(identity, &mut state);
+        Ok(state)
+    }
+
+    async fn adoption(&self, session: &Session, planned: &Value) -> String {
+        session.fleet.reader().forget_snapshots();
+        let Ok(state) = self.whole(session, planned, |name| !planned.get("servers").get(name).is_null()).await else {
+            return " Choose another name, or import the pool.".into();
+        };
+        let names: Vec<&str> = state.get("servers").entries().map(|(name, _)| name).collect();
+        let id = format!("{}/{}", identity::import_id(planned), names.join(","));
+        adopt::advice("haproxy_servers", &identity::parent_of(planned).name, &id, &self.schema(), &state)
+    }
+}

@@ -1,0 +1,207 @@
+//! The provider block.
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::session::Session;
+use super::timeouts;
+use crate::fleet::{Connection, Endpoint, Fleet, SetupError};
+use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
+
+/// Name, variable and description.
+const ARGUMENTS: [(&str, Option<&str>, &str); 10] = [
+    (
+        "url",
+        Some("HAPROXY_ENDPOINT"),
+        "Where the Data Plane API listens: `http://`, `https://` or `unix://`. A path prefix is kept. The API's version is detected.",
+    ),
+    ("username", Some("HAPROXY_USER"), "The API's user. Not needed with a client certificate."),
+    ("password", Some("HAPROXY_PASSWORD"), "That user's password."),
+    ("ca_certificate", Some("HAPROXY_CA_CERTIFICATE"), "PEM text of the CAs to trust, in place of the system's."),
+    ("client_certificate", Some("HAPROXY_CLIENT_CERTIFICATE"), "PEM text of a certificate to log in with."),
+    ("client_key", Some("HAPROXY_CLIENT_KEY"), "PEM text of that certificate's key."),
+    (
+        "insecure",
+        Some("HAPROXY_INSECURE"),
+        "Skips the verification of the API's certificate, with a warning. Default `false`.",
+    ),
+    (
+        "request_timeout",
+        None,
+        "How long a read may take. A commit or a reload gets six times as long. Default `\"10s\"`.",
+    ),
+    ("apply_timeout", None, "How long one change may retry after conflicts and outages. Default `\"5m\"`."),
+    (
+        "forget_if_unreachable",
+        Some("HAPROXY_FORGET_IF_UNREACHABLE"),
+        "For a balancer that is gone for good. If nothing answers at `url`, a refresh keeps the state and a destroy forgets the object, each with a warning. Default `false`.",
+    ),
+];
+
+pub fn schema() -> Schema {
+    let attribute = |(name, variable, description): (&str, Option<&str>, &str)| {
+        let ty = if matches!(name, "insecure" | "forget_if_unreachable") { Type::Bool } else { Type::String };
+        let variable = variable.map(|variable| format!(" Variable: `{variable}`.")).unwrap_or_default();
+        Attribute {
+            sensitive: matches!(name, "password" | "client_key"),
+            ..Attribute::new(name, ty, Usage::Optional, format!("{description}{variable}"))
+        }
+    };
+    Schema {
+        description: "Manages HAProxy through its Data Plane API, 2.8 or later.".into(),
+        attributes: ARGUMENTS.map(attribute).into(),
+    }
+}
+
+/// Checks what is written and known. The variables are read only when the provider is configured.
+pub fn validate(config: &Value, report: &mut Diagnostics) {
+    if let Some(url) = config.get("url").as_str() {
+        endpoint(url, report);
+    }
+    waits(config, report);
+}
+
+fn endpoint(url: &str, report: &mut Diagnostics) -> Option<Endpoint> {
+    let invalid = |advice| {
+        report.error(Path::to("url"), "Invalid URL", format!("`url`, or HAPROXY_ENDPOINT, cannot be used. {advice}"))
+    };
+    Endpoint::parse(url).map_err(invalid).ok()
+}
+
+/// `request_timeout` and `apply_timeout`.
+fn waits(config: &Value, report: &mut Diagnostics) -> (Duration, Duration) {
+    let request = timeouts::read(config, "request_timeout", Duration::from_secs(10), report);
+    if request.is_zero() {
+        report.error(
+            Path::to("request_timeout"),
+            "Invalid duration",
+            "No request can finish in no time. Raise `request_timeout`, or leave it out.",
+        );
+    }
+    (request, timeouts::read(config, "apply_timeout", Duration::from_secs(300), report))
+}
+
+/// The block, with variables standing in for what it leaves out.
+struct Settings<'a> {
+    config: &'a Value,
+    variable: &'a dyn Fn(&str) -> Option<String>,
+}
+
+fn variable_of(name: &str) -> &'static str {
+    ARGUMENTS.iter().find(|argument| argument.0 == name).and_then(|argument| argument.1).unwrap_or_default()
+}
+
+impl Settings<'_> {
+    fn text(&self, name: &str) -> Option<String> {
+        let text = self.config.get(name).as_str().map(str::to_owned).or_else(|| (self.variable)(variable_of(name)));
+        text.filter(|text| !text.is_empty())
+    }
+
+    fn required(&self, name: &str, report: &mut Diagnostics) -> Option<String> {
+        self.text(name).or_else(|| {
+            let detail = format!("Set `{name}` in the provider block, or the variable {}.", variable_of(name));
+            report.error(Path::to(name), format!("Missing {name}"), detail);
+            None
+        })
+    }
+
+    /// Both or neither.
+    fn pair(
+        &self,
+        first: &str,
+        second: &str,
+        demanded: bool,
+        report: &mut Diagnostics,
+    ) -> Option<(String, secrecy::SecretString)> {
+        if !demanded && self.text(first).or(self.text(second)).is_none() {
+            return None;
+        }
+        self.required(first, report).zip(self.required(second, report).map(Into::into))
+    }
+
+    fn flag(&self, name: &str, report: &mut Diagnostics) -> bool {
+        if let Value::Bool(flag) = self.config.get(name) {
+            return *flag;
+        }
+        match self.text(name).map(|text| text.to_lowercase()).as_deref() {
+            Some("true" | "1") => true,
+            Some("false" | "0") | None => false,
+            Some(other) => {
+                report.error(
+                    Path::to(name),
+                    "Invalid variable",
+                    format!("{} is {other:?}. Set it to true or false.", variable_of(name)),
+                );
+                false
+            }
+        }
+    }
+}
+
+/// Sends no request. `config` is wholly known.
+pub fn connect(
+    config: &Value,
+    variable: &dyn Fn(&str) -> Option<String>,
+    stop: CancellationToken,
+    report: &mut Diagnostics,
+) -> Option<Session> {
+    let settings = Settings { config, variable };
+    let endpoint = settings.required("url", report).and_then(|url| endpoint(&url, report));
+    let identity = settings.pair("client_certificate", "client_key", false, report);
+    let login = settings.pair("username", "password", identity.is_none() && !report.has_errors(), report);
+    let (request_timeout, apply_timeout) = waits(config, report);
+    let (insecure, forget_if_unreachable) =
+        (settings.flag("insecure", report), settings.flag("forget_if_unreachable", report));
+    if insecure {
+        let detail = "Anyone between here and the API can read the password and change the configuration. Set `ca_certificate` instead.";
+        report.warning(Path::to("insecure"), "The API's certificate is not verified", detail);
+    }
+    let endpoint = endpoint.filter(|_| !report.has_errors())?;
+    let connection = Connection {
+        endpoint,
+        login,
+        ca_certificate: settings.text("ca_certificate"),
+        identity,
+        insecure,
+        request_timeout,
+    };
+    let unusable = |error: SetupError| {
+        let name = if matches!(error, SetupError::Identity(_)) { "client_key" } else { "ca_certificate" };
+        report.error(Path::to(name), format!("Invalid {name}"), error.to_string());
+    };
+    Some(Session { fleet: Fleet::new(connection, apply_timeout, stop).map_err(unusable).ok()?, forget_if_unreachable })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn connect_with(config: &[(&str, Value)], variables: &[(&str, &str)]) -> (Option<Session>, Vec<String>) {
+        let variable =
+            |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned());
+        let mut report = Diagnostics::default();
+        let session = connect(&config.iter().cloned().collect(), &variable, CancellationToken::new(), &mut report);
+        (session, report.0.into_iter().map(|diagnostic| diagnostic.path.to_string()).collect())
+    }
+
+    #[tokio::test]
+    async fn the_block_wins_over_the_variables() {
+        let variables = [
+            ("HAPROXY_ENDPOINT", "http://a"),
+            ("HAPROXY_USER", "u"),
+            ("HAPROXY_PASSWORD", "p"),
+            ("HAPROXY_FORGET_IF_UNREACHABLE", "1"),
+        ];
+        let session = connect_with(&[("url", "http://b/v2".into())], &variables).0.unwrap();
+        assert_eq!((session.fleet.name(), session.forget_if_unreachable), ("http://b", true));
+    }
+
+    #[tokio::test]
+    async fn every_bad_setting_is_reported_at_once() {
+        let (session, paths) =
+            connect_with(&[("username", "u".into()), ("apply_timeout", "5".into())], &[("HAPROXY_INSECURE", "maybe")]);
+        assert!(session.is_none());
+        assert_eq!(paths, ["url", "password", "apply_timeout", "insecure"]);
+    }
+}

@@ -1,0 +1,41 @@
+//! The provider's own waits, which are not HAProxy settings.
+
+use std::time::Duration;
+
+use crate::fleet::Rollout;
+use crate::plugin::{Attribute, Diagnostics, Path, Type, Usage, Value};
+
+const LONGEST: Duration = Duration::from_secs(24 * 3600);
+const DRAIN: &str = "drain_timeout";
+const HEALTH: &str = "wait_for_healthy_timeout";
+
+/// The duration in `config`'s attribute `name`, or `default` if there is none yet.
+pub fn read(config: &Value, name: &str, default: Duration, report: &mut Diagnostics) -> Duration {
+    let Some(text) = config.get(name).as_str() else { return default };
+    humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST).unwrap_or_else(|| {
+        let detail =
+            format!("`{name}` is {text:?}. Write a duration of at most 24h with its unit, such as \"30s\" or \"2m\".");
+        report.error(Path::to(name), "Invalid duration", detail);
+        default
+    })
+}
+
+/// The two waits of a server or a pool.
+pub fn attributes() -> [Attribute; 2] {
+    let drain = "How long a server that is removed or moved may take to finish its requests. Default `\"30s\"`; `\"0s\"` does not wait.";
+    let health = "How long a new or changed server may take to pass a health check. If it does not, the change is undone \
+                  and the apply fails. By default nothing is waited for.";
+    [
+        Attribute::new(DRAIN, Type::String, Usage::Optional, drain),
+        Attribute::new(HEALTH, Type::String, Usage::Optional, health),
+    ]
+}
+
+/// An empty rollout with the waits that `config` asks for.
+pub fn rollout(config: &Value, report: &mut Diagnostics) -> Rollout {
+    Rollout {
+        drain_timeout: read(config, DRAIN, Duration::from_secs(30), report),
+        health_timeout: read(config, HEALTH, Duration::ZERO, report),
+        ..Rollout::default()
+    }
+}
