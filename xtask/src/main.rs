@@ -1,10 +1,12 @@
 //! The project's own commands: `cargo xtask --help`.
 
 mod cargo;
+mod catalog;
 mod demo;
 mod test;
 mod tools;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -12,6 +14,15 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Development tasks of terraform-provider-haproxy")]
 enum Task {
+    /// Rewrite catalog/facts from the specifications that these Data Plane APIs serve
+    Catalog {
+        /// One dataplaneapi program for each release line
+        #[arg(required = true, value_name = "PROGRAM")]
+        api_programs: Vec<PathBuf>,
+    },
+    /// Print the specification of the test bed's API, for `catalog`
+    #[command(hide = true)]
+    Specification,
     /// Start HAProxy, apply examples/environments, and show requests reaching the new servers
     Demo(demo::Args),
     /// Run every test, with Terraform and with OpenTofu
@@ -20,6 +31,8 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Catalog { api_programs } => catalog::refresh(&api_programs),
+        Task::Specification => catalog::print_specification(),
         Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
     };
