@@ -22,8 +22,7 @@ const SECRET_KEYWORDS: &[&str] =
 
 #[allow(clippy::expect_used, reason = "the pattern is a constant")]
 static LINE_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^line=(\d+) |[\[(][^\s\[\]()]*[./][^\s\[\]()]*[^\d\s\[\]()][^\s\[\]():.]*:(\d+)[\])]")
-        .expect("a valid pattern")
+    Regex::new(r"^line=(\d+) |[\[(][^\s\[\]()]*(?:/|\.cfg)[^\s\[\]()]*:(\d+)[\])]").expect("a valid pattern")
 });
 
 /// Reads the API's report of a failed `haproxy -c` or reload. `checked` is the file that HAProxy was given.

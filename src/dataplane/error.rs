@@ -118,12 +118,12 @@ impl Error {
 
     fn from_message(status: u16, message: String) -> Error {
         match status {
+            // 2.8 numbers the classes of error that later versions name, so the details are what tells them apart.
+            409 if message.contains("version") && !message.contains("already exist") => Error::Conflict,
             // An explicit commit by someone else closes every open transaction, the one behind a raw POST too.
-            _ if message.starts_with("version mismatch") || message.starts_with("transaction does not exist") => {
-                Error::Conflict
-            }
+            400 if message.starts_with("transaction does not exist") || message.starts_with("20: ") => Error::Conflict,
             429 => Error::TooManyTransactions,
-            400 if message.starts_with("validation error") && message.contains("transactionId=") => {
+            400 if message.contains("transactionId=") => {
                 let id = message.split_once("transactionId=").and_then(|(_, rest)| rest.split_whitespace().next());
                 Error::Invalid { transaction: id.map(str::to_owned), report: message }
             }

@@ -34,7 +34,7 @@ pub enum Error {
     #[error("The API rewrites the whole file with its first change, and here that would alter what the file means. Nothing was changed.\n\n{}", paragraphs(.0))]
     Hazards(Vec<Hazard>),
     #[error(
-        "The API does not keep {what} of the {place}, so nothing was changed. It may need a newer API, or another setting beside it. Correct or remove it."
+        "The API does not keep {what} of the {place}, so the change was not made. It may need a newer API, or another setting beside it. Correct or remove it."
     )]
     NotKept { place: Place, what: String },
     #[error(

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::OnceCell;
 
-use super::{Error, Key, Node, line, lock};
+use super::{Error, Key, Link, Node, line, lock};
 use crate::catalog::{Kind, Layout};
 use crate::config_text::{Document, Place, SectionId};
 use crate::dataplane::{self, Object};
@@ -44,25 +44,29 @@ impl Snapshots {
     }
 }
 
-impl Node {
+impl Link {
     async fn file(&self) -> Result<Arc<Document>, Error> {
-        let generation = lock(&self.link.snapshots.0).clone();
-        let fetch = async { Ok(Document::parse(&self.link.client.raw(None).await?.text)) };
-        self.link.snapshots.get(&generation.file, fetch).await
+        let generation = lock(&self.snapshots.0).clone();
+        let fetch = async { Ok(Document::parse(&self.client.raw(None).await?.text)) };
+        self.snapshots.get(&generation.file, fetch).await
     }
 
-    async fn collection(&self, collection: &'static str) -> Result<Arc<Sections>, Error> {
-        let cached = lock(&lock(&self.link.snapshots.0).collections).entry(collection).or_default().clone();
+    pub(super) async fn collection(&self, collection: &'static str) -> Result<Arc<Sections>, Error> {
+        let cached = lock(&lock(&self.snapshots.0).collections).entry(collection).or_default().clone();
         let named = |object: Object| Some((object.get("name")?.as_str()?.to_owned(), object));
-        let fetch = async { Ok(self.link.client.sections(collection).await?.into_iter().filter_map(named).collect()) };
-        self.link.snapshots.get(&cached, fetch).await
+        let fetch = async { Ok(self.client.sections(collection).await?.into_iter().filter_map(named).collect()) };
+        self.snapshots.get(&cached, fetch).await
     }
+}
 
+impl Node {
     /// One object, or `None` if the node really does not have it.
     pub async fn get(&self, key: &Key) -> Result<Option<Object>, Error> {
         Ok(match key.kind.layout {
-            Layout::Section { collection } => self.collection(collection).await?.get(key.place.name()).cloned(),
-            Layout::Line { .. } => self.file().await?.image(&key.place).first().map(|text| line::read(key.kind, text)),
+            Layout::Section { collection } => self.link.collection(collection).await?.get(key.place.name()).cloned(),
+            Layout::Line { .. } => {
+                self.link.file().await?.image(&key.place).first().map(|text| line::read(key.kind, text))
+            }
         })
     }
 
@@ -82,12 +86,12 @@ impl Node {
     /// Every section of a kind, by name.
     pub async fn sections(&self, kind: &Kind) -> Result<Vec<(String, Object)>, Error> {
         let Layout::Section { collection } = kind.layout else { return Ok(Vec::new()) };
-        Ok(Sections::clone(&*self.collection(collection).await?).into_iter().collect())
+        Ok(Sections::clone(&*self.link.collection(collection).await?).into_iter().collect())
     }
 
     /// The lines of a kind in one section, in the file's order. Fails with `NotFound` if there is no such section.
     pub async fn lines(&self, kind: &Kind, parent: &SectionId) -> Result<Vec<(String, Object)>, Error> {
-        let file = self.file().await?;
+        let file = self.link.file().await?;
         let section = file.section(parent).ok_or_else(|| Error::not_found(&file, &parent.clone().into()))?;
         Ok(section
             .named_lines(kind.keyword)
@@ -102,6 +106,6 @@ impl Node {
     }
 
     async fn not_found(&self, place: &Place) -> Error {
-        self.file().await.map_or_else(|error| error, |file| Error::not_found(&file, place))
+        self.link.file().await.map_or_else(|error| error, |file| Error::not_found(&file, place))
     }
 }

@@ -6,7 +6,7 @@ use std::panic::AssertUnwindSafe;
 use futures_util::FutureExt;
 use tonic::{Request, Response, Status};
 
-use super::{Diagnostics, Instance, Path, Provider, Schema, Value, msgpack, proto};
+use super::{Diagnostics, Instance, Path, Provider, Schema, Usage, Value, msgpack, proto};
 
 pub struct Service<P>(pub P);
 
@@ -53,6 +53,11 @@ fn encode(
 }
 
 impl<P: Provider> Service<P> {
+    fn write_only(&self, name: &str) -> impl Iterator<Item = &str> {
+        let attributes = self.0.schemas().resources.get(name).into_iter().flat_map(|schema| &schema.attributes);
+        attributes.filter(|attribute| attribute.usage == Usage::WriteOnly).map(|attribute| attribute.name.as_str())
+    }
+
     fn encode_resource(&self, value: &Value, name: &str) -> Result<Option<proto::DynamicValue>, Status> {
         encode(value, &self.0.schemas().resources, name)
     }
@@ -85,11 +90,20 @@ impl<P: Provider> proto::provider_server::Provider for Service<P> {
 
     async fn validate_resource_config(
         &self,
-        request: Request<proto::ConfigRequest>,
+        request: Request<proto::ValidateResourceRequest>,
     ) -> Reply<proto::DiagnosticsResponse> {
         let request = request.into_inner();
         let config = decode(&request.config)?;
-        let (_, diagnostics) = call!(|report| self.0.validate_resource(&request.type_name, &config, report));
+        let (_, diagnostics) = call!(|report| {
+            let supported = request.capabilities.is_some_and(|client| client.write_only);
+            for name in self.write_only(&request.type_name).filter(|name| !supported && !config.get(name).is_null()) {
+                let detail = format!(
+                    "`{name}` is write-only, which takes Terraform or OpenTofu 1.11. Upgrade, or use the attribute without `_wo`."
+                );
+                report.error(Path::to(name), "Write-only attributes are not supported", detail);
+            }
+            self.0.validate_resource(&request.type_name, &config, report);
+        });
         Ok(Response::new(proto::DiagnosticsResponse { diagnostics }))
     }
 
@@ -147,7 +161,11 @@ impl<P: Provider> proto::provider_server::Provider for Service<P> {
     async fn apply_resource_change(&self, request: Request<proto::ApplyRequest>) -> Reply<proto::ApplyResponse> {
         let request = request.into_inner();
         let prior = Instance { state: decode(&request.prior)?, private: request.private.clone() };
-        let planned = decode(&request.planned)?;
+        let mut planned = decode(&request.planned)?;
+        if self.write_only(&request.type_name).next().is_some() {
+            let config = decode(&request.config)?;
+            self.write_only(&request.type_name).for_each(|name| planned.set(name, config.get(name).clone()));
+        }
         let (result, diagnostics) = call!(|report| self.0.apply(&request.type_name, prior, planned, report).await);
         let (state, private) = match result {
             Some(new) => (self.encode_resource(&new.state, &request.type_name)?, new.private),

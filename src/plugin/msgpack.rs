@@ -2,7 +2,7 @@
 
 use rmpv::ValueRef;
 
-use super::{Attribute, Nesting, Type, Value};
+use super::{Attribute, Nesting, Type, Usage, Value};
 
 /// Reads a value. No bytes at all are a null.
 pub fn decode(mut bytes: &[u8]) -> Result<Value, rmpv::decode::Error> {
@@ -43,8 +43,10 @@ pub fn encode(value: &Value, attributes: &[Attribute]) -> std::io::Result<Vec<u8
 
 fn object<'a>(value: &'a Value, attributes: &'a [Attribute]) -> ValueRef<'a> {
     let Value::Object(_) = value else { return plain(value) };
-    let entry =
-        |attribute: &'a Attribute| (attribute.name.as_str().into(), typed(value.get(&attribute.name), &attribute.ty));
+    let entry = |attribute: &'a Attribute| {
+        let value = if attribute.usage == Usage::WriteOnly { &Value::Null } else { value.get(&attribute.name) };
+        (attribute.name.as_str().into(), typed(value, &attribute.ty))
+    };
     ValueRef::Map(attributes.iter().map(entry).collect())
 }
 
@@ -79,7 +81,6 @@ fn collection<'a>(value: &'a Value, element: impl Fn(&'a Value) -> ValueRef<'a>)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plugin::Usage;
 
     #[test]
     fn an_object_gains_missing_attributes_and_loses_foreign_ones() {

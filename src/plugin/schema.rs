@@ -52,6 +52,8 @@ pub enum Usage {
     Defaulted,
     /// Only the provider.
     Computed,
+    /// The user may, at the top level. `apply` finds it in the planned value, and it never reaches a plan or a state.
+    WriteOnly,
 }
 
 /// The type of an attribute.
@@ -136,7 +138,8 @@ impl From<&Attribute> for proto::Attribute {
             type_json: type_json(&attribute.ty).map(|json| json.to_string().into_bytes()).unwrap_or_default(),
             description: attribute.description.clone(),
             required: attribute.usage == Usage::Required,
-            optional: matches!(attribute.usage, Usage::Optional | Usage::Defaulted),
+            optional: matches!(attribute.usage, Usage::Optional | Usage::Defaulted | Usage::WriteOnly),
+            write_only: attribute.usage == Usage::WriteOnly,
             computed: matches!(attribute.usage, Usage::Computed | Usage::Defaulted),
             sensitive: attribute.sensitive,
             markdown: true,

@@ -313,8 +313,11 @@ impl Committer {
 
         let mut to_undo = Vec::new();
         for Included { mut job, mut swaps } in included {
-            let not_kept =
+            let mut not_kept =
                 stored.and_then(|stored| settle(&mut swaps, stored)).filter(|_| matches!(job.work, Work::Changes(_)));
+            if stored.is_some() && not_kept.is_none() {
+                not_kept = self.link.unreadable(job.changes()).await;
+            }
             if !loaded {
                 self.journal.entries.push(Entry { operation: job.operation, swaps: swaps.clone(), at_runtime });
             }

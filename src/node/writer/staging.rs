@@ -56,6 +56,25 @@ impl Link {
     }
 }
 
+impl Link {
+    /// Finds a committed field of a section that the API wrote and cannot read again. It would show as drift forever.
+    pub(super) async fn unreadable(&self, changes: &[Change]) -> Option<Error> {
+        for Change { key, action } in changes {
+            if let (Layout::Section { collection }, Action::Create(patch) | Action::Update(patch)) =
+                (&key.kind.layout, action)
+            {
+                let sections = self.collection(collection).await.ok()?;
+                if let Some(error) =
+                    sections.get(key.place.name()).and_then(|stored| Error::not_kept(&key.place, patch, stored))
+                {
+                    return Some(error);
+                }
+            }
+        }
+        None
+    }
+}
+
 impl Task {
     /// `None` if there is nothing to render, or if the edit will fail anyway.
     fn new(job: usize, Change { key, action }: &Change, document: &Document) -> Option<Task> {

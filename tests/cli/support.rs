@@ -1,0 +1,171 @@
+//! What most tests start from.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub use anyhow::Result;
+pub use serde_json::{Value, json};
+pub use testbed::{Bed, Cli, Fault, Load, Machine, Options, Proxy, Seen, Workspace, http_get};
+
+/// Another owner's frontend, and its backend with no servers yet.
+pub const SHOP: &str =
+    "frontend www\n  bind 127.0.0.1:{port}\n  default_backend shop\n\nbackend shop\n  balance roundrobin\n";
+
+/// Leaves a test that the stand-in cannot run.
+macro_rules! real_api_only {
+    () => {
+        if testbed::needs_real_api() {
+            return Ok(());
+        }
+    };
+}
+pub(crate) use real_api_only;
+
+/// A balancer, and a root module that reaches it through the fault proxy.
+pub struct Site {
+    pub bed: Bed,
+    pub proxy: Proxy,
+    pub tf: Workspace,
+}
+
+pub fn provider_binary() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_terraform-provider-haproxy"))
+}
+
+pub fn workspace(url: &str) -> Result<Workspace> {
+    let workspace = Workspace::new(Cli::from_env(), provider_binary())?;
+    workspace.connect(url);
+    Ok(workspace)
+}
+
+impl Site {
+    pub fn start(sections: &str) -> Result<Site> {
+        Site::with(Options::with(sections))
+    }
+
+    pub fn with(options: Options) -> Result<Site> {
+        let bed = Bed::start(options)?;
+        let proxy = Proxy::start(bed.url())?;
+        Ok(Site { tf: workspace(&proxy.url())?, bed, proxy })
+    }
+
+    /// Applies `hcl`, and gives the CLI's output.
+    pub fn apply(&self, hcl: impl AsRef<str>) -> Result<String> {
+        self.tf.write(hcl)?;
+        Ok(self.tf.apply()?.text)
+    }
+
+    /// Applies `hcl`, which must fail, and gives the CLI's output.
+    pub fn refused(&self, hcl: impl AsRef<str>) -> Result<String> {
+        self.tf.write(hcl)?;
+        failure(&self.tf, &["apply", "-auto-approve"])
+    }
+
+    /// How many times HAProxy reloads while `hcl` is applied.
+    pub fn reloads_for(&self, hcl: impl AsRef<str>) -> Result<u64> {
+        let before = self.bed.reloads()?;
+        self.apply(hcl)?;
+        Ok(self.bed.reloads()? - before)
+    }
+
+    #[track_caller]
+    pub fn assert_plan(&self, expected: &[(&str, &str)]) {
+        let expected: BTreeMap<_, _> =
+            expected.iter().map(|(address, action)| (address.to_string(), action.to_string())).collect();
+        assert_eq!(self.tf.plan().unwrap(), expected);
+    }
+
+    /// The names of the servers that the running HAProxy has in a backend.
+    pub fn running(&self, backend: &str) -> Result<BTreeSet<String>> {
+        Ok(self.bed.servers(backend)?.into_keys().collect())
+    }
+
+    /// One column of `show stat` for a server of the backend `shop`.
+    pub fn stat(&self, server: &str, column: &str) -> Result<String> {
+        Ok(self.bed.servers("shop")?[server][column].clone())
+    }
+
+    /// The body that the first frontend answers with.
+    pub fn visit(&self) -> Result<String> {
+        Ok(http_get(self.bed.port(1), "/")?.1)
+    }
+
+    /// Another owner's edit.
+    pub fn replace_in_file(&self, from: &str, to: &str) -> Result<()> {
+        self.bed.api().edit_raw(|text| {
+            assert!(text.contains(from), "{from:?} is not in\n{text}");
+            text.replacen(from, to, 1)
+        })
+    }
+
+    pub fn commits(&self) -> usize {
+        self.proxy.requests().iter().filter(|seen| is_commit(seen)).count()
+    }
+
+    /// Disk and API hold the same version, and no transaction is left.
+    #[track_caller]
+    pub fn assert_settled(&self) {
+        let api = self.bed.api();
+        assert_contains(&self.bed.file().unwrap(), &[&format!("# _version={}\n", api.version().unwrap())]);
+        assert_eq!(api.open_transactions().unwrap(), 0);
+    }
+}
+
+pub fn is_commit(seen: &Seen) -> bool {
+    seen.method == "POST" && seen.target.contains("/configuration/raw")
+}
+
+/// Runs a command that must fail cleanly, and gives its output.
+pub fn failure(tf: &Workspace, args: &[&str]) -> Result<String> {
+    let output = tf.run(args)?;
+    assert_eq!(output.code, 1, "{}", output.text);
+    for sign in ["panic", "crashed", "Bug in the provider", "inconsistent", "invalid plan", testbed::PASSWORD] {
+        assert!(!output.text.contains(sign), "{sign:?} is in: {}", output.text);
+    }
+    Ok(output.text)
+}
+
+/// Starts a command without waiting for it.
+pub fn spawn(tf: &Workspace, args: &[&str]) -> Result<Child> {
+    Ok(tf.command(args).process_group(0).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?)
+}
+
+/// Presses Ctrl-C, which reaches the CLI and the provider alike, and gives the errors that follow.
+pub fn interrupt(cli: Child) -> Result<String> {
+    assert!(Command::new("sh").args(["-c", &format!("kill -INT -{}", cli.id())]).status()?.success());
+    Ok(String::from_utf8(cli.wait_with_output()?.stderr)?)
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in: {text}");
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(60), "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// One server `name` in the backend `shop`.
+pub fn server(name: &str, port: u16, more: &str) -> String {
+    format!(
+        "resource \"haproxy_server\" \"{name}\" {{\n name = \"{name}\"\n parent_name = \"shop\"\n address = \"127.0.0.1\"\n port = {port}\n {more}\n}}\n"
+    )
+}
+
+/// `count` servers `<prefix>0`, `<prefix>1`, ... in the backend `shop`.
+pub fn servers(prefix: &str, count: usize, more: &str) -> String {
+    format!(
+        "resource \"haproxy_server\" \"{prefix}\" {{\n count = {count}\n name = \"{prefix}${{count.index}}\"\n parent_name = \"shop\"\n \
+         address = \"127.0.0.1\"\n port = 9\n {more}\n}}\n"
+    )
+}
