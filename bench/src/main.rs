@@ -1,0 +1,120 @@
+//! `cargo xtask bench`: the provider on a real Data Plane API, beside a floor and a serial baseline.
+
+mod contender;
+mod hcl;
+mod job;
+mod memory;
+mod report;
+mod servers;
+mod site;
+mod trial;
+
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+use testbed::{Bed, Cli, Kind, Options};
+
+use crate::contender::Contender;
+use crate::job::{Job, SERIES};
+use crate::report::Results;
+use crate::trial::Trial;
+
+/// Times the provider beside a floor (terraform_data) and a serial baseline (one transaction per server).
+///
+/// Prints Markdown on stdout, and progress on stderr.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Args {
+    /// Numbers of servers
+    #[arg(long, value_delimiter = ',', default_value = "10,100,500,2000")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    sizes: Vec<u16>,
+    /// terraform, tofu or both
+    #[arg(long, value_delimiter = ',', default_value = "terraform,tofu")]
+    cli: Vec<Cli>,
+    /// Only these jobs [default: all]
+    #[arg(long, value_delimiter = ',')]
+    jobs: Vec<Job>,
+    /// Leave out the serial baseline, which takes most of the time
+    #[arg(long)]
+    no_serial: bool,
+    /// Run everything N times, and report each job's median run
+    #[arg(long, value_name = "N", default_value = "1")]
+    repeat: NonZeroUsize,
+    /// Add this many milliseconds to each request
+    #[arg(long, value_name = "MS", default_value = "0")]
+    rtt: u64,
+    /// Also time this build of SepehrImanian/haproxy, which needs API 2.9
+    #[arg(long, value_name = "PATH")]
+    peer: Option<PathBuf>,
+    /// The provider to time, which xtask builds
+    #[arg(long, hide = true)]
+    provider: PathBuf,
+}
+
+fn main() -> ExitCode {
+    run(&Args::parse())
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run(args: &Args) -> Result<()> {
+    let kind = Kind::choose()?;
+    ensure!(
+        kind != Kind::StandIn,
+        "the stand-in's timings say nothing of the real API. Start Docker, or set DATAPLANEAPI_BIN to a dataplaneapi"
+    );
+    let setting = {
+        let bed = Bed::start(Options::default())?;
+        ensure!(args.peer.is_none() || bed.api_version().0 == 2, "--peer speaks only v2, so it needs API 2.9");
+        report::setting(kind, &bed, args.rtt, args.repeat)?
+    };
+    let contenders = contenders(args)?;
+    let jobs: BTreeSet<Job> =
+        if args.jobs.is_empty() { Job::value_variants() } else { &args.jobs }.iter().copied().collect();
+    // Asked now, so that a missing CLI does not fail the run an hour in.
+    let versions: Vec<String> = args.cli.iter().copied().map(report::cli_version).collect::<Result<_>>()?;
+
+    for (&cli, version) in args.cli.iter().zip(versions) {
+        println!("## {version}\n\n{setting}\n");
+        for &size in &args.sizes {
+            let mut results = Results::default();
+            // The contenders take turns, so that a slow spell of the machine does not fall on one alone.
+            for (contender, program) in (0..args.repeat.get()).flat_map(|_| &contenders) {
+                let trial = Trial { cli, size, contender: *contender, program, rtt: Duration::from_millis(args.rtt) };
+                let own: BTreeSet<Job> = jobs.iter().filter_map(|job| contender.job_for(*job)).collect();
+                for series in SERIES {
+                    let series: Vec<Job> = series.iter().copied().filter(|job| own.contains(job)).collect();
+                    for (job, sample) in trial.run(&series).with_context(|| trial.to_string())? {
+                        results.add(*contender, job, sample);
+                    }
+                }
+            }
+            println!("### {size} servers\n\n{}\n{}", results.comparison(&jobs), results.details());
+        }
+    }
+    Ok(())
+}
+
+/// Who runs, and with which provider program.
+fn contenders(args: &Args) -> Result<Vec<(Contender, PathBuf)>> {
+    let serial = std::env::current_exe()?.with_file_name("serial");
+    let programs = [
+        (Contender::Ours, Some(&args.provider)),
+        // A workspace needs a provider, though the floor never starts it.
+        (Contender::Floor, Some(&args.provider)),
+        (Contender::Serial, (!args.no_serial).then_some(&serial)),
+        (Contender::Peer, args.peer.as_ref()),
+    ];
+    let found = programs.into_iter().filter_map(|(contender, program)| {
+        let program = program?;
+        let real = program.canonicalize().with_context(|| format!("no provider at {}", program.display()));
+        Some(real.map(|program| (contender, program)))
+    });
+    found.collect()
+}

@@ -1,0 +1,101 @@
+//! One contender, in one CLI, at one size.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, ensure};
+use testbed::{Cli, Workspace};
+
+use crate::contender::Contender;
+use crate::job::Job;
+use crate::servers::Servers;
+use crate::site::{Effect, Site};
+use crate::{hcl, memory};
+
+/// The floor only stores the number.
+const FLOOR_PORT: u16 = 8080;
+
+pub struct Trial<'a> {
+    pub cli: Cli,
+    pub size: u16,
+    pub contender: Contender,
+    /// The provider, as a canonical path.
+    pub program: &'a Path,
+    pub rtt: Duration,
+}
+
+/// One run of one job.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    /// From the command's start to its exit.
+    pub time: Duration,
+    /// In bytes.
+    pub peak_memory: Option<u64>,
+    /// The floor has none.
+    pub effect: Option<Effect>,
+}
+
+impl Trial<'_> {
+    /// Runs some of the jobs of one series, on a fresh bed and with a fresh state.
+    pub fn run(&self, jobs: &[Job]) -> Result<Vec<(Job, Sample)>> {
+        let Some(&first) = jobs.first() else { return Ok(Vec::new()) };
+        let mut servers = Servers::new(self.size, 1);
+        let workspace = Workspace::new(self.cli, self.program)?;
+        let mut site = if self.contender == Contender::Floor {
+            forget_provider(&workspace)?;
+            None
+        } else {
+            let existing = if first == Job::Import { &servers } else { &Servers::default() };
+            let site = Site::start(existing, self.rtt)?;
+            site.connect(&workspace);
+            Some(site)
+        };
+
+        let mut samples = Vec::new();
+        for job in first.prerequisite().into_iter().chain(jobs.iter().copied()) {
+            servers = job.configured(&servers);
+            let sample = self.measure(job, &servers, &workspace, site.as_mut()).context(job)?;
+            eprintln!("{self}: {job}: {:.2?}", sample.time);
+            samples.extend(jobs.contains(&job).then_some((job, sample)));
+        }
+        Ok(samples)
+    }
+
+    fn measure(&self, job: Job, servers: &Servers, workspace: &Workspace, site: Option<&mut Site>) -> Result<Sample> {
+        let port = site.as_deref().map_or(FLOOR_PORT, Site::port);
+        workspace.write(hcl::configuration(self.contender, job, servers, port))?;
+        let mut command = workspace.command(job.arguments());
+        command.stdout(Stdio::null()).stderr(Stdio::piped());
+
+        let start = Instant::now();
+        let child = command.spawn()?;
+        let ((output, time), peak_memory) =
+            memory::peak_during(child.id(), self.program, || (child.wait_with_output(), start.elapsed()));
+        let output = output?;
+        ensure!(
+            output.status.success(),
+            "`{}` ended with {}\n{}",
+            job.arguments().join(" "),
+            output.status,
+            String::from_utf8_lossy(&output.stderr)
+        );
+
+        let wanted = if job.unpooled() == Job::Destroy { &Servers::default() } else { servers };
+        let effect = site.map(|site| site.conclude(start, wanted)).transpose()?;
+        Ok(Sample { time, peak_memory, effect })
+    }
+}
+
+impl fmt::Display for Trial<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {} servers, {}", self.cli, self.size, self.contender)
+    }
+}
+
+/// Empties a new root module. The CLI starts every provider that is declared or locked, even an unused one.
+fn forget_provider(workspace: &Workspace) -> Result<()> {
+    fs::remove_dir_all(workspace.dir())?;
+    Ok(fs::create_dir(workspace.dir())?)
+}
