@@ -259,7 +259,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::catalog::{BIND, SERVER};
+    use crate::catalog::{ApiLine, BIND, SERVER};
+    use crate::config_text::{Document, SectionId};
+    use crate::node::Key;
 
     fn edit(kind: &Kind, text: Option<&str>, patch: Json) -> String {
         write(kind, "a", text, patch.as_object().unwrap()).trim().to_owned()
@@ -274,6 +276,74 @@ mod tests {
         );
         assert_eq!(edit(&SERVER, Some("server a h:+100 backup"), json!({"backup": null})), "server a h:+100");
         assert_eq!(edit(&BIND, Some("bind a ssl crt x crt y"), json!({"port": 1})), "bind a:1 name a ssl crt x crt y");
+    }
+
+    fn sample(field: &Field) -> Json {
+        let one = match field.shape {
+            Shape::Boolean => json!(true),
+            Shape::Switch | Shape::On => json!("enabled"),
+            Shape::Integer | Shape::Duration | Shape::Size => {
+                json!(field.values.first().map_or(field.max.unwrap_or(2000).min(2000), |value| value.parse().unwrap()))
+            }
+            Shape::Object => json!({"id": "0x20", "value": "x"}),
+            Shape::Json => json!({"owner": "a # b"}),
+            Shape::String => {
+                let candidates = field.values.iter().map(String::as_str).chain(["600", "allow-dup-ip"]);
+                json!(
+                    candidates
+                        .into_iter()
+                        .find(|text| field.matcher().is_none_or(|pattern| pattern.is_match(text)))
+                        .unwrap()
+                )
+            }
+        };
+        if field.list { json!([one]) } else { one }
+    }
+
+    /// The API renders each field in a transaction. Its line and ours must hold the same fields.
+    #[test]
+    fn every_field_is_written_and_read_as_the_api_does_it() -> anyhow::Result<()> {
+        if testbed::needs_real_api() {
+            return Ok(());
+        }
+        let bed = testbed::Bed::start(testbed::Options::with("frontend p\n  bind 127.0.0.1:{port}\nbackend p\n"))?;
+        let (api, (major, minor)) = (bed.api(), bed.api_version());
+        let started: Json = serde_json::from_str(&api.request("POST", "transactions?version=1", None)?.body)?;
+        let within = format!("transaction_id={}", started["id"].as_str().unwrap());
+        for (kind, parent) in [(&*SERVER, "backend"), (&*BIND, "frontend")] {
+            let path = api.children_path(parent, "p", &format!("{}s", kind.keyword), None);
+            let path = format!("{path}{}{within}", if path.contains('?') { '&' } else { '?' });
+            let mut sent = Vec::new();
+            let offered =
+                kind.fields.iter().filter(|field| field.key != "name" && field.works_on(ApiLine(major, minor)));
+            for (field, value) in offered
+                .flat_map(|field| {
+                    [Some((field, sample(field))), field.off.as_ref().map(|_| (field, json!("disabled")))]
+                })
+                .flatten()
+            {
+                let name = format!("n{}", sent.len());
+                let mut fields = json!({"address": "127.0.0.1", "port": 1, field.key.as_str(): value});
+                if parameter_index(field).is_some() {
+                    fields["quic-cc-algo"] = json!("cubic");
+                }
+                let ours = write(kind, &name, None, fields.as_object().unwrap());
+                assert_eq!(read(kind, &ours)[&field.key], value, "{ours}");
+                fields["name"] = json!(name);
+                assert_eq!(api.request("POST", &path, Some(&fields))?.status, 202, "{fields}");
+                // The API writes nothing for the off form of an older spelling.
+                sent.push((name, (!field.alias || value != "disabled").then_some(ours)));
+            }
+            let raw = api.request("GET", &format!("configuration/raw?{within}"), None)?.body;
+            let text = serde_json::from_str::<Json>(&raw)
+                .map_or(raw, |envelope| envelope["data"].as_str().unwrap().to_owned());
+            let document = Document::parse(&text);
+            for (name, ours) in sent.into_iter().filter_map(|(name, ours)| Some((name, ours?))) {
+                let theirs = document.image(&Key::line(kind, &SectionId::new(parent, "p"), &name).place).remove(0);
+                assert_eq!(read(kind, &theirs), read(kind, &ours), "{theirs}");
+            }
+        }
+        Ok(())
     }
 
     #[test]

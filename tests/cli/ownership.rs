@@ -157,7 +157,7 @@ fn text_stays_text() -> Result<()> {
            }"#,
     )?;
     // The API reads the text anew at the next commit.
-    site.replace_in_file("roundrobin", "leastconn")?;
+    site.replace_in_file("roundrobin", "static-rr")?;
     site.assert_plan(&[]);
     let page_port = site.bed.free_port();
     site.replace_in_file(
@@ -172,7 +172,8 @@ fn text_stays_text() -> Result<()> {
         let mut reply = String::new();
         let mut connection = std::net::TcpStream::connect(("127.0.0.1", site.bed.port(1)))?;
         connection.write_all(b"GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")?;
-        connection.read_to_string(&mut reply)?;
+        // HAProxy may reset the connection after its answer.
+        let _ = connection.read_to_string(&mut reply);
         redirects += &reply;
     }
     for text in &texts {

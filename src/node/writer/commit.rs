@@ -35,6 +35,8 @@ pub struct Committer {
     reloads_paid_at: Instant,
     /// Something on the way to the API refuses runtime commands.
     runtime_refused: bool,
+    /// The reply to our last forced reload never came.
+    reload_unconfirmed: bool,
     prepared: bool,
     /// Operations whose changes a failed reload took out, until they have been told.
     pub(super) undone: HashMap<OperationId, Error>,
@@ -71,6 +73,7 @@ impl Committer {
             loaded: None,
             reloads_paid_at: Instant::now(),
             runtime_refused: false,
+            reload_unconfirmed: false,
             prepared: false,
             undone: HashMap::new(),
             failure: None,
@@ -164,6 +167,10 @@ impl Committer {
             return Ok(base);
         }
         let mut base = self.link.base().await?;
+        if base.rolled_back && self.reload_unconfirmed {
+            // Our own reload failed and its report was lost. Meeting the failure again leads to a repair that loses less.
+            base = self.link.in_memory(base.version).await?;
+        }
         if self.journal.replay(&mut base.document) | base.rolled_back {
             tracing::warn!("a reload has failed and the API rolled the file back; writing it again");
             self.needs_reload = true;
@@ -187,7 +194,10 @@ impl Committer {
         let result = self.link.client.commit(document.to_string(), version, reload).await;
         self.link.snapshots.clear();
         self.base = result.as_ref().ok().map(Base::of);
+        self.reload_unconfirmed |=
+            *reload == Reload::Force && result.as_ref().is_err_and(dataplane::Error::is_transient);
         if *reload == Reload::Force && matches!(result, Ok(_) | Err(dataplane::Error::ReloadFailed(_))) {
+            self.reload_unconfirmed = false;
             self.reloads_paid_at = self.reloads_paid_at.max(Instant::now()) + Duration::from_secs(1);
         }
         result?;
@@ -221,7 +231,7 @@ impl Committer {
         // The API's rollback copy is taken at each good reload, and must hold all that was acknowledged, by anyone.
         let reload_first = route == Route::OwnReload
             && self.loaded != Some(base.version)
-            && included.iter().any(|entry| !entry.job.reloaded_first);
+            && included.iter().any(|entry| !entry.job.reloaded_first && entry.job.unconfirmed.is_none());
         if stale || reload_first {
             group.extend(
                 included

@@ -13,7 +13,7 @@ use crate::node::change::Swap;
 use crate::node::operation::OperationId;
 use crate::node::{Error, Warning};
 
-/// HAProxy names only the first bind that fails, so there may be another behind it.
+/// Behind one fault there may be another.
 const MOST_ROUNDS: usize = 3;
 
 /// What to post, before the journal is replayed on it.
@@ -41,13 +41,12 @@ impl Committer {
             let culprits = self.journal.take_out(|entry| entry.swaps.iter().any(|swap| named.contains(&&swap.place)));
             let foreign = if culprits.is_empty() { reversals(&named, &rejected, good.as_ref()) } else { Vec::new() };
             let guessed = culprits.is_empty() && foreign.is_empty();
-            if guessed {
-                let taken = self.journal.take_out(|entry| suspects.contains(&entry.operation));
-                if taken.is_empty() {
-                    break;
-                }
-                unproven = taken;
+            // All of them, since HAProxy names only the first bind that fails. The innocent are committed again.
+            let taken = self.journal.take_out(|entry| suspects.contains(&entry.operation));
+            if guessed && taken.is_empty() {
+                break;
             }
+            unproven.extend(taken);
             self.report(&culprits, &alerts, suspects);
             self.warnings.extend((!foreign.is_empty()).then(|| Warning::ForeignChangeDropped(texts(&alerts))));
             self.journal.reversals.extend(foreign);
