@@ -10,8 +10,60 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 use testbed::{Bed, Options};
 
-/// The kinds of object, by the names of their definitions in the specification.
-const KINDS: [&str; 4] = ["backend", "bind", "frontend", "server"];
+/// The kinds of object, each with the names that its definition has had in the specification.
+const KINDS: &[(&str, &[&str])] = &[
+    ("acl", &["acl"]),
+    ("acme", &["acme_provider"]),
+    ("backend", &["backend"]),
+    ("bind", &["bind"]),
+    ("cache", &["cache"]),
+    ("capture", &["capture"]),
+    ("crt_load", &["crt_load"]),
+    ("crt_store", &["crt_store"]),
+    ("defaults", &["defaults"]),
+    ("dgram_bind", &["dgram_bind"]),
+    ("fcgi_app", &["fcgi_app", "fcgiAppBase", "fcgiApp"]),
+    ("filter", &["filter"]),
+    ("force_be_switch", &["force_be_switch"]),
+    ("frontend", &["frontend"]),
+    ("global", &["global"]),
+    ("group", &["group"]),
+    ("healthcheck", &["healthcheck"]),
+    ("http_after_response", &["http_after_response_rule"]),
+    ("http_check", &["http_check"]),
+    ("http_error", &["http_error_rule"]),
+    ("http_errors", &["http_errors_section"]),
+    ("http_request", &["http_request_rule"]),
+    ("http_response", &["http_response_rule"]),
+    ("log_forward", &["log_forward"]),
+    ("log_profile", &["log_profile"]),
+    ("log_target", &["log_target"]),
+    ("mailer", &["mailer_entry"]),
+    ("mailers", &["mailers_section"]),
+    ("nameserver", &["nameserver"]),
+    ("peer", &["peer_entry"]),
+    ("peers", &["peer_section"]),
+    ("program", &["program"]),
+    ("quic_initial", &["quic_initial_rule"]),
+    ("resolvers", &["resolver"]),
+    ("ring", &["ring"]),
+    ("server", &["server"]),
+    ("server_template", &["server_template"]),
+    ("ssl_front_use", &["ssl_front_use"]),
+    ("stick", &["stick_rule"]),
+    ("table", &["table"]),
+    ("tcp_check", &["tcp_check"]),
+    ("tcp_request", &["tcp_request_rule"]),
+    ("tcp_response", &["tcp_response_rule"]),
+    ("traces", &["traces"]),
+    ("use_backend", &["backend_switching_rule"]),
+    ("use_server", &["server_switching_rule"]),
+    ("user", &["user"]),
+    ("userlist", &["userlist"]),
+];
+
+/// Children with endpoints of their own, which some lines list in a section that has no `_base` definition.
+const CHILD_LISTS: [&str; 2] = ["acls", "loads"];
 
 /// Rewrites every facts file from the given `dataplaneapi` programs, one for each release line.
 ///
@@ -26,9 +78,9 @@ pub fn refresh(api_programs: &[PathBuf]) -> Result<()> {
 
     let directory = testbed::repository().join("catalog/facts");
     let mut files = Vec::new();
-    for kind in KINDS {
+    for (kind, names) in KINDS {
         let file = directory.join(format!("{kind}.json"));
-        let facts = facts_of(kind, &specifications).with_context(|| format!("reading the definition of {kind}"))?;
+        let facts = facts_of(names, &specifications).with_context(|| format!("reading the definition of {kind}"))?;
         refuse_lost_lines(&file, &specifications)?;
         files.push((file, render(&facts)?));
     }
@@ -162,12 +214,13 @@ enum Type {
 }
 
 /// The fields of a kind over all lines, sorted by path.
-fn facts_of(kind: &str, specifications: &BTreeMap<Line, Value>) -> Result<Vec<Fact>> {
+fn facts_of(names: &[&str], specifications: &BTreeMap<Line, Value>) -> Result<Vec<Fact>> {
     let mut facts = BTreeMap::<String, Fact>::new();
     for (&line, specification) in specifications {
         let definitions = &specification["definitions"];
         // On v3 a section's plain definition also holds its child lists.
-        let Some(definition) = definitions.get(format!("{kind}_base")).or(definitions.get(kind)) else { continue };
+        let found = names.iter().find_map(|name| definitions.get(format!("{name}_base")).or(definitions.get(name)));
+        let Some(definition) = found else { continue };
         let mut reader = Reader { definitions, line, facts: Vec::new() };
         reader.read_object("", &reader.resolve(definition)?).with_context(|| format!("in API {line}"))?;
         for mut fact in reader.facts {
@@ -192,6 +245,10 @@ impl<'a> Reader<'a> {
     fn read_object(&mut self, prefix: &str, object: &Schema<'a>) -> Result<()> {
         for (key, property) in object.properties() {
             let path = format!("{prefix}{key}");
+            // On v2 a number called `index` is the object's place in its list. A FastCGI application's is a file name.
+            if CHILD_LISTS.contains(&path.as_str()) || (path == "index" && property["type"] == "integer") {
+                continue;
+            }
             let field = self.resolve(property)?;
             let items = field.get("items").map(|items| self.resolve(items)).transpose()?;
             let element = items.as_ref().unwrap_or(&field);
@@ -285,7 +342,7 @@ mod tests {
             .iter()
             .map(|(version, definitions)| (Line::parse(version).unwrap(), json!({ "definitions": definitions })))
             .collect();
-        render(&facts_of("backend", &specifications).unwrap()).unwrap()
+        render(&facts_of(&["backend"], &specifications).unwrap()).unwrap()
     }
 
     #[test]
@@ -293,6 +350,7 @@ mod tests {
         let definitions = json!({
             "backend": { "properties": { "servers": { "type": "object" } } },
             "backend_base": { "allOf": [
+                { "properties": { "index": { "type": "integer" } } },
                 { "properties": { "files": { "type": "array", "items": { "$ref": "#/definitions/file" } } } },
                 { "properties": { "check": { "type": "string", "enum": ["enabled", "disabled"] } } },
             ] },
