@@ -28,7 +28,7 @@ use crate::trial::Trial;
 ///
 /// Prints Markdown on stdout, and progress on stderr.
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask bench")]
+#[command(override_usage = "cargo xtask bench [OPTIONS]")]
 struct Args {
     /// Numbers of servers
     #[arg(long, value_delimiter = ',', default_value = "10,100,500,2000")]
