@@ -11,7 +11,7 @@ pub use client::Client;
 pub use configuration::{RawFile, Reload, Transaction};
 pub use error::Error;
 pub use http::{Connection, Endpoint, Http, SetupError};
-pub use runtime::{Removal, RuntimeAction, ServerStats, WorkerInfo};
+pub use runtime::{Removal, RunningServer, RuntimeAction, ServerStats, WorkerInfo};
 pub use transport::{Reply, Request, Transport};
 
 /// A configuration object in the API's JSON. Its strings are as they stand in the file, quotes included.

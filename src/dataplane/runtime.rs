@@ -32,6 +32,10 @@ pub struct WorkerInfo {
     pub curr_conns: u64,
     /// Client connections accepted in the last second.
     pub conn_rate: u64,
+    /// The most that it has accepted in any second.
+    pub max_conn_rate: u64,
+    /// HAProxy's version.
+    pub version: String,
 }
 
 /// One server in the current worker.
@@ -56,6 +60,28 @@ pub struct ServerStats {
     pub stot: u64,
     /// Seconds since its last session began; negative if none did.
     pub lastsess: Option<i64>,
+}
+
+/// A server's settings in the current worker.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct RunningServer {
+    name: String,
+    address: String,
+    port: u16,
+    admin_state: String,
+}
+
+impl RunningServer {
+    /// Where its traffic goes.
+    pub fn address(&self) -> Option<SocketAddr> {
+        Some((self.address.parse::<IpAddr>().ok()?, self.port).into())
+    }
+
+    /// Whether it is in maintenance.
+    pub fn in_maintenance(&self) -> bool {
+        self.admin_state == "maint"
+    }
 }
 
 /// What came of removing a server from the running HAProxy.
@@ -125,18 +151,11 @@ impl Client {
         Ok(table.map(|table| table.stats.into_iter().flatten().map(flatten).collect()))
     }
 
-    /// The name and address of each running server of a backend. The statistics hide them below the `operator` level.
-    pub async fn server_addresses(&self, backend: &str) -> Result<HashMap<String, SocketAddr>, Error> {
-        #[derive(Deserialize)]
-        struct Server {
-            name: String,
-            address: Option<String>,
-            port: Option<u16>,
-        }
-        let servers: Option<Vec<Server>> = parse(&self.send(self.servers_request(Method::GET, backend).await?).await?)?;
-        let address =
-            |server: Server| Some((server.name, (server.address?.parse::<IpAddr>().ok()?, server.port?).into()));
-        Ok(servers.into_iter().flatten().filter_map(address).collect())
+    /// The running servers of a backend, by name. Far cheaper than the statistics.
+    pub async fn running_servers(&self, backend: &str) -> Result<HashMap<String, RunningServer>, Error> {
+        let servers: Option<Vec<RunningServer>> =
+            parse(&self.send(self.servers_request(Method::GET, backend).await?).await?)?;
+        Ok(servers.into_iter().flatten().map(|server| (server.name.clone(), server)).collect())
     }
 
     /// Puts a running server in maintenance, then removes it.

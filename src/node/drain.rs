@@ -8,6 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use super::change::takes_traffic;
+use super::monitor::Sample;
 use super::writer::Work;
 use super::{Action, Change, Error, Key, Operation, Receipt, Wanted, Warning, line, lock};
 use crate::catalog::SERVER;
@@ -97,25 +98,29 @@ impl Operation<'_> {
         if !takes_traffic(&first) {
             return self.commit(deletes, Wanted::Eventually).await.map(drop);
         }
-        // A sample this old only chooses the way. On either, HAProxy refuses to drop a server that has sessions.
-        let recent = Instant::now().checked_sub(Duration::from_secs(1)).unwrap_or_else(Instant::now);
-        let Some(mut sample) = node.link.sample(recent).await? else {
+        if !node.link.has_runtime_socket().await? {
             self.warnings.extend((!timeout.is_zero()).then_some(Warning::NoRuntimeSocket));
             return self.commit(deletes, Wanted::Eventually).await.map(drop);
-        };
-        let is_up = |key: &Key| {
+        }
+        // What is this old only chooses the way. On either, HAProxy refuses to drop a server that has sessions.
+        let mut recent = Instant::now().checked_sub(Duration::from_secs(1)).unwrap_or_else(Instant::now);
+        let is_up = |sample: &Sample, place: &Place| {
             sample
-                .stats(&key.place)
+                .stats(place)
                 .is_some_and(|stats| !stats.status.starts_with("DOWN") && !stats.status.starts_with("MAINT"))
         };
-        if keys.iter().any(is_up) && self.await_replacements(&first.section, timeout).await? {
-            sample = node.link.sample(Instant::now()).await?.unwrap_or(sample);
+        let has_additions =
+            node.under_way.with(&first.section, |activity| activity.adding > 0 || !activity.added.is_empty());
+        if has_additions && self.any_server(&keys, recent, is_up).await? {
+            self.await_replacements(&first.section, timeout).await?;
+            recent = Instant::now();
         }
 
         let deadline = Instant::now() + timeout;
         let mut drained = Receipt::default();
         let mut result = Ok(());
-        if keys.iter().any(|key| sample.sessions(&key.place) > 0 || sample.may_hide_sessions(&key.place, timeout)) {
+        let is_busy = |sample: &Sample, place: &Place| sample.may_be_serving(place, timeout);
+        if !node.link.is_quiet(recent, timeout).await? && self.any_server(&keys, recent, is_busy).await? {
             // In the file too, since any reload would clear a drain that only the running HAProxy knows of.
             drained = self.submit(Work::Drain(keys.clone()), Wanted::Live).await?;
             result = self.drain(&drained, &keys, timeout, deadline).await;
@@ -153,6 +158,20 @@ impl Operation<'_> {
         }
     }
 
+    async fn any_server(
+        &self,
+        keys: &[Key],
+        not_before: Instant,
+        test: impl Fn(&Sample, &Place) -> bool,
+    ) -> Result<bool, Error> {
+        Ok(self
+            .node
+            .link
+            .sample(not_before)
+            .await?
+            .is_some_and(|sample| keys.iter().any(|key| test(&sample, &key.place))))
+    }
+
     async fn drain(
         &mut self,
         receipt: &Receipt,
@@ -168,15 +187,15 @@ impl Operation<'_> {
         Ok(())
     }
 
-    /// Waits until this run's new servers in `section` are live and have passed a check. False if there are none.
-    async fn await_replacements(&mut self, section: &SectionId, timeout: Duration) -> Result<bool, Error> {
+    /// Waits until this run's new servers in `section` are live and have passed a check.
+    async fn await_replacements(&mut self, section: &SectionId, timeout: Duration) -> Result<(), Error> {
         let (under_way, start) = (&self.node.under_way, Instant::now());
         while under_way.with(section, |activity| activity.adding > 0) && start.elapsed() < timeout {
             self.node.link.patience.pause(POLL).await?;
         }
         let added: Vec<Place> = under_way.with(section, |activity| activity.added.iter().cloned().collect());
         if added.is_empty() {
-            return Ok(false);
+            return Ok(());
         }
         self.live().await?;
         // One that HAProxy does not run by now has been undone.
@@ -190,7 +209,7 @@ impl Operation<'_> {
             Err(error) => return Err(error),
         }
         under_way.with(section, |activity| added.iter().for_each(|place| drop(activity.added.take(place))));
-        Ok(true)
+        Ok(())
     }
 
     /// Waits until each server's sessions have touched zero, and no old worker can hold any.
@@ -202,9 +221,13 @@ impl Operation<'_> {
         deadline: Instant,
     ) -> Result<Option<Warning>, Error> {
         let link = &self.node.link;
-        let mut next = link.sample(Instant::now()).await?;
+        let start = Instant::now();
+        if link.is_quiet(start, timeout).await? {
+            return Ok(None);
+        }
+        let mut next = link.sample(start).await?;
         while let Some(sample) = next {
-            waiting.retain(|place| sample.sessions(place) > 0 || sample.may_hide_sessions(place, timeout));
+            waiting.retain(|place| sample.may_be_serving(place, timeout));
             if waiting.is_empty() || Instant::now() >= deadline {
                 let busy = waiting.into_iter().find(|place| sample.sessions(place) > 0);
                 return Ok(busy.map(|place| Warning::StillBusy {

@@ -13,6 +13,9 @@ use super::{Error, Link};
 use crate::config_text::Place;
 use crate::dataplane::{ServerStats, WorkerInfo};
 
+/// How often a socket that has worked is asked again, a tenth of a second apart.
+const RELOAD_RETRIES: u32 = 25;
+
 #[derive(Default)]
 pub struct Monitor(Mutex<State>);
 
@@ -20,6 +23,8 @@ pub struct Monitor(Mutex<State>);
 struct State {
     has_socket: Option<bool>,
     last: Option<Arc<Sample>>,
+    /// The last answer about the worker, and when it was asked for.
+    worker: Option<(Instant, WorkerInfo)>,
 }
 
 /// Every server at one moment.
@@ -27,6 +32,7 @@ pub struct Sample {
     asked_at: Instant,
     /// How long the API took, which grows with the number of servers.
     pub took: Duration,
+    saw_traffic: bool,
     pid: u64,
     worker_started: Option<Instant>,
     backends: HashMap<String, HashMap<String, Observed>>,
@@ -54,10 +60,11 @@ impl Sample {
         self.stats(place).map_or(0, |stats| stats.scur + stats.qcur)
     }
 
-    /// Whether an old worker may still be serving it, given that requests are over within `drain_timeout`.
-    pub fn may_hide_sessions(&self, place: &Place, drain_timeout: Duration) -> bool {
+    /// Whether it has sessions, or may have some in an old worker, given that requests are over within `drain_timeout`.
+    pub fn may_be_serving(&self, place: &Place, drain_timeout: Duration) -> bool {
         let server = self.backends.get(&place.section.name).and_then(|servers| servers.get(place.name()));
-        server.and_then(|server| server.hidden_since).is_some_and(|since| since.elapsed() < drain_timeout)
+        self.sessions(place) > 0
+            || server.and_then(|server| server.hidden_since).is_some_and(|since| since.elapsed() < drain_timeout)
     }
 
     fn new(
@@ -95,18 +102,36 @@ impl Sample {
             }
             server.stats = Some(stats);
         }
-        Sample { asked_at, took: now - asked_at, pid: worker.pid, worker_started, backends }
+        let saw_traffic = backends.values().flat_map(HashMap::values).any(|server| server.hidden_since.is_some());
+        Sample { asked_at, took: now - asked_at, saw_traffic, pid: worker.pid, worker_started, backends }
     }
 }
 
 impl Link {
     /// Whether the API can reach the running HAProxy.
     pub(super) async fn has_runtime_socket(&self) -> Result<bool, Error> {
+        let known = self.monitor.0.lock().await.has_socket;
+        Ok(if let Some(known) = known { known } else { self.worker(Instant::now()).await?.is_some() })
+    }
+
+    /// The current worker as it was no earlier than `not_before`, shared with other callers.
+    pub(super) async fn worker(&self, not_before: Instant) -> Result<Option<WorkerInfo>, Error> {
         let mut state = self.monitor.0.lock().await;
-        if state.has_socket.is_none() {
-            state.has_socket = Some(self.despite_reloads(2, || self.client.worker()).await?.is_some());
+        if state.has_socket != Some(false) && state.worker.as_ref().is_none_or(|(asked_at, _)| *asked_at < not_before) {
+            let (asked_at, retries) = (Instant::now(), if state.has_socket.is_some() { RELOAD_RETRIES } else { 2 });
+            state.worker =
+                self.despite_reloads(retries, || self.client.worker()).await?.map(|worker| (asked_at, worker));
+            state.has_socket = Some(state.worker.is_some());
         }
-        Ok(state.has_socket == Some(true))
+        Ok(state.worker.clone().map(|(_, worker)| worker))
+    }
+
+    /// Whether no server at all can have a session, in any worker. This costs the API a hundredth of a sample.
+    pub(super) async fn is_quiet(&self, not_before: Instant, drain_timeout: Duration) -> Result<bool, Error> {
+        let Some(worker) = self.worker(not_before).await? else { return Ok(false) };
+        let settled = worker.max_conn_rate == 0 || Duration::from_secs(worker.uptime) >= drain_timeout;
+        let seen_busy = self.monitor.0.lock().await.last.as_ref().is_some_and(|last| last.saw_traffic);
+        Ok(worker.curr_conns == 0 && settled && !seen_busy)
     }
 
     /// A sample taken no earlier than `not_before`, shared with other callers. `None` without a runtime socket.
@@ -120,11 +145,11 @@ impl Link {
         }
         let asked_at = Instant::now();
         // In this order a reload between the two counts as before both, which errs towards waiting.
-        let Some(rows) = self.despite_reloads(25, || self.client.server_stats()).await? else {
+        let Some(rows) = self.despite_reloads(RELOAD_RETRIES, || self.client.server_stats()).await? else {
             state.has_socket = Some(false);
             return Ok(None);
         };
-        let worker = self.despite_reloads(25, || self.client.worker()).await?.unwrap_or_default();
+        let worker = self.despite_reloads(RELOAD_RETRIES, || self.client.worker()).await?.unwrap_or_default();
         state.last = Some(Arc::new(Sample::new(asked_at, &worker, rows, state.last.as_deref())));
         Ok(state.last.clone())
     }
@@ -139,7 +164,7 @@ impl Link {
 
     /// Notes who is busy, since the reload that follows hides that.
     pub(super) async fn before_reload(&self) -> Result<(), Error> {
-        let worker = self.patiently(|| self.client.worker()).await?;
+        let worker = self.worker(Instant::now()).await?;
         if worker.is_some_and(|worker| worker.curr_conns + worker.conn_rate > 0) {
             self.sample(Instant::now()).await?;
         }

@@ -1,6 +1,6 @@
 //! How a change reaches the running HAProxy: through the runtime socket where that is exact, else by a reload.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 
 use serde_json::Value as Json;
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::catalog::{SERVER, kinds};
 use crate::config_text::{Document, words};
-use crate::dataplane::{Object, RuntimeAction};
+use crate::dataplane::{Object, RunningServer, RuntimeAction};
 use crate::node::change::{Swap, takes_traffic};
 use crate::node::{Error, Link, line};
 
@@ -109,21 +109,24 @@ impl Link {
             .map(|swap| (swap.place.section.name.as_str(), swap.place.name()))
             .collect();
         let start = Instant::now();
-        let mut addresses = std::collections::HashMap::new();
+        let mut backends = HashMap::new();
         for action in actions {
+            if let RuntimeAction::Address { backend, .. } | RuntimeAction::Maintenance { backend, .. } = action
+                && !backends.contains_key(backend)
+            {
+                backends.insert(backend, self.client.running_servers(backend).await?);
+            }
+            let running = |backend, server| backends.get(backend)?.get(server);
             let took = match action {
                 RuntimeAction::Address { backend, server, address } => {
-                    if !addresses.contains_key(backend) {
-                        addresses.insert(backend, self.client.server_addresses(backend).await?);
-                    }
-                    addresses.get(backend).and_then(|servers| servers.get(server)) == Some(address)
+                    running(backend, server).and_then(RunningServer::address) == Some(*address)
+                }
+                RuntimeAction::Maintenance { backend, server, on } => {
+                    running(backend, server).map(RunningServer::in_maintenance) == Some(*on)
                 }
                 RuntimeAction::Weight { backend, server, .. } if removed.contains(&(backend, server)) => true,
                 RuntimeAction::Weight { backend, server, weight } => self.sample(start).await?.is_some_and(|sample| {
                     sample.named(backend, server).is_some_and(|stats| stats.weight == Some(*weight))
-                }),
-                RuntimeAction::Maintenance { backend, server, on } => self.sample(start).await?.is_some_and(|sample| {
-                    sample.named(backend, server).is_some_and(|stats| stats.status.starts_with("MAINT") == *on)
                 }),
             };
             if !took {
