@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 use regex_lite::Regex;
 use serde::Deserialize;
 
+use super::Kind;
+use super::dialect::Moved;
 use crate::config_text::units::{MILLISECOND, Measure, SECOND};
 
 /// A release line of the Data Plane API, such as 3.2.
@@ -15,10 +17,11 @@ use crate::config_text::units::{MILLISECOND, Measure, SECOND};
 pub struct ApiLine(pub u32, pub u32);
 
 /// What a field holds, and how the API's JSON says it.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Shape {
     /// Text.
+    #[default]
     String,
     /// A whole number.
     Integer,
@@ -127,6 +130,11 @@ pub struct Field {
     pub needs: BTreeMap<String, String>,
     /// The fields of an object.
     pub fields: Vec<Field>,
+    /// For a list of lines that have endpoints of their own, their kind.
+    pub rows: Option<&'static Kind>,
+    /// It is an address with a `port` beside it.
+    pub is_host: bool,
+    pub(super) moved: Option<Moved>,
     pub(super) matcher: OnceLock<Option<Regex>>,
 }
 
@@ -170,7 +178,7 @@ impl ApiLine {
     /// The oldest line that the catalog covers.
     pub const OLDEST: ApiLine = ApiLine(2, 8);
     const NEWEST: ApiLine = ApiLine(3, 4);
-    const ALL: &[ApiLine] =
+    pub(super) const ALL: &[ApiLine] =
         &[ApiLine::OLDEST, ApiLine(2, 9), ApiLine(3, 0), ApiLine(3, 1), ApiLine(3, 2), ApiLine(3, 3), ApiLine::NEWEST];
     const COUNT: usize = ApiLine::ALL.len();
 

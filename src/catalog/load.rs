@@ -4,24 +4,22 @@
 
 use std::collections::BTreeMap;
 
+use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 
-use super::{ApiLine, Field, Form, Shape, Text, Unit};
+use super::dialect::Moved;
+use super::{ApiLine, Field, Form, Kind, Shape, Text, Unit};
 
 /// One line of `catalog/facts/<kind>.json`.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct Fact {
     path: String,
     #[serde(rename = "type")]
     shape: Shape,
-    #[serde(default)]
     list: bool,
-    #[serde(default)]
     required: bool,
-    #[serde(default)]
     nullable: bool,
-    #[serde(default)]
     values: Vec<String>,
     min: Option<i64>,
     max: Option<i64>,
@@ -32,7 +30,7 @@ struct Fact {
 /// One line of `catalog/words/*.toml`. The keys that are not explained here are those of [`Field`].
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Words {
+struct Words {
     doc: String,
     name: Option<String>,
     keyword: Option<String>,
@@ -59,39 +57,83 @@ pub struct Words {
     on_only: bool,
     /// API lines that list the field and lose it.
     broken: Vec<ApiLine>,
+    /// Its path in the other dialect of the API.
+    moved: Option<String>,
     /// Why the field is not offered.
     skip: Option<String>,
 }
 
 /// Words by the dotted path of their field.
-pub type Glossary = BTreeMap<String, Words>;
+type Glossary = BTreeMap<String, Words>;
 
-pub fn words(toml: &str) -> Glossary {
-    toml::from_str(toml).expect("valid words")
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/catalog");
+
+fn file(path: &str) -> Option<&'static str> {
+    FILES.get_file(path)?.contents_utf8()
 }
 
-/// The words for a line, where a switch can be turned off only by a keyword of its own.
-pub fn line_words(toml: &str) -> Glossary {
-    let mut glossary = words(toml);
-    glossary.values_mut().for_each(|words| words.on_only = words.off.is_none());
+/// Empty for a kind that has no words of its own.
+fn glossary(name: &str) -> Glossary {
+    let mut glossary: Glossary =
+        toml::from_str(file(&format!("words/{name}.toml")).unwrap_or_default()).expect("valid words");
+    // On these lines a switch can be turned off only by a keyword of its own.
+    if matches!(name, "server" | "bind") {
+        glossary.values_mut().for_each(|words| words.on_only = words.off.is_none());
+    }
     glossary
 }
 
-/// `glossaries` are tried in order, each for the paths that start with its prefix.
-pub fn fields(facts: &str, glossaries: &[(&str, &Glossary)]) -> Vec<Field> {
-    let facts: Vec<Fact> = serde_json::from_str(facts).expect("valid facts");
+pub fn fields(kind: &Kind) -> Vec<Field> {
+    let facts: Vec<Fact> =
+        serde_json::from_str(file(&format!("facts/{}.json", kind.name)).expect("a facts file")).expect("valid facts");
+    let by_path: BTreeMap<&str, &Fact> = facts.iter().map(|fact| (fact.path.as_str(), fact)).collect();
+    let mut glossaries = BTreeMap::new();
     let mut fields = Vec::new();
-    for fact in facts {
-        let path = fact.path.clone();
+    for fact in &facts {
         // The children of a skipped object find no parent.
-        let Some((siblings, key)) = siblings_of(&mut fields, &path) else { continue };
-        let words = glossaries.iter().find_map(|(prefix, glossary)| glossary.get(path.strip_prefix(prefix)?));
-        let words = words.unwrap_or_else(|| panic!("catalog/words has no entry for {path}"));
+        let Some((siblings, key)) = siblings_of(&mut fields, &fact.path) else { continue };
+        let sources =
+            [("", kind.name), ("", kind.shared_words), ("default_server.", "server"), ("default_bind.", "bind")];
+        let words = sources.into_iter().find_map(|(prefix, name)| {
+            let path = fact.path.strip_prefix(prefix)?;
+            glossaries.entry(name).or_insert_with(|| glossary(name)).get(path).cloned()
+        });
+        let words = words.unwrap_or_else(|| panic!("catalog/words has no entry for {} of {}", fact.path, kind.name));
         if words.skip.is_none() {
-            siblings.push(join(key, fact, words.clone()));
+            siblings.push(join(key, fact, words, &by_path));
         }
     }
+    fields.iter_mut().for_each(widen);
+    fields.retain(is_usable);
+    fields.extend(kind.lists.iter().map(|(name, rows)| rows.as_list(name)));
     fields
+}
+
+/// An object that only groups moved fields works wherever one of them does.
+fn widen(field: &mut Field) {
+    field.fields.iter_mut().for_each(widen);
+    field.fields.retain(is_usable);
+    field.api.extend(field.fields.iter().filter(|child| child.moved.is_some()).flat_map(|child| &child.api));
+    // What is inside a moved list goes with it.
+    if field.moved.is_some() {
+        field.fields.iter_mut().for_each(|child| child.api.clone_from(&field.api));
+    }
+    field.api.sort_unstable();
+    field.api.dedup();
+}
+
+fn is_usable(field: &Field) -> bool {
+    field.shape != Shape::Object || !field.fields.is_empty()
+}
+
+impl Kind {
+    /// A list of this ordered kind as one field.
+    pub fn as_list(&'static self, name: &str) -> Field {
+        let api = ApiLine::ALL.iter().copied().filter(|api| self.endpoint(*api).is_some()).collect();
+        let fact = Fact { path: name.into(), shape: Shape::Object, list: true, api, ..Fact::default() };
+        let words = Words { doc: self.description.into(), keyword: Some(self.keyword.into()), ..Words::default() };
+        Field { rows: Some(self), fields: fields(self), ..join(name, &fact, words, &BTreeMap::new()) }
+    }
 }
 
 fn siblings_of<'a, 'p>(fields: &'a mut Vec<Field>, path: &'p str) -> Option<(&'a mut Vec<Field>, &'p str)> {
@@ -101,7 +143,15 @@ fn siblings_of<'a, 'p>(fields: &'a mut Vec<Field>, path: &'p str) -> Option<(&'a
     }
 }
 
-fn join(key: &str, fact: Fact, words: Words) -> Field {
+fn join(key: &str, fact: &Fact, words: Words, facts: &BTreeMap<&str, &Fact>) -> Field {
+    let other = words.moved.as_deref().map(|path| *facts.get(path).unwrap_or_else(|| panic!("{path} is no field")));
+    let moved = other.map(|other| match other.path == fact.path {
+        // One path with two types: the facts have v3's boolean, and v2 has a switch.
+        true => Moved { path: other.path.clone(), on_v2: true, shape: Shape::Switch },
+        false => Moved { path: other.path.clone(), on_v2: other.api.iter().all(|api| api.0 == 2), shape: other.shape },
+    });
+    let mut api: Vec<ApiLine> = fact.api.iter().chain(other.iter().flat_map(|other| &other.api)).copied().collect();
+    api.retain(|line| !words.broken.contains(line));
     Field {
         key: key.to_owned(),
         name: words.name.unwrap_or_else(|| key.replace('-', "_")),
@@ -113,11 +163,14 @@ fn join(key: &str, fact: Fact, words: Words) -> Field {
         list: fact.list,
         required: fact.required,
         has_zero: fact.nullable && !words.zero_is_unset && fact.min.is_none_or(|min| min <= 0),
-        values: fact.values,
+        values: fact.values.clone(),
         min: words.min.or(fact.min),
         max: words.max.or(fact.max),
-        pattern: words.pattern.or(fact.pattern),
-        api: fact.api.into_iter().filter(|line| !words.broken.contains(line)).collect(),
+        pattern: words.pattern.or(fact.pattern.clone()),
+        api,
+        moved,
+        rows: None,
+        is_host: key == "address" && facts.contains_key(fact.path.replace("address", "port").as_str()),
         keyword: words.keyword,
         off: words.off,
         form: words.form,

@@ -58,12 +58,12 @@ pub(super) fn gist(line: &str) -> Vec<String> {
     gist
 }
 
-/// Whether two sets of lines say the same. Spacing, lines that are only a comment, and the order of lines do not count.
+/// Whether two sets of lines say the same. Spacing, lines that are only a comment, and the order of different directives do not count.
 pub fn same_lines(left: &[String], right: &[String]) -> bool {
     fn all(lines: &[String]) -> Vec<(Vec<&str>, Option<&str>)> {
         let pieces = lines.iter().map(|line| words::split(line)).filter(|pieces| !pieces.words.is_empty());
         let mut all: Vec<_> = pieces.map(|pieces| (pieces.words, pieces.comment)).collect();
-        all.sort_unstable();
+        all.sort_by_cached_key(|(words, _)| directive_of(&words.join(" ")));
         all
     }
     left == right || all(left) == all(right)

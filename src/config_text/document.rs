@@ -1,9 +1,9 @@
 //! A whole file as sections of lines, which can be edited with every other line left as it is.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
-use super::{is_rule, words};
+use super::{is_rule, rules, words};
 
 const SECTION_KEYWORDS: &[&str] = &[
     "acme",
@@ -28,6 +28,9 @@ const SECTION_KEYWORDS: &[&str] = &[
     "userlist",
 ];
 
+/// Stands for a keyword in the id of a group of rules.
+const RULES: &str = "rule group";
+
 /// Which section.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SectionId {
@@ -37,10 +40,10 @@ pub struct SectionId {
     pub name: String,
 }
 
-/// Which `server` or `bind` line of a section.
+/// Which named line of a section, or which group of its rules.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LineId {
-    /// `server` or `bind`.
+    /// Such as `server`.
     pub keyword: &'static str,
     /// A bind without a name goes by its address.
     pub name: String,
@@ -85,6 +88,22 @@ impl SectionId {
 }
 
 impl Place {
+    /// The ACLs and rules of a section that are marked with `group`; all of them if that is empty.
+    pub fn rules(section: &SectionId, group: &str) -> Place {
+        Place { section: section.clone(), line: Some(LineId { keyword: RULES, name: group.to_owned() }) }
+    }
+
+    fn is_all_rules(&self) -> bool {
+        self.keyword() == RULES && self.name().is_empty()
+    }
+
+    /// Whether a line can belong to both.
+    pub fn overlaps(&self, other: &Place) -> bool {
+        let within =
+            |all: &Place, part: &Place| all.is_all_rules() && part.keyword() == RULES && all.section == part.section;
+        self == other || within(self, other) || within(other, self)
+    }
+
     /// The name of the object that stands here.
     pub fn name(&self) -> &str {
         self.line.as_ref().map_or(&self.section.name, |line| &line.name)
@@ -102,24 +121,72 @@ impl From<SectionId> for Place {
     }
 }
 
-fn keyword_of(line: &str) -> &str {
+pub(super) fn keyword_of(line: &str) -> &str {
     line.split_ascii_whitespace().next().and_then(|word| word.split('#').next()).unwrap_or_default()
 }
 
-fn line_id(line: &str) -> Option<LineId> {
-    let keyword = ["server", "bind"].into_iter().find(|keyword| *keyword == keyword_of(line))?;
-    let words = words::split(line).words;
-    let given = words.iter().skip(2).skip_while(|word| **word != "name").nth(1).filter(|_| keyword == "bind");
-    Some(LineId { keyword, name: words::unquote_word(given.or(words.get(1))?).into_owned() })
-}
-
-/// Whether a line is an object of its own, and not a setting of its section.
-fn is_child(line: &str) -> bool {
-    let keyword = keyword_of(line);
-    matches!(keyword, "server" | "server-template" | "bind") || is_rule(keyword)
+/// The keywords of the lines that are objects with a name, in a section of this kind.
+fn named_keywords(section: &str) -> &'static [&'static str] {
+    match section {
+        "backend" | "frontend" | "listen" | "ring" => &["server", "bind", "server-template"],
+        "peers" => &["server", "bind", "peer", "table"],
+        "log-forward" => &["bind", "dgram-bind"],
+        "resolvers" => &["nameserver"],
+        "userlist" => &["user", "group"],
+        "mailers" => &["mailer"],
+        "crt-store" => &["load"],
+        _ => &[],
+    }
 }
 
 impl Section {
+    fn line_id(&self, line: &str) -> Option<LineId> {
+        let keyword = *named_keywords(&self.id.keyword).iter().find(|keyword| **keyword == keyword_of(line))?;
+        let words = words::split(line).words;
+        let after = |label| words.iter().skip_while(|word| **word != label).nth(1);
+        let name = match keyword {
+            "bind" | "dgram-bind" => after("name").or(words.get(1)),
+            "load" => after("crt"),
+            _ => words.get(1),
+        };
+        Some(LineId { keyword, name: words::unquote_word(name?).into_owned() })
+    }
+
+    /// Whether a line is an object of its own, and not a setting of the section.
+    fn is_child(&self, line: &str) -> bool {
+        named_keywords(&self.id.keyword).contains(&keyword_of(line)) || is_rule(keyword_of(line))
+    }
+
+    fn rules(&self) -> Image {
+        self.lines().filter(|line| is_rule(keyword_of(line))).map(str::to_owned).collect()
+    }
+
+    /// Each list that changes stays where it was. ACLs go above all rules, since a rule can use only those above it.
+    fn put_rules(&mut self, image: &[String]) {
+        let old = self.rules();
+        let mut lines: Vec<String> = self.lines().map(str::to_owned).collect();
+        for keyword in old.iter().chain(image).map(|line| keyword_of(line)).collect::<BTreeSet<_>>() {
+            let new = rules::list(image, keyword);
+            if rules::list(&old, keyword) == new {
+                continue;
+            }
+            let end = match keyword {
+                "acl" => lines.iter().position(|line| is_rule(keyword_of(line))),
+                _ => lines.iter().rposition(|line| keyword_of(line) == keyword),
+            };
+            let at = lines.iter().take(end.unwrap_or(lines.len())).filter(|line| keyword_of(line) != keyword).count();
+            lines.retain(|line| keyword_of(line) != keyword);
+            lines.splice(at..at, new.into_iter().cloned());
+        }
+        self.put_all(lines);
+    }
+
+    fn put_all(&mut self, lines: Vec<String>) {
+        self.lines.clear();
+        self.named.clear();
+        lines.into_iter().for_each(|line| self.push(line));
+    }
+
     /// The header, then the body.
     pub fn lines(&self) -> impl Iterator<Item = &str> {
         self.lines.iter().flatten().map(String::as_str)
@@ -127,7 +194,7 @@ impl Section {
 
     /// The servers, binds and rules.
     pub fn children(&self) -> impl Iterator<Item = &str> {
-        self.lines().filter(|line| is_child(line))
+        self.lines().filter(|line| self.is_child(line))
     }
 
     /// The names and text of the lines with this keyword, in the file's order.
@@ -138,7 +205,7 @@ impl Section {
     }
 
     fn push(&mut self, line: String) {
-        if let Some(id) = line_id(&line) {
+        if let Some(id) = self.line_id(&line) {
             self.named.entry(id).or_insert(self.lines.len());
         }
         self.lines.push(Some(line));
@@ -153,10 +220,7 @@ impl Section {
 
     /// Settings go above the children, since a `default-server` reaches only the servers below it.
     fn put_settings(&mut self, image: &[String]) {
-        let children: Vec<String> = self.children().map(str::to_owned).collect();
-        self.lines.clear();
-        self.named.clear();
-        image.iter().cloned().chain(children).for_each(|line| self.push(line));
+        self.put_all(image.iter().cloned().chain(self.children().map(str::to_owned)).collect());
     }
 }
 
@@ -216,8 +280,10 @@ impl Document {
     pub fn image(&self, place: &Place) -> Image {
         let Some(section) = self.section(&place.section) else { return Image::new() };
         match &place.line {
+            Some(_) if place.is_all_rules() => section.rules(),
+            Some(id) if id.keyword == RULES => rules::marked(&section.rules(), &id.name),
             Some(id) => section.named.get(id).and_then(|at| section.lines.get(*at)?.clone()).into_iter().collect(),
-            None => section.lines().filter(|line| !is_child(line)).map(str::to_owned).collect(),
+            None => section.lines().filter(|line| !section.is_child(line)).map(str::to_owned).collect(),
         }
     }
 
@@ -230,6 +296,8 @@ impl Document {
         let Some(section) = self.by_id.get(&place.section).and_then(|at| self.sections.get_mut(*at)) else { return };
         match &place.line {
             Some(_) if section.lines.is_empty() => {}
+            Some(_) if place.is_all_rules() => section.put_rules(image),
+            Some(id) if id.keyword == RULES => section.put_rules(&rules::put_group(&section.rules(), &id.name, image)),
             Some(id) => section.put_line(id, image.first()),
             None if image.is_empty() => *section = Section { id: place.section.clone(), ..Section::default() },
             None => section.put_settings(image),
@@ -245,7 +313,10 @@ impl Document {
 
     /// The object that each line belongs to, from line 1 on.
     pub fn places(&self) -> impl Iterator<Item = Place> {
-        self.lines().map(|(section, line)| Place { section: section.id.clone(), line: line_id(line) })
+        self.lines().map(|(section, line)| match rules::group_of(line) {
+            Some(group) => Place::rules(&section.id, &group),
+            None => Place { section: section.id.clone(), line: section.line_id(line) },
+        })
     }
 }
 
@@ -268,6 +339,7 @@ impl fmt::Display for SectionId {
 impl fmt::Display for Place {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match &self.line {
+            Some(_) if self.is_all_rules() => write!(out, "rules of {}", self.section),
             Some(line) => write!(out, "{} {:?} in {}", line.keyword, line.name, self.section),
             None => self.section.fmt(out),
         }

@@ -102,10 +102,10 @@ pub fn hazards(original: &Document, rendered: &Document) -> Vec<Hazard> {
     hazards
 }
 
-/// Whether two runs of lines set the same things, however the words are spread over them.
-pub fn same_settings(left: &[String], right: &[String]) -> bool {
+/// Whether `after` still has every word of `before`, however they are spread over the lines.
+pub fn keeps_settings(before: &[String], after: &[String]) -> bool {
     let all = |lines: &[String]| lines.iter().flat_map(|line| gist(line)).collect::<BTreeSet<_>>();
-    all(left) == all(right)
+    all(before).is_subset(&all(after))
 }
 
 fn bodies(document: &Document) -> HashMap<&SectionId, Body<'_>> {

@@ -4,6 +4,7 @@ pub mod alerts;
 mod directive;
 mod document;
 pub mod meaning;
+pub mod rules;
 pub mod units;
 pub mod words;
 

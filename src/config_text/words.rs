@@ -44,7 +44,10 @@ pub fn split(line: &str) -> Split<'_> {
 ///
 /// Single quotes are the only form that the API's own parser also gets right for every text.
 pub fn quote(text: &str) -> Cow<'_, str> {
-    if text.contains(|c: char| c.is_whitespace() || matches!(c, '#' | '"' | '\'' | '\\')) {
+    // Bare, these two would start a rule's condition.
+    if matches!(text, "if" | "unless")
+        || text.contains(|c: char| c.is_whitespace() || matches!(c, '#' | '"' | '\'' | '\\'))
+    {
         format!("'{}'", text.replace('\'', r"'\''")).into()
     } else {
         text.into()

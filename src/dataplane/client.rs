@@ -13,7 +13,8 @@ use crate::catalog::ApiLine;
 /// One Data Plane API.
 pub struct Client {
     transport: Arc<dyn Transport>,
-    line: OnceCell<ApiLine>,
+    /// The release line, and the version in full.
+    line: OnceCell<(ApiLine, String)>,
     /// Held while detecting. A timeout stays here, so that a dead API costs one and not one per caller.
     timed_out: Mutex<Option<Error>>,
 }
@@ -26,16 +27,22 @@ impl Client {
 
     /// The API's release line. Only the first call asks.
     pub async fn line(&self) -> Result<ApiLine, Error> {
-        if let Some(line) = self.line.get() {
+        if let Some((line, _)) = self.line.get() {
             return Ok(*line);
         }
         let mut timed_out = self.timed_out.lock().await;
         if let Some(error) = &*timed_out {
             return Err(error.clone());
         }
-        let result = self.line.get_or_try_init(|| self.detect()).await.copied();
+        let result = self.line.get_or_try_init(|| self.detect()).await.map(|(line, _)| *line);
         *timed_out = result.clone().err().filter(|error| matches!(error, Error::Timeout(_) | Error::Unreachable(_)));
         result
+    }
+
+    /// The API's version in full, such as `3.2.15`.
+    pub async fn version(&self) -> Result<String, Error> {
+        self.line().await?;
+        Ok(self.line.get().map(|(_, version)| version.clone()).unwrap_or_default())
     }
 
     /// Whether the API has answered this process at all.
@@ -43,7 +50,7 @@ impl Client {
         self.line.initialized()
     }
 
-    async fn detect(&self) -> Result<ApiLine, Error> {
+    async fn detect(&self) -> Result<(ApiLine, String), Error> {
         #[derive(Deserialize)]
         struct About {
             #[serde(alias = "info")]
@@ -66,7 +73,10 @@ impl Client {
                 // A build without a version stamp still has one in its specification.
                 version = ask([prefix, "specification"]).await?.unwrap_or(version);
             }
-            return ApiLine::parse(&version).filter(|line| *line >= ApiLine::OLDEST).ok_or(Error::TooOld(version));
+            let line = ApiLine::parse(&version)
+                .filter(|line| *line >= ApiLine::OLDEST)
+                .ok_or_else(|| Error::TooOld(version.clone()))?;
+            return Ok((line, version.trim_start_matches('v').split(' ').next().unwrap_or_default().to_owned()));
         }
         Err(Error::NotTheApi("it has neither /v3/info nor /v2/info (HTTP 404)".into()))
     }

@@ -1,4 +1,4 @@
-//! The configuration endpoints: the raw file, sections, and transactions.
+//! The configuration endpoints: the raw file, and transactions.
 
 use md5::{Digest, Md5};
 use reqwest::Method;
@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::client::parse;
-use super::{Client, Error, Object, Reply, Request, RuntimeAction};
+use super::{Client, Error, Reply, Request, RuntimeAction};
 
 /// The file as it is on disk.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +55,7 @@ impl RawFile {
     }
 }
 
-fn within(request: Request, transaction: Option<&Transaction>) -> Request {
+pub(super) fn within(request: Request, transaction: Option<&Transaction>) -> Request {
     match transaction {
         Some(transaction) => request.query("transaction_id", &transaction.id),
         None => request,
@@ -63,7 +63,7 @@ fn within(request: Request, transaction: Option<&Transaction>) -> Request {
 }
 
 impl Client {
-    async fn unwrap<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T, Error> {
+    pub(super) async fn unwrap<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T, Error> {
         if self.is_v2().await? { parse(reply).map(|envelope: Envelope<T>| envelope.data) } else { parse(reply) }
     }
 
@@ -90,34 +90,6 @@ impl Client {
         let reply = self.send(request).await?;
         let text = if self.is_v2().await? { Some(parse(&reply)?) } else { None };
         raw_file(reply, text)
-    }
-
-    /// Every section of a collection, such as `backends`, without its children.
-    pub async fn sections(&self, collection: &str) -> Result<Vec<Object>, Error> {
-        let reply = self.send(Request::new(Method::GET, &["configuration", collection])).await?;
-        Ok(self.unwrap::<Option<_>>(&reply).await?.unwrap_or_default())
-    }
-
-    /// One section, as a transaction has it.
-    pub async fn section(&self, collection: &str, name: &str, transaction: &Transaction) -> Result<Object, Error> {
-        let request = Request::new(Method::GET, &["configuration", collection, name]);
-        self.unwrap(&self.send(within(request, Some(transaction))).await?).await
-    }
-
-    /// Writes a section's own settings into a transaction: over the section `existing`, or as a new one.
-    pub async fn stage_section(
-        &self,
-        collection: &str,
-        existing: Option<&str>,
-        object: Object,
-        transaction: &Transaction,
-    ) -> Result<(), Error> {
-        let mut request = match existing {
-            Some(name) => Request::new(Method::PUT, &["configuration", collection, name]),
-            None => Request::new(Method::POST, &["configuration", collection]),
-        };
-        request.body = Some(("application/json", serde_json::Value::Object(object).to_string()));
-        self.send(within(request, Some(transaction))).await.map(drop)
     }
 
     /// Opens a transaction on the configuration in the API's memory, if that is still at `version`.

@@ -4,6 +4,7 @@ mod client;
 mod configuration;
 mod error;
 mod http;
+mod objects;
 mod runtime;
 mod transport;
 
@@ -11,6 +12,7 @@ pub use client::Client;
 pub use configuration::{RawFile, Reload, Transaction};
 pub use error::Error;
 pub use http::{Connection, Endpoint, Http, SetupError};
+pub use objects::Collection;
 pub use runtime::{Removal, RunningServer, RuntimeAction, ServerStats, WorkerInfo};
 pub use transport::{Reply, Request, Transport};
 

@@ -12,7 +12,7 @@ use crate::catalog::SERVER;
 use crate::config_text::SectionId;
 use crate::dataplane::Http;
 pub use crate::dataplane::{Connection, Endpoint, Object, SetupError};
-pub use crate::node::{Action, Change, Error, Key, Warning};
+pub use crate::node::{AclEdit, Action, Change, Claim, Error, GroupEdit, Key, Owned, Receipt, ServerStatus, Warning};
 use crate::node::{Node, Operation, Wanted};
 
 /// The balancer that one provider block manages.
@@ -59,8 +59,15 @@ pub struct Outcome {
     pub errors: Vec<Error>,
     /// What went ahead without a guarantee.
     pub warnings: Vec<Warning>,
-    /// The `defaults` section that a new section inherits from.
-    pub inherits: Option<String>,
+    /// What the writes changed.
+    pub receipt: Receipt,
+}
+
+impl Outcome {
+    /// Whether a create failed because its object was there already.
+    pub fn found_existing(&self) -> bool {
+        self.errors.iter().any(|error| matches!(error, Error::Exists(_)))
+    }
 }
 
 impl Fleet {
@@ -116,17 +123,17 @@ impl Fleet {
             (false, true) => Wanted::Eventually,
         };
 
-        let receipt = operation.write(writes, wanted).await?;
-        outcome.inherits = receipt.inherits();
-        if awaits_health && let Err(cause) = operation.await_healthy(&receipt, health_timeout).await {
-            let error = operation.undo(&receipt, cause).await;
+        outcome.receipt = operation.write(writes, wanted).await?;
+        let receipt = &outcome.receipt;
+        if awaits_health && let Err(cause) = operation.await_healthy(receipt, health_timeout).await {
+            let error = operation.undo(receipt, cause).await;
             if matches!(error, Error::NotUndone { .. }) {
                 outcome.progress = Progress::Written;
             }
             return Err(error);
         }
         outcome.progress = Progress::Written;
-        operation.await_moves(&receipt, drain_timeout).await?;
+        operation.await_moves(receipt, drain_timeout).await?;
         match removals.as_slice() {
             [section] if section.place.line.is_none() => operation.remove_section(section.clone(), force).await?,
             _ => operation.remove_lines(removals, drain_timeout).await?,

@@ -2,9 +2,10 @@
 
 use serde_json::Value as Json;
 
-use crate::catalog::{Field, Kind, Shape};
-use crate::config_text::{Image, LineId, Place, SectionId, words};
-use crate::dataplane::Object;
+use super::{AclEdit, GroupEdit};
+use crate::catalog::{ACL, Field, Kind, Shape};
+use crate::config_text::{Image, LineId, Place, SectionId, rules, words};
+use crate::dataplane::{Collection, Object};
 
 /// Which object.
 #[derive(Clone, Debug)]
@@ -36,6 +37,10 @@ pub enum Action {
         /// A section goes even if it has servers, binds or rules.
         force: bool,
     },
+    /// Changes a group of rules.
+    Rules(GroupEdit),
+    /// Changes one ACL line.
+    Acl(AclEdit),
 }
 
 /// How soon committed changes must be in effect.
@@ -68,6 +73,15 @@ pub struct Receipt {
 }
 
 impl Key {
+    /// A group of rules.
+    pub fn rules(parent: &SectionId, name: &str) -> Key {
+        Key { kind: &ACL, place: Place::rules(parent, name) }
+    }
+
+    pub(super) fn collection(&self) -> Collection<'_> {
+        Collection { kind: self.kind, parent: self.place.line.as_ref().map(|_| &self.place.section) }
+    }
+
     /// A section.
     pub fn section(kind: &'static Kind, name: &str) -> Key {
         Key { kind, place: SectionId::new(kind.keyword, name).into() }
@@ -81,6 +95,11 @@ impl Key {
 }
 
 impl Receipt {
+    /// The lines that a group of rules has now. `None` if no rule changed.
+    pub fn rules_of(&self, group: &str) -> Option<Vec<String>> {
+        self.swaps.first().map(|swap| rules::marked(&swap.after, group))
+    }
+
     /// The `defaults` section that a newly written section inherits from.
     pub fn inherits(&self) -> Option<String> {
         let header = self.swaps.iter().find(|swap| swap.place.line.is_none())?.after.first()?;

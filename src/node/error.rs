@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use serde_json::Value as Json;
+
 use crate::config_text::meaning::Hazard;
 use crate::config_text::{Document, MAX_LINE_BYTES, Place, SectionId};
 use crate::dataplane::{self, Object};
@@ -23,6 +25,14 @@ pub enum Error {
     Exists(Place),
     #[error("The {section} still holds:{}\n\nRemove them first, or set `force_destroy = true` and apply that before you destroy.", listed(.children))]
     NotEmpty { section: SectionId, children: Vec<String> },
+    #[error(
+        "The {place} bears no mark, and its `{keyword}` lines stand there more than once, so it is not clear which are its own. Remove the copy by hand, or remove the group from the state and import it by position."
+    )]
+    Ambiguous { place: Place, keyword: &'static str },
+    #[error(
+        "The {place} defines the ACL {name:?}, which {owner} defines differently. HAProxy would merge the two, so nothing was changed. Give it another name."
+    )]
+    AclTaken { place: Place, name: String, owner: String },
     #[error("The file has several defaults sections. Set `from` to the one to inherit from:{}", listed(.0))]
     SeveralDefaults(Vec<String>),
     #[error("HAProxy refused the change, so nothing was changed. Correct what it names, and apply again:{}", listed(.alerts))]
@@ -50,7 +60,7 @@ pub enum Error {
     )]
     Unhealthy { place: Place, waited: Duration, last: String },
     #[error(
-        "`wait_for_healthy_timeout` needs HAProxy's statistics, and the API has no runtime socket. Nothing was changed. Add a `stats socket` with `level admin` to the global section, or remove the attribute."
+        "Health shows only in HAProxy's statistics, and the API has no runtime socket. Nothing was changed. Add a `stats socket` with `level admin` to the global section."
     )]
     NoRuntimeSocket,
     #[error("{cause}\n\nUndoing the change then failed, so it is still there. {undo}")]
@@ -123,21 +133,26 @@ impl Error {
 
     /// Names the fields of `sent` that `stored` lacks, if there are any.
     pub(super) fn not_kept(place: &Place, sent: &Object, stored: &Object) -> Option<Error> {
-        fn lacking(sent: &Object, stored: Option<&Object>, prefix: &str) -> Vec<String> {
-            let check = |(key, value): (&String, &serde_json::Value)| match (
-                value,
-                stored.and_then(|stored| stored.get(key)),
-            ) {
-                (serde_json::Value::Object(inner), found) => {
-                    lacking(inner, found.and_then(|found| found.as_object()), &format!("{prefix}{key}."))
-                }
-                (value, None) if !value.is_null() => vec![format!("`{prefix}{}`", key.replace('-', "_"))],
-                _ => Vec::new(),
-            };
-            sent.iter().flat_map(check).collect()
-        }
-        let lacking = lacking(sent, Some(stored), "");
+        let lacking: Vec<String> =
+            sent.iter().flat_map(|(key, value)| lacking(key.clone(), value, stored.get(key))).collect();
         (!lacking.is_empty()).then(|| Error::NotKept { place: place.clone(), what: lacking.join(", ") })
+    }
+}
+
+fn lacking(path: String, sent: &Json, stored: Option<&Json>) -> Vec<String> {
+    match sent {
+        Json::Object(fields) => fields
+            .iter()
+            .flat_map(|(key, value)| lacking(format!("{path}.{key}"), value, stored.and_then(|stored| stored.get(key))))
+            .collect(),
+        Json::Array(list) => list
+            .iter()
+            .enumerate()
+            .flat_map(|(at, value)| lacking(format!("{path}[{at}]"), value, stored.and_then(|stored| stored.get(at))))
+            .collect(),
+        Json::Null => Vec::new(),
+        _ if stored.is_some_and(|stored| !stored.is_null()) => Vec::new(),
+        _ => vec![format!("`{}`", path.replace('-', "_"))],
     }
 }
 

@@ -1,4 +1,4 @@
-//! Waiting for servers to pass a health check.
+//! Whether servers are healthy, and waiting until they are.
 
 use std::time::Duration;
 
@@ -6,8 +6,9 @@ use tokio::time::Instant;
 
 use super::change::takes_traffic;
 use super::monitor::Sample;
-use super::{Error, Operation, Receipt, Warning};
-use crate::config_text::Place;
+use super::{Error, Node, Operation, Receipt, Warning};
+use crate::config_text::{Place, SectionId};
+use crate::dataplane::ServerStats;
 
 #[derive(Debug, PartialEq)]
 enum Health {
@@ -20,7 +21,10 @@ enum Health {
 }
 
 fn health(sample: &Sample, place: &Place) -> Health {
-    let Some(stats) = sample.stats(place) else { return Health::NotYet };
+    sample.stats(place).map_or(Health::NotYet, health_of)
+}
+
+fn health_of(stats: &ServerStats) -> Health {
     // A new server counts as up before its first check, so the status alone proves nothing.
     let passed = matches!(stats.check_status.trim_start_matches("* "), "L4OK" | "L6OK" | "L7OK" | "L7OKC" | "PROCOK");
     // A server that tracks another has no result of its own.
@@ -34,8 +38,7 @@ fn health(sample: &Sample, place: &Place) -> Health {
     }
 }
 
-fn last_check(sample: &Sample, place: &Place) -> String {
-    let Some(stats) = sample.stats(place) else { return "none, since HAProxy does not run it".into() };
+fn describe(stats: &ServerStats) -> String {
     let parts = [&stats.status, &stats.check_status, &stats.check_desc, &stats.last_chk];
     parts
         .map(|part| part.trim_start_matches("* "))
@@ -43,6 +46,39 @@ fn last_check(sample: &Sample, place: &Place) -> String {
         .filter(|part| !part.is_empty())
         .collect::<Vec<_>>()
         .join(", ")
+}
+
+/// One running server.
+pub struct ServerStatus {
+    /// What HAProxy says of it.
+    pub stats: ServerStats,
+    /// It has passed its check, or is up and runs none.
+    pub healthy: bool,
+    /// The result of its last check, in words.
+    pub last_check: String,
+}
+
+impl Node {
+    /// The servers that HAProxy runs in a backend or a `listen` section, by name.
+    pub async fn status(&self, backend: &str) -> Result<Vec<(String, ServerStatus)>, Error> {
+        let file = self.link.file().await?;
+        let section = ["backend", "listen"].map(|keyword| SectionId::new(keyword, backend));
+        if section.iter().all(|id| file.section(id).is_none()) {
+            return Err(Error::not_found(&file, &SectionId::new("backend", backend).into()));
+        }
+        let sample = self.link.sample(Instant::now()).await?.ok_or(Error::NoRuntimeSocket)?;
+        let status = |(name, stats): (&String, &ServerStats)| {
+            let healthy = matches!(health_of(stats), Health::Passed | Health::Unchecked);
+            (name.clone(), ServerStatus { stats: stats.clone(), healthy, last_check: describe(stats) })
+        };
+        Ok(sample.servers(backend).map(status).collect())
+    }
+
+    /// The versions of the API and, if it has a runtime socket, of HAProxy.
+    pub async fn versions(&self) -> Result<(String, Option<String>), Error> {
+        let api = self.link.client.version().await?;
+        Ok((api, self.link.worker(Instant::now()).await?.map(|worker| worker.version)))
+    }
 }
 
 impl Operation<'_> {
@@ -80,7 +116,7 @@ impl Operation<'_> {
                 return Err(Error::Unhealthy {
                     place: place.clone(),
                     waited: timeout,
-                    last: last_check(&sample, place),
+                    last: sample.stats(place).map_or("none, since HAProxy does not run it".into(), describe),
                 });
             }
             sample = link.next_sample(&sample).await?.ok_or(Error::NoRuntimeSocket)?;

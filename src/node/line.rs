@@ -35,7 +35,7 @@ pub fn write(kind: &Kind, name: &str, text: Option<&str>, patch: &Object) -> Str
     let mut line = text.map_or_else(|| Line { head: head(), ..Line::default() }, |text| Line::parse(kind, text));
     let old = line.fields(kind);
     let mut new = old.clone();
-    merge(&kind.fields, &mut new, patch);
+    merge(kind.fields(), &mut new, patch);
 
     let mut changed: Vec<&Field> =
         patch.keys().filter(|key| old.get(*key) != new.get(*key)).filter_map(|key| kind.field(key)).collect();
@@ -81,7 +81,7 @@ impl Line {
         let address = words.next().unwrap_or_default();
         let mut settings = Vec::new();
         while let Some(word) = words.next() {
-            let field = kind.fields.iter().find(|field| belongs(field, &word));
+            let field = kind.fields().iter().find(|field| belongs(field, &word));
             let takes_word = field.is_some_and(|field| {
                 !is_flag(field) || field.keyword.as_ref().is_some_and(|keyword| keyword.contains(' '))
             });
@@ -101,7 +101,7 @@ impl Line {
     fn fields(&self, kind: &Kind) -> Object {
         let mut object = read_address(&self.address);
         for (word, arguments) in self.settings.iter().filter_map(|setting| setting.split_first()) {
-            for field in kind.fields.iter().filter(|field| belongs(field, word)) {
+            for field in kind.fields().iter().filter(|field| belongs(field, word)) {
                 let earlier = object.remove(&field.key);
                 let value = read_setting(kind, field, word, &arguments.join(" "), earlier);
                 object.extend(value.map(|value| (field.key.clone(), value)));
@@ -123,7 +123,7 @@ impl Line {
         self.settings.retain(|setting| !replaced(setting));
         // A parameter is written by the field whose value it follows.
         let owner = kind
-            .fields
+            .fields()
             .iter()
             .find(|other| parameter_index(field).is_some() && other.form.is_none() && other.keyword == field.keyword);
         self.settings.splice(at..at, write_setting(kind, owner.unwrap_or(field), object));
@@ -139,7 +139,7 @@ fn parameter_index(field: &Field) -> Option<usize> {
 }
 
 fn parameters<'a>(kind: &'a Kind, field: &'a Field) -> impl Iterator<Item = (usize, &'a Field)> {
-    kind.fields
+    kind.fields()
         .iter()
         .filter(|other| other.keyword == field.keyword)
         .filter_map(|other| Some((parameter_index(other)?, other)))
@@ -310,12 +310,12 @@ mod tests {
         let (api, (major, minor)) = (bed.api(), bed.api_version());
         let started: Json = serde_json::from_str(&api.request("POST", "transactions?version=1", None)?.body)?;
         let within = format!("transaction_id={}", started["id"].as_str().unwrap());
-        for (kind, parent) in [(&*SERVER, "backend"), (&*BIND, "frontend")] {
+        for (kind, parent) in [(&SERVER, "backend"), (&BIND, "frontend")] {
             let path = api.children_path(parent, "p", &format!("{}s", kind.keyword), None);
             let path = format!("{path}{}{within}", if path.contains('?') { '&' } else { '?' });
             let mut sent = Vec::new();
             let offered =
-                kind.fields.iter().filter(|field| field.key != "name" && field.works_on(ApiLine(major, minor)));
+                kind.fields().iter().filter(|field| field.key != "name" && field.works_on(ApiLine(major, minor)));
             for (field, value) in offered
                 .flat_map(|field| {
                     [Some((field, sample(field))), field.off.as_ref().map(|_| (field, json!("disabled")))]

@@ -8,6 +8,7 @@ mod line;
 mod monitor;
 mod operation;
 mod patience;
+mod rules;
 mod snapshot;
 mod writer;
 
@@ -19,7 +20,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use change::{Action, Change, Key, Receipt, Wanted};
 pub use error::{Error, Warning};
+pub use health::ServerStatus;
 pub use operation::{Operation, Verdict};
+pub use rules::{AclEdit, Claim, GroupEdit, Owned};
 
 use crate::catalog::ApiLine;
 use crate::dataplane::{Client, Transport};

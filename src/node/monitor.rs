@@ -47,6 +47,14 @@ struct Observed {
 }
 
 impl Sample {
+    pub fn servers(&self, backend: &str) -> impl Iterator<Item = (&String, &ServerStats)> {
+        self.backends
+            .get(backend)
+            .into_iter()
+            .flatten()
+            .filter_map(|(name, server)| Some((name, server.stats.as_ref()?)))
+    }
+
     pub fn named(&self, backend: &str, server: &str) -> Option<&ServerStats> {
         self.backends.get(backend)?.get(server)?.stats.as_ref()
     }

@@ -6,14 +6,23 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::OnceCell;
 
 use super::{Error, Key, Link, Node, line, lock};
-use crate::catalog::{Kind, Layout};
-use crate::config_text::{Document, Place, SectionId};
-use crate::dataplane::{self, Object};
+use crate::catalog::{Field, GLOBAL, Kind, Layout};
+use crate::config_text::{Document, SectionId, directive_of, words};
+use crate::dataplane::{self, Collection, Object};
 
 type Cached<T> = OnceCell<Result<Arc<T>, dataplane::Error>>;
 
-/// The sections of one collection, by name.
-type Sections = BTreeMap<String, Object>;
+/// Chooses among a section's own lists, each of which costs a request.
+pub type Lists<'a> = dyn Fn(&Field) -> bool + Sync + 'a;
+
+/// The objects of one collection.
+pub struct Listing {
+    pub objects: Vec<Object>,
+    by_name: BTreeMap<String, usize>,
+}
+
+/// A kind's name, and the section that its lines stand in.
+type ListingId = (&'static str, Option<SectionId>);
 
 #[derive(Default)]
 pub struct Snapshots(Mutex<Arc<Generation>>);
@@ -22,7 +31,7 @@ pub struct Snapshots(Mutex<Arc<Generation>>);
 #[derive(Default)]
 struct Generation {
     file: Cached<Document>,
-    collections: Mutex<HashMap<&'static str, Arc<Cached<Sections>>>>,
+    listings: Mutex<HashMap<ListingId, Arc<Cached<Listing>>>>,
 }
 
 impl Snapshots {
@@ -45,48 +54,83 @@ impl Snapshots {
 }
 
 impl Link {
-    async fn file(&self) -> Result<Arc<Document>, Error> {
+    pub(super) async fn file(&self) -> Result<Arc<Document>, Error> {
         let generation = lock(&self.snapshots.0).clone();
         let fetch = async { Ok(Document::parse(&self.client.raw(None).await?.text)) };
         self.snapshots.get(&generation.file, fetch).await
     }
 
-    pub(super) async fn collection(&self, collection: &'static str) -> Result<Arc<Sections>, Error> {
-        let cached = lock(&lock(&self.snapshots.0).collections).entry(collection).or_default().clone();
-        let named = |object: Object| Some((object.get("name")?.as_str()?.to_owned(), object));
-        let fetch = async { Ok(self.client.sections(collection).await?.into_iter().filter_map(named).collect()) };
+    pub(super) async fn listing(&self, kind: &'static Kind, parent: Option<&SectionId>) -> Result<Arc<Listing>, Error> {
+        let cached = lock(&lock(&self.snapshots.0).listings).entry((kind.name, parent.cloned())).or_default().clone();
+        let fetch = async {
+            let objects = self.client.objects(Collection { kind, parent }, None).await?;
+            let name = |object: &Object| {
+                words::unquote(object.get(kind.key).and_then(|name| name.as_str()).unwrap_or_default())
+            };
+            Ok(Listing { by_name: objects.iter().map(name).zip(0..).collect(), objects })
+        };
         self.snapshots.get(&cached, fetch).await
+    }
+
+    pub(super) async fn get(&self, key: &Key, lists: &Lists<'_>) -> Result<Option<Object>, Error> {
+        let Key { kind, place } = key;
+        // The API answers the list of a missing parent in several ways, and `traces` as if it were there.
+        let needs_section =
+            kind.layout == Layout::Child || (kind.layout == Layout::Singleton && kind.name != GLOBAL.name);
+        if kind.layout == Layout::Line {
+            return Ok(self.file().await?.image(place).first().map(|text| line::read(kind, text)));
+        } else if needs_section && self.file().await?.section(&place.section).is_none() {
+            return Ok(None);
+        }
+        let listing = self.listing(kind, key.collection().parent).await?;
+        let Some(mut object) = listing.by_name.get(place.name()).and_then(|at| listing.objects.get(*at)).cloned()
+        else {
+            return Ok(None);
+        };
+        let api = self.client.line().await?;
+        for (field, rows) in kind
+            .fields()
+            .iter()
+            .filter(|field| lists(field) && field.works_on(api))
+            .filter_map(|field| Some((field, field.rows?)))
+        {
+            // Most sections have none of most lists, and one read of the file tells that for all of them.
+            if self.file().await?.image(place).iter().any(|line| directive_of(line) == rows.keyword) {
+                object
+                    .insert(field.key.clone(), self.listing(rows, Some(&place.section)).await?.objects.clone().into());
+            }
+        }
+        Ok(Some(object))
     }
 }
 
 impl Node {
-    /// One object, or `None` if the node really does not have it.
-    pub async fn get(&self, key: &Key) -> Result<Option<Object>, Error> {
-        Ok(match key.kind.layout {
-            Layout::Section { collection } => self.link.collection(collection).await?.get(key.place.name()).cloned(),
-            Layout::Line { .. } => {
-                self.link.file().await?.image(&key.place).first().map(|text| line::read(key.kind, text))
-            }
-        })
+    /// One object with the chosen lists, or `None` if the node really does not have it.
+    pub async fn get(&self, key: &Key, lists: &Lists<'_>) -> Result<Option<Object>, Error> {
+        self.link.get(key, lists).await
     }
 
-    /// One object that is expected to exist.
+    /// One object that is expected to exist, with all its lists.
     pub async fn find(&self, key: &Key) -> Result<Object, Error> {
-        if let Some(object) = self.get(key).await? {
+        if let Some(object) = self.get(key, &|_| true).await? {
             return Ok(object);
         }
         // During an apply, another provider block may have made it since the snapshot.
         self.forget_snapshots();
-        match self.get(key).await? {
+        match self.get(key, &|_| true).await? {
             Some(object) => Ok(object),
-            None => Err(self.not_found(&key.place).await),
+            None => Err(Error::not_found(&*self.link.file().await?, &key.place)),
         }
     }
 
-    /// Every section of a kind, by name.
-    pub async fn sections(&self, kind: &Kind) -> Result<Vec<(String, Object)>, Error> {
-        let Layout::Section { collection } = kind.layout else { return Ok(Vec::new()) };
-        Ok(Sections::clone(&*self.link.collection(collection).await?).into_iter().collect())
+    /// Every section of a kind, without its lists, sorted by name.
+    pub async fn sections(&self, kind: &'static Kind) -> Result<Vec<(String, Object)>, Error> {
+        let listing = self.link.listing(kind, None).await?;
+        Ok(listing
+            .by_name
+            .iter()
+            .filter_map(|(name, at)| Some((name.clone(), listing.objects.get(*at)?.clone())))
+            .collect())
     }
 
     /// The lines of a kind in one section, in the file's order. Fails with `NotFound` if there is no such section.
@@ -100,12 +144,14 @@ impl Node {
             .collect())
     }
 
+    /// The whole file, and the version in the API's memory.
+    pub async fn raw(&self) -> Result<(String, u64), Error> {
+        let file = self.link.client.raw(None).await?;
+        Ok((file.text, file.api_version))
+    }
+
     /// Makes the next read ask the node.
     pub fn forget_snapshots(&self) {
         self.link.snapshots.clear();
-    }
-
-    async fn not_found(&self, place: &Place) -> Error {
-        self.link.file().await.map_or_else(|error| error, |file| Error::not_found(&file, place))
     }
 }

@@ -6,7 +6,7 @@ use std::panic::AssertUnwindSafe;
 use futures_util::FutureExt;
 use tonic::{Request, Response, Status};
 
-use super::{Diagnostics, Instance, Path, Provider, Schema, Usage, Value, msgpack, proto};
+use super::{Diagnostics, Instance, Lazy, Path, Provider, Schema, Usage, Value, msgpack, proto};
 
 pub struct Service<P>(pub P);
 
@@ -45,7 +45,7 @@ fn decode(value: &Option<proto::DynamicValue>) -> Result<Value, Status> {
 
 fn encode(
     value: &Value,
-    schemas: &BTreeMap<String, Schema>,
+    schemas: &BTreeMap<String, Lazy<Schema>>,
     name: &str,
 ) -> Result<Option<proto::DynamicValue>, Status> {
     let schema = schemas.get(name).ok_or_else(|| Status::not_found(format!("this provider has no type {name}")))?;
@@ -67,8 +67,8 @@ impl<P: Provider> Service<P> {
 impl<P: Provider> proto::provider_server::Provider for Service<P> {
     async fn get_provider_schema(&self, _: Request<proto::Empty>) -> Reply<proto::SchemaResponse> {
         let schemas = self.0.schemas();
-        let convert = |schemas: &BTreeMap<String, Schema>| -> HashMap<_, _> {
-            schemas.iter().map(|(name, schema)| (name.clone(), schema.into())).collect()
+        let convert = |schemas: &BTreeMap<String, Lazy<Schema>>| -> HashMap<_, _> {
+            schemas.iter().map(|(name, schema)| (name.clone(), proto::Schema::from(&**schema))).collect()
         };
         Ok(Response::new(proto::SchemaResponse {
             provider: Some((&schemas.provider).into()),

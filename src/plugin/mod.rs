@@ -10,7 +10,7 @@ mod tls;
 mod value;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Path, Severity};
-pub use schema::{Attribute, Nesting, Schema, Schemas, Type, Usage};
+pub use schema::{Attribute, Lazy, Nesting, Schema, Schemas, Type, Usage, lazy};
 pub use serve::{serve, started_by_terraform};
 pub use value::{Object, Value};
 

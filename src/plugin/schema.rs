@@ -1,20 +1,30 @@
 //! What a provider block, a resource or a data source holds.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use serde_json::json;
 
 use super::proto;
 
+/// A value that is made when it is first used. Terraform starts the provider several times for one command, and most
+/// of those processes need few of its types.
+pub type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
+
+/// See [`Lazy`].
+pub fn lazy<T>(make: impl FnOnce() -> T + Send + 'static) -> Lazy<T> {
+    LazyLock::new(Box::new(make))
+}
+
 /// Every schema of a provider.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Schemas {
     /// The provider block.
     pub provider: Schema,
     /// By type name.
-    pub resources: BTreeMap<String, Schema>,
+    pub resources: BTreeMap<String, Lazy<Schema>>,
     /// By type name.
-    pub data_sources: BTreeMap<String, Schema>,
+    pub data_sources: BTreeMap<String, Lazy<Schema>>,
 }
 
 /// One top-level block.

@@ -74,7 +74,19 @@ fn element(field: &Field, json: &Json, reading: Reading) -> Value {
 
 /// Whether two pieces of JSON mean the same for `field`.
 pub fn same(field: &Field, left: Option<&Json>, right: Option<&Json>) -> bool {
-    decode(field, left, Reading::Everything) == decode(field, right, Reading::Everything)
+    let meaning = |json| {
+        let mut value = decode(field, json, Reading::Everything);
+        // On a line of a list, a switch that is off is one that is not written, and the API reads it either way.
+        if let (Value::List(lines), true) = (&mut value, field.list) {
+            for line in lines {
+                if let Value::Object(line) = line {
+                    line.retain(|_, setting| *setting != Value::Bool(false));
+                }
+            }
+        }
+        value
+    };
+    meaning(left) == meaning(right)
 }
 
 /// The new state of an attribute: the user's spelling while HAProxy agrees with it, else HAProxy's value.

@@ -11,12 +11,14 @@ use crate::config_text::words;
 use crate::fleet::Object;
 use crate::plugin::{Diagnostics, Path, Value};
 
-/// The most text that one attribute may hold. The API cuts the file off after a line of 64 KiB.
-const MAX_ATTRIBUTE_BYTES: usize = 16 << 10;
+/// The most text that one attribute or rule may hold. The API cuts the file off after a line of 64 KiB.
+const MAX_LINE_TEXT_BYTES: usize = 16 << 10;
 
 /// A field in use that not every API has.
 pub struct Limited {
     pub path: Path,
+    /// What to call it in a message.
+    pub name: String,
     pub field: &'static Field,
 }
 
@@ -52,10 +54,13 @@ impl Encoder {
     /// A top-level attribute or option.
     pub fn attribute(&mut self, field: &'static Field, value: &Value, path: &Path) -> Option<Json> {
         let json = self.field(field, value, path)?;
-        if text_bytes(&json) > MAX_ATTRIBUTE_BYTES {
+        // Each element of such a list is a line of its own.
+        let lines =
+            json.as_array().filter(|_| field.shape == Shape::Object).map_or(std::slice::from_ref(&json), Vec::as_slice);
+        if lines.iter().any(|line| text_bytes(line) > MAX_LINE_TEXT_BYTES) {
             self.invalid(
                 path,
-                format!("is too long: one attribute holds at most {MAX_ATTRIBUTE_BYTES} bytes. Shorten it."),
+                format!("is too long: one attribute or rule holds at most {MAX_LINE_TEXT_BYTES} bytes. Shorten it."),
             );
             return None;
         }
@@ -81,7 +86,7 @@ impl Encoder {
             _ => self.element(field, value, path)?,
         };
         if !json.is_null() && !field.works_everywhere() {
-            self.limited.push(Limited { path: path.clone(), field });
+            self.limited.push(Limited { path: path.clone(), name: path.to_string(), field });
         }
         Some(json)
     }
@@ -182,10 +187,11 @@ fn text(field: &Field, given: &str) -> Result<String, String> {
         return Err("holds a line break, a NUL or another control character, which a line of haproxy.cfg cannot. Remove it; chomp() drops a final newline.".into());
     }
     allowed(field, given)?;
-    if field.key == "address" {
+    if field.is_host {
         return address(given);
     }
     let written = match field.text {
+        _ if !field.values.is_empty() => given.to_owned(),
         Text::Words => {
             let pieces = words::split(given);
             if pieces.unfinished || pieces.comment.is_some() {

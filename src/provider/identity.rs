@@ -1,37 +1,28 @@
-//! The attributes that say which object is meant: `name`, `parent_type` and `parent_name`.
+//! The attributes that say which object is meant: its name, its parent's name, and `parent_type`.
 
 use super::encode::template_hint;
 use crate::catalog::{Kind, Layout};
-use crate::config_text::SectionId;
+use crate::config_text::{Place, SectionId};
 use crate::fleet::Key;
 use crate::plugin::{Attribute, Diagnostics, Path, Type, Usage, Value};
 
 const MAX_NAME_BYTES: usize = 1024;
 
-/// In the order of an import id.
-const ATTRIBUTES: [&str; 3] = ["parent_type", "parent_name", "name"];
-
-/// The values of `parent_type`, the default first. None for a section.
-pub fn parent_types(kind: &Kind) -> &'static [&'static str] {
-    if let Layout::Line { parents } = kind.layout { parents } else { &[] }
+/// How one resource names its object.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    /// The attribute that holds the name. A singleton and a pool have none.
+    name: Option<&'static str>,
+    /// The attribute that names the parent. Only `parent_name` comes with a `parent_type`.
+    parent: &'static str,
+    /// The values of `parent_type`, the default first. None for a section.
+    parent_types: &'static [&'static str],
+    /// What a name may hold besides letters, digits and `-_.:`.
+    name_characters: &'static str,
 }
 
 pub fn id_attribute(description: &str) -> Attribute {
     Attribute::new("id", Type::String, Usage::Computed, description)
-}
-
-pub fn name_attribute(kind: &Kind) -> Attribute {
-    Attribute::new("name", Type::String, Usage::Required, kind.field("name").map_or("", |field| &field.doc))
-}
-
-pub fn parent_attributes(kind: &Kind) -> Vec<Attribute> {
-    let types = parent_types(kind);
-    let Some(default) = types.first() else { return Vec::new() };
-    let description = format!("The kind of that section: `{}`. Default `{default}`.", types.join("`, `"));
-    vec![
-        Attribute::new("parent_name", Type::String, Usage::Required, "The name of the section that it stands in."),
-        Attribute::new("parent_type", Type::String, Usage::Defaulted, description),
-    ]
 }
 
 /// Checks a name that goes into the file as one bare word. `also` lists further characters to allow.
@@ -50,78 +41,144 @@ pub fn check_name(name: &str, also: &str, path: Path, report: &mut Diagnostics) 
     report.error(path, "Invalid name", problem);
 }
 
-/// Checks whichever of the three attributes `config` has and knows.
-pub fn validate(kind: &Kind, config: &Value, report: &mut Diagnostics) {
-    // A bind without a name of its own goes by its address.
-    let also = if kind.keyword == "bind" { "*/@[],+" } else { "" };
-    for (name, also) in [("name", also), ("parent_name", "")] {
-        config.get(name).as_str().into_iter().for_each(|text| check_name(text, also, Path::to(name), report));
-    }
-    let types = parent_types(kind);
-    if let Some(given) = config.get("parent_type").as_str().filter(|given| !types.contains(given)) {
-        report.error(
-            Path::to("parent_type"),
-            "Invalid value",
-            format!("`parent_type` is {given:?}. Use one of: {}.", types.join(", ")),
-        );
-    }
-}
-
-/// Fills in `parent_type` where the configuration leaves it out.
-pub fn default_parent_type(kind: &Kind, config: &Value, value: &mut Value) {
-    if let (Value::Null, Some(default)) = (config.get("parent_type"), parent_types(kind).first()) {
-        value.set("parent_type", *default);
-    }
-}
-
-/// The attributes whose change replaces the object.
-pub fn replaced(prior: &Value, planned: &Value) -> Vec<Path> {
-    let differs = |name: &&str| !prior.is_null() && prior.get(name) != planned.get(name);
-    ATTRIBUTES.into_iter().filter(differs).map(Path::to).collect()
-}
-
-pub fn parent_of(value: &Value) -> SectionId {
-    let text = |name| value.get(name).as_str().unwrap_or_default();
-    SectionId::new(&text("parent_type").replace('_', "-"), text("parent_name"))
-}
-
+/// The object of this kind that `value` names.
 pub fn key_of(kind: &'static Kind, value: &Value) -> Key {
-    let name = value.get("name").as_str().unwrap_or_default();
+    let identity = Identity::of(kind);
     match kind.layout {
-        Layout::Section { .. } => Key::section(kind, name),
-        Layout::Line { .. } => Key::line(kind, &parent_of(value), name),
+        Layout::Section | Layout::Singleton => Key::section(kind, identity.name_of(value)),
+        _ => Key::line(kind, &identity.parent_of(value), identity.name_of(value)),
     }
 }
 
-/// The import id of the object that `value` names.
-pub fn import_id(value: &Value) -> String {
-    ATTRIBUTES.iter().filter_map(|name| value.get(name).as_str()).collect::<Vec<_>>().join("/")
-}
-
-/// The three attributes from an import id. `last` is what the form calls its last part.
-pub fn parse_import_id(kind: &Kind, id: &str, last: &str, report: &mut Diagnostics) -> Option<Value> {
-    let types = parent_types(kind);
-    let (form, parts) = match types.first() {
-        None => (last.to_owned(), (!id.is_empty() && !id.contains('/')).then(|| vec![("name", id)])),
-        Some(example) => (
-            format!("parent_type/parent_name/{last}, where parent_type is for example {example}"),
-            match id.splitn(3, '/').collect::<Vec<_>>().as_slice() {
-                [parent_type, parent, name] if types.contains(parent_type) && !name.is_empty() => {
-                    Some(vec![("parent_type", *parent_type), ("parent_name", *parent), ("name", *name)])
-                }
-                _ => None,
-            },
-        ),
-    };
-    if parts.is_none() {
-        report.error(Path::default(), "Invalid import id", format!("{id:?} cannot be read. Write it as {form}."));
+impl Identity {
+    pub fn of(kind: &Kind) -> Identity {
+        Identity {
+            name: (kind.layout != Layout::Singleton).then_some(kind.key),
+            parent: kind.parent_attribute,
+            parent_types: kind.parents,
+            // A bind without a name of its own goes by its address, and a certificate by its path.
+            name_characters: if matches!(kind.keyword, "bind" | "dgram-bind" | "load") { "*/@[],+" } else { "" },
+        }
     }
-    Some(parts?.into_iter().map(|(name, text)| (name, text.into())).collect())
-}
 
-/// Copies those of the three attributes that `from` has.
-pub fn copy(from: &Value, to: &mut Value) {
-    for name in ATTRIBUTES.into_iter().filter(|name| !from.get(name).is_null()) {
-        to.set(name, from.get(name).clone());
+    /// Something with a `name`, inside a section of one of these types.
+    pub const fn inside(parent_types: &'static [&'static str]) -> Identity {
+        Identity { name: Some("name"), parent: "parent_name", parent_types, name_characters: "" }
+    }
+
+    /// The same parent, for all of its lines together.
+    pub fn without_name(self) -> Identity {
+        Identity { name: None, ..self }
+    }
+
+    pub fn has_parent(self) -> bool {
+        !self.parent_types.is_empty()
+    }
+
+    fn parent_type_attribute(self) -> Option<&'static str> {
+        (self.has_parent() && self.parent == "parent_name").then_some("parent_type")
+    }
+
+    fn names(self) -> impl Iterator<Item = &'static str> {
+        [self.parent_type_attribute(), self.has_parent().then_some(self.parent), self.name].into_iter().flatten()
+    }
+
+    /// `about_name` describes the name.
+    pub fn attributes(self, about_name: &str) -> Vec<Attribute> {
+        let attribute = |name| match self.parent_types {
+            [default, ..] if name == "parent_type" => {
+                let description =
+                    format!("The kind of that section: `{}`. Default `{default}`.", self.parent_types.join("`, `"));
+                Attribute::new(name, Type::String, Usage::Defaulted, description)
+            }
+            _ if name == self.parent => {
+                Attribute::new(name, Type::String, Usage::Required, "The name of the section that it stands in.")
+            }
+            _ => Attribute::new(name, Type::String, Usage::Required, about_name),
+        };
+        self.names().map(attribute).collect()
+    }
+
+    /// Checks whichever of the attributes are known.
+    pub fn validate(self, config: &Value, report: &mut Diagnostics) {
+        for (name, text) in self.names().filter_map(|name| Some((name, config.get(name).as_str()?))) {
+            if name != "parent_type" {
+                check_name(text, if name == self.parent { "" } else { self.name_characters }, Path::to(name), report);
+            } else if !self.parent_types.contains(&text) {
+                let detail = format!("`parent_type` is {text:?}. Use one of: {}.", self.parent_types.join(", "));
+                report.error(Path::to(name), "Invalid value", detail);
+            }
+        }
+    }
+
+    /// Fills in `parent_type` where the configuration leaves it out, and sets `id` to the name.
+    pub fn complete(self, config: &Value, value: &mut Value) {
+        if let (Some(name), Some(default)) =
+            (self.parent_type_attribute().filter(|name| config.get(name).is_null()), self.parent_types.first())
+        {
+            value.set(name, *default);
+        }
+        if let Some(name) = self.name {
+            value.set("id", value.get(name).clone());
+        }
+    }
+
+    /// The attributes whose change replaces the object.
+    pub fn replaced(self, prior: &Value, planned: &Value) -> Vec<Path> {
+        self.names().filter(|name| !prior.is_null() && prior.get(name) != planned.get(name)).map(Path::to).collect()
+    }
+
+    pub fn name_of(self, value: &Value) -> &str {
+        self.name.and_then(|name| value.get(name).as_str()).unwrap_or_default()
+    }
+
+    fn parent_type_of(self, value: &Value) -> &str {
+        value.get("parent_type").as_str().or(self.parent_types.first().copied()).unwrap_or_default()
+    }
+
+    pub fn parent_of(self, value: &Value) -> SectionId {
+        SectionId::new(
+            &self.parent_type_of(value).replace('_', "-"),
+            value.get(self.parent).as_str().unwrap_or_default(),
+        )
+    }
+
+    /// The attribute that stands for `place`, which is the object or its parent.
+    pub fn path_of(self, place: &Place) -> Path {
+        let name = if self.has_parent() && place.line.is_none() { Some(self.parent) } else { self.name };
+        name.map(Path::to).unwrap_or_default()
+    }
+
+    /// Copies the attributes from one value to another, with the `id` that follows from them.
+    pub fn copy(self, from: &Value, to: &mut Value) {
+        self.names().for_each(|name| to.set(name, from.get(name).clone()));
+        self.complete(from, to);
+    }
+
+    pub fn import_id(self, value: &Value) -> String {
+        let parent = self
+            .has_parent()
+            .then(|| [self.parent_type_of(value), value.get(self.parent).as_str().unwrap_or_default()]);
+        parent.into_iter().flatten().chain(self.name.map(|_| self.name_of(value))).collect::<Vec<_>>().join("/")
+    }
+
+    /// The attributes from an import id. `last` is what the expected form calls its last part.
+    pub fn parse_import_id(self, id: &str, last: &str, report: &mut Diagnostics) -> Option<Value> {
+        let Some(name) = self.name else { return Some(Value::Object(Default::default())) };
+        let parts = match (self.parent_types, id.splitn(3, '/').collect::<Vec<_>>().as_slice()) {
+            ([], [only]) if !only.is_empty() => Some(vec![(name, *only)]),
+            (types, [parent_type, parent, last]) if types.contains(parent_type) && !last.is_empty() => {
+                Some(vec![("parent_type", *parent_type), (self.parent, *parent), (name, *last)])
+            }
+            _ => None,
+        };
+        if parts.is_none() {
+            let form = match self.parent_types.first() {
+                Some(example) => format!("parent_type/parent_name/{last}, where parent_type is for example {example}"),
+                None => format!("the {last} alone"),
+            };
+            report.error(Path::default(), "Invalid import id", format!("{id:?} cannot be read. Write it as {form}."));
+        }
+        Some(parts?.into_iter().map(|(name, text)| (name, text.into())).collect())
     }
 }

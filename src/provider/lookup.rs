@@ -1,98 +1,139 @@
-//! Data sources: one object of a kind, or all of them.
-
-use std::collections::BTreeMap;
+//! Data sources.
 
 use super::decode::Reading;
-use super::identity;
-use super::session::{Session, path_of_name};
+use super::identity::{self, Identity};
+use super::live::Live;
+use super::session::Session;
 use super::surface::Surface;
-use crate::catalog::{self, BACKEND, FRONTEND, Layout, SERVER};
+use super::{acl, object, rules};
+use crate::catalog::{BACKEND, FRONTEND, Kind, OBJECTS, SERVER};
 use crate::fleet::Error;
 use crate::plugin::{Attribute, Diagnostics, Nesting, Schema, Type, Usage, Value};
 
-pub struct Lookup {
-    surface: Surface,
-    /// For a list, the attribute that holds its objects.
-    plural: Option<String>,
+#[derive(Clone, Copy)]
+pub enum Lookup {
+    One(&'static Kind),
+    /// Every section of a kind, or every line of a kind in one section.
+    All(&'static Kind),
+    Acl,
+    Rules,
+    Live(Live),
 }
 
-/// Every data source, by type name.
-pub fn all() -> BTreeMap<String, Lookup> {
-    let singles = catalog::kinds().map(|kind| (kind, None));
-    let lists = [&*BACKEND, &*FRONTEND, &*SERVER].map(|kind| (kind, Some(format!("{}s", kind.keyword))));
-    let lookup = |(kind, plural): (&'static catalog::Kind, Option<String>)| {
-        (
-            format!("haproxy_{}", plural.as_deref().unwrap_or(kind.keyword)),
-            Lookup { surface: Surface::of(kind), plural },
-        )
-    };
-    singles.into_iter().chain(lists).map(lookup).collect()
+fn plural(kind: &Kind) -> String {
+    format!("{}s", kind.name)
+}
+
+/// Every data source, with its type name.
+pub fn all() -> impl Iterator<Item = (String, Lookup)> {
+    let singles = OBJECTS.iter().map(|kind| (format!("haproxy_{}", kind.name), Lookup::One(kind)));
+    let lists = [&BACKEND, &FRONTEND, &SERVER].map(|kind| (format!("haproxy_{}", plural(kind)), Lookup::All(kind)));
+    let live = Live::ALL.map(|(name, live)| (name.to_owned(), Lookup::Live(live)));
+    singles
+        .chain(lists)
+        .chain(live)
+        .chain([("haproxy_acl".into(), Lookup::Acl), ("haproxy_rules".into(), Lookup::Rules)])
 }
 
 impl Lookup {
-    pub fn schema(&self) -> Schema {
-        let kind = self.surface.kind;
-        let mut attributes = identity::parent_attributes(kind);
-        let mut fields = self.surface.schema(Usage::Computed);
-        let Some(plural) = &self.plural else {
-            attributes.extend(
-                [identity::id_attribute("The name."), identity::name_attribute(kind)].into_iter().chain(fields),
-            );
-            return Schema {
-                description: format!("Looks up one {}, with all its settings.", kind.keyword),
-                attributes,
-            };
+    fn identity(self) -> Identity {
+        match self {
+            Lookup::One(kind) => Identity::of(kind),
+            Lookup::All(kind) => Identity::of(kind).without_name(),
+            Lookup::Acl => rules::IDENTITY,
+            Lookup::Rules => rules::IDENTITY.without_name(),
+            Lookup::Live(Live::BackendStatus) => Identity::of(&BACKEND),
+            Lookup::Live(_) => Identity::of(&BACKEND).without_name(),
+        }
+    }
+
+    pub fn schema(self) -> Schema {
+        let mut attributes = self.identity().attributes("The name to look for.");
+        let description = match self {
+            Lookup::Live(live) => return live.schema(),
+            Lookup::Acl => {
+                let attributes = acl::attributes(
+                    Usage::Computed,
+                    "Its position among the section's ACLs, from 0. Needed only if several lines have the name.",
+                );
+                return Schema { description: "Looks up one ACL line.".into(), attributes };
+            }
+            Lookup::Rules => {
+                attributes.extend(rules::list_attributes(Usage::Computed));
+                "Every ACL and rule of a section, whoever owns it.".into()
+            }
+            Lookup::One(kind) => {
+                attributes.extend(Surface::of(kind).schema(Usage::Computed));
+                format!("Looks up a `{}`, with all its settings.", kind.keyword)
+            }
+            Lookup::All(kind) => {
+                let mut fields = Surface::of(kind).schema(Usage::Computed);
+                fields.retain(|attribute| kind.field(&attribute.name).is_none_or(|field| field.rows.is_none()));
+                drop_secrets(&mut fields);
+                let (scope, order) =
+                    if attributes.is_empty() { ("", "sorted") } else { (" of one section", "in the file's order") };
+                attributes.extend([
+                    Attribute::new(
+                        "names",
+                        Type::List(Type::String.into()),
+                        Usage::Computed,
+                        format!("Their names, {order}."),
+                    ),
+                    Attribute::new(
+                        &plural(kind),
+                        Type::Nested(Nesting::Map, fields),
+                        Usage::Computed,
+                        "Their settings, by name, without secrets and lists of lines.",
+                    ),
+                ]);
+                format!("Lists the {}{scope}.", plural(kind))
+            }
         };
-        drop_secrets(&mut fields);
-        let (scope, order) =
-            if attributes.is_empty() { ("", "sorted") } else { (" of one section", "in the file's order") };
-        attributes.extend([
-            identity::id_attribute("What was listed."),
-            Attribute::new("names", Type::List(Type::String.into()), Usage::Computed, format!("Their names, {order}.")),
-            Attribute::new(
-                plural,
-                Type::Nested(Nesting::Map, fields),
-                Usage::Computed,
-                "Their settings, by name. Secrets are left out.",
-            ),
-        ]);
-        Schema { description: format!("Lists the {plural}{scope}."), attributes }
+        attributes.push(identity::id_attribute("The name, or what was listed."));
+        Schema { description, attributes }
     }
 
-    pub fn validate(&self, config: &Value, report: &mut Diagnostics) {
-        identity::validate(self.surface.kind, config, report);
+    pub fn validate(self, config: &Value, report: &mut Diagnostics) {
+        self.identity().validate(config, report);
     }
 
-    pub async fn read(&self, session: &Session, config: &Value, report: &mut Diagnostics) -> Option<Value> {
-        let kind = self.surface.kind;
-        let mut identity = config.clone();
-        identity::default_parent_type(kind, config, &mut identity);
-        let has_parent = matches!(kind.layout, Layout::Line { .. });
-        let failed = |error| session.fail(&error, |place| path_of_name(place, has_parent), "", report);
-        let mut state = self.fetch(session, &identity, has_parent).await.map_err(failed).ok()?;
-        identity::copy(&identity, &mut state);
+    pub async fn read(self, session: &Session, config: &Value, report: &mut Diagnostics) -> Option<Value> {
+        let identity = self.identity();
+        let result = match self {
+            Lookup::One(kind) if !session.is_supported(&object::kind_limit(kind), report).await => return None,
+            Lookup::One(kind) => one(session, kind, config).await,
+            Lookup::All(kind) => list(session, kind, config).await,
+            Lookup::Acl => acl::look_up(session, config).await,
+            Lookup::Rules => rules::read_section(session, config, report).await,
+            Lookup::Live(live) => live.read(session, config).await,
+        };
+        let mut state =
+            result.map_err(|error| session.fail(&error, |place| identity.path_of(place), "", report)).ok()?;
+        if !matches!(self, Lookup::Live(_)) {
+            identity.copy(config, &mut state);
+        }
         Some(state)
     }
+}
 
-    async fn fetch(&self, session: &Session, identity: &Value, has_parent: bool) -> Result<Value, Error> {
-        let (node, kind) = (session.fleet.reader(), self.surface.kind);
-        let Some(plural) = &self.plural else {
-            let mut state =
-                self.surface.decode(&node.find(&identity::key_of(kind, identity)).await?, Reading::Everything);
-            state.set("id", identity.get("name").clone());
-            return Ok(state);
-        };
-        let (id, objects) = match has_parent {
-            true => (identity::import_id(identity), node.lines(kind, &identity::parent_of(identity)).await?),
-            false => (plural.clone(), node.sections(kind).await?),
-        };
-        let names = Value::List(objects.iter().map(|(name, _)| name.as_str().into()).collect());
-        let objects = objects
-            .into_iter()
-            .map(|(name, object)| (name, self.surface.decode(&object, Reading::Everything)))
-            .collect();
-        Ok(Value::from_iter([("id", id.into()), ("names", names), (plural.as_str(), objects)]))
-    }
+async fn one(session: &Session, kind: &'static Kind, config: &Value) -> Result<Value, Error> {
+    let mut state = Surface::of(kind)
+        .decode(&session.fleet.reader().find(&identity::key_of(kind, config)).await?, Reading::Everything);
+    // A singleton's. Any other's id is its name.
+    state.set("id", kind.name);
+    Ok(state)
+}
+
+async fn list(session: &Session, kind: &'static Kind, config: &Value) -> Result<Value, Error> {
+    let (node, identity, surface) = (session.fleet.reader(), Identity::of(kind).without_name(), Surface::of(kind));
+    let (id, objects) = match identity.has_parent() {
+        true => (identity.import_id(config), node.lines(kind, &identity.parent_of(config)).await?),
+        false => (plural(kind), node.sections(kind).await?),
+    };
+    let names = Value::List(objects.iter().map(|(name, _)| name.as_str().into()).collect());
+    let objects =
+        objects.into_iter().map(|(name, object)| (name, surface.decode(&object, Reading::Everything))).collect();
+    Ok(Value::from_iter([("id".into(), id.into()), ("names".into(), names), (plural(kind), objects)]))
 }
 
 /// One sensitive attribute would make the whole list unusable in an output or a `for_each`.

@@ -1,13 +1,17 @@
 //! The provider's behaviour: validate, plan, apply, read and import. Sees no protobuf and no HTTP.
 
+mod acl;
 mod adopt;
 mod attributes;
 mod decode;
 mod encode;
 mod identity;
+mod live;
 mod lookup;
 mod object;
+mod password;
 mod pool;
+mod rules;
 mod session;
 mod settings;
 mod surface;
@@ -18,19 +22,21 @@ use std::sync::{Arc, RwLock};
 
 use tokio_util::sync::CancellationToken;
 
+use self::acl::Acl;
 use self::lookup::Lookup;
 use self::object::Single;
 use self::pool::Pool;
+use self::rules::Rules;
 use self::session::Session;
 use crate::catalog;
-use crate::plugin::{Diagnostics, Instance, Path, Plan, Provider, Schemas, Value};
+use crate::plugin::{Diagnostics, Instance, Lazy, Path, Plan, Provider, Schemas, Value, lazy};
 
 /// The private state of every object that this provider created or imported. SepehrImanian/haproxy leaves none.
 const OUR_MARK: &[u8] = br#"{"haproxy":1}"#;
 
 /// The provider.
 pub struct HaproxyProvider {
-    resources: BTreeMap<String, Resource>,
+    resources: BTreeMap<String, Arc<Lazy<Resource>>>,
     lookups: BTreeMap<String, Lookup>,
     schemas: Schemas,
     /// `None` until it is configured, and while any of its arguments is unknown.
@@ -41,35 +47,54 @@ pub struct HaproxyProvider {
 enum Resource {
     Single(Single),
     Pool(Pool),
+    Acl(Acl),
+    Rules(Rules),
 }
 
 /// Calls the method of that name on whichever kind of resource this is.
+/// Only a group of rules has a private state, so the second form gives it an arm of its own.
 macro_rules! dispatch {
-    ($resource:expr, $($call:tt)*) => {
+    ($resource:expr, $rules:ident => $own:expr, $other:ident => $call:expr) => {
         match $resource {
-            Resource::Single(resource) => resource.$($call)*,
-            Resource::Pool(resource) => resource.$($call)*,
+            Resource::Rules($rules) => $own,
+            Resource::Single($other) => $call,
+            Resource::Pool($other) => $call,
+            Resource::Acl($other) => $call,
         }
+    };
+    ($resource:expr, $($call:tt)*) => {
+        dispatch!($resource, rules => rules.$($call)*, other => other.$($call)*)
     };
 }
 
 impl Default for HaproxyProvider {
     fn default() -> Self {
-        let single =
-            |kind: &'static catalog::Kind| (format!("haproxy_{}", kind.keyword), Resource::Single(Single::new(kind)));
-        let mut resources: BTreeMap<_, _> = catalog::kinds().into_iter().map(single).collect();
-        resources.insert("haproxy_servers".into(), Resource::Pool(Pool::new()));
-        let lookups = lookup::all();
+        let singles = catalog::OBJECTS
+            .iter()
+            .map(|kind| (format!("haproxy_{}", kind.name), lazy(|| Resource::Single(Single::new(kind)))));
+        let others = [
+            ("haproxy_servers".into(), lazy(|| Resource::Pool(Pool::new()))),
+            ("haproxy_rules".into(), lazy(|| Resource::Rules(Rules))),
+            ("haproxy_acl".into(), lazy(|| Resource::Acl(Acl))),
+        ];
+        let resources: BTreeMap<_, _> =
+            singles.chain(others).map(|(name, resource)| (name, Arc::new(resource))).collect();
+        let schema_of = |resource: Arc<Lazy<Resource>>| lazy(move || dispatch!(&**resource, schema()));
         let schemas = Schemas {
             provider: settings::schema(),
-            resources: resources.iter().map(|(name, resource)| (name.clone(), dispatch!(resource, schema()))).collect(),
-            data_sources: lookups.iter().map(|(name, lookup)| (name.clone(), lookup.schema())).collect(),
+            resources: resources.iter().map(|(name, resource)| (name.clone(), schema_of(resource.clone()))).collect(),
+            data_sources: lookup::all().map(|(name, lookup)| (name, lazy(move || lookup.schema()))).collect(),
         };
+        let lookups = lookup::all().collect();
         HaproxyProvider { resources, lookups, schemas, session: RwLock::default(), stop: CancellationToken::new() }
     }
 }
 
 impl HaproxyProvider {
+    fn resource(&self, name: &str) -> Option<&Resource> {
+        self.resources.get(name).map(|resource| &***resource)
+    }
+
     fn session(&self) -> Option<Arc<Session>> {
         self.session.read().ok()?.clone()
     }
@@ -103,7 +128,7 @@ impl Provider for HaproxyProvider {
     }
 
     fn validate_resource(&self, name: &str, config: &Value, report: &mut Diagnostics) {
-        if let Some(resource) = self.resources.get(name) {
+        if let Some(resource) = self.resource(name) {
             dispatch!(resource, validate(config, report));
         }
     }
@@ -115,9 +140,13 @@ impl Provider for HaproxyProvider {
     }
 
     async fn read(&self, name: &str, prior: Instance, report: &mut Diagnostics) -> Instance {
-        let (Some(resource), Some(session)) = (self.resources.get(name), self.session()) else { return prior };
-        match dispatch!(resource, read(&session, &prior.state).await) {
-            Ok(state) => Instance { state, ..prior },
+        let (Some(resource), Some(session)) = (self.resource(name), self.session()) else { return prior };
+        let result = dispatch!(resource,
+            rules => rules.read(&session, &prior).await,
+            other => other.read(&session, &prior.state).await.map(|state| Instance { state, private: prior.private.clone() })
+        );
+        match result {
+            Ok(instance) => instance,
             Err(error) => {
                 session.fail_unless_forgotten(&error, "The last known state was kept.", report);
                 prior
@@ -133,7 +162,7 @@ impl Provider for HaproxyProvider {
         proposed: Value,
         report: &mut Diagnostics,
     ) -> Plan {
-        let Some(resource) = self.resources.get(name).filter(|_| !proposed.is_null()) else { return Plan::default() };
+        let Some(resource) = self.resource(name).filter(|_| !proposed.is_null()) else { return Plan::default() };
         let (plan, limited) = dispatch!(resource, plan(&prior.state, config, proposed));
         if let Some(session) = self.session().filter(|_| plan.state != prior.state) {
             // The API may not exist before the apply, which asks again.
@@ -143,21 +172,25 @@ impl Provider for HaproxyProvider {
     }
 
     async fn apply(&self, name: &str, prior: Instance, planned: Value, report: &mut Diagnostics) -> Instance {
-        let (Some(resource), Some(session)) = (self.resources.get(name), self.require_session(report)) else {
+        let (Some(resource), Some(session)) = (self.resource(name), self.require_session(report)) else {
             return prior;
         };
-        let private = if prior.state.is_null() { OUR_MARK.to_vec() } else { prior.private };
-        Instance { state: dispatch!(resource, apply(&session, prior.state, planned, report).await), private }
+        let private = if prior.state.is_null() { OUR_MARK.to_vec() } else { prior.private.clone() };
+        dispatch!(resource,
+            rules => rules.apply(&session, prior, planned, report).await,
+            other => Instance { state: other.apply(&session, prior.state, planned, report).await, private }
+        )
     }
 
     async fn import(&self, name: &str, id: &str, report: &mut Diagnostics) -> Instance {
-        let (Some(resource), Some(session)) = (self.resources.get(name), self.require_session(report)) else {
+        let (Some(resource), Some(session)) = (self.resource(name), self.require_session(report)) else {
             return Instance::default();
         };
-        Instance {
-            state: dispatch!(resource, import(&session, id, report).await).unwrap_or_default(),
-            private: OUR_MARK.to_vec(),
-        }
+        let found = dispatch!(resource,
+            rules => rules.import(&session, id, report).await,
+            other => other.import(&session, id, report).await.map(|state| Instance { state, private: OUR_MARK.to_vec() })
+        );
+        found.unwrap_or_default()
     }
 
     async fn read_data_source(&self, name: &str, config: Value, report: &mut Diagnostics) -> Value {

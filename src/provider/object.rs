@@ -2,66 +2,91 @@
 
 use super::decode::Reading;
 use super::encode::{Encoder, Limited};
-use super::session::{Session, path_of_name};
+use super::identity::{self, Identity};
+use super::session::Session;
 use super::surface::{self, Surface};
-use super::{adopt, identity, timeouts};
-use crate::catalog::{Kind, Layout, SERVER};
+use super::{adopt, password, timeouts};
+use crate::catalog::{Field, GLOBAL, Kind, Layout, SERVER, USER};
 use crate::fleet::{Action, Change, Error, Progress, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Plan, Schema, Type, Usage, Value};
 
 pub struct Single {
     kind: &'static Kind,
+    identity: Identity,
     surface: Surface,
+}
+
+/// What to check on an API that may lack the whole kind.
+pub fn kind_limit(kind: &'static Kind) -> Vec<Limited> {
+    let field = kind
+        .field(kind.key)
+        .or(kind.fields().first())
+        .filter(|field| kind.name != GLOBAL.name && !field.works_everywhere());
+    field
+        .map(|field| Limited { path: Path::default(), name: format!("haproxy_{}", kind.name), field })
+        .into_iter()
+        .collect()
 }
 
 impl Single {
     pub fn new(kind: &'static Kind) -> Single {
-        Single { kind, surface: Surface::of(kind) }
-    }
-
-    fn has_parent(&self) -> bool {
-        matches!(self.kind.layout, Layout::Line { .. })
+        Single { kind, identity: Identity::of(kind), surface: Surface::of(kind) }
     }
 
     pub fn schema(&self) -> Schema {
-        let mut attributes = vec![identity::id_attribute("The name."), identity::name_attribute(self.kind)];
-        attributes.extend(identity::parent_attributes(self.kind));
+        let mut attributes = self.identity.attributes(self.kind.field(self.kind.key).map_or("", |field| &field.doc));
+        attributes.push(identity::id_attribute("The name."));
         attributes.extend(self.surface.schema(Usage::Optional));
-        if self.kind.keyword == SERVER.keyword {
+        if self.kind.name == SERVER.name {
             attributes.extend(timeouts::attributes());
-        }
-        if !self.has_parent() {
-            let description = "Lets a destroy remove the section with whatever servers, binds and rules it still holds. Default `false`.";
+        } else if self.kind.name == USER.name {
+            password::add_attributes(&mut attributes);
+        } else if self.kind.layout == Layout::Section {
+            let description = "Lets a destroy remove the section with whatever servers, binds, rules or other lines it still holds. Default `false`.";
             attributes.push(Attribute::new("force_destroy", Type::Bool, Usage::Optional, description));
         }
         Schema { description: self.kind.description.into(), attributes }
     }
 
     pub fn validate(&self, config: &Value, report: &mut Diagnostics) {
-        identity::validate(self.kind, config, report);
-        if let Some(from) = config.get("from").as_str().filter(|from| from.is_empty()) {
-            identity::check_name(from, "", Path::to("from"), report);
+        self.identity.validate(config, report);
+        if self.kind.inherits && config.get("from").as_str() == Some("") {
+            identity::check_name("", "", Path::to("from"), report);
         }
         timeouts::rollout(config, report);
         let mut encoder = Encoder::default();
         self.surface.encode(config, &Path::default(), &mut encoder);
+        if self.kind.name == USER.name {
+            password::validate(config, &mut encoder);
+        }
         report.0.extend(encoder.report.0);
     }
 
+    /// The fields of `value` that not every API has. Where the whole kind is such, only those that are newer still.
+    fn limited(&self, mut encoder: Encoder) -> Vec<Limited> {
+        let mut limited = kind_limit(self.kind);
+        encoder.limited.retain(|own| limited.iter().all(|kind| kind.field.api != own.field.api));
+        limited.append(&mut encoder.limited);
+        limited
+    }
+
     pub fn plan(&self, prior: &Value, config: &Value, mut state: Value) -> (Plan, Vec<Limited>) {
-        identity::default_parent_type(self.kind, config, &mut state);
-        state.set("id", state.get("name").clone());
-        if prior.is_null() && self.kind.field("from").is_some() && config.get("from").is_null() {
+        state.set("id", self.kind.name);
+        self.identity.complete(config, &mut state);
+        if prior.is_null() && self.kind.inherits && config.get("from").is_null() {
             state.set("from", Value::Unknown);
         }
         self.surface.respell(prior, &mut state);
         let mut encoder = Encoder::default();
-        self.surface.encode(&state, &Path::default(), &mut encoder);
-        (Plan { replace: identity::replaced(prior, &state), state }, encoder.limited)
+        if state != *prior {
+            self.surface.encode(&state, &Path::default(), &mut encoder);
+        }
+        (Plan { replace: self.identity.replaced(prior, &state), state }, self.limited(encoder))
     }
 
     pub async fn read(&self, session: &Session, prior: &Value) -> Result<Value, Error> {
-        let Some(live) = session.fleet.reader().get(&identity::key_of(self.kind, prior)).await? else {
+        let configured = |list: &Field| !prior.get(&list.name).is_null();
+        let Some(live) = session.fleet.reader().get(&identity::key_of(self.kind, prior), &configured).await? else {
             return Ok(Value::Null);
         };
         let mut state = prior.clone();
@@ -72,38 +97,43 @@ impl Single {
     /// Gives the new state, which after an error is whatever is true.
     pub async fn apply(&self, session: &Session, prior: Value, mut planned: Value, report: &mut Diagnostics) -> Value {
         if planned.is_null() {
-            let (removals, force) = (vec![identity::key_of(self.kind, &prior)], prior.get("force_destroy").is_true());
+            // A balancer needs its global settings whether or not Terraform manages them.
+            let removals =
+                (self.kind.name != GLOBAL.name).then(|| identity::key_of(self.kind, &prior)).into_iter().collect();
+            let force = prior.get("force_destroy").is_true();
             let outcome =
                 session.fleet.roll_out(Rollout { removals, force, ..timeouts::rollout(&prior, report) }).await;
             return if session.conclude_destroy(&outcome, report) { Value::Null } else { prior };
         }
         let mut encoder = Encoder::default();
         let owned = self.surface.encode(&planned, &Path::default(), &mut encoder);
-        let patch = surface::patch(&self.kind.fields, &self.surface.owned(&prior), &owned);
+        let mut patch = surface::patch(self.kind.fields(), &self.surface.owned(&prior), &owned);
+        if self.kind.name == USER.name {
+            password::write(&prior, &planned, &mut patch, &mut encoder);
+        }
         let mut rollout = timeouts::rollout(&planned, report);
-        report.0.extend(encoder.report.into_errors());
-        if !session.may_write(&encoder.limited, report).await {
+        report.0.extend(std::mem::take(&mut encoder.report).into_errors());
+        if !session.is_supported(&self.limited(encoder), report).await {
             return prior;
         }
         let key = identity::key_of(self.kind, &planned);
-        if prior.is_null() {
+        if prior.is_null() && self.kind.layout != Layout::Singleton {
             rollout.writes.push(Change { key, action: Action::Create(patch) });
         } else if !patch.is_empty() {
             rollout.writes.push(Change { key, action: Action::Update(patch) });
         }
 
         let outcome = session.fleet.roll_out(rollout).await;
-        let exists = outcome.errors.iter().any(|error| matches!(error, Error::Exists(_)));
-        let adoption = if exists { self.adoption(session, &planned).await } else { String::new() };
-        session.conclude(&outcome, |place| path_of_name(place, self.has_parent()), &adoption, report);
+        let adoption = if outcome.found_existing() { self.adoption(session, &planned).await } else { String::new() };
+        session.conclude(&outcome, |place| self.identity.path_of(place), &adoption, report);
         if !planned.get("from").is_known() {
-            planned.set("from", outcome.inherits.map_or(Value::Null, Value::from));
+            planned.set("from", outcome.receipt.inherits().map_or(Value::Null, Value::from));
         }
         if outcome.progress == Progress::Nothing { prior } else { planned }
     }
 
     pub async fn import(&self, session: &Session, id: &str, report: &mut Diagnostics) -> Option<Value> {
-        let identity = identity::parse_import_id(self.kind, id, "name", report)?;
+        let identity = self.identity.parse_import_id(id, "name", report)?;
         self.whole(session, &identity).await.map_err(|error| session.fail(&error, |_| Path::default(), "", report)).ok()
     }
 
@@ -112,17 +142,22 @@ impl Single {
         let node = session.fleet.reader();
         let live = node.find(&identity::key_of(self.kind, identity)).await?;
         let mut state = self.surface.decode(&live, Reading::ForImport(node.api_line().await?));
-        identity::copy(identity, &mut state);
-        state.set("id", identity.get("name").clone());
+        state.set("id", self.kind.name);
+        self.identity.copy(identity, &mut state);
         Ok(state)
     }
 
     async fn adoption(&self, session: &Session, planned: &Value) -> String {
-        let id = identity::import_id(planned);
+        let id = self.identity.import_id(planned);
         session.fleet.reader().forget_snapshots();
-        let name = planned.get("name").as_str().unwrap_or_default();
         match self.whole(session, planned).await {
-            Ok(state) => adopt::advice(&format!("haproxy_{}", self.kind.keyword), name, &id, &self.schema(), &state),
+            Ok(state) => adopt::advice(
+                &format!("haproxy_{}", self.kind.name),
+                self.identity.name_of(planned),
+                &id,
+                &self.schema(),
+                &state,
+            ),
             Err(_) => format!(" Choose another name, or import it with the id {id:?}."),
         }
     }

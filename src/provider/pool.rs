@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::decode::Reading;
 use super::encode::{Encoder, Limited};
+use super::identity::Identity;
 use super::session::Session;
 use super::surface::{self, Surface};
 use super::{adopt, identity, timeouts};
@@ -22,6 +23,10 @@ fn selects(patterns: &str, name: &str) -> bool {
     patterns
         .split(',')
         .any(|pattern| pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix)))
+}
+
+fn parent() -> Identity {
+    Identity::of(&SERVER).without_name()
 }
 
 fn pool_id(value: &Value) -> Value {
@@ -49,7 +54,7 @@ impl Pool {
             Attribute::new("options", Type::Map(Type::String.into()), Usage::Optional, options),
             Attribute::new("exclusive", Type::Bool, Usage::Optional, exclusive),
         ];
-        attributes.extend(identity::parent_attributes(&SERVER).into_iter().chain(timeouts::attributes()));
+        attributes.extend(parent().attributes("").into_iter().chain(timeouts::attributes()));
         let description = "A pool of servers in one section, changed as one: a single commit, and at most one reload. \
                            New entries are live before old ones are drained.";
         Schema { description: description.into(), attributes }
@@ -67,7 +72,7 @@ impl Pool {
     }
 
     pub fn validate(&self, config: &Value, report: &mut Diagnostics) {
-        identity::validate(&SERVER, config, report);
+        parent().validate(config, report);
         timeouts::rollout(config, report);
         let mut encoder = Encoder::default();
         if !config.get("options").get("address").is_null() && config.get("options").is_known() {
@@ -88,7 +93,7 @@ impl Pool {
     }
 
     pub fn plan(&self, prior: &Value, config: &Value, mut state: Value) -> (Plan, Vec<Limited>) {
-        identity::default_parent_type(&SERVER, config, &mut state);
+        parent().complete(config, &mut state);
         state.set("id", pool_id(&state));
         self.shared.respell(prior, &mut state);
         if let Some(Value::Object(entries)) = state.get_mut("servers") {
@@ -96,12 +101,12 @@ impl Pool {
         }
         let mut encoder = Encoder::default();
         self.encode(&state, &mut encoder);
-        (Plan { replace: identity::replaced(prior, &state), state }, encoder.limited)
+        (Plan { replace: parent().replaced(prior, &state), state }, encoder.limited)
     }
 
     pub async fn read(&self, session: &Session, prior: &Value) -> Result<Value, Error> {
         let node = session.fleet.reader();
-        let live = match node.lines(&SERVER, &identity::parent_of(prior)).await {
+        let live = match node.lines(&SERVER, &parent().parent_of(prior)).await {
             Err(Error::NotFound { .. }) => return Ok(Value::Null),
             other => other?,
         };
@@ -137,8 +142,8 @@ impl Pool {
     /// Gives the new state, which after an error is whatever is true.
     pub async fn apply(&self, session: &Session, prior: Value, mut planned: Value, report: &mut Diagnostics) -> Value {
         let described = if planned.is_null() { &prior } else { &planned };
-        let parent = identity::parent_of(described);
-        let key = |name: &str| Key::line(&SERVER, &parent, name);
+        let section = parent().parent_of(described);
+        let key = |name: &str| Key::line(&SERVER, &section, name);
         let mut encoder = Encoder::default();
         let (old, new) = (self.encode(&prior, &mut Encoder::default()), self.encode(&planned, &mut encoder));
         let removals = old.keys().filter(|name| !new.contains_key(*name)).map(|name| key(name)).collect();
@@ -148,7 +153,7 @@ impl Pool {
             return if session.conclude_destroy(&outcome, report) { Value::Null } else { prior };
         }
         report.0.extend(encoder.report.into_errors());
-        if !session.may_write(&encoder.limited, report).await {
+        if !session.is_supported(&encoder.limited, report).await {
             return prior;
         }
 
@@ -159,19 +164,19 @@ impl Pool {
                 rollout.writes.push(Change { key: key(name), action: Action::Create(fields.clone()) });
                 continue;
             };
-            let mut patch = surface::patch(&SERVER.fields, old, fields);
+            let mut patch = surface::patch(SERVER.fields(), old, fields);
             patch.extend(fields.clone().into_iter().filter(|_| in_full));
             rollout
                 .writes
                 .extend((!patch.is_empty()).then(|| Change { key: key(name), action: Action::Update(patch) }));
         }
         if planned.get("exclusive").is_true() {
-            rollout.keep_only = Some((parent.clone(), new.keys().map(|name| (*name).to_owned()).collect()));
+            rollout.keep_only = Some((section.clone(), new.keys().map(|name| (*name).to_owned()).collect()));
         }
 
         let outcome = session.fleet.roll_out(rollout).await;
-        let exists = outcome.errors.iter().any(|error| matches!(error, Error::Exists(_)));
-        let adoption = if exists { self.adoption(session, &planned).await } else { String::new() };
+
+        let adoption = if outcome.found_existing() { self.adoption(session, &planned).await } else { String::new() };
         let locate = |place: &Place| {
             if place.line.is_some() { Path::to("servers").key(place.name()) } else { Path::to("parent_name") }
         };
@@ -193,8 +198,7 @@ impl Pool {
     }
 
     pub async fn import(&self, session: &Session, id: &str, report: &mut Diagnostics) -> Option<Value> {
-        let identity = identity::parse_import_id(
-            &SERVER,
+        let identity = Identity::of(&SERVER).parse_import_id(
             id,
             "servers (names with commas between; web* takes a prefix, and * all)",
             report,
@@ -202,7 +206,7 @@ impl Pool {
         let patterns = identity.get("name").as_str().unwrap_or_default();
         let import = async {
             for name in patterns.split(',').filter(|pattern| !pattern.ends_with('*')) {
-                session.fleet.reader().find(&Key::line(&SERVER, &identity::parent_of(&identity), name)).await?;
+                session.fleet.reader().find(&Key::line(&SERVER, &parent().parent_of(&identity), name)).await?;
             }
             self.whole(session, &identity, |name| selects(patterns, name)).await
         };
@@ -214,12 +218,12 @@ impl Pool {
         let node = session.fleet.reader();
         let reading = Reading::ForImport(node.api_line().await?);
         let live =
-            node.lines(&SERVER, &identity::parent_of(identity)).await?.into_iter().filter(|(name, _)| chosen(name));
+            node.lines(&SERVER, &parent().parent_of(identity)).await?.into_iter().filter(|(name, _)| chosen(name));
         let mut state = Value::from_iter([
             ("id", pool_id(identity)),
             ("servers", live.map(|(name, live)| (name, self.entry.decode(&live, reading))).collect()),
         ]);
-        identity::copy(identity, &mut state);
+        parent().copy(identity, &mut state);
         Ok(state)
     }
 
@@ -229,7 +233,7 @@ impl Pool {
             return " Choose another name, or import the pool.".into();
         };
         let names: Vec<&str> = state.get("servers").entries().map(|(name, _)| name).collect();
-        let id = format!("{}/{}", identity::import_id(planned), names.join(","));
-        adopt::advice("haproxy_servers", &identity::parent_of(planned).name, &id, &self.schema(), &state)
+        let id = format!("{}/{}", parent().import_id(planned), names.join(","));
+        adopt::advice("haproxy_servers", &parent().parent_of(planned).name, &id, &self.schema(), &state)
     }
 }

@@ -10,11 +10,6 @@ pub struct Session {
     pub forget_if_unreachable: bool,
 }
 
-/// The attribute that names an object, or else its parent.
-pub fn path_of_name(place: &Place, has_parent: bool) -> Path {
-    Path::to(if has_parent && place.line.is_none() { "parent_name" } else { "name" })
-}
-
 fn summary(error: &Error) -> String {
     match error {
         Error::Api(_) | Error::Unsure(_) => "Request to the Data Plane API failed".into(),
@@ -22,6 +17,8 @@ fn summary(error: &Error) -> String {
         Error::Exists(place) => format!("HAProxy {} already exists", place.keyword()),
         Error::NotEmpty { section, .. } => format!("HAProxy {} is not empty", section.keyword),
         Error::SeveralDefaults(_) => "Missing from".into(),
+        Error::Ambiguous { .. } => "Rules are ambiguous".into(),
+        Error::AclTaken { .. } => "ACL name is taken".into(),
         Error::Refused { .. } => "HAProxy refused the change".into(),
         Error::ReloadFailed { .. } | Error::NotLive(_) => "HAProxy was not reloaded".into(),
         Error::Hazards(_) => "A write would change the meaning of haproxy.cfg".into(),
@@ -45,7 +42,7 @@ impl Session {
             | Error::NotKept { place, .. } => locate(place),
             Error::Refused { place: Some(place), .. } if place.line.is_some() => locate(place),
             Error::SeveralDefaults(_) => Path::to("from"),
-            Error::NoRuntimeSocket => Path::to("wait_for_healthy_timeout"),
+            Error::AclTaken { .. } => Path::to("acls"),
             _ => Path::default(),
         };
         report.error(path, summary(error), format!("Node {}: {error}{more}", self.fleet.name()));
@@ -104,9 +101,9 @@ impl Session {
             return Ok(());
         }
         let api = self.fleet.reader().api_line().await?;
-        for Limited { path, field } in limited.iter().filter(|limited| !limited.field.works_on(api)) {
+        for Limited { path, name, field } in limited.iter().filter(|limited| !limited.field.works_on(api)) {
             let detail = format!(
-                "`{path}` needs Data Plane API {}, and node {} runs {api}. Remove it, or change the API's version.",
+                "`{name}` needs Data Plane API {}, and node {} runs {api}. Remove it, or change the API's version.",
                 field.api_in_words(),
                 self.fleet.name()
             );
@@ -115,8 +112,8 @@ impl Session {
         Ok(())
     }
 
-    /// The same before a write, where an API that cannot be asked is an error too. True if the write may go ahead.
-    pub async fn may_write(&self, limited: &[Limited], report: &mut Diagnostics) -> bool {
+    /// The same before a write or a lookup, where an API that cannot be asked is an error too. True if it may go ahead.
+    pub async fn is_supported(&self, limited: &[Limited], report: &mut Diagnostics) -> bool {
         if let Err(error) = self.check_versions(limited, report).await {
             self.fail(&error, |_| Path::default(), "", report);
         }

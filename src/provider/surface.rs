@@ -54,10 +54,10 @@ pub struct Surface {
 impl Surface {
     fn new(kind: &'static Kind, is_attribute: impl Fn(&str) -> bool) -> Surface {
         let (attributes, options): (Vec<_>, _) =
-            kind.fields.iter().filter(|field| field.key != "name").partition(|field| is_attribute(&field.name));
+            kind.fields().iter().filter(|field| field.key != kind.key).partition(|field| is_attribute(&field.name));
         let synonyms = SYNONYMS
             .iter()
-            .filter(|synonym| synonym.0 == kind.keyword)
+            .filter(|synonym| synonym.0 == kind.name)
             .filter_map(|(_, name, key)| Some((*name, kind.field(key)?)));
         let attributes = attributes.into_iter().map(|field| (field.name.as_str(), field)).chain(synonyms).collect();
         Surface { kind, attributes, options }
@@ -65,7 +65,7 @@ impl Surface {
 
     /// The surface of a kind's own resource.
     pub fn of(kind: &'static Kind) -> Surface {
-        Surface::new(kind, |name| kind.keyword != SERVER.keyword || SERVER_ATTRIBUTES.contains(&name))
+        Surface::new(kind, |name| kind.name != SERVER.name || SERVER_ATTRIBUTES.contains(&name))
     }
 
     /// One entry of a pool.
@@ -82,8 +82,9 @@ impl Surface {
     pub fn schema(&self, usage: Usage) -> Vec<Attribute> {
         let one = |(name, field): &(&str, &Field)| {
             let usage = match *name {
-                "address" if usage == Usage::Optional => Usage::Required,
-                "from" if usage == Usage::Optional => Usage::Defaulted,
+                "address" if usage == Usage::Optional && field.is_host => Usage::Required,
+                _ if usage == Usage::Optional && field.required && field.default.is_none() => Usage::Required,
+                "from" if usage == Usage::Optional && self.kind.inherits => Usage::Defaulted,
                 _ => usage,
             };
             let mut attribute = attribute(name, field, usage);
@@ -146,7 +147,7 @@ impl Surface {
         if name == "name" || self.attributes.iter().any(|(attribute, _)| *attribute == name) {
             return format!("has an attribute of its own. Write `{name} = ...` outside `options`.");
         }
-        let names = self.kind.fields.iter().map(|field| &field.name);
+        let names = self.kind.fields().iter().map(|field| &field.name);
         let nearest = names.min_by_key(|known| strsim::damerau_levenshtein(name, known)).map_or("", String::as_str);
         format!("is no server setting. The nearest is `{nearest}`; the documentation of haproxy_server lists them all.")
     }
@@ -172,7 +173,7 @@ impl Surface {
     pub fn decode(&self, object: &Object, reading: Reading) -> Value {
         let read = |field: &Field| {
             let taken = object.contains_key(&field.key)
-                && reading.takes(field, self.kind.fields.iter(), |key| object.contains_key(key));
+                && reading.takes(field, self.kind.fields().iter(), |key| object.contains_key(key));
             Some(decode::decode(field, object.get(&field.key).filter(|_| taken), reading))
                 .filter(|value| !value.is_null())
         };
@@ -226,7 +227,7 @@ impl Surface {
         let only_options = |value: &Value| self.owned(&Value::from_iter([("options", value.get("options").clone())]));
         if !prior.get("options").is_null() && !proposed.get("options").is_null() && proposed.get("options").is_known() {
             let (old, new) = (only_options(prior), only_options(proposed));
-            if old.keys().eq(new.keys()) && patch(&self.kind.fields, &old, &new).is_empty() {
+            if old.keys().eq(new.keys()) && patch(self.kind.fields(), &old, &new).is_empty() {
                 proposed.set("options", prior.get("options").clone());
             }
         }

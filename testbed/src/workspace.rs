@@ -144,7 +144,9 @@ impl Workspace {
 
     fn succeed(&self, args: &[&str]) -> Result<Output> {
         let output = self.run(args)?;
-        ensure!(output.code == 0, "{} {} exited with {}: {}", self.cli, args[0], output.code, output.text);
+        // What comes before the first error is the plan, which can be very long.
+        let errors = output.text.find("Error:").and_then(|at| output.text.get(at..)).unwrap_or(&output.text);
+        ensure!(output.code == 0, "{} {} exited with {}: {errors}", self.cli, args[0], output.code);
         Ok(output)
     }
 }

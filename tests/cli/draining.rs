@@ -73,8 +73,10 @@ fn with_a_pool() -> Result<()> {
     })
 }
 
+type Request = std::thread::JoinHandle<Result<(u16, String)>>;
+
 /// A site with one server that is in the middle of a request of `ms`, and that request.
-fn busy(drain_timeout: &str, ms: u32) -> Result<(Site, Machine, std::thread::JoinHandle<Result<(u16, String)>>)> {
+fn busy(drain_timeout: &str, ms: u32) -> Result<(Site, Machine, Request)> {
     let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
     site.apply(server("a", machine.port(), &format!("drain_timeout = \"{drain_timeout}\"")))?;
     let port = site.bed.port(1);

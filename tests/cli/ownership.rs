@@ -1,7 +1,5 @@
 //! What you configure, you own. What you leave out is left alone.
 
-use std::io::{Read, Write};
-
 use crate::support::*;
 
 fn backend(more: &str) -> String {
@@ -136,10 +134,7 @@ fn a_new_name_or_parent_replaces_the_object() -> Result<()> {
 fn text_stays_text() -> Result<()> {
     real_api_only!();
     let site = Site::start(SHOP)?;
-    let mut random = fastrand::Rng::with_seed(7);
-    let pieces = [" ", "  ", "#", "\"", "'", "\\", "$", "${HOME}", "é", "if", "a", "\\n", ";"];
-    let texts: Vec<String> =
-        (0..40).map(|_| (0..random.usize(1..7)).map(|_| pieces[random.usize(..pieces.len())]).collect()).collect();
+    let texts = awkward_texts(40);
     std::fs::write(site.tf.dir().join("texts.json"), json!(texts).to_string())?;
     site.apply(
         r#"locals { texts = jsondecode(file("texts.json")) }
@@ -169,12 +164,7 @@ fn text_stays_text() -> Result<()> {
     for text in &texts {
         assert_contains(&page, &[&format!("<{text}>")]);
         // The servers take turns, and each redirects to its own text.
-        let mut reply = String::new();
-        let mut connection = std::net::TcpStream::connect(("127.0.0.1", site.bed.port(1)))?;
-        connection.write_all(b"GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")?;
-        // HAProxy may reset the connection after its answer.
-        let _ = connection.read_to_string(&mut reply);
-        redirects += &reply;
+        redirects += &exchange(site.bed.port(1), "/", "")?;
     }
     for text in &texts {
         assert_contains(&redirects, &[&format!("location: <{text}>/\r\n")]);

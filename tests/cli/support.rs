@@ -1,6 +1,7 @@
 //! What most tests start from.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -168,4 +169,22 @@ pub fn servers(prefix: &str, count: usize, more: &str) -> String {
         "resource \"haproxy_server\" \"{prefix}\" {{\n count = {count}\n name = \"{prefix}${{count.index}}\"\n parent_name = \"shop\"\n \
          address = \"127.0.0.1\"\n port = 9\n {more}\n}}\n"
     )
+}
+
+/// Sends a GET with these header lines, and gives the whole reply.
+pub fn exchange(port: u16, path: &str, headers: &str) -> Result<String> {
+    let mut connection = std::net::TcpStream::connect(("127.0.0.1", port))?;
+    connection.set_read_timeout(Some(Duration::from_secs(20)))?;
+    let host = if headers.contains("Host:") { "" } else { "Host: localhost\r\n" };
+    connection.write_all(format!("GET {path} HTTP/1.1\r\n{host}{headers}Connection: close\r\n\r\n").as_bytes())?;
+    let mut reply = String::new();
+    connection.read_to_string(&mut reply)?;
+    Ok(reply)
+}
+
+/// Seeded texts made of everything that means something in a line of haproxy.cfg.
+pub fn awkward_texts(count: usize) -> Vec<String> {
+    let mut random = fastrand::Rng::with_seed(7);
+    let pieces = [" ", "  ", "#", "\"", "'", "\\", "$", "${HOME}", "é", "if", "a", "\\n", ";"];
+    (0..count).map(|_| (0..random.usize(1..7)).map(|_| pieces[random.usize(..pieces.len())]).collect()).collect()
 }

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use tokio::sync::oneshot;
 
 use super::journal::can_swap;
-use crate::catalog::Layout;
+use crate::catalog::{DEFAULTS, Layout};
 use crate::config_text::alerts::Secrets;
-use crate::config_text::{Document, Image, MAX_LINE_BYTES, Place, same_lines, words};
+use crate::config_text::{Document, Image, MAX_LINE_BYTES, Place, Section, same_lines, words};
 use crate::dataplane::Object;
-use crate::node::change::Swap;
+use crate::node::change::{Swap, takes_traffic};
 use crate::node::operation::OperationId;
 use crate::node::{Action, Change, Error, Key, Receipt, Wanted, line};
 
@@ -26,7 +26,7 @@ pub struct Job {
     pub operation: OperationId,
     pub work: Work,
     pub wanted: Wanted,
-    /// The API's rendering of each section that is created or updated. It holds while the section is as it was.
+    /// What the API has rendered for each change. It holds while the object is as it was.
     pub staged: HashMap<Place, Staged>,
     /// What was sent in a commit whose reply never came.
     pub unconfirmed: Option<Vec<Swap>>,
@@ -93,7 +93,7 @@ impl Job {
     pub fn changes_existing_lines(&self) -> bool {
         self.changes()
             .iter()
-            .all(|change| change.key.place.line.is_some() && !matches!(change.action, Action::Create(_)))
+            .all(|change| takes_traffic(&change.key.place) && !matches!(change.action, Action::Create(_)))
     }
 
     /// Sections are made before their lines, and removed after them.
@@ -123,10 +123,9 @@ impl Job {
         }
         let swap = |place: &Place, after| Swap { place: place.clone(), before: document.image(place), after };
         let mut swaps: Vec<Swap> = match &self.work {
-            Work::Changes(changes) => changes
-                .iter()
-                .map(|change| Ok(swap(&change.key.place, self.image_after(change, document)?)))
-                .collect::<Result<_, Obstacle>>()?,
+            Work::Changes(changes) => {
+                changes.iter().map(|change| self.swap(change, document)).collect::<Result<_, _>>()?
+            }
             Work::Drain(keys) => {
                 let no_weight = Object::from_iter([("weight".into(), 0.into())]);
                 let drained = |key: &Key| {
@@ -140,6 +139,13 @@ impl Job {
             }
             Work::Undo(swaps) => swaps.iter().filter(|swap| can_swap(document, swap)).cloned().collect(),
         };
+        if self
+            .changes()
+            .iter()
+            .any(|change| change.key.kind.name == DEFAULTS.name && matches!(change.action, Action::Create(_)))
+        {
+            swaps.extend(pin_defaults(document));
+        }
         swaps.retain(|swap| !same_lines(&swap.before, &swap.after));
         match swaps.iter().find(|swap| swap.after.iter().any(|line| line.len() > MAX_LINE_BYTES)) {
             Some(swap) => Err(Error::TooLong(swap.place.clone()).into()),
@@ -147,31 +153,63 @@ impl Job {
         }
     }
 
-    fn image_after(&self, Change { key, action }: &Change, document: &Document) -> Result<Image, Obstacle> {
-        let place = &key.place;
+    fn swap(&self, change: &Change, document: &Document) -> Result<Swap, Obstacle> {
+        let Change { key: Key { kind, place }, action } = change;
         let before = document.image(place);
         let orphan = place.line.is_some() && document.section(&place.section).is_none();
-        let patch = match action {
-            Action::Create(_) if !before.is_empty() => return Err(Error::Exists(place.clone()).into()),
-            Action::Create(_) if orphan => return Err(Error::not_found(document, place).into()),
-            Action::Update(_) if before.is_empty() => return Err(Error::not_found(document, place).into()),
-            Action::Create(patch) | Action::Update(patch) => patch,
+        let staged = || Ok::<_, Obstacle>(self.staging_of(change, document).ok_or(Obstacle::NotStaged)?.after.clone()?);
+        let after = match action {
             Action::Delete { force: false } if place.line.is_none() => {
-                return Ok(require_empty(document, place).map(|()| Image::new())?);
+                require_empty(document, place).map(|()| Image::new())?
             }
-            Action::Delete { .. } => return Ok(Image::new()),
+            Action::Delete { .. } => Image::new(),
+            Action::Rules(edit) if edit.lists.iter().all(|(_, rules)| rules.is_empty()) => {
+                return Ok(edit.swap(place, &[], document)?);
+            }
+            Action::Acl(edit) if !orphan || edit.new.is_none() => return Ok(edit.swap(place, document)?),
+            Action::Rules(edit) if !orphan => return Ok(edit.swap(place, &staged()?, document)?),
+            Action::Create(_) if !before.is_empty() => return Err(Error::Exists(place.clone()).into()),
+            Action::Create(patch) if !orphan && kind.layout == Layout::Line => {
+                vec![line::write(kind, place.name(), None, patch)]
+            }
+            Action::Create(_) if !orphan => staged()?,
+            Action::Update(patch) if kind.layout == Layout::Line && !before.is_empty() => {
+                vec![line::write(kind, place.name(), before.first().map(String::as_str), patch)]
+            }
+            Action::Update(_) if !before.is_empty() || kind.layout == Layout::Singleton => staged()?,
+            _ => return Err(Error::not_found(document, place).into()),
         };
-        match key.kind.layout {
-            Layout::Line { .. } => {
-                Ok(vec![line::write(key.kind, place.name(), before.first().map(String::as_str), patch)])
-            }
-            Layout::Section { .. } => Ok(self.staging_of(place, document).ok_or(Obstacle::NotStaged)?.after.clone()?),
-        }
+        Ok(Swap { place: place.clone(), before, after })
     }
 
-    pub fn staging_of(&self, place: &Place, document: &Document) -> Option<&Staged> {
-        self.staged.get(place).filter(|staged| same_lines(&staged.before, &document.image(place)))
+    pub fn staging_of(&self, Change { key, action }: &Change, document: &Document) -> Option<&Staged> {
+        // Rules are rendered apart from their section, so nothing that happens there outdates them.
+        let current = |staged: &&Staged| {
+            matches!(action, Action::Rules(_)) || same_lines(&staged.before, &document.image(&key.place))
+        };
+        self.staged.get(&key.place).filter(current)
     }
+}
+
+/// Gives `from` to each proxy that has none. It follows the last `defaults`, which a new one might become.
+fn pin_defaults(document: &Document) -> Vec<Swap> {
+    let Some(last) = document.names(DEFAULTS.keyword).last() else { return Vec::new() };
+    let pin = |section: &Section| {
+        let place = Place::from(section.id.clone());
+        let before = document.image(&place);
+        let header = Some(words::split(before.first()?)).filter(|header| header.words.len() == 2)?;
+        let comment = header.comment.map(|comment| format!(" # {comment}")).unwrap_or_default();
+        let after = [format!("{} from {last}{comment}", header.words.join(" "))]
+            .into_iter()
+            .chain(before.iter().skip(1).cloned())
+            .collect();
+        Some(Swap { place, before, after })
+    };
+    document
+        .sections()
+        .filter(|section| matches!(section.id.keyword.as_str(), "frontend" | "backend" | "listen"))
+        .filter_map(pin)
+        .collect()
 }
 
 fn require_empty(document: &Document, place: &Place) -> Result<(), Error> {

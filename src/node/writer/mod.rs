@@ -2,8 +2,11 @@
 //!
 //! This file decides when to commit, when to reload and when to answer. `commit` does the committing.
 
+mod answer;
 mod base;
+mod carry;
 mod commit;
+mod draft;
 mod edit;
 mod journal;
 #[cfg(test)]

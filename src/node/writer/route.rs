@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::Value as Json;
 use tokio::time::Instant;
 
-use crate::catalog::{SERVER, kinds};
+use crate::catalog::{OBJECTS, SERVER};
 use crate::config_text::{Document, words};
 use crate::dataplane::{Object, RunningServer, RuntimeAction};
 use crate::node::change::{Swap, takes_traffic};
@@ -40,7 +40,7 @@ pub fn any_line_says(document: &Document, keywords: &[&str], word: &str) -> bool
 pub fn choose(swaps: &[Swap], allowed: Allowed) -> (Route, Vec<RuntimeAction>) {
     let may_not_start = |swap: &Swap| {
         !swap.after.is_empty()
-            && kinds().iter().any(|kind| kind.can_fail_to_start && kind.keyword == swap.place.keyword())
+            && OBJECTS.iter().any(|kind| kind.can_fail_to_start && kind.keyword == swap.place.keyword())
     };
     if swaps.iter().any(may_not_start) {
         return (Route::OwnReload, Vec::new());

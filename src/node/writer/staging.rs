@@ -1,41 +1,52 @@
-//! Has the API turn a section's fields into lines, in a transaction that is then thrown away.
+//! Has the API turn fields into lines, in a transaction that is then thrown away.
 //!
-//! A PUT rewrites every setting of the section, and loses their comments. So the section is rendered without the
+//! A PUT rewrites every setting of a section, and loses their comments. So an object is rendered without the
 //! change and with it, and only the directives that differ are carried over to the file.
 
-use std::collections::BTreeMap;
+use serde_json::Value as Json;
 
 use super::base::Base;
+use super::carry::carry_over;
 use super::edit::{Job, Staged};
-use crate::catalog::{Layout, Shape};
-use crate::config_text::{Document, Image, Place, directive_of, meaning};
-use crate::dataplane::{self, Client, Object, Transaction};
+use crate::catalog::{BACKEND, FRONTEND, Kind, Layout, Shape};
+use crate::config_text::{Document, Image, Place, SectionId, rules};
+use crate::dataplane::{self, Client, Collection, Object, Transaction};
 use crate::node::change::merge;
 use crate::node::{Action, Change, Error, Key, Link};
 
 struct Task {
     job: usize,
     key: Key,
-    collection: &'static str,
-    patch: Object,
-    /// The section's lines in the file; none for a create.
+    /// The object's lines in the file; none for a create.
     before: Image,
-    /// Its fields so far.
-    object: Result<Object, Error>,
+    subject: Subject,
+    failure: Option<Error>,
+}
+
+enum Subject {
+    Object {
+        patch: Object,
+        object: Object,
+    },
+    /// Rendered in sections of their own, so that the real one may be a `listen` section, or change meanwhile.
+    Rules(Vec<(&'static Kind, Vec<Object>)>),
 }
 
 impl Link {
-    /// Fills in `staged` for every section that these jobs create or update.
+    /// Fills in `staged` for every change of these jobs that the API has to render.
     pub(super) async fn stage(&self, base: &Base, jobs: &mut [Job]) -> Result<(), Error> {
         let document = &base.document;
         let pending = jobs.iter().enumerate().filter(|(_, job)| !job.has_landed(document));
         let mut tasks: Vec<Task> = pending
             .flat_map(|(at, job)| {
-                let unstaged =
-                    job.changes().iter().filter(|change| job.staging_of(&change.key.place, document).is_none());
+                let unstaged = job.changes().iter().filter(|change| job.staging_of(change, document).is_none());
                 unstaged.filter_map(move |change| Task::new(at, change, document))
             })
             .collect();
+        // A section that is deleted and made again loses its lines in the transaction, so those wait for the next.
+        let remade: Vec<SectionId> =
+            tasks.iter().filter(|task| !task.key.kind.has_put).map(|task| task.key.place.section.clone()).collect();
+        tasks.retain(|task| task.key.place.line.is_none() || !remade.contains(&task.key.place.section));
         if tasks.is_empty() {
             return Ok(());
         }
@@ -44,31 +55,21 @@ impl Link {
         self.discard(&transaction).await;
         let (unchanged, changed) = rendered?;
         for task in tasks {
-            let place = &task.key.place;
-            let after = task.object.and_then(|_| {
-                carry_over(place, &task.before, &unchanged.image(place), changed.image(place), &task.patch)
-            });
+            let after = task.failure.clone().map_or_else(|| task.lines(&unchanged, &changed), Err);
             if let Some(job) = jobs.get_mut(task.job) {
-                job.staged.insert(place.clone(), Staged { before: task.before, after });
+                job.staged.insert(task.key.place, Staged { before: task.before, after });
             }
         }
         Ok(())
     }
-}
 
-impl Link {
-    /// Finds a committed field of a section that the API wrote and cannot read again. It would show as drift forever.
+    /// Finds a committed field that the API wrote and cannot read again. It would show as drift forever.
     pub(super) async fn unreadable(&self, changes: &[Change]) -> Option<Error> {
-        for Change { key, action } in changes {
-            if let (Layout::Section { collection }, Action::Create(patch) | Action::Update(patch)) =
-                (&key.kind.layout, action)
-            {
-                let sections = self.collection(collection).await.ok()?;
-                if let Some(error) =
-                    sections.get(key.place.name()).and_then(|stored| Error::not_kept(&key.place, patch, stored))
-                {
-                    return Some(error);
-                }
+        for Change { key, action } in changes.iter().filter(|change| change.key.kind.layout != Layout::Line) {
+            let (Action::Create(patch) | Action::Update(patch)) = action else { continue };
+            let stored = self.get(key, &|list| patch.contains_key(&list.key)).await.ok()?;
+            if let Some(error) = Error::not_kept(&key.place, patch, &stored.unwrap_or_default()) {
+                return Some(error);
             }
         }
         None
@@ -78,52 +79,135 @@ impl Link {
 impl Task {
     /// `None` if there is nothing to render, or if the edit will fail anyway.
     fn new(job: usize, Change { key, action }: &Change, document: &Document) -> Option<Task> {
-        let Layout::Section { collection } = key.kind.layout else { return None };
         let before = document.image(&key.place);
-        let (patch, object) = match action {
-            Action::Create(patch) if before.is_empty() => (patch, new_section(key, patch, document)),
-            Action::Update(patch) if !before.is_empty() => (patch, Ok(Object::new())),
+        let orphan = key.place.line.is_some() && document.section(&key.place.section).is_none();
+        let (subject, failure) = match action {
+            Action::Rules(edit) if edit.lists.iter().any(|(_, rules)| !rules.is_empty()) => {
+                (Subject::Rules(edit.lists.clone()), None)
+            }
+            _ if key.kind.layout == Layout::Line || orphan => return None,
+            Action::Create(patch) if before.is_empty() => {
+                let object = new_object(key, patch, document);
+                (Subject::Object { patch: patch.clone(), object: object.clone().unwrap_or_default() }, object.err())
+            }
+            Action::Update(patch) if !before.is_empty() || key.kind.layout == Layout::Singleton => {
+                (Subject::Object { patch: patch.clone(), object: Object::new() }, None)
+            }
             _ => return None,
         };
-        Some(Task { job, key: key.clone(), collection, patch: patch.clone(), before, object })
+        Some(Task { job, key: key.clone(), before, subject, failure })
     }
 
-    /// Writes the section as it is, apart from nested objects that the change is not about:
+    fn updates(&self) -> bool {
+        matches!(self.subject, Subject::Object { .. })
+            && (!self.before.is_empty() || self.key.kind.layout == Layout::Singleton)
+    }
+
+    /// Writes the object as it is, apart from nested objects that the change is not about:
     /// the API refuses some of those although it made them.
-    async fn stage_unchanged(&self, client: &Client, transaction: &Transaction) -> Result<Object, Error> {
-        let name = self.key.place.name();
-        let mut object = client.section(self.collection, name, transaction).await?;
-        let apart = |key: &str| {
-            self.key
-                .kind
-                .field(key)
-                .is_some_and(|field| field.shape == Shape::Object && field.needs.is_empty() && field.twins.is_empty())
+    async fn stage_unchanged(&mut self, client: &Client, transaction: &Transaction) -> Result<(), Error> {
+        let (Subject::Object { patch, object }, key) = (&mut self.subject, &self.key) else { return Ok(()) };
+        *object = client.object(key.collection(), key.place.name(), Some(transaction)).await?;
+        let apart = |name: &str| {
+            key.kind.field(name).is_some_and(|field| {
+                field.shape == Shape::Object && !field.required && field.needs.is_empty() && field.twins.is_empty()
+            })
         };
-        object.retain(|key, _| self.patch.contains_key(key) || !apart(key));
-        client.stage_section(self.collection, Some(name), object.clone(), transaction).await?;
-        Ok(object)
+        object.retain(|name, _| patch.contains_key(name) || !apart(name));
+        Ok(client
+            .stage(key.collection(), Some(key.place.name()), completed(key.kind, object.clone()), transaction)
+            .await?)
     }
 
-    async fn stage_changed(
-        &self,
-        mut object: Object,
-        client: &Client,
-        transaction: &Transaction,
-    ) -> Result<Object, Error> {
-        let place = &self.key.place;
-        merge(&self.key.kind.fields, &mut object, &self.patch);
-        let existing = (!self.before.is_empty()).then(|| place.name());
-        client.stage_section(self.collection, existing, object, transaction).await?;
+    async fn stage_changed(&self, client: &Client, transaction: &Transaction) -> Result<(), Error> {
+        let (key, mut sent, mut stored) = (&self.key, Object::new(), Object::new());
+        let mut lists = Vec::new();
+        match &self.subject {
+            Subject::Object { patch, object } => {
+                let mut object = object.clone();
+                merge(key.kind.fields(), &mut object, patch);
+                for (field, kind) in key.kind.fields().iter().filter_map(|field| Some((field, field.rows?))) {
+                    let rows = object
+                        .remove(&field.key)
+                        .and_then(|rows| serde_json::from_value(rows).ok())
+                        .unwrap_or_default();
+                    lists.extend(
+                        patch
+                            .contains_key(&field.key)
+                            .then(|| (field.key.as_str(), kind, key.place.section.clone(), rows)),
+                    );
+                }
+                client
+                    .stage(
+                        key.collection(),
+                        self.updates().then(|| key.place.name()),
+                        completed(key.kind, object),
+                        transaction,
+                    )
+                    .await?;
+                (sent, stored) =
+                    (patch.clone(), client.object(key.collection(), key.place.name(), Some(transaction)).await?);
+            }
+            Subject::Rules(changed) => {
+                for (kind, rows) in changed.iter().filter(|(_, rows)| !rows.is_empty()) {
+                    let (parent, section) = self.scratch(kind);
+                    if lists.iter().all(|(_, _, other, _)| *other != section) {
+                        let object = Object::from_iter([("name".into(), section.name.as_str().into())]);
+                        client.stage(Collection { kind: parent, parent: None }, None, object, transaction).await?;
+                    }
+                    sent.insert(kind.name.into(), rows.clone().into());
+                    lists.push((kind.name, *kind, section, rows.clone()));
+                }
+            }
+        }
+        for (name, kind, section, rows) in lists {
+            let list = Collection { kind, parent: Some(&section) };
+            client.stage_list(list, rows, transaction).await?;
+            let read = client.objects(list, Some(transaction)).await?;
+            if let (Subject::Rules(_), Some(Json::Array(rules))) = (&self.subject, sent.get_mut(name)) {
+                keep_unexplained(rules, &read);
+            }
+            stored.insert(name.into(), read.into());
+        }
         // The API answers 2xx to a field that it does not write.
-        let stored = client.section(self.collection, place.name(), transaction).await?;
-        Error::not_kept(place, &self.patch, &stored).map_or(Ok(stored), Err)
+        Error::not_kept(&key.place, &sent, &stored).map_or(Ok(()), Err)
+    }
+
+    /// The section in which this task's rules of one kind are rendered.
+    fn scratch(&self, rules: &Kind) -> (&'static Kind, SectionId) {
+        let keyword = rules.parents.first().copied().unwrap_or(&self.key.place.section.keyword);
+        let kind = if keyword == FRONTEND.keyword { &FRONTEND } else { &BACKEND };
+        (kind, SectionId::new(kind.keyword, &format!("terraform-scratch-{}", self.job)))
+    }
+
+    fn lines(&self, unchanged: &Document, changed: &Document) -> Result<Image, Error> {
+        let place = &self.key.place;
+        match &self.subject {
+            Subject::Object { patch, .. } => {
+                carry_over(&self.key, &self.before, &unchanged.image(place), changed.image(place), patch)
+            }
+            Subject::Rules(lists) => {
+                let lines = |kind: &Kind| -> Image {
+                    rules::list(&changed.image(&Place::rules(&self.scratch(kind).1, "")), kind.keyword)
+                        .into_iter()
+                        .cloned()
+                        .collect()
+                };
+                match lists.iter().find(|(kind, rules)| lines(kind).len() != rules.len()) {
+                    Some((kind, _)) => {
+                        Err(Error::NotKept { place: place.clone(), what: format!("every `{}` line", kind.keyword) })
+                    }
+                    None => Ok(lists.iter().flat_map(|(kind, _)| lines(kind)).collect()),
+                }
+            }
+        }
     }
 }
 
-/// Without `from`, a section would follow whichever `defaults` sorts last, now and later.
-fn new_section(key: &Key, patch: &Object, document: &Document) -> Result<Object, Error> {
-    let mut object = Object::from_iter([("name".into(), key.place.name().into())]);
-    if key.kind.field("from").is_some() && patch.get("from").is_none_or(|from| from.is_null()) {
+/// Without `from`, a proxy would follow whichever `defaults` sorts last, now and later.
+fn new_object(key: &Key, patch: &Object, document: &Document) -> Result<Object, Error> {
+    let mut object = Object::from_iter([(key.kind.key.into(), key.place.name().into())]);
+    if key.kind.inherits && patch.get("from").is_none_or(Json::is_null) {
         match document.names("defaults").collect::<Vec<_>>().as_slice() {
             [] => {}
             [only] => drop(object.insert("from".into(), (*only).into())),
@@ -133,66 +217,44 @@ fn new_section(key: &Key, patch: &Object, document: &Document) -> Result<Object,
     Ok(object)
 }
 
+/// Rules are followed by their text, so it is no loss if the API reads a value into another field, or skips a line.
+/// Leaves in `sent` only the values that it shows nowhere.
+fn keep_unexplained(sent: &mut Vec<Json>, read: &[Object]) {
+    if sent.len() != read.len() {
+        sent.clear();
+    }
+    let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    for (sent, read) in sent.iter_mut().filter_map(Json::as_object_mut).zip(read) {
+        sent.retain(|key, value| {
+            key != "type" && (value.is_boolean() || !read.values().any(|other| text(other) == text(value)))
+        });
+    }
+}
+
+/// The API demands a required boolean even when it is false.
+fn completed(kind: &Kind, mut object: Object) -> Object {
+    for field in kind.fields().iter().filter(|field| field.required && field.shape == Shape::Boolean) {
+        object.entry(&field.key).or_insert(false.into());
+    }
+    object
+}
+
 /// Gives the file without the changes and with them. The API allows one request at a time in a transaction.
 async fn render(client: &Client, transaction: &Transaction, tasks: &mut [Task]) -> Result<(Document, Document), Error> {
-    // What the API says about one section fails that one. Anything else fails them all, and may be retried.
-    let own = |result: Result<Object, Error>| match result {
-        Err(Error::Api(error)) if !matches!(error, dataplane::Error::Api { status: 400..500, .. }) => Err(error),
-        other => Ok(other),
+    // What the API says about one object fails that one. Anything else fails them all, and may be retried.
+    let own = |result: Result<(), Error>| match result {
+        Err(Error::Api(error)) if !matches!(error, dataplane::Error::Api { .. }) => Err(error),
+        other => Ok(other.err()),
     };
     let mut unchanged = Document::default();
-    if tasks.iter().any(|task| !task.before.is_empty()) {
-        for task in tasks.iter_mut().filter(|task| !task.before.is_empty()) {
-            task.object = own(task.stage_unchanged(client, transaction).await)?;
+    if tasks.iter().any(Task::updates) {
+        for task in tasks.iter_mut().filter(|task| task.updates()) {
+            task.failure = own(task.stage_unchanged(client, transaction).await)?;
         }
         unchanged = Document::parse(&client.raw(Some(transaction)).await?.text);
     }
-    for task in tasks {
-        if let Ok(object) = task.object.clone() {
-            task.object = own(task.stage_changed(object, client, transaction).await)?;
-        }
+    for task in tasks.iter_mut().filter(|task| task.failure.is_none()) {
+        task.failure = own(task.stage_changed(client, transaction).await)?;
     }
     Ok((unchanged, Document::parse(&client.raw(Some(transaction)).await?.text)))
-}
-
-fn by_directive(image: &[String]) -> BTreeMap<String, Vec<String>> {
-    let mut lines: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    image.iter().for_each(|line| lines.entry(directive_of(line)).or_default().push(line.clone()));
-    // Comments and blank lines.
-    lines.remove("");
-    lines
-}
-
-/// The file's lines, with those directives replaced that the change makes the API render differently.
-fn carry_over(
-    place: &Place,
-    file: &Image,
-    unchanged: &Image,
-    mut changed: Image,
-    patch: &Object,
-) -> Result<Image, Error> {
-    if file.is_empty() {
-        return Ok(changed);
-    }
-    // A PUT cannot clear a description.
-    if patch.get("description").is_some_and(|description| description.is_null()) {
-        changed.retain(|line| directive_of(line) != "description");
-    }
-    let (written, old, new) = (by_directive(file), by_directive(unchanged), by_directive(&changed));
-    let mut image = file.clone();
-    for directive in old.keys().chain(new.keys().filter(|directive| !old.contains_key(*directive))) {
-        let [written, old, new] =
-            [&written, &old, &new].map(|lines| lines.get(directive).map(Vec::as_slice).unwrap_or_default());
-        if old == new {
-            continue;
-        }
-        // With nothing in `old`, the API could not read the line at all, and the new value replaces it whole.
-        if !old.is_empty() && directive != place.keyword() && !meaning::same_settings(written, old) {
-            return Err(Error::Lossy { place: place.clone(), directive: directive.clone() });
-        }
-        let at = image.iter().position(|line| directive_of(line) == *directive).unwrap_or(image.len());
-        image.retain(|line| directive_of(line) != *directive);
-        image.splice(at..at, new.iter().cloned());
-    }
-    Ok(image)
 }

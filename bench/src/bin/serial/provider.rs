@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use terraform_provider_haproxy::plugin::{
-    Attribute, Diagnostics, Instance, Path, Plan, Provider, Schema, Schemas, Type, Usage, Value,
+    Attribute, Diagnostics, Instance, Path, Plan, Provider, Schema, Schemas, Type, Usage, Value, lazy,
 };
 
 use crate::api::{Api, Operation, Place};
@@ -30,7 +30,7 @@ pub struct Serial {
 impl Serial {
     pub fn new(api: Api) -> Self {
         let attributes = ATTRIBUTES.map(|(name, ty, usage, _)| Attribute::new(name, ty, usage, "")).into();
-        let resources = [("haproxy_server".to_owned(), Schema { attributes, ..Schema::default() })].into();
+        let resources = [("haproxy_server".to_owned(), lazy(|| Schema { attributes, ..Schema::default() }))].into();
         Self { api, schemas: Schemas { resources, ..Schemas::default() } }
     }
 

@@ -1,0 +1,121 @@
+//! One owner's rules among everyone's. Each line carries its group's name in a comment, which is the API's `metadata`.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value as Json};
+
+use super::document::keyword_of;
+use super::words;
+
+const MARK: &str = "terraform_rules";
+
+/// The group that a line is marked with.
+pub fn group_of(line: &str) -> Option<String> {
+    let comment = line.contains(MARK).then(|| words::split(line).comment)??;
+    Some(serde_json::from_str::<Json>(comment).ok()?.get(MARK)?.as_str()?.to_owned())
+}
+
+/// The lines that are marked with `group`.
+pub fn marked(lines: &[String], group: &str) -> Vec<String> {
+    lines.iter().filter(|line| group_of(line).as_deref() == Some(group)).cloned().collect()
+}
+
+/// `line` with the mark of `group`. Any comment that it has is kept, the way the API keeps it.
+pub fn with_mark(line: &str, group: &str) -> String {
+    let pieces = words::split(line);
+    let plain = |comment: &str| Map::from_iter([("comment".to_owned(), comment.into())]);
+    let mut metadata = pieces
+        .comment
+        .map(|comment| serde_json::from_str(comment).unwrap_or_else(|_| plain(comment)))
+        .unwrap_or_default();
+    metadata.insert(MARK.into(), group.into());
+    format!("  {} # {}", pieces.words.join(" "), Json::Object(metadata))
+}
+
+/// The lines with this keyword.
+pub fn list<'a>(lines: &'a [String], keyword: &str) -> Vec<&'a String> {
+    lines.iter().filter(|line| keyword_of(line) == keyword).collect()
+}
+
+/// Whether two lists have the same words, line by line.
+pub fn same_words(left: &[&String], right: &[&String]) -> bool {
+    left.len() == right.len()
+        && left.iter().zip(right).all(|(left, right)| words::split(left).words == words::split(right).words)
+}
+
+/// Which lines of one list are a group's. `known` are those that it had when it was last seen.
+///
+/// Marked lines are. So is a run of lines that matches `known`, for a group that was imported or has lost its marks.
+/// `None` if there are several such runs, and no mark tells them apart.
+pub fn locate(list: &[&String], group: &str, known: &[&String]) -> Option<BTreeSet<usize>> {
+    let marks: Vec<Option<String>> = list.iter().map(|line| group_of(line)).collect();
+    let ours = |at: &usize| marks.get(*at).is_some_and(|mark| mark.as_deref() == Some(group));
+    let free = |at: usize| ours(&at) || marks.get(at) == Some(&None);
+    let mut found: BTreeSet<usize> = (0..list.len()).filter(ours).collect();
+    if found.len() >= known.len() {
+        return Some(found);
+    }
+    let runs = list
+        .windows(known.len())
+        .enumerate()
+        .filter(|(start, run)| same_words(run, known) && (*start..start + known.len()).all(free));
+    // Where some marks are left, a run without any is somebody else's.
+    let mut runs = runs
+        .map(|(start, _)| start..start + known.len())
+        .filter(|run| found.is_empty() || run.clone().any(|at| ours(&at)));
+    let (run, another) = (runs.next(), runs.next());
+    found.extend(run.into_iter().flatten());
+    another.is_none().then_some(found)
+}
+
+/// `list` with the lines at `owned` replaced by `new`, all together where the first of them stood.
+/// With none owned, `new` goes first or last.
+pub fn splice(list: &[&String], owned: &BTreeSet<usize>, new: Vec<String>, first: bool) -> Vec<String> {
+    let at = owned.first().copied().unwrap_or(if first { 0 } else { list.len() });
+    let mut result: Vec<String> =
+        list.iter().enumerate().filter(|(at, _)| !owned.contains(at)).map(|(_, line)| (*line).clone()).collect();
+    result.splice(at..at, new);
+    result
+}
+
+/// `all` with the lines marked `group` replaced by `image`.
+pub fn put_group(all: &[String], group: &str, image: &[String]) -> Vec<String> {
+    let keywords: BTreeSet<&str> = all.iter().chain(image).map(|line| keyword_of(line)).collect();
+    let replace = |keyword| {
+        let (lines, new) = (list(all, keyword), list(image, keyword));
+        let owned = locate(&lines, group, &[]).unwrap_or_default();
+        splice(&lines, &owned, new.into_iter().cloned().collect(), false)
+    };
+    keywords.into_iter().flat_map(replace).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `a` is an unmarked line, and `a:g` one of group `g`.
+    fn found(lines: &str, known: &str) -> Option<Vec<usize>> {
+        let line = |text: &str| {
+            text.split_once(':').map_or(format!("acl {text}"), |(name, group)| with_mark(&format!("acl {name}"), group))
+        };
+        let [lines, known] = [lines, known].map(|text| text.split_whitespace().map(line).collect::<Vec<_>>());
+        locate(&list(&lines, "acl"), "g", &list(&known, "acl")).map(|found| found.into_iter().collect())
+    }
+
+    #[test]
+    fn a_group_is_found_by_its_marks_or_else_by_its_whole_run() {
+        assert_eq!(found("a b x:g y:g", "a b"), Some(vec![2, 3]));
+        assert_eq!(found("x a b a:h b:h", "a b"), Some(vec![1, 2]));
+        assert_eq!(found("a b a:g b", "a b"), Some(vec![2, 3]));
+        assert_eq!(found("a x b", "a b"), Some(vec![]));
+        assert_eq!(found("a b a b", "a b"), None);
+    }
+
+    #[test]
+    fn a_mark_keeps_the_comment() {
+        assert_eq!(
+            with_mark("\tacl a  path '#' # mine", "g"),
+            r#"  acl a path '#' # {"comment":"mine","terraform_rules":"g"}"#
+        );
+    }
+}

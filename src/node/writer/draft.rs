@@ -1,0 +1,67 @@
+//! One commit's text, and which jobs are in it.
+
+use super::edit::{Job, Obstacle};
+use super::route::{self, Allowed, Route};
+use crate::config_text::Document;
+use crate::dataplane::RuntimeAction;
+use crate::node::change::Swap;
+use crate::node::{Error, Receipt, Wanted};
+
+/// A job whose changes are in the text that is about to be posted.
+pub struct Included {
+    pub job: Job,
+    pub swaps: Vec<Swap>,
+}
+
+/// One commit, before it is posted.
+pub struct Draft {
+    pub document: Document,
+    pub included: Vec<Included>,
+    pub route: Route,
+    pub actions: Vec<RuntimeAction>,
+    /// For a later commit.
+    pub deferred: Vec<Job>,
+    /// With nothing to commit: failed, or already as wanted.
+    pub settled: Vec<(Job, Result<Receipt, Error>)>,
+}
+
+impl Draft {
+    /// Applies the jobs that share the first one's route.
+    pub fn new(base: &Document, jobs: Vec<Job>, allowed: Allowed) -> Draft {
+        let mut draft = Draft {
+            document: base.clone(),
+            included: Vec::new(),
+            route: Route::Reload,
+            actions: Vec::new(),
+            deferred: Vec::new(),
+            settled: Vec::new(),
+        };
+        for job in jobs {
+            match job.swaps(&draft.document) {
+                Err(Obstacle::NotStaged) => draft.deferred.push(job),
+                // What it lacks may come with a deferred job.
+                Err(Obstacle::Failed(_)) if !draft.deferred.is_empty() => draft.deferred.push(job),
+                Err(Obstacle::Failed(error)) => draft.settled.push((job, Err(error))),
+                Ok(swaps) if swaps.is_empty() => draft.settled.push((job, Ok(Receipt::default()))),
+                Ok(swaps) => {
+                    let (route, actions) =
+                        route::choose(&swaps, Allowed { moves: job.wanted != Wanted::Rechecked, ..allowed });
+                    // Two changes to the same lines could not be told apart afterwards, to blame or to undo one.
+                    let overlaps = |theirs: &Swap| {
+                        theirs.place.keyword() != "server"
+                            && swaps.iter().any(|ours| ours.place.overlaps(&theirs.place))
+                    };
+                    if draft.included.iter().any(|other| route != draft.route || other.swaps.iter().any(overlaps)) {
+                        draft.deferred.push(job);
+                        continue;
+                    }
+                    swaps.iter().for_each(|swap| draft.document.put(&swap.place, &swap.after));
+                    draft.route = route;
+                    draft.actions.extend(actions);
+                    draft.included.push(Included { job, swaps });
+                }
+            }
+        }
+        draft
+    }
+}

@@ -1,0 +1,150 @@
+//! `haproxy_acl`: one ACL line, as SepehrImanian/haproxy has it. It is found by its words, never by `index`.
+
+use super::attributes::attribute;
+use super::decode::{self, Reading};
+use super::encode::{Encoder, Limited};
+use super::identity;
+use super::rules::IDENTITY;
+use super::session::Session;
+use crate::catalog::{ACL, Field};
+use crate::config_text::{rules, words};
+use crate::fleet::{AclEdit, Action, Change, Error, Key, Progress, Rollout};
+use crate::plugin::{Attribute, Diagnostics, Path, Plan, Schema, Type, Usage, Value};
+
+pub struct Acl;
+
+fn fields() -> impl Iterator<Item = &'static Field> {
+    ["criterion", "value"].into_iter().filter_map(|key| ACL.field(key))
+}
+
+fn key_of(value: &Value) -> Key {
+    Key::line(&ACL, &IDENTITY.parent_of(value), IDENTITY.name_of(value))
+}
+
+fn line(value: &Value, encoder: &mut Encoder) -> Option<String> {
+    let words = fields().filter_map(|field| {
+        Some(encoder.attribute(field, value.get(&field.name), &Path::to(&field.name))?.as_str()?.to_owned())
+    });
+    let words: Vec<String> = words.collect();
+    (!value.is_null()).then(|| format!("  acl {} {}", IDENTITY.name_of(value), words.join(" ")).trim_end().to_owned())
+}
+
+fn index_of(value: &Value) -> Option<usize> {
+    if let Value::Int(index) = value.get("index") { usize::try_from(*index).ok() } else { None }
+}
+
+/// `usage` is `Optional` for the resource, and `Computed` for the data source.
+pub fn attributes(usage: Usage, about_index: &str) -> Vec<Attribute> {
+    let own = fields().map(|field| {
+        attribute(&field.name, field, if field.required && usage == Usage::Optional { Usage::Required } else { usage })
+    });
+    let common =
+        [identity::id_attribute("The name."), Attribute::new("index", Type::Number, Usage::Optional, about_index)];
+    own.chain(common).chain(IDENTITY.attributes("The name that conditions use. Several lines may share it.")).collect()
+}
+
+/// The state of the one line with this name, or of the one at `index` if that has the name.
+pub async fn find(session: &Session, identity: &Value, index: Option<usize>) -> Result<Value, Error> {
+    let key = key_of(identity);
+    let all = session.fleet.reader().rule_lines(&key).await?;
+    let lines = rules::list(&all, ACL.keyword).into_iter().map(|line| words::split(line).words).enumerate();
+    let named: Vec<_> = lines.filter(|(_, words)| words.get(1) == Some(&key.place.name())).collect();
+    let chosen = match named.as_slice() {
+        [(_, only)] => Some(only),
+        several => several.iter().find(|(at, _)| Some(*at) == index).map(|(_, words)| words),
+    };
+    let Some([_, _, criterion, value @ ..]) = chosen.map(Vec::as_slice) else {
+        let positions: Vec<usize> = named.iter().map(|(at, _)| *at).collect();
+        let hint = if positions.is_empty() {
+            "Correct the name.".into()
+        } else {
+            format!("Several lines have that name. Give one's index: {positions:?}.")
+        };
+        return Err(Error::NotFound { place: key.place, hint });
+    };
+    let texts = [(*criterion).to_owned(), value.join(" ")];
+    let mut state: Value = fields()
+        .zip(texts)
+        .map(|(field, text)| (field.name.as_str(), decode::decode(field, Some(&text.into()), Reading::Everything)))
+        .collect();
+    IDENTITY.copy(identity, &mut state);
+    Ok(state)
+}
+
+/// The data source.
+pub async fn look_up(session: &Session, config: &Value) -> Result<Value, Error> {
+    let mut state = find(session, config, index_of(config)).await?;
+    state.set("index", config.get("index").clone());
+    Ok(state)
+}
+
+impl Acl {
+    pub fn schema(&self) -> Schema {
+        let about_index =
+            "Where a new line goes among the section's ACLs, from 0. Default: last. Changing it moves nothing.";
+        let description = "One ACL line. `haproxy_rules` is the better choice for an ACL that a rule uses, since both then change together.";
+        Schema { description: description.into(), attributes: attributes(Usage::Optional, about_index) }
+    }
+
+    pub fn validate(&self, config: &Value, report: &mut Diagnostics) {
+        IDENTITY.validate(config, report);
+        let mut encoder = Encoder::default();
+        line(config, &mut encoder);
+        if index_of(config).is_none() && !matches!(config.get("index"), Value::Null | Value::Unknown) {
+            encoder.invalid(&Path::to("index"), "must be a whole number from 0 on.");
+        }
+        report.0.extend(encoder.report.0);
+    }
+
+    pub fn plan(&self, prior: &Value, config: &Value, mut state: Value) -> (Plan, Vec<Limited>) {
+        IDENTITY.complete(config, &mut state);
+        for field in fields() {
+            state
+                .get_mut(&field.name)
+                .into_iter()
+                .for_each(|value| decode::respell(field, prior.get(&field.name), value));
+        }
+        (Plan { replace: IDENTITY.replaced(prior, &state), state }, Vec::new())
+    }
+
+    pub async fn read(&self, session: &Session, prior: &Value) -> Result<Value, Error> {
+        let line = line(prior, &mut Encoder::default()).unwrap_or_default();
+        match session.fleet.reader().has_acl(&key_of(prior), &line).await {
+            Ok(true) => Ok(prior.clone()),
+            Ok(false) | Err(Error::NotFound { .. }) => Ok(Value::Null),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Gives the new state, which after an error is whatever is true.
+    pub async fn apply(&self, session: &Session, prior: Value, planned: Value, report: &mut Diagnostics) -> Value {
+        let [old, new] = [&prior, &planned].map(|value| line(value, &mut Encoder::default()));
+        let key = key_of(if planned.is_null() { &prior } else { &planned });
+        let change = (old != new).then(|| Change {
+            key,
+            action: Action::Acl(AclEdit { old, new, index: index_of(&planned).unwrap_or(usize::MAX) }),
+        });
+        let outcome =
+            session.fleet.roll_out(Rollout { writes: change.into_iter().collect(), ..Rollout::default() }).await;
+        if planned.is_null() {
+            return if session.conclude_destroy(&outcome, report) { Value::Null } else { prior };
+        }
+        let adoption =
+            format!(" Remove this resource, or import the line with the id {:?}.", IDENTITY.import_id(&planned));
+        session.conclude(&outcome, |place| IDENTITY.path_of(place), &adoption, report);
+        if outcome.progress == Progress::Nothing { prior } else { planned }
+    }
+
+    pub async fn import(&self, session: &Session, id: &str, report: &mut Diagnostics) -> Option<Value> {
+        let (id, index) = id
+            .rsplit_once('/')
+            .filter(|_| id.matches('/').count() == 3)
+            .map_or((id, None), |(id, index)| (id, index.parse().ok()));
+        let identity =
+            IDENTITY.parse_import_id(id, "name, with /index after it if several lines have that name", report)?;
+        find(session, &identity, index)
+            .await
+            .map_err(|error| session.fail(&error, |_| Path::default(), "", report))
+            .ok()
+    }
+}
