@@ -5,6 +5,7 @@ mod configuration;
 mod error;
 mod http;
 mod runtime;
+pub mod storage;
 mod transport;
 
 pub use client::Client;

@@ -2,6 +2,8 @@
 //!
 //! A single `url` is a fleet of one.
 
+pub mod storage;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;

@@ -9,6 +9,7 @@ mod monitor;
 mod operation;
 mod patience;
 mod snapshot;
+pub mod storage;
 mod writer;
 
 use std::sync::Arc;

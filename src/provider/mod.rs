@@ -10,6 +10,7 @@ mod object;
 mod pool;
 mod session;
 mod settings;
+mod storage;
 mod surface;
 mod timeouts;
 
@@ -41,6 +42,7 @@ pub struct HaproxyProvider {
 enum Resource {
     Single(Single),
     Pool(Pool),
+    Stored(storage::Stored),
 }
 
 /// Calls the method of that name on whichever kind of resource this is.
@@ -49,6 +51,7 @@ macro_rules! dispatch {
         match $resource {
             Resource::Single(resource) => resource.$($call)*,
             Resource::Pool(resource) => resource.$($call)*,
+            Resource::Stored(resource) => resource.$($call)*,
         }
     };
 }
@@ -59,6 +62,7 @@ impl Default for HaproxyProvider {
             |kind: &'static catalog::Kind| (format!("haproxy_{}", kind.keyword), Resource::Single(Single::new(kind)));
         let mut resources: BTreeMap<_, _> = catalog::kinds().into_iter().map(single).collect();
         resources.insert("haproxy_servers".into(), Resource::Pool(Pool::new()));
+        resources.extend(storage::resources().map(|(name, stored)| (name.to_owned(), Resource::Stored(stored))));
         let lookups = lookup::all();
         let schemas = Schemas {
             provider: settings::schema(),

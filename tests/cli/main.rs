@@ -12,4 +12,5 @@ mod main_job;
 mod ownership;
 mod pool;
 mod reloads;
+mod storage;
 mod support;
