@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
+use reqwest::multipart::{Form, Part};
 use reqwest::{Certificate, Identity, Url, header};
 use secrecy::{ExposeSecret, SecretString};
 
@@ -140,6 +141,9 @@ impl Http {
         }
         if let Some((content_type, content)) = request.body {
             builder = builder.header(header::CONTENT_TYPE, content_type).body(content);
+        }
+        if let Some((name, content)) = request.upload {
+            builder = builder.multipart(Form::new().part("file_upload", Part::text(content).file_name(name)));
         }
         if let Some(actions) = request.runtime_actions {
             builder = builder.header("X-Runtime-Actions", actions);

@@ -22,6 +22,8 @@ pub struct Request {
     pub query: Vec<(&'static str, String)>,
     /// The content type and the content.
     pub body: Option<(&'static str, String)>,
+    /// A file's name and content, sent as a form in place of `body`.
+    pub upload: Option<(String, String)>,
     /// The `X-Runtime-Actions` header.
     pub runtime_actions: Option<String>,
     /// It may wait for `haproxy -c` or for a reload, so it gets a longer timeout.
@@ -42,7 +44,7 @@ pub struct Reply {
 impl Request {
     pub(super) fn new(method: Method, path: &[&str]) -> Request {
         let path = path.iter().map(|segment| (*segment).to_owned()).collect();
-        Request { method, path, query: Vec::new(), body: None, runtime_actions: None, slow: false }
+        Request { method, path, query: Vec::new(), body: None, upload: None, runtime_actions: None, slow: false }
     }
 
     pub(super) fn query(mut self, name: &'static str, value: impl ToString) -> Request {

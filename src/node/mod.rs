@@ -30,6 +30,7 @@ pub struct Node {
     link: Arc<Link>,
     writer: mpsc::UnboundedSender<writer::Message>,
     under_way: drain::UnderWay,
+    storage: storage::Shared,
 }
 
 /// What the writer shares with the calls that wait for it.
@@ -49,7 +50,12 @@ impl Node {
             monitor: monitor::Monitor::default(),
             patience: patience::Patience::new(apply_timeout, stop),
         });
-        Node { writer: writer::spawn(link.clone()), link, under_way: drain::UnderWay::default() }
+        Node {
+            writer: writer::spawn(link.clone()),
+            link,
+            under_way: drain::UnderWay::default(),
+            storage: storage::Shared::default(),
+        }
     }
 
     /// The release line of its API.

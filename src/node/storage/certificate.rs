@@ -1,0 +1,33 @@
+//! Rotating a certificate.
+
+use super::{Bundle, Previous, StorageError, StoredFile};
+use crate::node::Operation;
+
+impl Operation<'_> {
+    /// Gives what to put back, if the new certificate waits for a reload.
+    pub(super) async fn rotate(
+        &self,
+        file: &StoredFile,
+        bundle: &Bundle,
+        previous: Option<&Bundle>,
+    ) -> Result<Option<Previous>, StorageError> {
+        let link = &self.node.link;
+        let stored = link.patiently(|| link.client.stored_certificate(file)).await?;
+        let path = stored.ok_or_else(|| StorageError::Missing(file.clone()))?.file;
+        let running = || link.patiently(|| link.client.running_certificate(&path));
+        let text = bundle.text();
+
+        if running().await?.is_some() {
+            let swapped = link.patiently(|| link.client.swap_certificate(file, &text)).await?;
+            if swapped && running().await?.is_some_and(|running| bundle.chain().is_running_as(&running)) {
+                return Ok(None);
+            }
+        } else {
+            link.overwrite(file, &text).await?;
+            if !link.usage().await?.may_load_certificate(file, &path) {
+                return Ok(None);
+            }
+        }
+        self.reload_if_sound(file, previous.map(|bundle| Previous(bundle.text()))).await
+    }
+}

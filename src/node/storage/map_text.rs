@@ -1,0 +1,80 @@
+//! A map file as text. No I/O.
+
+use std::collections::HashMap;
+
+/// Keys with their values, in order.
+pub type Entries = Vec<(String, String)>;
+
+/// Tells an import, and the owners of single entries, that the order was chosen.
+const ORDERED: &str = "# The order of these entries matters.";
+
+/// What a map file says.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MapContent {
+    /// No key holds a space, and no value starts or ends with one.
+    pub entries: Entries,
+    /// Whether the order is part of the meaning.
+    pub ordered: bool,
+}
+
+/// Reads a line as HAProxy does. There is no quoting: the value is all that follows the key.
+fn entry(line: &str) -> Option<(&str, &str)> {
+    const BLANK: [char; 3] = [' ', '\t', '\r'];
+    let text = Some(line.trim_matches(BLANK)).filter(|text| !text.is_empty() && !line.starts_with('#'))?;
+    Some(text.split_once(BLANK).map_or((text, ""), |(key, value)| (key, value.trim_start_matches(BLANK))))
+}
+
+/// As much of a value as the API's listing of a running map shows.
+pub fn first_word(value: &str) -> &str {
+    value.split_whitespace().next().unwrap_or_default()
+}
+
+/// Of a key that is there twice, the first value counts.
+pub fn by_key(entries: &Entries) -> HashMap<&str, &str> {
+    entries.iter().rev().map(|(key, value)| (key.as_str(), value.as_str())).collect()
+}
+
+/// `text` with one key set or removed, and every other line as it was.
+pub fn with_entry(text: &str, key: &str, value: Option<&str>) -> String {
+    let mut new_line = value.map(|value| format!("{key} {value}"));
+    let edit = |line: &str| match entry(line) {
+        Some((found, _)) if found == key => new_line.take(),
+        _ => Some(line.to_owned()),
+    };
+    let mut lines: Vec<String> = text.split_terminator('\n').filter_map(edit).collect();
+    lines.extend(new_line);
+    lines.join("\n") + "\n"
+}
+
+impl MapContent {
+    pub(super) fn parse(text: &str) -> MapContent {
+        let entries = text.lines().filter_map(entry).map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        MapContent { entries, ordered: text.lines().next() == Some(ORDERED) }
+    }
+
+    /// Never empty, since the API refuses an empty body.
+    pub(super) fn text(&self) -> String {
+        let heading = self.ordered.then(|| ORDERED.to_owned());
+        let lines = heading.into_iter().chain(self.entries.iter().map(|(key, value)| format!("{key} {value}")));
+        lines.collect::<Vec<_>>().join("\n") + "\n"
+    }
+
+    /// The value that a lookup of exactly this key finds.
+    pub fn value(&self, key: &str) -> Option<&str> {
+        self.entries.iter().find(|(found, _)| found == key).map(|(_, value)| value.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_leaves_every_other_line_as_it_was() {
+        let text = "# hosts\r\n  b\t two  words \r\na 1\n\na 2";
+        assert_eq!(MapContent::parse(text).value("b"), Some("two  words"));
+        assert_eq!(with_entry(text, "a", Some("# 3")), "# hosts\r\n  b\t two  words \r\na # 3\n\n");
+        assert_eq!(with_entry(text, "b", None), "# hosts\r\na 1\n\na 2\n");
+        assert_eq!(with_entry("a 1", "c", Some("2")), "a 1\nc 2\n");
+    }
+}

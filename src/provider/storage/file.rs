@@ -1,0 +1,60 @@
+//! `haproxy_file`: any other text that the configuration names.
+
+use super::{file_schema, one_of};
+use crate::fleet::Error;
+use crate::fleet::storage::{Content, PrivateKey, StorageChange, StoredFile};
+use crate::plugin::{Attribute, Diagnostics, Schema, Type, Usage, Value};
+use crate::provider::session::Session;
+
+/// Starts an import id that reads the file into `sensitive_content`. An import cannot see the configuration.
+pub const SENSITIVE_ID: &str = "sensitive/";
+
+const CONTENTS: [&str; 2] = ["content", "sensitive_content"];
+
+pub fn schema() -> Schema {
+    file_schema(
+        "A text file that the configuration names by its `path`: an error page, a CA file or a list for an ACL. \
+         A new content costs a reload, and is taken back if HAProxy cannot load it.",
+        [
+            Attribute::new("content", Type::String, Usage::Optional, "The file's text."),
+            Attribute::new("sensitive_content", Type::String, Usage::Optional, "The same, hidden in plans.")
+                .sensitive(),
+        ],
+    )
+}
+
+pub fn validate(config: &Value, report: &mut Diagnostics) {
+    one_of(config, CONTENTS, true, report);
+}
+
+pub fn parse_id(id: &str) -> Value {
+    match id.strip_prefix(SENSITIVE_ID) {
+        Some(name) => Value::from_iter([("name", name.into()), ("sensitive_content", "".into())]),
+        None => Value::from_iter([("name", id.into())]),
+    }
+}
+
+fn content(value: &Value) -> Option<&str> {
+    CONTENTS.into_iter().find_map(|name| value.get(name).as_str())
+}
+
+pub async fn read(session: &Session, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
+    let node = session.fleet.reader();
+    let Some(path) = node.stored_path(file).await? else { return Ok(None) };
+    let Some(text) = node.stored_text(file).await? else { return Ok(None) };
+    let imports_key = content(&state).is_none() && PrivateKey::is_in(&text);
+    let hidden = imports_key || !state.get("sensitive_content").is_null();
+    state.set(if hidden { "sensitive_content" } else { "content" }, text);
+    state.set("path", path);
+    Ok(Some(state))
+}
+
+pub fn change(prior: &Value, planned: &Value) -> Option<StorageChange> {
+    let text = content(planned).filter(|text| Some(*text) != content(prior))?;
+    let content = Content::Text(text.to_owned());
+    Some(if prior.is_null() {
+        StorageChange::Create(content)
+    } else {
+        StorageChange::Replace { content, previous: None }
+    })
+}

@@ -1,0 +1,238 @@
+//! The resources that stand for files beside the configuration. This file holds the steps that they share.
+
+mod certificate;
+mod entry;
+mod file;
+mod map;
+
+use super::encode::Limited;
+use super::identity;
+use super::session::Session;
+use crate::fleet::storage::{Shelf, StorageChange, StorageError, StorageOutcome, StoredFile};
+use crate::fleet::{Error, Progress};
+use crate::plugin::{Attribute, Diagnostics, Path, Plan, Schema, Type, Usage, Value};
+
+/// The API writes through a temporary file with a longer name, and file systems stop at 255.
+const MAX_NAME_BYTES: usize = 200;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stored {
+    Certificate,
+    Map,
+    MapEntry,
+    File,
+}
+
+pub fn resources() -> impl Iterator<Item = (&'static str, Stored)> {
+    [
+        ("haproxy_certificate", Stored::Certificate),
+        ("haproxy_map", Stored::Map),
+        ("haproxy_map_entry", Stored::MapEntry),
+        ("haproxy_file", Stored::File),
+    ]
+    .into_iter()
+}
+
+/// The schema of a resource that is a whole file.
+fn file_schema(description: &str, own: impl IntoIterator<Item = Attribute>) -> Schema {
+    let name = "The file's name: letters, digits, `-`, `_`, `.` and `*`. The API stores `*` and every dot but the last as `_`.";
+    let shared = [
+        identity::id_attribute("The name."),
+        Attribute::new("name", Type::String, Usage::Required, name),
+        Attribute::new("path", Type::String, Usage::Computed, "Where the node keeps it, for use in the configuration."),
+    ];
+    Schema { description: description.into(), attributes: shared.into_iter().chain(own).collect() }
+}
+
+fn invalid(path: Path, problem: impl std::fmt::Display, report: &mut Diagnostics) {
+    let detail = format!("`{path}` {problem}");
+    report.error(path, "Invalid value", detail);
+}
+
+/// Reports two attributes that are both set, or, if one is `required`, both missing.
+fn one_of(config: &Value, [first, second]: [&str; 2], required: bool, report: &mut Diagnostics) {
+    match (config.get(first), config.get(second)) {
+        (Value::Null, Value::Null) if required => {
+            invalid(Path::to(first), format!("or `{second}` must be set."), report)
+        }
+        (Value::Null | Value::Unknown, _) | (_, Value::Null | Value::Unknown) => {}
+        _ => invalid(Path::to(second), format!("cannot be set together with `{first}`. Remove one."), report),
+    }
+}
+
+impl Stored {
+    /// The attribute that names the file.
+    fn naming(self) -> &'static str {
+        if self == Stored::MapEntry { "map" } else { "name" }
+    }
+
+    fn file(self, value: &Value) -> StoredFile {
+        let shelf = match self {
+            Stored::Certificate => Shelf::Certificates,
+            Stored::Map | Stored::MapEntry => Shelf::Maps,
+            Stored::File => Shelf::General,
+        };
+        StoredFile::new(shelf, value.get(self.naming()).as_str().unwrap_or_default())
+    }
+
+    fn id(self, value: &Value) -> Value {
+        if self == Stored::MapEntry { entry::id(value) } else { value.get("name").clone() }
+    }
+
+    pub fn schema(&self) -> Schema {
+        match self {
+            Stored::Certificate => certificate::schema(),
+            Stored::Map => map::schema(),
+            Stored::MapEntry => entry::schema(),
+            Stored::File => file::schema(),
+        }
+    }
+
+    fn check_name(self, value: &Value, report: &mut Diagnostics) {
+        let Some(name) = value.get(self.naming()).as_str() else { return };
+        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.*".contains(c));
+        if !plain || name.is_empty() || name.len() > MAX_NAME_BYTES || name.trim_matches('.') != name {
+            let detail = format!(
+                "{name:?} is no name for a stored file. Give a name and not a path: up to {MAX_NAME_BYTES} letters, \
+                 digits, '-', '_', '.' and '*', with no dot at either end."
+            );
+            report.error(Path::to(self.naming()), "Invalid name", detail);
+        }
+    }
+
+    pub fn validate(&self, config: &Value, report: &mut Diagnostics) {
+        self.check_name(config, report);
+        match self {
+            Stored::Certificate => certificate::validate(config, report),
+            Stored::Map => map::validate(config, report),
+            Stored::MapEntry => entry::validate(config, report),
+            Stored::File => file::validate(config, report),
+        }
+    }
+
+    pub fn plan(&self, prior: &Value, _config: &Value, mut state: Value) -> (Plan, Vec<Limited>) {
+        // Another spelling of the same stored name is the same file.
+        let same_file =
+            !prior.is_null() && state.get(self.naming()).is_known() && self.file(prior) == self.file(&state);
+        let changed = [(self.naming(), !same_file), ("key", prior.get("key") != state.get("key"))];
+        let replace = changed.into_iter().filter(|(_, changed)| *changed && !prior.is_null());
+        let replace = replace.map(|(name, _)| Path::to(name)).collect();
+        state.set("id", self.id(&state));
+        if *self != Stored::MapEntry {
+            state.set("path", if same_file { prior.get("path").clone() } else { Value::Unknown });
+        }
+        if *self == Stored::Certificate {
+            certificate::describe(&mut state);
+        }
+        (Plan { state, replace }, Vec::new())
+    }
+
+    pub async fn read(&self, session: &Session, prior: &Value) -> Result<Value, Error> {
+        let (file, state) = (self.file(prior), prior.clone());
+        let state = match self {
+            Stored::Certificate => certificate::read(session, &file, state).await,
+            Stored::Map => map::read(session, &file, state).await,
+            Stored::MapEntry => entry::read(session, &file, state).await,
+            Stored::File => file::read(session, &file, state).await,
+        };
+        Ok(state?.unwrap_or_default())
+    }
+
+    /// Gives the new state, which after an error is whatever is true.
+    pub async fn apply(&self, session: &Session, prior: Value, mut planned: Value, report: &mut Diagnostics) -> Value {
+        if planned.is_null() {
+            let change = if *self == Stored::MapEntry { entry::removal(&prior) } else { StorageChange::Delete };
+            let StorageOutcome { outcome, refusal, .. } = session.fleet.store(&self.file(&prior), change).await;
+            refusal.into_iter().for_each(|refusal| self.refuse(session, refusal, &prior, report));
+            return if session.conclude_destroy(&outcome, report) { Value::Null } else { prior };
+        }
+        self.validate(&planned, report);
+        if report.has_errors() {
+            return prior;
+        }
+        let change = match self {
+            Stored::Certificate => {
+                certificate::describe(&mut planned);
+                certificate::change(&prior, &planned)
+            }
+            Stored::Map => map::change(&prior, &planned),
+            Stored::MapEntry => entry::change(&prior, &planned),
+            Stored::File => file::change(&prior, &planned),
+        };
+        let Some(change) = change else { return planned };
+        let StorageOutcome { outcome, refusal, created } = session.fleet.store(&self.file(&planned), change).await;
+        refusal.into_iter().for_each(|refusal| self.refuse(session, refusal, &planned, report));
+        session.conclude(&outcome, |_| Path::default(), "", report);
+        created.into_iter().for_each(|path| planned.set("path", path));
+        if outcome.progress == Progress::Done { planned } else { prior }
+    }
+
+    pub async fn import(&self, session: &Session, id: &str, report: &mut Diagnostics) -> Option<Value> {
+        let mut seed = match self {
+            Stored::Certificate | Stored::Map => Value::from_iter([("name", id.into())]),
+            Stored::MapEntry => entry::parse_id(id, report)?,
+            Stored::File => file::parse_id(id),
+        };
+        self.check_name(&seed, report);
+        if report.has_errors() {
+            return None;
+        }
+        seed.set("id", self.id(&seed));
+        let import = async {
+            if *self == Stored::Map {
+                map::claim_entries(session, &self.file(&seed), &mut seed).await?;
+            }
+            self.read(session, &seed).await
+        };
+        let state = import.await.map_err(|error| session.fail(&error, |_| Path::default(), "", report)).ok()?;
+        if state.is_null() {
+            let detail = format!(
+                "Node {}: The API's storage has nothing with the id {id:?}. Correct the id.",
+                session.fleet.name()
+            );
+            report.error(Path::default(), "Nothing to import", detail);
+        }
+        Some(state)
+    }
+
+    /// Reports why the change towards `value` failed.
+    fn refuse(self, session: &Session, mut refusal: StorageError, value: &Value, report: &mut Diagnostics) {
+        let is_secret = !value.get("sensitive_content").is_null();
+        if let (StorageError::Rejected { alerts, .. }, true) = (&mut refusal, is_secret) {
+            *alerts = vec!["HAProxy's reason is left out, since it may quote `sensitive_content`.".into()];
+        }
+        let (noun, naming) = (self.file(value).shelf().noun(), self.naming());
+        let id = self.id(value);
+        let id = id.as_str().unwrap_or_default();
+        let import = format!("import it with the id \"{}{id}\".", if is_secret { file::SENSITIVE_ID } else { "" });
+        let (attribute, summary, more) = match &refusal {
+            StorageError::Exists(file) => {
+                let renamed = format!(" The API stores {id:?} under that name, so two names can mean one file.");
+                let renamed = if file.name() == id { "" } else { &renamed };
+                (
+                    Some(naming),
+                    format!("HAProxy {noun} already exists"),
+                    format!("{renamed} Choose another name, or {import}"),
+                )
+            }
+            StorageError::KeyExists { .. } => {
+                (Some("key"), "HAProxy map entry already exists".into(), format!(" Choose another key, or {import}"))
+            }
+            StorageError::Missing(_) => (Some(naming), format!("HAProxy {noun} not found"), String::new()),
+            StorageError::InUse { .. } => (None, format!("HAProxy {noun} is in use"), String::new()),
+            StorageError::OrderMatters(_) => (Some(naming), "HAProxy map cannot be shared".into(), String::new()),
+            other => {
+                let contents = ["certificate", "entries", "ordered_entries", "value", "content"];
+                let refused = matches!(other, StorageError::Rejected { .. });
+                let summary =
+                    if refused { "HAProxy refused the change" } else { "The Data Plane API cannot store the change" };
+                (contents.into_iter().find(|name| !value.get(name).is_null()), summary.into(), String::new())
+            }
+        };
+        report.error(
+            attribute.map(Path::to).unwrap_or_default(),
+            summary,
+            format!("Node {}: {refusal}{more}", session.fleet.name()),
+        );
+    }
+}

@@ -1,0 +1,93 @@
+//! `haproxy_map_entry`: several owners in one map.
+
+use super::*;
+
+fn entries(values: &BTreeMap<String, String>) -> String {
+    let entry = |(n, (key, value)): (usize, (&String, &String))| {
+        resource(
+            "map_entry",
+            &format!("e{n}"),
+            &format!("map = \"m\"\nkey = {}\nvalue = {}", quoted(key), quoted(value)),
+        )
+    };
+    values.iter().enumerate().map(entry).collect()
+}
+
+fn one(key: &str, value: &str) -> String {
+    entries(&[(key.into(), value.into())].into())
+}
+
+fn site_with_map(text: &str, converter: &str) -> Result<Site> {
+    let site = empty_site()?;
+    std::fs::write(site.stored("maps/m.map"), text)?;
+    site.serve_map(converter)?;
+    Ok(site)
+}
+
+#[test]
+fn two_states_own_entries_of_one_map_at_once() -> Result<()> {
+    real_api_only!();
+    const THEIRS: &str = "# kept by hand\n/theirs two words\n";
+    let site = site_with_map(THEIRS, "map")?;
+    let second = workspace(&site.bed.url())?;
+    let before = site.bed.reloads()?;
+    for (count, word) in [(15, "first"), (8, "second"), (0, "")] {
+        let team = |name: &str| (0..count).map(|n| (format!("/{name}{n:02}"), format!("{word} of {name}"))).collect();
+        let (a, b) = (team("a"), team("b"));
+        site.tf.write(entries(&a))?;
+        second.write(entries(&b))?;
+        std::thread::scope(|scope| {
+            let other = scope.spawn(|| second.apply());
+            site.tf.apply().and(other.join().unwrap())
+        })?;
+        let all = a.into_iter().chain(b).chain([("/theirs".into(), "two words".into())]);
+        assert_eq!(site.agreed_map(), all.collect());
+    }
+    assert_eq!(site.on_disk("maps/m.map")?, THEIRS);
+    assert_eq!(site.bed.reloads()?, before);
+    Ok(())
+}
+
+#[test]
+fn values_reach_a_client_intact_and_share_one_read() -> Result<()> {
+    real_api_only!();
+    let site = site_with_map("", "map")?;
+    let mut values: BTreeMap<_, _> = (10..).map(|n| format!("/{n}")).zip(awkward_texts(5, 20, &[])).collect();
+    assert_eq!(site.reloads_for(entries(&values))?, 0);
+    values.insert("/10".into(), "a; b".into());
+    assert_eq!(site.reloads_for(entries(&values))?, 1);
+    for (key, value) in &values {
+        assert_eq!(site.get(key)?, *value);
+    }
+    assert_eq!(site.agreed_map(), values);
+    site.proxy.clear();
+    site.assert_plan(&[]);
+    assert!(site.proxy.requests().len() <= 4, "{:?}", site.proxy.requests());
+    Ok(())
+}
+
+#[test]
+fn a_lost_reply_adds_once_and_an_edit_that_awaits_a_reload_stays() -> Result<()> {
+    real_api_only!();
+    let site = site_with_map("/a 1\n", "map")?;
+    std::fs::write(site.stored("maps/m.map"), "/a 1\n/later 2\n")?;
+    let mut first = true;
+    site.proxy.set_fault(move |seen| (seen.method == "POST" && std::mem::take(&mut first)).then_some(Fault::LoseReply));
+    site.apply(one("/b,c", "3"))?;
+    assert_eq!(site.on_disk("maps/m.map")?, "/a 1\n/later 2\n/b,c 3\n");
+    assert_eq!(
+        site.bed.command(&format!("show map {}", site.stored("maps/m.map").display()))?.matches("/b,c").count(),
+        1
+    );
+    Ok(())
+}
+
+#[test]
+fn a_map_whose_order_matters_or_that_is_missing_is_refused() -> Result<()> {
+    real_api_only!();
+    let site = site_with_map("^/b 1\n^/a 2\n", "map_reg")?;
+    assert_contains(&site.refused(one("^/c", "3"))?, &["The order of the map \"m.map\" matters"]);
+    assert_contains(&site.refused(one("^/c", "3").replace("\"m\"", "\"n\""))?, &["\"n.map\" was not found"]);
+    assert_eq!(site.writes(), []);
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! `haproxy_file`, judged by the error page that is served.
+
+use super::*;
+
+fn page(attribute: &str, text: &str) -> String {
+    resource("file", "page", &format!("name = \"busy.http\"\n{attribute} = {}", quoted(text)))
+}
+
+fn response(body: &str) -> String {
+    format!("HTTP/1.1 503 Busy\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+}
+
+fn site_with_page() -> Result<Site> {
+    let site = empty_site()?;
+    assert_eq!(site.reloads_for(page("content", &response("first")))?, 0);
+    site.serve("errorfile 503 {dir}/general/busy.http")?;
+    Ok(site)
+}
+
+#[test]
+fn a_new_page_is_live_and_a_broken_one_fails_alone() -> Result<()> {
+    real_api_only!();
+    let site = site_with_page()?;
+    assert_eq!(site.reloads_for(page("content", &response("später")))?, 1);
+    assert_eq!(site.get("/")?, "später");
+
+    let other = resource("backend", "other", "name = \"other\"");
+    let output = site.refused(page("content", "no HTTP") + &other)?;
+    assert_contains(&output, &["cannot load the new content of the file \"busy.http\"", "was put back"]);
+    assert_eq!(site.tf.state()?["haproxy_file.page"]["content"], response("später"));
+    assert_contains(&site.bed.command("show backend")?, &["other"]);
+    site.reload()?;
+    assert_eq!(site.get("/")?, "später");
+    site.assert_settled();
+    Ok(())
+}
+
+#[test]
+fn a_page_is_put_back_when_its_reload_fails() -> Result<()> {
+    real_api_only!();
+    let site = site_with_page()?;
+    let body = json!({"code": 400, "message": "refused for the test"}).to_string();
+    let refusal = Fault::Answer { status: 400, content_type: "application/json", body };
+    site.proxy.set_fault(move |seen| seen.target.contains("force_reload").then(|| refusal.clone()));
+    assert_contains(&site.refused(page("content", &response("second")))?, &["taken out again", "busy.http"]);
+    assert_eq!(site.on_disk("general/busy.http")?, response("first"));
+    assert_eq!(site.tf.state()?["haproxy_file.page"]["content"], response("first"));
+    Ok(())
+}
+
+#[test]
+fn a_file_in_use_is_not_deleted_and_comes_back_if_it_vanishes() -> Result<()> {
+    real_api_only!();
+    let site = site_with_page()?;
+    assert_contains(&site.refused("")?, &["is still used by line", "create_before_destroy"]);
+    std::fs::remove_file(site.stored("general/busy.http"))?;
+    site.apply(page("content", &response("again")))?;
+    assert_eq!(site.get("/")?, "again");
+    Ok(())
+}
+
+#[test]
+fn sensitive_content_shows_in_no_output() -> Result<()> {
+    real_api_only!();
+    let site = empty_site()?;
+    let hcl = "variable \"list\" {}\n".to_owned()
+        + &resource("file", "list", "name = \"list\"\nsensitive_content = var.list");
+    site.tf.env("TF_VAR_list", "10.11.12.13\n");
+    let mut output = site.apply(&hcl)?;
+    site.serve("http-request deny if { src -f {dir}/general/list }")?;
+    site.tf.env("TF_VAR_list", "10.11.12.999/77\n");
+    output += &site.refused(&hcl)?;
+    assert!(output.contains("was put back") && !output.contains("10.11.12"), "{output}");
+
+    let second = workspace(&site.bed.url())?;
+    second.env("TF_VAR_list", "10.11.12.13\n");
+    second.write(hcl + "import {\nto = haproxy_file.list\nid = \"sensitive/list\"\n}\n")?;
+    let output = second.apply()?.text;
+    assert!(output.contains("1 imported, 0 added, 0 changed") && !output.contains("10.11.12"), "{output}");
+    Ok(())
+}
