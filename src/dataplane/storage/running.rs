@@ -47,7 +47,8 @@ impl MapEdit<'_> {
         // `;` ends a command, and `<<` starts a payload.
         let is_text = |text: &str| !text.contains(';') && !text.contains("<<");
         // The API refuses these in a URL, where dots alone would be a step in the path.
-        let fits_url = |key: &str| !key.chars().any(|c| "<>*;$#&{}\"".contains(c)) && !matches!(key, "." | "..");
+        // 3.4 can decode a `%` twice, and would then change another key.
+        let fits_url = |key: &str| !key.chars().any(|c| "<>*;$#&{}\"%".contains(c)) && !matches!(key, "." | "..");
         match *self {
             MapEdit::Add { key, value } => is_text(key) && is_text(value),
             MapEdit::Set { key, value } => fits_url(key) && is_text(value),

@@ -182,16 +182,18 @@ impl Operation<'_> {
         if by_directory && link.patiently(|| link.client.stored_paths(file.shelf())).await?.len() == 1 {
             return in_use("a bind that loads its directory, where it is the last");
         }
+        // Only a check without the file can tell whether a crt-list names it, as it may a CA file.
         let backup = match file.shelf() {
-            Shelf::General if usage.has_crt_list() => String::from_utf8(link.content(file).await?).ok(),
+            Shelf::General if usage.has_crt_list() && link.alerts().await?.is_none() => {
+                String::from_utf8(link.content(file).await?).ok()
+            }
             _ => None,
         };
         if !link.patiently(|| link.client.delete_stored(file)).await? {
             return in_use("haproxy.cfg");
         }
-        // Only HAProxy can tell what a crt-list names, such as a CA file.
         if let Some(text) = backup
-            && link.alerts().await?.iter().flatten().any(|alert| alert.contains(file.name()))
+            && link.alerts().await?.is_some()
         {
             link.upload(file, &Content::Text(text)).await?;
             return in_use("a crt-list");

@@ -51,7 +51,7 @@ fn text_stays_text() -> Result<()> {
         awkward_texts(1, 60, &["?", "."]).into_iter().map(key).collect::<Vec<_>>()
     };
     // The API can add the second kind of key at runtime, but cannot change or remove it.
-    let (plain, any) = (keys(" \t#${}\""), keys(" \t"));
+    let (plain, any) = (keys(" \t#${}\"%"), keys(" \t"));
     let rounds = [
         (2, &plain[..], &[][..], 0),
         (3, &plain[20..], &[], 0),
