@@ -14,10 +14,12 @@ pub use kinds::{ACL, BACKEND, BIND, DEFAULTS, FRONTEND, GLOBAL, OBJECTS, RULE_LI
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     fn check(kind: &Kind, fields: &[Field]) {
-        let names: std::collections::HashSet<_> = fields.iter().map(|field| &field.name).collect();
+        let names: BTreeSet<_> = fields.iter().map(|field| &field.name).collect();
         assert_eq!(names.len(), fields.len(), "two fields of {} share a name", kind.name);
         for field in fields {
             let name = format!("{}.{}", kind.name, field.key);
@@ -26,6 +28,15 @@ mod tests {
             assert!(field.pattern.is_none() || field.matcher().is_some(), "{name}");
             check(kind, &field.fields);
         }
+    }
+
+    #[test]
+    fn every_kind_that_has_facts_is_offered() {
+        let offered = OBJECTS.iter().chain(RULE_LISTS.iter().map(|(_, kind)| kind));
+        let with_lists = offered.flat_map(|kind| kind.lists.iter().map(|(_, rows)| rows.name).chain([kind.name]));
+        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/catalog/facts")).unwrap();
+        let files: BTreeSet<_> = files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
+        assert_eq!(with_lists.map(|name| format!("{name}.json")).collect::<BTreeSet<_>>(), files);
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod error;
 mod http;
 mod objects;
 mod runtime;
+pub mod storage;
 mod transport;
 
 pub use client::Client;

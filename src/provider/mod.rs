@@ -14,6 +14,7 @@ mod pool;
 mod rules;
 mod session;
 mod settings;
+mod storage;
 mod surface;
 mod timeouts;
 
@@ -49,6 +50,7 @@ enum Resource {
     Pool(Pool),
     Acl(Acl),
     Rules(Rules),
+    Stored(storage::Stored),
 }
 
 /// Calls the method of that name on whichever kind of resource this is.
@@ -60,6 +62,7 @@ macro_rules! dispatch {
             Resource::Single($other) => $call,
             Resource::Pool($other) => $call,
             Resource::Acl($other) => $call,
+            Resource::Stored($other) => $call,
         }
     };
     ($resource:expr, $($call:tt)*) => {
@@ -77,8 +80,10 @@ impl Default for HaproxyProvider {
             ("haproxy_rules".into(), lazy(|| Resource::Rules(Rules))),
             ("haproxy_acl".into(), lazy(|| Resource::Acl(Acl))),
         ];
+        let stored =
+            storage::resources().map(|(name, stored)| (name.to_owned(), lazy(move || Resource::Stored(stored))));
         let resources: BTreeMap<_, _> =
-            singles.chain(others).map(|(name, resource)| (name, Arc::new(resource))).collect();
+            singles.chain(others).chain(stored).map(|(name, resource)| (name, Arc::new(resource))).collect();
         let schema_of = |resource: Arc<Lazy<Resource>>| lazy(move || dispatch!(&**resource, schema()));
         let schemas = Schemas {
             provider: settings::schema(),

@@ -14,5 +14,6 @@ mod pool;
 mod reloads;
 mod rules;
 mod sections;
+mod storage;
 mod support;
 mod unknowns;

@@ -337,6 +337,54 @@ mod tests {
 
     use super::*;
 
+    /// The provider refuses to load a fact that is neither described nor skipped with a reason, so facts are enough.
+    #[test]
+    fn the_facts_cover_the_specification_that_the_running_api_serves() -> Result<()> {
+        if testbed::needs_real_api() {
+            return Ok(());
+        }
+        let bed = Bed::start(Options::default())?;
+        let ((major, minor), specification) = (bed.api_version(), bed.api().specification()?);
+        let line = Line { major, minor };
+
+        // Each kind is the body of some write.
+        for (path, methods) in specification["paths"].as_object().unwrap() {
+            let parameters =
+                ["post", "put"].into_iter().filter_map(|method| methods[method]["parameters"].as_array()).flatten();
+            let bodies =
+                parameters.filter_map(|parameter| parameter["schema"]["$ref"].as_str()?.strip_prefix("#/definitions/"));
+            for name in bodies.filter(|name| {
+                path.contains("/configuration/") && specification["definitions"][name]["type"] != "array"
+            }) {
+                // A trace entry is an element of the `entries` of `traces`.
+                assert!(
+                    name == "trace_entry" || KINDS.iter().any(|(_, names)| names.contains(&name)),
+                    "no kind has {name}, of {path}"
+                );
+            }
+        }
+
+        let specifications = BTreeMap::from([(line, specification)]);
+        for (kind, names) in KINDS {
+            if names.iter().all(|name| specifications[&line]["definitions"].get(name).is_none()) {
+                continue;
+            }
+            let recorded: Vec<Value> =
+                serde_json::from_slice(&fs::read(testbed::repository().join(format!("catalog/facts/{kind}.json")))?)?;
+            for served in facts_of(names, &specifications)? {
+                let covers = |fact: &Value| {
+                    fact["path"] == served.path && fact["api"].as_array().unwrap().contains(&line.to_string().into())
+                };
+                assert!(
+                    recorded.iter().any(covers),
+                    "{kind}.{} of API {line} is not in the catalog; run `cargo xtask catalog`",
+                    served.path
+                );
+            }
+        }
+        Ok(())
+    }
+
     fn rendered(lines: &[(&str, Value)]) -> String {
         let specifications = lines
             .iter()
