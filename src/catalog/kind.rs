@@ -25,7 +25,7 @@ pub struct Kind {
     pub can_fail_to_start: bool,
     /// It takes its missing settings from a `defaults` section, whether or not it names one.
     pub inherits: bool,
-    /// The API has a PUT for it; for ordered lines, one that replaces the whole list.
+    /// The API has a PUT for it that works (that of a group changes nothing); for ordered lines, one that replaces the whole list.
     pub has_put: bool,
     /// Its paths under `configuration/`, each from an API line on. See [`Kind::endpoint`].
     endpoints: &'static [(ApiLine, &'static str)],

@@ -199,7 +199,8 @@ static DGRAM_BIND: Kind =
 static GROUP: Kind = Kind::new(Child, "group", "group", "One group of a user list.")
     .at(&[(V2, "groups?userlist={parent}")])
     .inside(&["userlist"])
-    .parent_in("userlist");
+    .parent_in("userlist")
+    .without_put();
 
 static MAILER: Kind = Kind::new(Child, "mailer", "mailer", "One mail server.")
     .at(&[(V2, "mailer_entries?mailers_section={parent}")])

@@ -72,9 +72,19 @@ impl Secrets {
         Secrets(secrets)
     }
 
-    /// `text` with each of them replaced.
+    /// `text` with each of them replaced. Not inside a longer word, where the gap would spell a short one out.
     pub fn mask(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "(sensitive)"))
+        self.0.iter().fold(text.to_owned(), |text, secret| {
+            let mut masked = text.clone();
+            for (at, _) in text.rmatch_indices(secret) {
+                let (before, after) =
+                    (text.get(..at).unwrap_or_default(), text.get(at + secret.len()..).unwrap_or_default());
+                if !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric) {
+                    masked.replace_range(at..at + secret.len(), "(sensitive)");
+                }
+            }
+            masked
+        })
     }
 }
 

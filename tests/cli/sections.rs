@@ -69,9 +69,12 @@ fn a_sections_lists_are_owned_whole_or_left_alone() -> Result<()> {
     let await_check = |result: &str| wait_until(result, || site.stat("a", "check_status").unwrap().ends_with(result));
     site.apply(hcl(&http("ready")))?;
     await_check("L7OK");
-    site.replace_in_file("  option httpchk", "  log stdout local0\n  http-check expect status 200\n  option httpchk")?;
+    site.replace_in_file(
+        "  http-check expect",
+        "  log stdout local0\n  http-check expect status 200\n  http-check expect",
+    )?;
     site.assert_plan(&[("haproxy_backend.shop", "update")]);
-    site.apply(hcl(&http("not there")))?;
+    site.apply(hcl(&http("'not there'")))?;
     await_check("L7RSP");
     assert_eq!(site.bed.file()?.matches("http-check").count(), 2);
 

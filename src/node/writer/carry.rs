@@ -2,9 +2,40 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value as Json;
+
+use crate::catalog::Field;
 use crate::config_text::{Image, directive_of, meaning};
 use crate::dataplane::Object;
 use crate::node::{Error, Key};
+
+/// What the API writes for some fields that are unset. HAProxy refuses these lines.
+const PLACEHOLDERS: &[&str] = &[
+    "crt-base",
+    "description",
+    "format",
+    "key-base",
+    "log-tag",
+    "maxlen 0",
+    "size",
+    "timeout connect",
+    "timeout server",
+];
+
+/// The fields that `patch` unsets and `stored` still has.
+pub fn lingering<'a>(fields: &'a [Field], patch: &Object, stored: &Object) -> Vec<&'a Field> {
+    let check = |field: &'a Field| match (patch.get(&field.key), stored.get(&field.key)) {
+        (Some(Json::Object(patch)), Some(Json::Object(stored))) => lingering(&field.fields, patch, stored),
+        // A twin that is still set shows in this field too.
+        _ if !field.twins.is_empty() => Vec::new(),
+        (Some(Json::Null), Some(Json::String(text))) if !text.is_empty() && text != "disabled" => vec![field],
+        (Some(Json::Null), Some(value)) if *value == true || value.as_i64().is_some_and(|number| number != 0) => {
+            vec![field]
+        }
+        _ => Vec::new(),
+    };
+    fields.iter().flat_map(check).collect()
+}
 
 fn by_directive(image: &[String]) -> BTreeMap<String, Vec<String>> {
     let mut lines: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -14,24 +45,25 @@ fn by_directive(image: &[String]) -> BTreeMap<String, Vec<String>> {
     lines
 }
 
-/// `file`, with those directives replaced that the API renders differently in `changed` than in `unchanged`.
+/// `stored` is the object before the change. Gives `file`, with those directives replaced that the API renders differently in `changed` than in `unchanged`.
 pub fn carry_over(
     key: &Key,
     file: &Image,
-    unchanged: &Image,
+    mut unchanged: Image,
     mut changed: Image,
     patch: &Object,
+    stored: &Object,
 ) -> Result<Image, Error> {
-    // The API writes these with no value when they are unset, and HAProxy refuses that.
-    changed.retain(|line| !matches!(line.trim(), "crt-base" | "key-base" | "log-tag"));
+    for image in [&mut unchanged, &mut changed] {
+        image.retain(|line| !PLACEHOLDERS.contains(&line.trim()));
+    }
     if file.is_empty() {
         return Ok(changed);
     }
-    // A PUT cannot clear a description.
-    if patch.get("description").is_some_and(|description| description.is_null()) {
-        changed.retain(|line| directive_of(line) != "description");
-    }
-    let (written, old, new) = (by_directive(file), by_directive(unchanged), by_directive(&changed));
+    // A PUT leaves some unset fields as they were, such as a description.
+    let cleared = lingering(key.kind.fields(), patch, stored);
+    changed.retain(|line| !cleared.iter().any(|field| field.keyword == Some(directive_of(line))));
+    let (written, old, new) = (by_directive(file), by_directive(&unchanged), by_directive(&changed));
     let lists: Vec<&str> = patch.keys().filter_map(|name| Some(key.kind.field(name)?.rows?.keyword)).collect();
     let mut directives: Vec<&str> =
         old.keys().chain(new.keys()).map(String::as_str).chain(lists.iter().copied()).collect();
@@ -44,7 +76,7 @@ pub fn carry_over(
             [&written, &old, &new].map(|lines| lines.get(directive).map(Vec::as_slice).unwrap_or_default());
         // A list is owned whole, so nothing of its old lines has to survive.
         if !lists.contains(&directive) {
-            if old == new || (written.is_empty() && new.is_empty()) {
+            if old == new {
                 continue;
             }
             // With nothing in `old`, the API could not read the line at all, and the new value replaces it whole.

@@ -6,9 +6,9 @@
 use serde_json::Value as Json;
 
 use super::base::Base;
-use super::carry::carry_over;
+use super::carry::{carry_over, lingering};
 use super::edit::{Job, Staged};
-use crate::catalog::{BACKEND, FRONTEND, Kind, Layout, Shape};
+use crate::catalog::{BACKEND, FRONTEND, Field, Kind, Layout, Shape};
 use crate::config_text::{Document, Image, Place, SectionId, rules};
 use crate::dataplane::{self, Client, Collection, Object, Transaction};
 use crate::node::change::merge;
@@ -44,8 +44,11 @@ impl Link {
             })
             .collect();
         // A section that is deleted and made again loses its lines in the transaction, so those wait for the next.
-        let remade: Vec<SectionId> =
-            tasks.iter().filter(|task| !task.key.kind.has_put).map(|task| task.key.place.section.clone()).collect();
+        let remade: Vec<SectionId> = tasks
+            .iter()
+            .filter(|task| !task.key.kind.has_put && task.key.place.line.is_none())
+            .map(|task| task.key.place.section.clone())
+            .collect();
         tasks.retain(|task| task.key.place.line.is_none() || !remade.contains(&task.key.place.section));
         if tasks.is_empty() {
             return Ok(());
@@ -63,12 +66,19 @@ impl Link {
         Ok(())
     }
 
-    /// Finds a committed field that the API wrote and cannot read again. It would show as drift forever.
+    /// Finds a committed field that the API cannot read again, or that is still set. It would show as drift forever.
     pub(super) async fn unreadable(&self, changes: &[Change]) -> Option<Error> {
         for Change { key, action } in changes.iter().filter(|change| change.key.kind.layout != Layout::Line) {
             let (Action::Create(patch) | Action::Update(patch)) = action else { continue };
-            let stored = self.get(key, &|list| patch.contains_key(&list.key)).await.ok()?;
-            if let Some(error) = Error::not_kept(&key.place, patch, &stored.unwrap_or_default()) {
+            let stored = self.get(key, &|list| patch.contains_key(&list.key)).await.ok()?.unwrap_or_default();
+            let still_set = |field: &&Field| Error::NotKept {
+                place: key.place.clone(),
+                what: format!("the removal of `{}`", field.name),
+            };
+            if let Some(error) =
+                Error::not_kept(&key.place, patch, &stored)
+                    .or(lingering(key.kind.fields(), patch, &stored).first().map(still_set))
+            {
                 return Some(error);
             }
         }
@@ -123,8 +133,8 @@ impl Task {
         let (key, mut sent, mut stored) = (&self.key, Object::new(), Object::new());
         let mut lists = Vec::new();
         match &self.subject {
-            Subject::Object { patch, object } => {
-                let mut object = object.clone();
+            Subject::Object { patch, object: old } => {
+                let mut object = old.clone();
                 merge(key.kind.fields(), &mut object, patch);
                 for (field, kind) in key.kind.fields().iter().filter_map(|field| Some((field, field.rows?))) {
                     let rows = object
@@ -147,6 +157,10 @@ impl Task {
                     .await?;
                 (sent, stored) =
                     (patch.clone(), client.object(key.collection(), key.place.name(), Some(transaction)).await?);
+                // A value that is still the old one was not written either.
+                stored.retain(|name, value| {
+                    value.is_object() || old.get(name) != Some(value) || patch.get(name) == Some(value)
+                });
             }
             Subject::Rules(changed) => {
                 for (kind, rows) in changed.iter().filter(|(_, rows)| !rows.is_empty()) {
@@ -183,8 +197,8 @@ impl Task {
     fn lines(&self, unchanged: &Document, changed: &Document) -> Result<Image, Error> {
         let place = &self.key.place;
         match &self.subject {
-            Subject::Object { patch, .. } => {
-                carry_over(&self.key, &self.before, &unchanged.image(place), changed.image(place), patch)
+            Subject::Object { patch, object } => {
+                carry_over(&self.key, &self.before, unchanged.image(place), changed.image(place), patch, object)
             }
             Subject::Rules(lists) => {
                 let lines = |kind: &Kind| -> Image {

@@ -209,7 +209,9 @@ pub const CASES: &[Case] = &[
     },
     Case {
         kind: "log_forward",
-        line: "log-forward it",
+        identity: "name = \"forward\"",
+        import_id: "forward",
+        line: "log-forward forward",
         updates: &[
             ("maxconn =", [("5", "maxconn 5"), ("6", "maxconn 6")]),
             (
@@ -255,7 +257,9 @@ pub const CASES: &[Case] = &[
     },
     Case {
         kind: "peers",
-        line: "peers it",
+        identity: "name = \"group\"",
+        import_id: "group",
+        line: "peers group",
         updates: &[("default_server =", [("{ maxconn = 5 }", "maxconn 5"), ("{ maxconn = 6 }", "maxconn 6")])],
         ..SECTION
     },
@@ -282,19 +286,19 @@ pub const CASES: &[Case] = &[
     Case {
         kind: "program",
         until: (3, 3),
-        required: "command = \"sleep 30\"",
+        // HAProxy exits when a program does, so this one is never started.
+        required: "command = \"true\"\nstart_on_reload = false",
         line: "program it",
-        updates: &[(
-            "start_on_reload =",
-            [("true", " option start-on-reload"), ("false", "no option start-on-reload")],
-        )],
+        updates: &[("user =", [("\"root\"", "user root"), ("\"daemon\"", "user daemon")])],
         ..SECTION
     },
     Case {
         kind: "resolvers",
-        line: "resolvers it",
+        identity: "name = \"names\"",
+        import_id: "names",
+        line: "resolvers names",
         updates: &[("hold_valid =", [("\"1s\"", "hold valid 1"), ("\"2s\"", "hold valid 2")])],
-        probe: Some(("show resolvers", "section it\n")),
+        probe: Some(("show resolvers", "section names\n")),
         ..SECTION
     },
     Case {
@@ -309,9 +313,11 @@ pub const CASES: &[Case] = &[
     },
     Case {
         kind: "ring",
-        line: "ring it",
+        identity: "name = \"buffer\"",
+        import_id: "buffer",
+        line: "ring buffer",
         updates: &[("maxlen =", [("500", "maxlen 500"), ("600", "maxlen 600")])],
-        probe: Some(("show events", " it ")),
+        probe: Some(("show events", " buffer ")),
         ..SECTION
     },
     Case {
