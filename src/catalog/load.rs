@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, reason = "the files are built in, and a test loads them all")]
 
 use std::collections::BTreeMap;
+use std::sync::{LazyLock, OnceLock};
 
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
@@ -72,7 +73,12 @@ fn file(path: &str) -> Option<&'static str> {
     FILES.get_file(path)?.contents_utf8()
 }
 
-/// Empty for a kind that has no words of its own.
+/// Each words file by its name, parsed when it is first needed.
+static GLOSSARIES: LazyLock<BTreeMap<&str, OnceLock<Glossary>>> = LazyLock::new(|| {
+    let files = FILES.get_dir("words").expect("a words folder").files();
+    files.filter_map(|file| Some((file.path().file_stem()?.to_str()?, OnceLock::new()))).collect()
+});
+
 fn glossary(name: &str) -> Glossary {
     let mut glossary: Glossary =
         toml::from_str(file(&format!("words/{name}.toml")).unwrap_or_default()).expect("valid words");
@@ -87,7 +93,6 @@ pub fn fields(kind: &Kind) -> Vec<Field> {
     let facts: Vec<Fact> =
         serde_json::from_str(file(&format!("facts/{}.json", kind.name)).expect("a facts file")).expect("valid facts");
     let by_path: BTreeMap<&str, &Fact> = facts.iter().map(|fact| (fact.path.as_str(), fact)).collect();
-    let mut glossaries = BTreeMap::new();
     let mut fields = Vec::new();
     for fact in &facts {
         // The children of a skipped object find no parent.
@@ -96,7 +101,7 @@ pub fn fields(kind: &Kind) -> Vec<Field> {
             [("", kind.name), ("", kind.shared_words), ("default_server.", "server"), ("default_bind.", "bind")];
         let words = sources.into_iter().find_map(|(prefix, name)| {
             let path = fact.path.strip_prefix(prefix)?;
-            glossaries.entry(name).or_insert_with(|| glossary(name)).get(path).cloned()
+            GLOSSARIES.get(name)?.get_or_init(|| glossary(name)).get(path).cloned()
         });
         let words = words.unwrap_or_else(|| panic!("catalog/words has no entry for {} of {}", fact.path, kind.name));
         if words.skip.is_none() {
@@ -183,6 +188,6 @@ fn join(key: &str, fact: &Fact, words: Words, facts: &BTreeMap<&str, &Fact>) -> 
         default: words.default,
         needs: words.needs,
         fields: Vec::new(),
-        matcher: std::sync::OnceLock::new(),
+        matcher: OnceLock::new(),
     }
 }

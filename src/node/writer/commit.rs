@@ -201,7 +201,8 @@ impl Committer {
         self.link.stage(&base, group).await?;
         let allowed = Allowed {
             anything: !self.runtime_refused
-                && (!group.iter().any(Job::changes_existing_lines) || self.link.has_runtime_socket().await?),
+                && group.iter().any(Job::edits_servers)
+                && self.link.has_runtime_socket().await?,
             moves: true,
             leaving_maintenance: !route::any_line_says(&base.document, &["default-server"], "disabled"),
         };

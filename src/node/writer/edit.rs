@@ -13,6 +13,8 @@ use crate::node::change::{Swap, takes_traffic};
 use crate::node::operation::OperationId;
 use crate::node::{Action, Change, Error, Key, Receipt, Wanted, line};
 
+const RUNTIME_FIELDS: &[&str] = &["address", "maintenance", "metadata", "port", "weight"];
+
 pub enum Work {
     Changes(Vec<Change>),
     /// Gives weight 0 to those of these servers that exist.
@@ -90,10 +92,19 @@ impl Job {
     }
 
     /// Only then can it take the runtime route.
-    pub fn changes_existing_lines(&self) -> bool {
+    pub fn edits_servers(&self) -> bool {
         self.changes()
             .iter()
             .all(|change| takes_traffic(&change.key.place) && !matches!(change.action, Action::Create(_)))
+    }
+
+    /// Whether it changes only what the runtime socket can. The text decides whether that is exact.
+    pub fn may_run_at_runtime(&self) -> bool {
+        let simple = |action: &Action| match action {
+            Action::Update(patch) => patch.keys().all(|key| RUNTIME_FIELDS.contains(&key.as_str())),
+            other => matches!(other, Action::Delete { .. }),
+        };
+        self.edits_servers() && self.changes().iter().all(|change| simple(&change.action))
     }
 
     /// Sections are made before their lines, and removed after them.

@@ -104,12 +104,13 @@ impl Writer {
             // Waiting for a fuller group pays as long as it takes less than the commit that it saves.
             Some(match (everyone_waits, all_slots_taken) {
                 (true, true) => Duration::ZERO,
+                _ if self.can_hurry() => SHORTEST_GAP / 5,
                 _ if self.most_open == 1 => SHORTEST_GAP,
                 _ => (2 * self.slowest_arrival).min(self.commit_time).clamp(SHORTEST_GAP, LONGEST_GAP),
             })
         } else if self.held.is_some() {
             let expected = if self.slots_were_full {
-                5 * SHORTEST_GAP + 3 * self.slowest_arrival
+                2 * SHORTEST_GAP + 4 * self.slowest_arrival
             } else {
                 SHORTEST_GAP + 2 * self.slowest_arrival
             };
@@ -117,6 +118,11 @@ impl Writer {
         } else {
             self.committer.needs_reload().then_some(LONGEST_HOLD)
         }
+    }
+
+    /// A lone change that should need no reload risks only one more commit if others turn out to follow.
+    fn can_hurry(&self) -> bool {
+        self.most_open == 1 && self.waiting.is_empty() && self.queue.iter().all(Job::may_run_at_runtime)
     }
 
     fn receive(&mut self, message: Message) {
@@ -156,11 +162,12 @@ impl Writer {
         if self.queue.is_empty() {
             self.committer.reload().await;
         } else {
+            let alone = self.most_open == 1 && !self.can_hurry();
             let jobs = std::mem::take(&mut self.queue);
             // When nothing else can come before the reload, it rides on this commit and saves another.
             let everyone_waits = jobs.len() + self.waiting.len() >= self.open;
             let urgent = !self.waiting.is_empty() || jobs.iter().any(|job| job.wanted != Wanted::Eventually);
-            let reload_now = everyone_waits && (urgent || self.most_open == 1);
+            let reload_now = everyone_waits && (urgent || alone);
             self.slots_were_full = self.open == self.most_open;
             let start = Instant::now();
             self.committer.commit(jobs, reload_now).await;
