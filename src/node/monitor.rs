@@ -170,11 +170,28 @@ impl Link {
         self.sample(not_before).await
     }
 
-    /// Notes who is busy, since the reload that follows hides that.
-    pub(super) async fn before_reload(&self) -> Result<(), Error> {
+    /// Notes who is busy, since the reload that follows hides that. Gives the worker that it will replace.
+    pub(super) async fn before_reload(&self) -> Result<Option<WorkerInfo>, Error> {
         let worker = self.worker(Instant::now()).await?;
-        if worker.is_some_and(|worker| worker.curr_conns + worker.conn_rate > 0) {
+        if worker.as_ref().is_some_and(|worker| worker.curr_conns + worker.conn_rate > 0) {
             self.sample(Instant::now()).await?;
+        }
+        Ok(worker)
+    }
+
+    /// Confirms a reload that the API has called good. A reload command that only sends a signal always is.
+    pub(super) async fn await_new_worker(&self, old: &WorkerInfo) -> Result<(), Error> {
+        const LONGEST_START: Duration = Duration::from_secs(30);
+        let (start, limit) = (Instant::now(), LONGEST_START.min(self.patience.apply_timeout));
+        // A restart in a container can bring the same pid back.
+        while self.worker(Instant::now()).await?.is_some_and(|now| now.pid == old.pid && now.uptime >= old.uptime) {
+            if start.elapsed() > limit {
+                let report = format!(
+                    "The API's reload command succeeded, but the same worker still runs after {limit:?}. HAProxy's log may say why."
+                );
+                return Err(crate::dataplane::Error::ReloadFailed(report).into());
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Ok(())
     }

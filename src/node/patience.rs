@@ -11,7 +11,7 @@ use super::{Error, Link};
 use crate::dataplane;
 
 pub struct Patience {
-    apply_timeout: Duration,
+    pub apply_timeout: Duration,
     stop: CancellationToken,
     /// Set once the API has been away for a whole `apply_timeout`, so that later changes do not each wait again.
     gone: OnceLock<dataplane::Error>,

@@ -64,6 +64,7 @@ impl Bed {
         let tls = options.tls.then(|| Tls::create(dir.path())).transpose()?;
         // Through a master older than 2.7 the API cannot reload, and misreads runtime replies.
         let use_master = options.runtime_socket
+            && options.reload_command.is_none()
             && haproxy_version >= (2, 7)
             && (kind != Kind::Native || native::api_can_use_master()?);
         let reloader = (!use_master).then(|| Reloader::start(dir.path())).transpose()?;
@@ -73,7 +74,7 @@ impl Bed {
             port: api_port.number,
             reload_delay: options.reload_delay,
             tls: tls.as_ref(),
-            reloader: reloader.as_ref(),
+            reload_command: options.reload_command.or(reloader.as_ref().map(|reloader| reloader.command.as_str())),
         };
         settings.write()?;
         programs.start_api(api_port.number, options.reload_delay)?;

@@ -127,6 +127,30 @@ fn another_clients_bad_bind_does_not_take_our_changes_with_it() -> Result<()> {
 }
 
 #[test]
+fn a_reload_command_that_only_sends_a_signal_is_not_taken_at_its_word() -> Result<()> {
+    real_api_only!();
+    let site = Site::with(Options { reload_command: Some("true"), ..Options::with(SHOP) })?;
+    let output = site.refused(server("a", 9, "") + "provider \"haproxy\" { apply_timeout = \"1s\" }")?;
+    assert_contains(&output, &["the same worker still runs"]);
+    assert!(site.tf.state()?.is_empty() && !site.bed.file()?.contains("server a"));
+
+    // This time the reload comes, a while after the API has answered.
+    site.tf.write(server("a", 9, ""))?;
+    site.proxy.clear();
+    let mut apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+    wait_until("the API answers", || {
+        site.proxy.requests().iter().any(|seen| seen.target.contains("force_reload") && seen.status.is_some())
+    });
+    std::thread::sleep(Duration::from_millis(500));
+    assert!(apply.try_wait()?.is_none());
+    let mut master = std::os::unix::net::UnixStream::connect(site.bed.dir().join("m.sock"))?;
+    std::io::Write::write_all(&mut master, b"reload\n")?;
+    assert!(apply.wait()?.success());
+    assert_eq!(site.running("shop")?.len(), 1);
+    Ok(())
+}
+
+#[test]
 fn a_reply_lost_or_stalled_at_any_step_changes_nothing() -> Result<()> {
     real_api_only!();
     let site = Site::start(SHOP)?;

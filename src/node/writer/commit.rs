@@ -164,6 +164,7 @@ impl Committer {
 
     /// The one place where the file is written.
     pub(super) async fn post(&mut self, document: &Document, version: u64, reload: &Reload) -> Result<(), Error> {
+        let mut old_worker = None;
         if *reload == Reload::Force {
             let second = Duration::from_secs(1);
             let wait = self
@@ -171,7 +172,7 @@ impl Committer {
                 .saturating_duration_since(Instant::now())
                 .saturating_sub(second * (RELOAD_BURST - 1));
             tokio::time::sleep(wait).await;
-            self.link.before_reload().await?;
+            old_worker = self.link.before_reload().await?;
         }
         let result = self.link.client.commit(document.to_string(), version, reload).await;
         self.link.snapshots.clear();
@@ -183,6 +184,9 @@ impl Committer {
             self.reloads_paid_at = self.reloads_paid_at.max(Instant::now()) + Duration::from_secs(1);
         }
         result?;
+        if let Some(old_worker) = old_worker {
+            self.link.await_new_worker(&old_worker).await?;
+        }
         if *reload == Reload::Force {
             (self.journal, self.needs_reload, self.loaded) = (Journal::default(), false, Some(version + 1));
         }

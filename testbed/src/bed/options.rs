@@ -22,6 +22,8 @@ pub struct Options {
     /// When false, the API gets no master socket and `config` loses its `stats socket` lines. Reloads still work,
     /// but after each good one the real API spends 15 s looking for a socket before it answers.
     pub runtime_socket: bool,
+    /// The API reloads with this command, in place of one that works. Needs the real API.
+    pub reload_command: Option<&'static str>,
     /// Serve `Bed::url` over https, with a private CA. Needs the real API.
     pub tls: bool,
 }
@@ -29,7 +31,13 @@ pub struct Options {
 impl Options {
     /// A `global` section and `defaults base`, followed by `sections`.
     pub fn with(sections: &str) -> Self {
-        Self { config: format!("{BASE}\n{sections}\n"), reload_delay: 600, runtime_socket: true, tls: false }
+        Self {
+            config: format!("{BASE}\n{sections}\n"),
+            reload_delay: 600,
+            runtime_socket: true,
+            reload_command: None,
+            tls: false,
+        }
     }
 
     /// The file that HAProxy starts with. `port(n)` gives the port for the nth placeholder.

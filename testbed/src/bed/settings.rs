@@ -5,7 +5,6 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 
-use super::reloader::Reloader;
 use super::tls::Tls;
 use crate::{PASSWORD, USER};
 
@@ -16,15 +15,15 @@ pub struct Settings<'a> {
     pub reload_delay: u32,
     pub tls: Option<&'a Tls>,
     /// Takes the place of the master socket.
-    pub reloader: Option<&'a Reloader>,
+    pub reload_command: Option<&'a str>,
 }
 
 impl Settings<'_> {
     /// Writes `api.yaml`, as JSON, which is valid YAML.
     pub fn write(&self) -> Result<()> {
         let at = |name: &str| self.dir.join(name);
-        // Without a reloader the commands never run, and `false` makes it visible if they do.
-        let reload = self.reloader.map_or("false", |reloader| &reloader.command);
+        // With the master socket the commands never run, and `false` makes it visible if they do.
+        let reload = self.reload_command.unwrap_or("false");
         let mut settings = json!({
             "dataplaneapi": {
                 "scheme": ["http"],
@@ -57,7 +56,7 @@ impl Settings<'_> {
                 { "log_to": "file", "log_file": at("api.log"), "log_level": "info", "log_types": ["app", "access"] },
             ],
         });
-        if self.reloader.is_none() {
+        if self.reload_command.is_none() {
             settings["haproxy"]["master_runtime"] = json!(at("m.sock"));
         }
         if let Some(tls) = self.tls {
