@@ -3,6 +3,7 @@
 mod bad_input;
 mod connection;
 mod draining;
+mod examples;
 mod faults;
 mod hand_written;
 mod health;
