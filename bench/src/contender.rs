@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use crate::job::Job;
+use crate::job::{Form, Job, Step, Subject};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Contender {
     /// This repository's provider.
     Ours,
-    /// One `terraform_data` for each server, which is the CLI's own cost.
+    /// One `terraform_data` for each resource, which is the CLI's own cost.
     Floor,
     /// The `serial` program of this package.
     Serial,
@@ -19,12 +19,15 @@ pub enum Contender {
 impl Contender {
     /// What this contender runs to be compared with our `job`. One run may serve several rows.
     pub fn job_for(self, job: Job) -> Option<Job> {
-        match (self, job) {
-            (Self::Ours, _) => Some(job),
-            (_, Job::Import) => None,
+        let single = Job { form: Form::Single, ..job };
+        match (self, job.subject, job.step) {
+            (Self::Ours, ..) => Some(job),
+            (.., Step::Import) => None,
+            (Self::Floor, ..) => Some(single),
+            (_, Subject::Certificates | Subject::Map | Subject::Rules, _) => None,
             // Behind one lock, parallelism changes nothing.
-            (Self::Serial | Self::Peer, Job::Apply64) => Some(Job::Apply),
-            _ => Some(job.unpooled()),
+            (.., Step::Apply64) => Some(Job { step: Step::Apply, ..single }),
+            _ => Some(single),
         }
     }
 }

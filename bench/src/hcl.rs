@@ -1,38 +1,40 @@
-//! The Terraform configuration of a job.
+//! Resources as a contender writes them.
+
+use std::fmt::Display;
 
 use crate::contender::Contender;
-use crate::job::Job;
-use crate::servers::{BACKEND, FALL, INTER_MS, RISE, Servers};
 
-/// The text of main.tf. Maps are literal locals, since the CLI works out an inline `for` again for each instance.
-pub fn configuration(contender: Contender, job: Job, servers: &Servers, port: u16) -> String {
-    let entries: String = servers
-        .0
-        .iter()
-        .map(|(name, address)| format!("{name} = {{ address = \"{address}\", port = {port}, check = true }}\n"))
-        .collect();
-    let parent = format!("parent_type = \"backend\"\nparent_name = \"{BACKEND}\"");
-    let checks = format!("inter = {INTER_MS}\nrise = {RISE}\nfall = {FALL}");
-    let server = format!(
-        "{parent}\nname = each.key\naddress = each.value.address\nport = each.value.port\n\
-         check = each.value.check\n{checks}"
-    );
-    let blocks = if contender == Contender::Floor {
-        format!("resource \"terraform_data\" \"web\" {{\nfor_each = local.servers\ninput = {{\n{server}\n}}\n}}")
-    } else if job.is_pooled() {
-        format!(
-            "resource \"haproxy_servers\" \"web\" {{\n{parent}\nservers = local.servers\noptions = {{\n{checks}\n}}\n}}"
-        )
-    } else {
-        format!("resource \"haproxy_server\" \"web\" {{\nfor_each = local.servers\n{server}\n}}")
-    };
-    let imports = if job == Job::Import {
-        format!(
-            "import {{\nfor_each = local.servers\nto = haproxy_server.web[each.key]\n\
-             id = \"backend/{BACKEND}/${{each.key}}\"\n}}\n"
-        )
-    } else {
-        String::new()
-    };
-    format!("locals {{\nservers = {{\n{entries}}}\n}}\n{blocks}\n{imports}")
+/// Writes resources of this provider, or for the floor a `terraform_data` with the same arguments.
+#[derive(Clone, Copy)]
+pub struct Hcl(pub Contender);
+
+impl Hcl {
+    /// The one block for `haproxy_<kind>`. `meta` holds its meta-arguments.
+    pub fn resource(self, kind: &str, meta: &str, arguments: &str) -> String {
+        match self.0 {
+            Contender::Floor => {
+                format!("resource \"terraform_data\" \"{kind}\" {{\n{meta}\ninput = {{\n{arguments}\n}}\n}}\n")
+            }
+            _ => format!("resource \"haproxy_{kind}\" \"it\" {{\n{meta}\n{arguments}\n}}\n"),
+        }
+    }
+
+    /// An attribute of that block. `index` is empty, or a key in brackets.
+    pub fn reference(self, kind: &str, index: &str, attribute: &str) -> String {
+        match self.0 {
+            Contender::Floor => format!("terraform_data.{kind}{index}.id"),
+            _ => format!("haproxy_{kind}.it{index}.{attribute}"),
+        }
+    }
+}
+
+/// A local that holds a literal map, since the CLI works out an inline `for` again for each instance.
+pub fn local(name: &str, entries: impl IntoIterator<Item = (impl Display, impl Display)>) -> String {
+    format!("locals {{\n{name} = {}\n}}\n", map(entries))
+}
+
+/// The keys are text, and the values expressions.
+pub fn map(entries: impl IntoIterator<Item = (impl Display, impl Display)>) -> String {
+    let lines: String = entries.into_iter().map(|(key, value)| format!("\"{key}\" = {value}\n")).collect();
+    format!("{{\n{lines}}}")
 }

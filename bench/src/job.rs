@@ -2,95 +2,160 @@
 
 use std::fmt;
 
-use crate::servers::Servers;
+use clap::builder::PossibleValue;
+
+use self::Form::{Pool, Single};
+use self::Step::{Apply, Apply64, ChangeAll, ChangeFirst, Destroy, Import, Plan};
+use self::Subject::{Backends, Certificates, Map, Rules, Servers};
 
 /// One command, and one row of the comparison.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-pub enum Job {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Job {
+    pub subject: Subject,
+    pub form: Form,
+    pub step: Step,
+}
+
+/// What a configuration holds many of. Each has its own tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Servers,
+    Backends,
+    Certificates,
+    Map,
+    Rules,
+}
+
+/// How servers are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    /// One resource for each.
+    Single,
+    /// One `haproxy_servers` for each backend.
+    Pool,
+}
+
+/// What is done to the subject. The steps of a series run in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
     Apply,
-    #[value(name = "apply-64")]
     Apply64,
     Plan,
-    ChangeOne,
+    ChangeFirst(usize),
     ChangeAll,
     Destroy,
-    PoolApply,
-    PoolPlan,
-    PoolChangeOne,
-    PoolChangeAll,
-    PoolDestroy,
     Import,
 }
 
-/// The jobs of one series share a bed and a state, and run in this order.
-pub const SERIES: [&[Job]; 4] = [
-    &[Job::Apply, Job::Plan, Job::ChangeOne, Job::ChangeAll, Job::Destroy],
-    &[Job::Apply64],
-    &[Job::PoolApply, Job::PoolPlan, Job::PoolChangeOne, Job::PoolChangeAll, Job::PoolDestroy],
-    &[Job::Import],
+/// Every job, with its name for `--jobs` and its title.
+const TABLE: &[(Job, &str, &str)] = &[
+    (job(Servers, Single, Apply), "apply", "Apply"),
+    (job(Servers, Single, Apply64), "apply-64", "Apply, `-parallelism=64`"),
+    (job(Servers, Single, Plan), "plan", "Empty plan"),
+    (job(Servers, Single, ChangeFirst(1)), "change-one", "Change one address"),
+    (job(Servers, Single, ChangeAll), "change-all", "Change all addresses"),
+    (job(Servers, Single, Destroy), "destroy", "Destroy"),
+    (job(Servers, Single, Import), "import", "Import"),
+    (job(Servers, Pool, Apply), "pool-apply", "Pool: apply"),
+    (job(Servers, Pool, Plan), "pool-plan", "Pool: empty plan"),
+    (job(Servers, Pool, ChangeFirst(1)), "pool-change-one", "Pool: change one address"),
+    (job(Servers, Pool, ChangeAll), "pool-change-all", "Pool: change all addresses"),
+    (job(Servers, Pool, Destroy), "pool-destroy", "Pool: destroy"),
+    (job(Backends, Single, Apply), "backends-apply", "Apply"),
+    (job(Backends, Single, Plan), "backends-plan", "Empty plan"),
+    (job(Backends, Single, Destroy), "backends-destroy", "Destroy"),
+    (job(Backends, Pool, Apply), "backends-pool-apply", "Pools: apply"),
+    (job(Backends, Pool, Plan), "backends-pool-plan", "Pools: empty plan"),
+    (job(Backends, Pool, Destroy), "backends-pool-destroy", "Pools: destroy"),
+    (job(Certificates, Single, Apply), "certificates-apply", "Apply"),
+    (job(Certificates, Single, ChangeAll), "certificates-rotate", "Rotate all"),
+    (job(Map, Single, Apply), "map-load", "Load"),
+    (job(Map, Single, Plan), "map-plan", "Empty plan"),
+    (job(Map, Single, ChangeFirst(10)), "map-change-ten", "Change 10 entries"),
+    (job(Rules, Single, Apply), "rules-apply", "Apply"),
+    (job(Rules, Single, Plan), "rules-plan", "Empty plan"),
+    (job(Rules, Single, ChangeFirst(1)), "rules-change-one", "Change one group"),
 ];
 
+const fn job(subject: Subject, form: Form, step: Step) -> Job {
+    Job { subject, form, step }
+}
+
 impl Job {
-    /// The same work with one resource for each server.
-    pub fn unpooled(self) -> Self {
-        match self {
-            Self::PoolApply => Self::Apply,
-            Self::PoolPlan => Self::Plan,
-            Self::PoolChangeOne => Self::ChangeOne,
-            Self::PoolChangeAll => Self::ChangeAll,
-            Self::PoolDestroy => Self::Destroy,
-            other => other,
-        }
-    }
-
-    pub fn is_pooled(self) -> bool {
-        self != self.unpooled()
-    }
-
     /// The job that makes the state which this one needs, if it needs any.
     pub fn prerequisite(self) -> Option<Self> {
-        match self {
-            Self::Apply | Self::Apply64 | Self::PoolApply | Self::Import => None,
-            _ => Some(if self.is_pooled() { Self::PoolApply } else { Self::Apply }),
-        }
+        (!matches!(self.step, Apply | Apply64 | Import)).then_some(Self { step: Apply, ..self })
     }
 
+    /// Splits jobs into series, each of which shares a bed and a state.
+    pub fn series(jobs: impl IntoIterator<Item = Self>) -> Vec<Vec<Self>> {
+        let opener = |job: &Self| job.prerequisite().unwrap_or(*job);
+        let mut jobs: Vec<Self> = jobs.into_iter().collect();
+        jobs.sort_by_key(|job| (opener(job), *job));
+        jobs.dedup();
+        jobs.chunk_by(|a, b| opener(a) == opener(b)).map(<[Self]>::to_vec).collect()
+    }
+
+    /// Its name and its title.
+    fn words(self) -> (&'static str, &'static str) {
+        let row = TABLE.iter().find(|(job, ..)| *job == self);
+        row.map(|&(_, name, title)| (name, title)).expect("every job is in the table")
+    }
+}
+
+impl Subject {
+    /// How many there are at `--scale 1`. Servers follow `--sizes`.
+    pub fn standard_size(self) -> Option<u16> {
+        match self {
+            Servers => None,
+            Backends => Some(100),
+            Certificates => Some(20),
+            Map => Some(10_000),
+            Rules => Some(50),
+        }
+    }
+}
+
+impl Step {
     pub fn arguments(self) -> &'static [&'static str] {
-        match self.unpooled() {
-            Self::Apply64 => &["apply", "-auto-approve", "-parallelism=64"],
+        match self {
+            Apply64 => &["apply", "-auto-approve", "-parallelism=64"],
             // A plan that is not empty then exits with 2.
-            Self::Plan => &["plan", "-detailed-exitcode"],
-            Self::Destroy => &["destroy", "-auto-approve"],
+            Plan => &["plan", "-detailed-exitcode"],
+            Destroy => &["destroy", "-auto-approve"],
             _ => &["apply", "-auto-approve"],
         }
     }
+}
 
-    /// The servers that the configuration holds for this job, if it held `before` for the last.
-    pub fn configured(self, before: &Servers) -> Servers {
-        match self.unpooled() {
-            Self::ChangeOne => before.moved(1),
-            Self::ChangeAll => before.moved(usize::MAX),
-            _ => before.clone(),
-        }
+impl clap::ValueEnum for Job {
+    fn value_variants<'a>() -> &'a [Self] {
+        static JOBS: std::sync::LazyLock<Vec<Job>> =
+            std::sync::LazyLock::new(|| TABLE.iter().map(|(job, ..)| *job).collect());
+        &JOBS
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.words().0))
     }
 }
 
 impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Apply => "Apply",
-            Self::Apply64 => "Apply, `-parallelism=64`",
-            Self::Plan => "Empty plan",
-            Self::ChangeOne => "Change one address",
-            Self::ChangeAll => "Change all addresses",
-            Self::Destroy => "Destroy",
-            Self::PoolApply => "Pool: apply",
-            Self::PoolPlan => "Pool: empty plan",
-            Self::PoolChangeOne => "Pool: change one address",
-            Self::PoolChangeAll => "Pool: change all addresses",
-            Self::PoolDestroy => "Pool: destroy",
-            Self::Import => "Import",
-        })
+        f.pad(self.words().1)
+    }
+}
+
+/// The words that follow the size.
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Servers => f.write_str("servers"),
+            Backends => write!(f, "backends of {} servers", crate::servers::SERVERS_EACH),
+            Certificates => f.write_str("certificates and their bind"),
+            Map => f.write_str("entries of one map"),
+            Rules => f.write_str("rule groups on one frontend"),
+        }
     }
 }
 
@@ -99,11 +164,22 @@ mod tests {
     use clap::ValueEnum;
 
     use super::*;
+    use crate::contender::Contender;
 
     #[test]
-    fn every_job_is_in_one_series() {
-        let mut jobs = SERIES.concat();
-        jobs.sort();
-        assert_eq!(jobs, Job::value_variants());
+    fn every_job_that_another_leads_to_is_in_the_table() {
+        let all = Job::value_variants();
+        for job in all {
+            let others = [job.prerequisite(), Contender::Floor.job_for(*job), Contender::Serial.job_for(*job)];
+            assert!(others.iter().flatten().all(|other| all.contains(other)), "{job:?}");
+        }
+    }
+
+    #[test]
+    fn a_series_holds_the_jobs_that_share_a_state_in_order() {
+        let named = |name| Job::from_str(name, false).unwrap();
+        let series = Job::series(["destroy", "map-plan", "apply-64", "plan", "apply", "plan"].map(named));
+        let expected = [&["apply", "plan", "destroy"][..], &["apply-64"], &["map-plan"]];
+        assert_eq!(series, expected.map(|names| names.iter().copied().map(named).collect::<Vec<_>>()));
     }
 }

@@ -8,6 +8,7 @@ mod report;
 mod servers;
 mod site;
 mod trial;
+mod workload;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -20,11 +21,11 @@ use clap::{Parser, ValueEnum};
 use testbed::{Bed, Cli, Kind, Options};
 
 use crate::contender::Contender;
-use crate::job::{Job, SERIES};
+use crate::job::{Job, Subject};
 use crate::report::Results;
 use crate::trial::Trial;
 
-/// Times the provider beside a floor (terraform_data) and a serial baseline (one transaction per server).
+/// Times the provider beside a floor (terraform_data) and a serial baseline (one transaction per object).
 ///
 /// Prints Markdown on stdout, and progress on stderr.
 #[derive(Parser)]
@@ -34,6 +35,9 @@ struct Args {
     #[arg(long, value_delimiter = ',', default_value = "10,100,500,2000")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     sizes: Vec<u16>,
+    /// Multiplies the sizes of the backends-, certificates-, map- and rules- jobs, which ignore --sizes
+    #[arg(long, value_name = "N", default_value = "1")]
+    scale: f64,
     /// terraform, tofu or both
     #[arg(long, value_delimiter = ',', default_value = "terraform,tofu")]
     cli: Vec<Cli>,
@@ -64,6 +68,7 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<()> {
+    let rounds = rounds(args)?;
     let kind = Kind::choose()?;
     ensure!(
         kind != Kind::StandIn,
@@ -75,30 +80,54 @@ fn run(args: &Args) -> Result<()> {
         report::setting(kind, &bed, args.rtt, args.repeat)?
     };
     let contenders = contenders(args)?;
-    let jobs: BTreeSet<Job> =
-        if args.jobs.is_empty() { Job::value_variants() } else { &args.jobs }.iter().copied().collect();
+    let columns: Vec<Contender> = contenders.iter().map(|(contender, _)| *contender).collect();
+    let rtt = Duration::from_millis(args.rtt);
     // Asked now, so that a missing CLI does not fail the run an hour in.
     let versions: Vec<String> = args.cli.iter().copied().map(report::cli_version).collect::<Result<_>>()?;
 
     for (&cli, version) in args.cli.iter().zip(versions) {
         println!("## {version}\n\n{setting}\n");
-        for &size in &args.sizes {
+        for &Round { subject, size, ref jobs } in &rounds {
             let mut results = Results::default();
             // The contenders take turns, so that a slow spell of the machine does not fall on one alone.
             for (contender, program) in (0..args.repeat.get()).flat_map(|_| &contenders) {
-                let trial = Trial { cli, size, contender: *contender, program, rtt: Duration::from_millis(args.rtt) };
-                let own: BTreeSet<Job> = jobs.iter().filter_map(|job| contender.job_for(*job)).collect();
-                for series in SERIES {
-                    let series: Vec<Job> = series.iter().copied().filter(|job| own.contains(job)).collect();
+                let trial = Trial { cli, subject, size, contender: *contender, program, rtt };
+                for series in Job::series(jobs.iter().filter_map(|job| contender.job_for(*job))) {
                     for (job, sample) in trial.run(&series).with_context(|| trial.to_string())? {
                         results.add(*contender, job, sample);
                     }
                 }
             }
-            println!("### {size} servers\n\n{}\n{}", results.comparison(&jobs), results.details());
+            println!("### {size} {subject}\n\n{}\n{}", results.comparison(jobs, &columns), results.details());
         }
     }
     Ok(())
+}
+
+/// The jobs of one pair of tables.
+struct Round {
+    subject: Subject,
+    size: u16,
+    jobs: BTreeSet<Job>,
+}
+
+fn rounds(args: &Args) -> Result<Vec<Round>> {
+    let chosen = if args.jobs.is_empty() { Job::value_variants() } else { &args.jobs };
+    let mut rounds = Vec::new();
+    for subject in chosen.iter().map(|job| job.subject).collect::<BTreeSet<_>>() {
+        let sizes = match subject.standard_size() {
+            None => args.sizes.clone(),
+            Some(standard) => {
+                let size = (f64::from(standard) * args.scale).round();
+                let most = u16::MAX;
+                ensure!((1.0..=most.into()).contains(&size), "--scale gives {size} {subject}, and not 1 to {most}");
+                vec![size as u16]
+            }
+        };
+        let jobs: BTreeSet<Job> = chosen.iter().copied().filter(|job| job.subject == subject).collect();
+        rounds.extend(sizes.into_iter().map(|size| Round { subject, size, jobs: jobs.clone() }));
+    }
+    Ok(rounds)
 }
 
 /// Who runs, and with which provider program.

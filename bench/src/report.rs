@@ -9,8 +9,9 @@ use anyhow::{Context, Result};
 use testbed::{Bed, Cli, Kind};
 
 use crate::contender::Contender;
-use crate::job::Job;
-use crate::site::{OTHER_BACKENDS, OTHER_SERVERS_EACH, RELOAD_DELAY};
+use crate::job::{Job, Step};
+use crate::servers::{OTHER_BACKENDS, OTHER_SERVERS_EACH};
+use crate::site::RELOAD_DELAY;
 use crate::trial::Sample;
 
 /// The CLI's name and version, in its own words.
@@ -46,8 +47,7 @@ impl Results {
     }
 
     /// Each job's seconds for every contender, and the ratios.
-    pub fn comparison(&self, jobs: &BTreeSet<Job>) -> String {
-        let contenders: BTreeSet<Contender> = self.0.keys().map(|(_, contender)| *contender).collect();
+    pub fn comparison(&self, jobs: &BTreeSet<Job>, contenders: &[Contender]) -> String {
         let mut titles = vec!["Job".to_owned()];
         titles.extend(contenders.iter().map(|contender| format!("Seconds, {contender}")));
         titles.extend(["Times faster than serial", "Times the floor"].map(String::from));
@@ -83,7 +83,7 @@ impl Results {
                 Some(contender.to_string()),
                 Some(seconds(sample.time)),
                 // These two change nothing, so there is nothing to go live.
-                (!matches!(job.unpooled(), Job::Plan | Job::Import)).then(|| seconds(effect.live)),
+                (!matches!(job.step, Step::Plan | Step::Import)).then(|| seconds(effect.live)),
                 Some(effect.requests.to_string()),
                 Some(effect.commits.to_string()),
                 Some(effect.forced_reloads.to_string()),

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-/// The backend that the jobs work on.
-pub const BACKEND: &str = "target";
+/// Another owner's backends, which are in the file for every job.
+pub const OTHER_BACKENDS: u8 = 50;
+pub const OTHER_SERVERS_EACH: u16 = 10;
+/// The servers of each backend that a job makes.
+pub const SERVERS_EACH: u16 = 5;
 
 /// Nothing listens on the servers' port. HAProxy spreads the first checks over one interval, so with an hour
 /// hardly any runs during a job, however many servers there are and however often it reloads.
@@ -15,6 +18,8 @@ pub const FALL: u32 = 3;
 /// Distinct loopback addresses, by server name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Servers(pub BTreeMap<String, Ipv4Addr>);
+
+pub type ByBackend = BTreeMap<String, Servers>;
 
 impl Servers {
     /// `count` servers in `127.network.0.0/16`.
@@ -35,4 +40,37 @@ impl Servers {
         }
         servers
     }
+}
+
+/// The other owner's backends.
+pub fn others() -> ByBackend {
+    (0..OTHER_BACKENDS).map(|n| (format!("other{n:02}"), Servers::new(OTHER_SERVERS_EACH, 100 + n))).collect()
+}
+
+/// The backends as text for a bed's haproxy.cfg.
+pub fn sections(backends: &ByBackend) -> String {
+    let mut text = String::new();
+    for (backend, servers) in backends {
+        text += &format!("backend {backend}\n  balance roundrobin\n");
+        for (name, address) in &servers.0 {
+            text += &format!("  server {name} {address}:{{port}} check inter {INTER_MS} rise {RISE} fall {FALL}\n");
+        }
+    }
+    text
+}
+
+/// The backends in the text of haproxy.cfg.
+pub fn saved(file: &str) -> ByBackend {
+    let mut backends: Vec<(String, Servers)> = Vec::new();
+    for line in file.lines() {
+        match (line.split_whitespace().collect::<Vec<_>>().as_slice(), backends.last_mut()) {
+            (["backend", name, ..], _) => backends.push(((*name).to_owned(), Servers::default())),
+            (["server", name, address, ..], Some((_, servers))) => {
+                let address = address.split_once(':').and_then(|(host, _)| host.parse().ok());
+                servers.0.extend(address.map(|address| ((*name).to_owned(), address)));
+            }
+            _ => {}
+        }
+    }
+    backends.into_iter().collect()
 }

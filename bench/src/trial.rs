@@ -9,16 +9,18 @@ use anyhow::{Context, Result, ensure};
 use testbed::{Cli, Workspace};
 
 use crate::contender::Contender;
-use crate::job::Job;
-use crate::servers::Servers;
+use crate::hcl::Hcl;
+use crate::job::{Job, Step, Subject};
+use crate::memory;
 use crate::site::{Effect, Site};
-use crate::{hcl, memory};
+use crate::workload::{self, Workload};
 
 /// The floor only stores the number.
 const FLOOR_PORT: u16 = 8080;
 
 pub struct Trial<'a> {
     pub cli: Cli,
+    pub subject: Subject,
     pub size: u16,
     pub contender: Contender,
     /// The provider, as a canonical path.
@@ -41,32 +43,40 @@ impl Trial<'_> {
     /// Runs some of the jobs of one series, on a fresh bed and with a fresh state.
     pub fn run(&self, jobs: &[Job]) -> Result<Vec<(Job, Sample)>> {
         let Some(&first) = jobs.first() else { return Ok(Vec::new()) };
-        let mut servers = Servers::new(self.size, 1);
+        let mut workload = workload::new(first, self.size)?;
         let workspace = Workspace::new(self.cli, self.program)?;
         let mut site = if self.contender == Contender::Floor {
             forget_provider(&workspace)?;
             None
         } else {
-            let existing = if first == Job::Import { &servers } else { &Servers::default() };
-            let site = Site::start(existing, self.rtt)?;
+            let site = Site::start(&*workload, self.rtt)?;
             site.connect(&workspace);
             Some(site)
         };
 
         let mut samples = Vec::new();
         for job in first.prerequisite().into_iter().chain(jobs.iter().copied()) {
-            servers = job.configured(&servers);
-            let sample = self.measure(job, &servers, &workspace, site.as_mut()).context(job)?;
+            workload.advance(job.step)?;
+            let sample = self.measure(job.step, &*workload, &workspace, site.as_mut()).context(job)?;
             eprintln!("{self}: {job}: {:.2?}", sample.time);
             samples.extend(jobs.contains(&job).then_some((job, sample)));
         }
         Ok(samples)
     }
 
-    fn measure(&self, job: Job, servers: &Servers, workspace: &Workspace, site: Option<&mut Site>) -> Result<Sample> {
+    fn measure(
+        &self,
+        step: Step,
+        wanted: &dyn Workload,
+        workspace: &Workspace,
+        site: Option<&mut Site>,
+    ) -> Result<Sample> {
         let port = site.as_deref().map_or(FLOOR_PORT, Site::port);
-        workspace.write(hcl::configuration(self.contender, job, servers, port))?;
-        let mut command = workspace.command(job.arguments());
+        // A destroy is timed with the configuration that made its state.
+        if step != Step::Destroy {
+            workspace.write(wanted.configuration(Hcl(self.contender), port))?;
+        }
+        let mut command = workspace.command(step.arguments());
         command.stdout(Stdio::null()).stderr(Stdio::piped());
 
         let start = Instant::now();
@@ -77,12 +87,11 @@ impl Trial<'_> {
         ensure!(
             output.status.success(),
             "`{}` ended with {}\n{}",
-            job.arguments().join(" "),
+            step.arguments().join(" "),
             output.status,
             String::from_utf8_lossy(&output.stderr)
         );
 
-        let wanted = if job.unpooled() == Job::Destroy { &Servers::default() } else { servers };
         let effect = site.map(|site| site.conclude(start, wanted)).transpose()?;
         Ok(Sample { time, peak_memory, effect })
     }
@@ -90,7 +99,7 @@ impl Trial<'_> {
 
 impl fmt::Display for Trial<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {} servers, {}", self.cli, self.size, self.contender)
+        write!(f, "{}, {} {}, {}", self.cli, self.size, self.subject, self.contender)
     }
 }
 

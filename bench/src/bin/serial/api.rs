@@ -1,4 +1,4 @@
-//! One transaction for each operation on a server.
+//! One transaction for each operation on a server or a backend.
 
 use std::time::Duration;
 
@@ -8,14 +8,13 @@ use reqwest::{Client, Method, RequestBuilder};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-/// Where a server is in the configuration.
-pub struct Place<'a> {
-    pub parent_type: &'a str,
-    pub parent_name: &'a str,
-    pub name: &'a str,
+/// Where an object is in the configuration.
+pub enum Place<'a> {
+    Backend { name: &'a str },
+    Server { parent_type: &'a str, parent_name: &'a str, name: &'a str },
 }
 
-/// What to do to a server. A write holds all of its fields.
+/// What to do to an object. A write holds all of its fields.
 pub enum Operation {
     Create(Value),
     Read,
@@ -60,23 +59,28 @@ impl Api {
         let opened = send(self.request(Method::POST, "transactions").query(&[("version", version.trim())])).await?;
         let opened: Value = serde_json::from_str(&opened)?;
         let id = opened["id"].as_str().context("the transaction has no id")?;
-        send(self.server_request(place, operation).query(&[("transaction_id", id)])).await?;
+        send(self.object_request(place, operation).query(&[("transaction_id", id)])).await?;
         send(self.request(Method::PUT, &format!("transactions/{id}"))).await.map(drop)
     }
 
-    fn server_request(&self, place: &Place<'_>, operation: Operation) -> RequestBuilder {
-        let Place { parent_type, parent_name, name } = place;
+    fn object_request(&self, place: &Place<'_>, operation: Operation) -> RequestBuilder {
+        let (list, name, query) = match *place {
+            Place::Backend { name } => ("backends".to_owned(), name, String::new()),
+            Place::Server { parent_type, parent_name, name } if self.major == 2 => {
+                ("servers".to_owned(), name, format!("?parent_type={parent_type}&parent_name={parent_name}"))
+            }
+            Place::Server { parent_type, parent_name, name } => {
+                (format!("{parent_type}s/{parent_name}/servers"), name, String::new())
+            }
+        };
+        let item = format!("{list}/{name}");
         let (method, path, body) = match operation {
-            Operation::Create(fields) => (Method::POST, "servers".to_owned(), Some(fields)),
-            Operation::Read => (Method::GET, format!("servers/{name}"), None),
-            Operation::Update(fields) => (Method::PUT, format!("servers/{name}"), Some(fields)),
-            Operation::Delete => (Method::DELETE, format!("servers/{name}"), None),
+            Operation::Create(fields) => (Method::POST, list, Some(fields)),
+            Operation::Read => (Method::GET, item, None),
+            Operation::Update(fields) => (Method::PUT, item, Some(fields)),
+            Operation::Delete => (Method::DELETE, item, None),
         };
-        let path = match self.major {
-            2 => format!("configuration/{path}?parent_type={parent_type}&parent_name={parent_name}"),
-            _ => format!("configuration/{parent_type}s/{parent_name}/{path}"),
-        };
-        let request = self.request(method, &path);
+        let request = self.request(method, &format!("configuration/{path}{query}"));
         match body {
             Some(fields) => request.header(CONTENT_TYPE, "application/json").body(fields.to_string()),
             None => request,

@@ -1,4 +1,4 @@
-//! The serial baseline: a provider that spends one transaction on each server, reads included, one at a time.
+//! The serial baseline: a provider that spends one transaction on each server or backend, reads included, one at a time.
 //!
 //! It makes the requests that SepehrImanian/haproxy makes, on API v3 too. Unlike that provider it checks every
 //! reply, so that a broken run is never timed.

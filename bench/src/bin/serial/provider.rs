@@ -1,4 +1,4 @@
-//! A narrow `haproxy_server`, and nothing else.
+//! A narrow `haproxy_server` and `haproxy_backend`, and nothing else.
 
 use serde_json::json;
 use terraform_provider_haproxy::plugin::{
@@ -7,8 +7,16 @@ use terraform_provider_haproxy::plugin::{
 
 use crate::api::{Api, Operation, Place};
 
-/// Each attribute's name, type and usage, and the API's name for it if it goes in the body.
-const ATTRIBUTES: [(&str, Type, Usage, Option<&str>); 11] = [
+/// An attribute's name, type and usage, and the API's name for it if it goes in the body.
+type Field = (&'static str, Type, Usage, Option<&'static str>);
+
+const BACKEND: [Field; 3] = [
+    ("id", Type::String, Usage::Defaulted, None),
+    ("name", Type::String, Usage::Required, Some("name")),
+    ("mode", Type::String, Usage::Optional, Some("mode")),
+];
+
+const SERVER: [Field; 11] = [
     ("id", Type::String, Usage::Defaulted, None),
     ("parent_name", Type::String, Usage::Required, None),
     ("parent_type", Type::String, Usage::Required, None),
@@ -29,23 +37,40 @@ pub struct Serial {
 
 impl Serial {
     pub fn new(api: Api) -> Self {
-        let attributes = ATTRIBUTES.map(|(name, ty, usage, _)| Attribute::new(name, ty, usage, "")).into();
-        let resources = [("haproxy_server".to_owned(), lazy(|| Schema { attributes, ..Schema::default() }))].into();
+        let schema = |fields: Vec<Field>| {
+            let attributes =
+                fields.into_iter().map(|(name, ty, usage, _)| Attribute::new(name, ty, usage, "")).collect();
+            lazy(|| Schema { attributes, ..Schema::default() })
+        };
+        let resources = [
+            ("haproxy_backend".to_owned(), schema(BACKEND.into())),
+            ("haproxy_server".to_owned(), schema(SERVER.into())),
+        ]
+        .into();
         Self { api, schemas: Schemas { resources, ..Schemas::default() } }
     }
 
-    async fn transact(&self, server: &Value, operation: Operation, report: &mut Diagnostics) {
-        let text = |name| server.get(name).as_str().unwrap_or_default();
-        let place = Place { parent_type: text("parent_type"), parent_name: text("parent_name"), name: text("name") };
+    async fn transact(&self, object: &Value, operation: Operation, report: &mut Diagnostics) {
+        let text = |name| object.get(name).as_str().unwrap_or_default();
+        let place = if is_server(object) {
+            Place::Server { parent_type: text("parent_type"), parent_name: text("parent_name"), name: text("name") }
+        } else {
+            Place::Backend { name: text("name") }
+        };
         if let Err(error) = self.api.transact(&place, operation).await {
             report.error(Path::default(), "The transaction failed", format!("{error:#}"));
         }
     }
 }
 
-fn body(server: &Value) -> serde_json::Value {
-    let fields = ATTRIBUTES.into_iter().filter_map(|(name, _, _, field)| {
-        let value = match server.get(name) {
+fn is_server(object: &Value) -> bool {
+    !object.get("parent_name").is_null()
+}
+
+fn body(object: &Value) -> serde_json::Value {
+    let fields: Vec<Field> = if is_server(object) { SERVER.into() } else { BACKEND.into() };
+    let fields = fields.into_iter().filter_map(|(name, _, _, field)| {
+        let value = match object.get(name) {
             Value::String(text) => json!(text),
             Value::Int(number) => json!(number),
             Value::Bool(true) => json!("enabled"),
@@ -69,7 +94,7 @@ impl Provider for Serial {
 
     fn validate_data_source(&self, _: &str, _: &Value, _: &mut Diagnostics) {}
 
-    /// Checks only that the server exists.
+    /// Checks only that the object exists.
     async fn read(&self, _: &str, prior: Instance, report: &mut Diagnostics) -> Instance {
         self.transact(&prior.state, Operation::Read, report).await;
         prior
@@ -82,12 +107,12 @@ impl Provider for Serial {
     }
 
     async fn apply(&self, _: &str, prior: Instance, planned: Value, report: &mut Diagnostics) -> Instance {
-        let (server, operation) = match (&prior.state, &planned) {
-            (server, Value::Null) => (server, Operation::Delete),
-            (Value::Null, server) => (server, Operation::Create(body(server))),
-            (_, server) => (server, Operation::Update(body(server))),
+        let (object, operation) = match (&prior.state, &planned) {
+            (object, Value::Null) => (object, Operation::Delete),
+            (Value::Null, object) => (object, Operation::Create(body(object))),
+            (_, object) => (object, Operation::Update(body(object))),
         };
-        self.transact(server, operation, report).await;
+        self.transact(object, operation, report).await;
         if report.has_errors() { prior } else { Instance { state: planned, ..prior } }
     }
 

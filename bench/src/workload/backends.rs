@@ -1,0 +1,143 @@
+//! Servers: in one backend that exists, or in many that the configuration makes too.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use testbed::Bed;
+
+use super::{Workload, changed_by, names};
+use crate::hcl::{self, Hcl};
+use crate::job::{Form, Job, Step};
+use crate::servers::{self, ByBackend, FALL, INTER_MS, RISE, SERVERS_EACH, Servers};
+
+/// The backend that exists.
+const TARGET: &str = "target";
+
+pub struct Backends {
+    wanted: ByBackend,
+    form: Form,
+    owns_backends: bool,
+    imports: bool,
+}
+
+impl Backends {
+    pub fn one(first: Job, servers: u16) -> Self {
+        let wanted = [(TARGET.to_owned(), Servers::new(servers, 1))].into();
+        Self { wanted, form: first.form, owns_backends: false, imports: first.step == Step::Import }
+    }
+
+    pub fn many(first: Job, count: u16) -> Self {
+        let wanted = names("b", count).map(|name| (name, Servers::new(SERVERS_EACH, 1))).collect();
+        Self { wanted, form: first.form, owns_backends: true, imports: false }
+    }
+
+    /// The running backends, but for the other owner's. Fails if a server is in maintenance, draining, unchecked or
+    /// on another port.
+    fn running(&self, bed: &Bed) -> Result<ByBackend> {
+        const CHECK_ENABLED: u32 = 0x04;
+        let (others, listing) = (servers::others(), bed.command("show backend")?);
+        let backends = listing.lines().filter(|name| !name.is_empty() && !name.starts_with('#'));
+        // Some versions list the master's own proxy too.
+        let backends = backends.filter(|name| !others.contains_key(*name) && *name != "MASTER");
+        let mut running: ByBackend = backends.map(|name| (name.to_owned(), Servers::default())).collect();
+
+        // Far cheaper than `show stat`, which matters while a reload is awaited.
+        let reply =
+            bed.command(format!("show servers state {}", if self.owns_backends { "" } else { TARGET }).trim())?;
+        let (_, table) = reply.split_once("# ").with_context(|| format!("HAProxy answered: {reply}"))?;
+        let mut lines = table.lines().filter(|line| !line.is_empty());
+        let header = lines.next().unwrap_or_default();
+        let port = bed.port(1).to_string();
+        for line in lines {
+            let column = |name| {
+                let cell = header.split(' ').zip(line.split(' ')).find(|(title, _)| *title == name);
+                cell.map(|(_, value)| value).with_context(|| format!("no {name} in `{line}`"))
+            };
+            let Some(servers) = running.get_mut(column("be_name")?) else { continue };
+            let checked = column("srv_check_state")?.parse::<u32>()? & CHECK_ENABLED != 0;
+            let ready = column("srv_admin_state")? == "0" && column("srv_port")? == port;
+            ensure!(checked && ready, "a server is not in service as configured: {line}");
+            servers.0.insert(column("srv_name")?.to_owned(), column("srv_addr")?.parse()?);
+        }
+        Ok(running)
+    }
+}
+
+impl Workload for Backends {
+    fn sections(&self) -> String {
+        match (self.owns_backends, self.imports) {
+            (true, _) => String::new(),
+            (_, true) => servers::sections(&self.wanted),
+            _ => servers::sections(&[(TARGET.to_owned(), Servers::default())].into()),
+        }
+    }
+
+    fn advance(&mut self, step: Step) -> Result<()> {
+        if step == Step::Destroy && self.owns_backends {
+            self.wanted.clear();
+        }
+        for servers in self.wanted.values_mut() {
+            *servers = if step == Step::Destroy { Servers::default() } else { servers.moved(changed_by(step)) };
+        }
+        Ok(())
+    }
+
+    fn configuration(&self, hcl: Hcl, port: u16) -> String {
+        let mut text = String::new();
+        let mut parent = "each.value.backend".to_owned();
+        if self.owns_backends {
+            text += &hcl::local("backends", self.wanted.keys().map(|name| (name, true)));
+            text += &hcl.resource("backend", "for_each = local.backends", "name = each.key\nmode = \"http\"");
+            parent = hcl.reference("backend", &format!("[{parent}]"), "name");
+        }
+        let parent = format!("parent_type = \"backend\"\nparent_name = {parent}");
+        let checks = format!("inter = {INTER_MS}\nrise = {RISE}\nfall = {FALL}");
+        let place = |address| format!("address = \"{address}\", port = {port}, check = true");
+
+        if self.form == Form::Pool {
+            let pools = self.wanted.iter().map(|(backend, servers)| {
+                let servers = hcl::map(servers.0.iter().map(|(name, at)| (name, format!("{{ {} }}", place(at)))));
+                (backend, format!("{{ backend = \"{backend}\", servers = {servers} }}"))
+            });
+            let pool = format!("{parent}\nservers = each.value.servers\noptions = {{\n{checks}\n}}");
+            return text + &hcl::local("pools", pools) + &hcl.resource("servers", "for_each = local.pools", &pool);
+        }
+        let mut servers = BTreeMap::new();
+        for (backend, Servers(addresses)) in &self.wanted {
+            for (name, address) in addresses {
+                let server = format!("{{ backend = \"{backend}\", name = \"{name}\", {} }}", place(address));
+                servers.insert(format!("{backend}/{name}"), server);
+            }
+        }
+        let server = format!(
+            "{parent}\nname = each.value.name\naddress = each.value.address\nport = each.value.port\n\
+             check = each.value.check\n{checks}"
+        );
+        if self.imports {
+            text += "import {\nfor_each = local.servers\nto = haproxy_server.it[each.key]\n\
+                     id = \"backend/${each.key}\"\n}\n";
+        }
+        text + &hcl::local("servers", servers) + &hcl.resource("server", "for_each = local.servers", &server)
+    }
+
+    fn check_running(&self, bed: &Bed) -> Result<()> {
+        let running = self.running(bed)?;
+        let count = |backends: &ByBackend| backends.values().map(|servers| servers.0.len()).sum::<usize>();
+        ensure!(
+            running == self.wanted,
+            "HAProxy runs {} servers in {} backends, which are not the wanted {} in {}",
+            count(&running),
+            running.len(),
+            count(&self.wanted),
+            self.wanted.len()
+        );
+        Ok(())
+    }
+
+    fn check_saved(&self, bed: &Bed) -> Result<()> {
+        let mut wanted = servers::others();
+        wanted.extend(self.wanted.clone());
+        ensure!(servers::saved(&bed.file()?) == wanted, "haproxy.cfg does not hold the wanted servers");
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! What each subject's configuration says, and how its result is recognised.
+
+mod backends;
+mod certificates;
+mod map;
+mod rules;
+
+use anyhow::Result;
+use testbed::Bed;
+
+use crate::hcl::Hcl;
+use crate::job::{Job, Step, Subject};
+
+/// Another owner's frontend. The servers of the file have the first port.
+const FRONTEND: &str = "frontend www\n  bind 127.0.0.1:{port2}\n";
+
+/// What a series of jobs wants HAProxy to hold at present.
+pub trait Workload {
+    /// The sections that haproxy.cfg needs before the first job.
+    fn sections(&self) -> String {
+        FRONTEND.to_owned()
+    }
+
+    /// Becomes what `step` is to leave behind.
+    fn advance(&mut self, step: Step) -> Result<()>;
+
+    /// The text of main.tf. Nothing listens on `port`.
+    fn configuration(&self, hcl: Hcl, port: u16) -> String;
+
+    /// Fails unless the running HAProxy holds it.
+    fn check_running(&self, bed: &Bed) -> Result<()>;
+
+    /// Fails unless the disk holds it.
+    fn check_saved(&self, bed: &Bed) -> Result<()>;
+}
+
+/// The workload of the series that `first` belongs to.
+pub fn new(first: Job, size: u16) -> Result<Box<dyn Workload>> {
+    Ok(match first.subject {
+        Subject::Servers => Box::new(backends::Backends::one(first, size)),
+        Subject::Backends => Box::new(backends::Backends::many(first, size)),
+        Subject::Certificates => Box::new(certificates::Certificates::new(size)?),
+        Subject::Map => Box::new(map::Map::new(size)),
+        Subject::Rules => Box::new(rules::Rules::new(size)),
+    })
+}
+
+/// How many items, counted from the first, get a new value in `step`.
+fn changed_by(step: Step) -> usize {
+    match step {
+        Step::ChangeFirst(count) => count,
+        Step::ChangeAll => usize::MAX,
+        _ => 0,
+    }
+}
+
+/// Names that sort as their numbers do.
+fn names(prefix: &str, count: u16) -> impl Iterator<Item = String> {
+    (1..=count).map(move |n| format!("{prefix}{n:05}"))
+}
