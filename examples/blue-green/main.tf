@@ -29,20 +29,20 @@ resource "haproxy_map" "release" {
   depends_on = [haproxy_servers.colour]
 }
 
-resource "haproxy_frontend" "app" {
-  name = "app"
+resource "haproxy_frontend" "www" {
+  name = "www"
   mode = "http"
 }
 
 resource "haproxy_rules" "release" {
   name        = "release"
-  parent_name = haproxy_frontend.app.name
+  parent_name = haproxy_frontend.www.name
   use_backend = [{ name = "%[str(live),map(${haproxy_map.release.path})]" }]
 }
 
 resource "haproxy_bind" "http" {
   name        = "http"
-  parent_name = haproxy_frontend.app.name
+  parent_name = haproxy_frontend.www.name
   address     = var.address
   port        = var.port
 

@@ -21,15 +21,15 @@ resource "haproxy_servers" "app" {
   drain_timeout = var.drain_timeout
 }
 
-resource "haproxy_frontend" "app" {
-  name            = "app"
+resource "haproxy_frontend" "www" {
+  name            = "www"
   mode            = "http"
   default_backend = haproxy_backend.app.name
 }
 
 resource "haproxy_bind" "http" {
   name        = "http"
-  parent_name = haproxy_frontend.app.name
+  parent_name = haproxy_frontend.www.name
   address     = var.address
   port        = var.port
 }

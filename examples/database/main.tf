@@ -29,8 +29,8 @@ resource "haproxy_servers" "redis" {
   }
 }
 
-resource "haproxy_frontend" "redis" {
-  name            = "redis"
+resource "haproxy_frontend" "clients" {
+  name            = "clients"
   mode            = "tcp"
   client_timeout  = "1h"
   default_backend = haproxy_backend.redis.name
@@ -38,7 +38,7 @@ resource "haproxy_frontend" "redis" {
 
 resource "haproxy_bind" "redis" {
   name        = "redis"
-  parent_name = haproxy_frontend.redis.name
+  parent_name = haproxy_frontend.clients.name
   address     = var.address
   port        = var.port
 }

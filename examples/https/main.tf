@@ -12,8 +12,8 @@ resource "haproxy_servers" "site" {
   drain_timeout = var.drain_timeout
 }
 
-resource "haproxy_frontend" "site" {
-  name            = "site"
+resource "haproxy_frontend" "www" {
+  name            = "www"
   mode            = "http"
   default_backend = haproxy_backend.site.name
 }
@@ -29,7 +29,7 @@ resource "haproxy_certificate" "site" {
 
 resource "haproxy_bind" "https" {
   name            = "https"
-  parent_name     = haproxy_frontend.site.name
+  parent_name     = haproxy_frontend.www.name
   address         = var.address
   port            = var.https_port
   ssl             = true
@@ -38,7 +38,7 @@ resource "haproxy_bind" "https" {
 
 resource "haproxy_rules" "redirect" {
   name        = "redirect"
-  parent_name = haproxy_frontend.site.name
+  parent_name = haproxy_frontend.www.name
 
   # On ports 80 and 443, `redir_type = "scheme"` with `redir_value = "https"` is enough.
   http_request = [{
@@ -53,7 +53,7 @@ resource "haproxy_rules" "redirect" {
 
 resource "haproxy_bind" "http" {
   name        = "http"
-  parent_name = haproxy_frontend.site.name
+  parent_name = haproxy_frontend.www.name
   address     = var.address
   port        = var.port
 

@@ -12,8 +12,8 @@ resource "haproxy_servers" "api" {
   drain_timeout = var.drain_timeout
 }
 
-resource "haproxy_frontend" "api" {
-  name            = "api"
+resource "haproxy_frontend" "www" {
+  name            = "www"
   mode            = "http"
   default_backend = haproxy_backend.api.name
 
@@ -28,7 +28,7 @@ resource "haproxy_frontend" "api" {
 
 resource "haproxy_rules" "limit" {
   name        = "limit"
-  parent_name = haproxy_frontend.api.name
+  parent_name = haproxy_frontend.www.name
 
   # Refused requests count too, so a client must slow down to get back in.
   http_request = [
@@ -39,7 +39,7 @@ resource "haproxy_rules" "limit" {
 
 resource "haproxy_bind" "http" {
   name        = "http"
-  parent_name = haproxy_frontend.api.name
+  parent_name = haproxy_frontend.www.name
   address     = var.address
   port        = var.port
 
