@@ -3,14 +3,17 @@
 mod bad_input;
 mod connection;
 mod draining;
+mod export;
 mod faults;
 mod hand_written;
 mod health;
+mod legacy;
 mod lifecycle;
 mod live;
 mod main_job;
 mod ownership;
 mod pool;
+mod query;
 mod reloads;
 mod rules;
 mod sections;

@@ -1,0 +1,1 @@
+//! Adopting what exists.
