@@ -71,9 +71,27 @@ pub async fn find(session: &Session, identity: &Value, index: Option<usize>) -> 
     Ok(state)
 }
 
-/// The data source.
-pub async fn look_up(session: &Session, config: &Value) -> Result<Value, Error> {
-    let mut state = find(session, config, index_of(config)).await?;
+/// The name of the section's ACL at `index`.
+async fn name_at(session: &Session, identity: &Value, index: usize) -> Result<Option<String>, Error> {
+    let all = session.fleet.reader().rule_lines(&key_of(identity)).await?;
+    let lines = rules::list(&all, ACL.keyword);
+    Ok(lines.get(index).and_then(|line| words::split(line).words.get(1).map(|name| (*name).to_owned())))
+}
+
+/// The data source. SepehrImanian/haproxy went by `index` alone, 0 unless given, so that decides where the name does not.
+pub async fn look_up(session: &Session, config: &Value, report: &mut Diagnostics) -> Result<Value, Error> {
+    let mut state = match (find(session, config, index_of(config).or(Some(0))).await, index_of(config)) {
+        (Err(error @ Error::NotFound { .. }), Some(index)) => {
+            let name = name_at(session, config, index).await?.ok_or(error)?;
+            let detail =
+                format!("The ACL at index {index} is named {name:?}, and was read. Correct `name` or `index`.");
+            report.warning(Path::to("name"), "ACL has another name", detail);
+            let mut identity = config.clone();
+            identity.set("name", name);
+            find(session, &identity, Some(index)).await?
+        }
+        (found, _) => found?,
+    };
     state.set("index", config.get("index").clone());
     Ok(state)
 }

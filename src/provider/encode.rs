@@ -73,7 +73,11 @@ impl Encoder {
             Value::Null | Value::Unknown => return None,
             Value::List(blocks) if field.block => {
                 if blocks.len() > 1 {
-                    self.invalid(path, "is given more than once. Keep one block.");
+                    let detail = format!("`{path}` is given more than once, and HAProxy takes one. Keep one block.");
+                    self.report.warning(path.clone(), "Only one block has an effect", detail);
+                }
+                for (index, block) in blocks.iter().enumerate().skip(1) {
+                    self.element(field, block, &path.index(index));
                 }
                 self.element(field, blocks.first()?, &path.index(0))?
             }

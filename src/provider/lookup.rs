@@ -5,7 +5,7 @@ use super::identity::{self, Identity};
 use super::live::Live;
 use super::session::Session;
 use super::surface::Surface;
-use super::{acl, object, rules};
+use super::{acl, legacy, object, rules};
 use crate::catalog::{BACKEND, FRONTEND, Kind, OBJECTS, SERVER};
 use crate::fleet::Error;
 use crate::plugin::{Attribute, Diagnostics, Nesting, Schema, Type, Usage, Value};
@@ -18,6 +18,7 @@ pub enum Lookup {
     Acl,
     Rules,
     Live(Live),
+    Health,
 }
 
 fn plural(kind: &Kind) -> String {
@@ -31,6 +32,7 @@ pub fn all() -> impl Iterator<Item = (String, Lookup)> {
     let live = Live::ALL.map(|(name, live)| (name.to_owned(), Lookup::Live(live)));
     singles
         .chain(lists)
+        .chain([("haproxy_health".into(), Lookup::Health)])
         .chain(live)
         .chain([("haproxy_acl".into(), Lookup::Acl), ("haproxy_rules".into(), Lookup::Rules)])
 }
@@ -43,7 +45,7 @@ impl Lookup {
             Lookup::Acl => rules::IDENTITY,
             Lookup::Rules => rules::IDENTITY.without_name(),
             Lookup::Live(Live::BackendStatus) => Identity::of(&BACKEND),
-            Lookup::Live(_) => Identity::of(&BACKEND).without_name(),
+            Lookup::Live(_) | Lookup::Health => Identity::of(&BACKEND).without_name(),
         }
     }
 
@@ -51,6 +53,7 @@ impl Lookup {
         let mut attributes = self.identity().attributes("The name to look for.");
         let description = match self {
             Lookup::Live(live) => return live.schema(),
+            Lookup::Health => return legacy::lookups::health_schema(),
             Lookup::Acl => {
                 let attributes = acl::attributes(
                     Usage::Computed,
@@ -64,6 +67,7 @@ impl Lookup {
             }
             Lookup::One(kind) => {
                 attributes.extend(Surface::of(kind).schema(Usage::Computed));
+                attributes.extend(legacy::lookups::unused_name(kind));
                 format!("Looks up a `{}`, with all its settings.", kind.keyword)
             }
             Lookup::All(kind) => {
@@ -103,13 +107,14 @@ impl Lookup {
             Lookup::One(kind) if !session.is_supported(&object::kind_limit(kind), report).await => return None,
             Lookup::One(kind) => one(session, kind, config).await,
             Lookup::All(kind) => list(session, kind, config).await,
-            Lookup::Acl => acl::look_up(session, config).await,
+            Lookup::Acl => acl::look_up(session, config, report).await,
             Lookup::Rules => rules::read_section(session, config, report).await,
             Lookup::Live(live) => live.read(session, config).await,
+            Lookup::Health => legacy::lookups::health(session, config).await,
         };
         let mut state =
             result.map_err(|error| session.fail(&error, |place| identity.path_of(place), "", report)).ok()?;
-        if !matches!(self, Lookup::Live(_)) {
+        if !matches!(self, Lookup::Live(_) | Lookup::Health) {
             identity.copy(config, &mut state);
         }
         Some(state)
@@ -121,6 +126,9 @@ async fn one(session: &Session, kind: &'static Kind, config: &Value) -> Result<V
         .decode(&session.fleet.reader().find(&identity::key_of(kind, config)).await?, Reading::Everything);
     // A singleton's. Any other's id is its name.
     state.set("id", kind.name);
+    if let Some(label) = legacy::lookups::unused_name(kind) {
+        state.set(&label.name, config.get(&label.name).clone());
+    }
     Ok(state)
 }
 

@@ -27,6 +27,7 @@ use std::sync::{Arc, RwLock};
 use tokio_util::sync::CancellationToken;
 
 use self::acl::Acl;
+use self::legacy::Compatible;
 use self::lookup::Lookup;
 use self::object::Single;
 use self::pool::Pool;
@@ -57,16 +58,19 @@ enum Resource {
 }
 
 /// Calls the method of that name on whichever kind of resource this is.
-/// Only a group of rules has a private state, so the second form gives it an arm of its own.
+/// Groups of rules and single objects use their private state, so the longer forms give them arms of their own.
 macro_rules! dispatch {
-    ($resource:expr, $rules:ident => $own:expr, $other:ident => $call:expr) => {
+    ($resource:expr, $single:ident => $one:expr, $rules:ident => $own:expr, $other:ident => $call:expr) => {
         match $resource {
+            Resource::Single($single) => $one,
             Resource::Rules($rules) => $own,
-            Resource::Single($other) => $call,
             Resource::Pool($other) => $call,
             Resource::Acl($other) => $call,
             Resource::Stored($other) => $call,
         }
+    };
+    ($resource:expr, $rules:ident => $own:expr, $other:ident => $call:expr) => {
+        dispatch!($resource, $other => $call, $rules => $own, $other => $call)
     };
     ($resource:expr, $($call:tt)*) => {
         dispatch!($resource, rules => rules.$($call)*, other => other.$($call)*)
@@ -137,7 +141,11 @@ impl Provider for HaproxyProvider {
 
     fn validate_resource(&self, name: &str, config: &Value, report: &mut Diagnostics) {
         if let Some(resource) = self.resource(name) {
-            dispatch!(resource, validate(config, report));
+            dispatch!(resource,
+                single => Compatible(single).validate(config, report),
+                rules => rules.validate(config, report),
+                other => other.validate(config, report)
+            );
         }
     }
 
@@ -149,9 +157,11 @@ impl Provider for HaproxyProvider {
 
     async fn read(&self, name: &str, prior: Instance, report: &mut Diagnostics) -> Instance {
         let (Some(resource), Some(session)) = (self.resource(name), self.session()) else { return prior };
+        let with_private = |state| Instance { state, private: prior.private.clone() };
         let result = dispatch!(resource,
+            single => Compatible(single).read(&session, &prior).await.map(with_private),
             rules => rules.read(&session, &prior).await,
-            other => other.read(&session, &prior.state).await.map(|state| Instance { state, private: prior.private.clone() })
+            other => other.read(&session, &prior.state).await.map(with_private)
         );
         match result {
             Ok(instance) => instance,
@@ -171,7 +181,11 @@ impl Provider for HaproxyProvider {
         report: &mut Diagnostics,
     ) -> Plan {
         let Some(resource) = self.resource(name).filter(|_| !proposed.is_null()) else { return Plan::default() };
-        let (plan, limited) = dispatch!(resource, plan(&prior.state, config, proposed));
+        let (plan, limited) = dispatch!(resource,
+            single => Compatible(single).plan(prior, config, proposed, report),
+            rules => rules.plan(&prior.state, config, proposed),
+            other => other.plan(&prior.state, config, proposed)
+        );
         if let Some(session) = self.session().filter(|_| plan.state != prior.state) {
             // The API may not exist before the apply, which asks again.
             let _ = session.check_versions(&limited, report).await;
@@ -185,6 +199,7 @@ impl Provider for HaproxyProvider {
         };
         let private = if prior.state.is_null() { OUR_MARK.to_vec() } else { prior.private.clone() };
         dispatch!(resource,
+            single => Compatible(single).apply(&session, prior, planned, private, report).await,
             rules => rules.apply(&session, prior, planned, report).await,
             other => Instance { state: other.apply(&session, prior.state, planned, report).await, private }
         )

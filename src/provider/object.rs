@@ -5,7 +5,7 @@ use super::encode::{Encoder, Limited};
 use super::identity::{self, Identity};
 use super::session::Session;
 use super::surface::{self, Surface};
-use super::{adopt, password, timeouts};
+use super::{adopt, legacy, password, timeouts};
 use crate::catalog::{Field, GLOBAL, Kind, Layout, SERVER, USER};
 use crate::fleet::{Action, Change, Error, Progress, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Plan, Schema, Type, Usage, Value};
@@ -33,6 +33,10 @@ impl Single {
         Single { kind, identity: Identity::of(kind), surface: Surface::of(kind) }
     }
 
+    pub fn kind(&self) -> &'static Kind {
+        self.kind
+    }
+
     pub fn schema(&self) -> Schema {
         let mut attributes = self.identity.attributes(self.kind.field(self.kind.key).map_or("", |field| &field.doc));
         attributes.push(identity::id_attribute("The name."));
@@ -45,6 +49,7 @@ impl Single {
             let description = "Lets a destroy remove the section with whatever servers, binds, rules or other lines it still holds. Default `false`.";
             attributes.push(Attribute::new("force_destroy", Type::Bool, Usage::Optional, description));
         }
+        legacy::amend_schema(self.kind, &mut attributes);
         Schema { description: self.kind.description.into(), attributes }
     }
 

@@ -250,7 +250,7 @@ pub fn patch(fields: &[Field], old: &Object, new: &Object) -> Object {
 }
 
 /// An option's text as the value that an attribute would have. Text that does not fit stays text, and is refused later.
-fn from_option(field: &Field, value: &Value) -> Value {
+pub fn from_option(field: &Field, value: &Value) -> Value {
     let Some(text) = value.as_str().filter(|text| !text.is_empty()) else { return value.clone() };
     match (field.shape, text) {
         _ if field.list => Value::List(text.split(',').map(|part| part.trim().into()).collect()),

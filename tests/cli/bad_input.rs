@@ -41,7 +41,7 @@ fn wrong_values_are_refused_before_any_request() -> Result<()> {
     let one = |more: &str| server("a", 9, more);
     let resource =
         |kind: &str, body: &str| format!("resource \"haproxy_{kind}\" \"a\" {{\n name = \"a\"\n{body}\n}}\n");
-    let cases: [(String, &[&str]); 19] = [
+    let cases: [(String, &[&str]); 18] = [
         (
             one("").replace("name = \"a\"", "name = \"{{ var.host }}.{{ var.domain }}\""),
             &["Invalid name", "Terraform writes ${...}"],
@@ -61,7 +61,6 @@ fn wrong_values_are_refused_before_any_request() -> Result<()> {
         (one("options = { redir = join(\"\", [for n in range(1000) : \"twenty characters...\"]) }"), &["too long"]),
         (resource("frontend", "backend = \"a\"\ndefault_backend = \"a\""), &["only one of the two"]),
         (resource("frontend", "monitor_fail = { cond = \"if\", cond_test = \"a 'b\" }"), &["open quote"]),
-        (resource("backend", "balance {}\nbalance {}"), &["Keep one block"]),
         (resource("backend", "metadata = \"mine\""), &["jsonencode"]),
         (resource("bind", "parent_name = \"f\"\naddress = \"*\"\nmode = \"http\""), &["octal"]),
     ];
