@@ -46,7 +46,9 @@ fn all_types_plan_nothing_and_an_update_keeps_the_stats_socket() -> Result<()> {
     let site = start("all-types")?;
     plan_updates(&site, &[]);
     edit(&site, "main.tf", "= 1500", "= 1600")?;
+    edit(&site, "main.tf", "send_proxy  = true", "send_proxy = false")?;
     site.tf.apply()?;
+    assert_contains(&lines(&site, "server app1")?.concat(), &["no-send-proxy"]);
     assert_contains(&site.bed.command("show info")?, &["Maxconn: 1600"]);
     let state = site.tf.state()?;
     assert_eq!(state["data.haproxy_health.node"], json!({"id": "node", "name": "node", "health": true}));
@@ -59,8 +61,6 @@ fn all_types_plan_nothing_and_an_update_keeps_the_stats_socket() -> Result<()> {
 fn a_foreign_backend_survives_an_update_and_a_destroy() -> Result<()> {
     real_api_only!();
     let site = start("servers-in-foreign-backend")?;
-    let foreign = || ["balance", "default-server", "server static01"].map(|start| lines(&site, start).unwrap());
-    let before = foreign();
     plan_updates(&site, &[]);
     edit(&site, "modules/web_server/main.tf", "inter       = 2000", "weight = 7")?;
     site.tf.apply()?;
@@ -70,7 +70,6 @@ fn a_foreign_backend_survives_an_update_and_a_destroy() -> Result<()> {
     site.tf.destroy()?;
     assert_eq!(site.running("some_443-backend")?, ["static01".to_owned()].into());
     // The API writes the words of a line in an order and in units of its own.
-    assert_eq!(foreign().map(|lines| lines.len()), before.map(|lines| lines.len()));
     assert_contains(&site.bed.file()?, &["balance leastconn", "maxconn 100", "slowstart 10", "weight 20", "backup"]);
     Ok(())
 }

@@ -114,18 +114,18 @@ fn a_state_of_0_0_4_plans_nothing() -> Result<()> {
   option forwardfor
   log-format %ci\ %ST
   error-log-format "%ci %ft"
-  default_backend a
-backend a
+  default_backend b
+backend b
   balance roundrobin
 "#;
     let hcl = r#"
 resource "haproxy_backend" "a" {
-  name = "a"
+  name = "b"
   balance {}
 }
 resource "haproxy_frontend" "a" {
   name             = "a"
-  backend          = "a"
+  backend          = "b"
   log_format       = "%ci\\ %ST"
   error_log_format = "\"%ci %ft\""
   forwardfor { enabled = true }
@@ -150,10 +150,10 @@ data "haproxy_acl" "a" {
   }
 }"#;
     let backend = json!({
-        "id": "a", "name": "a", "check_cache": null, "balance": [{"algorithm": "roundrobin"}], "balance_algorithm": null,
+        "id": "b", "name": "b", "check_cache": null, "balance": [{"algorithm": "roundrobin"}], "balance_algorithm": null,
     });
     let frontend = json!({
-        "id": "a", "name": "a", "backend": "a", "log_format": "%ci\\ %ST", "error_log_format": "\"%ci %ft\"",
+        "id": "a", "name": "a", "backend": "b", "log_format": "%ci\\ %ST", "error_log_format": "\"%ci %ft\"",
         "compression": [], "forwardfor": [{"enabled": true, "except": "", "header": "", "ifnone": null}],
     });
     let acl = json!({
