@@ -1,5 +1,7 @@
 //! Values on the wire.
 
+use std::borrow::Cow;
+
 use rmpv::ValueRef;
 
 use super::{Attribute, Nesting, Type, Usage, Value};
@@ -37,8 +39,22 @@ fn from_wire(wire: ValueRef) -> Value {
 /// Writes an object with exactly these attributes: Terraform refuses one that lacks any or has more.
 pub fn encode(value: &Value, attributes: &[Attribute]) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    rmpv::encode::write_value_ref(&mut bytes, &object(value, attributes))?;
+    rmpv::encode::write_value_ref(&mut bytes, &object(&numbers_as_text(value, attributes), attributes))?;
     Ok(bytes)
+}
+
+/// A stored state may hold a number for an attribute that has since become a string, and Terraform does not convert it.
+fn numbers_as_text<'a>(value: &'a Value, attributes: &[Attribute]) -> Cow<'a, Value> {
+    let is_text = |name: &str| attributes.iter().any(|own| own.name == name && matches!(own.ty, Type::String));
+    let mut converted = Cow::Borrowed(value);
+    for (name, own) in value.entries() {
+        if let Value::Int(number) = own
+            && is_text(name)
+        {
+            converted.to_mut().set(name, number.to_string());
+        }
+    }
+    converted
 }
 
 fn object<'a>(value: &'a Value, attributes: &'a [Attribute]) -> ValueRef<'a> {
