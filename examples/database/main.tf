@@ -9,8 +9,7 @@ resource "haproxy_backend" "redis" {
   adv_check = "tcp-check"
   tcp_checks = [
     { action = "connect" },
-    { action = "send", data = "INFO replication" },
-    { action = "send-binary", hex_string = "0d0a" }, # CR LF, which text cannot hold
+    { action = "send", data = "INFO replication\\r\\n" },
     { action = "expect", match = "string", pattern = "role:master" },
   ]
 }

@@ -61,6 +61,8 @@ pub enum Text {
     Argument,
     /// As written: it is HAProxy syntax.
     Words,
+    /// As one argument, in which `\r` and `\n` stand for line ends.
+    Escaped,
     /// As one argument, unless it comes with its own quotes.
     Format,
 }

@@ -89,6 +89,10 @@ fn glossary(name: &str) -> Glossary {
     glossary
 }
 
+fn words(file: &str, path: &str) -> Option<&'static Words> {
+    GLOSSARIES.get(file)?.get_or_init(|| glossary(file)).get(path)
+}
+
 pub fn fields(kind: &Kind) -> Vec<Field> {
     let facts: Vec<Fact> =
         serde_json::from_str(file(&format!("facts/{}.json", kind.name)).expect("a facts file")).expect("valid facts");
@@ -101,7 +105,7 @@ pub fn fields(kind: &Kind) -> Vec<Field> {
             [("", kind.name), ("", kind.shared_words), ("default_server.", "server"), ("default_bind.", "bind")];
         let words = sources.into_iter().find_map(|(prefix, name)| {
             let path = fact.path.strip_prefix(prefix)?;
-            GLOSSARIES.get(name)?.get_or_init(|| glossary(name)).get(path).cloned()
+            words(name, path).cloned()
         });
         let words = words.unwrap_or_else(|| panic!("catalog/words has no entry for {} of {}", fact.path, kind.name));
         if words.skip.is_none() {
@@ -110,7 +114,11 @@ pub fn fields(kind: &Kind) -> Vec<Field> {
     }
     fields.iter_mut().for_each(widen);
     fields.retain(is_usable);
-    fields.extend(kind.lists.iter().map(|(name, rows)| rows.as_list(name)));
+    for (name, rows) in kind.lists {
+        let mut list = rows.as_list(name);
+        list.api.retain(|api| words(kind.name, name).is_none_or(|words| !words.broken.contains(api)));
+        fields.push(list);
+    }
     fields
 }
 

@@ -54,6 +54,12 @@ pub fn quote(text: &str) -> Cow<'_, str> {
     }
 }
 
+/// Like [`quote`], but leaves each `\r` and `\n` outside the quotes, where HAProxy reads them as line ends.
+pub fn quote_around_line_ends(text: &str) -> String {
+    let quote_parts = |text: &str| text.split(r"\r").map(quote).collect::<Vec<_>>().join(r"\r");
+    text.split(r"\n").map(quote_parts).collect::<Vec<_>>().join(r"\n")
+}
+
 /// Whether `text` is one argument that already stands in quotes.
 pub fn is_quoted(text: &str) -> bool {
     let pieces = split(text);
@@ -101,6 +107,12 @@ mod tests {
         assert_eq!(pieces.comment, Some("note"));
         assert!(split("a 'b").unfinished && split("a\\").unfinished && !split("'a\\'").unfinished);
         assert_eq!(unquote(r#"^/old/(.*)   /\1 "x\"y\$""#), r#"^/old/(.*) /\1 x"y$"#);
+    }
+
+    #[test]
+    fn line_ends_stay_outside_the_quotes() {
+        let written = quote_around_line_ends(r"INFO all\r\n#\n");
+        assert_eq!((written.as_str(), unquote(&written).as_str()), (r"'INFO all'\r\n'#'\n", r"INFO all\r\n#\n"));
     }
 
     #[test]

@@ -47,6 +47,9 @@ pub fn describe(field: &Field) -> String {
     if field.text == Text::Words {
         add(format_args!("Written in HAProxy's own syntax."));
     }
+    if field.text == Text::Escaped {
+        add(format_args!("A backslash before `r` or `n` makes a line end."));
+    }
     if let Some(default) = &field.default {
         add(format_args!("Default `{}`.", if field.shape == Shape::String { default } else { "true" }));
     }

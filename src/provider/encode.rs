@@ -203,6 +203,7 @@ fn text(field: &Field, given: &str) -> Result<String, String> {
             }
             pieces.words.join(" ")
         }
+        Text::Escaped => words::quote_around_line_ends(given),
         Text::Format if words::is_quoted(given) => given.to_owned(),
         Text::Format | Text::Argument => words::quote(given).into_owned(),
     };

@@ -93,7 +93,14 @@ impl Surface {
             }
             attribute
         };
-        let description = "Every other server setting, by name. Values are strings, and lists are comma-separated.";
+        let mut description =
+            "Every other server setting, by name. Values are strings, and lists are comma-separated.".to_owned();
+        if usage != Usage::Computed {
+            description += &format!(
+                " The names: {}.",
+                self.options.iter().map(|field| field.name.as_str()).collect::<Vec<_>>().join(", ")
+            );
+        }
         let options = (!self.options.is_empty())
             .then(|| Attribute::new("options", Type::Map(Type::String.into()), usage, description));
         self.attributes.iter().map(one).chain(options).collect()
@@ -149,7 +156,7 @@ impl Surface {
         }
         let names = self.kind.fields().iter().map(|field| &field.name);
         let nearest = names.min_by_key(|known| strsim::damerau_levenshtein(name, known)).map_or("", String::as_str);
-        format!("is no server setting. The nearest is `{nearest}`; the documentation of haproxy_server lists them all.")
+        format!("is no server setting. The nearest is `{nearest}`; the description of `options` lists them all.")
     }
 
     fn check_address(&self, object: &Object, at: &Path, encoder: &mut Encoder) {

@@ -212,16 +212,7 @@ pub const CASES: &[Case] = &[
         identity: "name = \"forward\"",
         import_id: "forward",
         line: "log-forward forward",
-        updates: &[
-            ("maxconn =", [("5", "maxconn 5"), ("6", "maxconn 6")]),
-            (
-                "log_targets =",
-                [
-                    ("[{ global = true }]", "log global"),
-                    ("[{ address = \"stdout\", facility = \"local0\" }]", "log stdout"),
-                ],
-            ),
-        ],
+        updates: &[("maxconn =", [("5", "maxconn 5"), ("6", "maxconn 6")])],
         ..SECTION
     },
     Case {
