@@ -6,6 +6,7 @@
 #![warn(clippy::print_stdout)]
 
 pub mod catalog;
+pub mod commands;
 pub mod config_text;
 pub mod dataplane;
 pub mod fleet;

@@ -1,24 +1,34 @@
-//! Serves the plugin when Terraform starts it, and explains itself when a person does.
+//! Serves the plugin when Terraform starts it, and runs a command when a person does.
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use terraform_provider_haproxy::{plugin, provider::HaproxyProvider};
+use terraform_provider_haproxy::{commands::export, plugin, provider::HaproxyProvider};
 
 /// Terraform and OpenTofu provider for the HAProxy Data Plane API.
 ///
 /// This program is a plugin: Terraform or OpenTofu starts it.
 #[derive(Parser)]
 #[command(version)]
-struct Arguments {}
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Export(export::Arguments),
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let result = if plugin::started_by_terraform() {
         plugin::serve(HaproxyProvider::default()).await
     } else {
-        Arguments::parse();
-        Arguments::command().print_long_help().map_err(Into::into)
+        match Arguments::parse().command {
+            Some(Command::Export(arguments)) => export::run(arguments).await,
+            None => Arguments::command().print_long_help().map_err(Into::into),
+        }
     };
     result.map_or_else(
         |error| {

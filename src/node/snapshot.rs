@@ -144,6 +144,16 @@ impl Node {
             .collect())
     }
 
+    /// The file, as the other reads see it.
+    pub async fn document(&self) -> Result<Arc<Document>, Error> {
+        self.link.file().await
+    }
+
+    /// The `server` or `bind` line that a create with these fields writes.
+    pub fn new_line(kind: &Kind, name: &str, fields: &Object) -> String {
+        line::write(kind, name, None, fields)
+    }
+
     /// The whole file, and the version in the API's memory.
     pub async fn raw(&self) -> Result<(String, u64), Error> {
         let file = self.link.client.raw(None).await?;

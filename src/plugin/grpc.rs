@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::panic::AssertUnwindSafe;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, stream};
 use tonic::{Request, Response, Status};
 
-use super::{Diagnostics, Instance, Lazy, Path, Provider, Schema, Usage, Value, msgpack, proto};
+use super::{
+    Diagnostics, Discovery, IdentitySchema, Instance, Lazy, Path, Query, Schema, Usage, Value, msgpack, proto,
+};
 
 pub struct Service<P>(pub P);
 
@@ -43,6 +45,13 @@ fn decode(value: &Option<proto::DynamicValue>) -> Result<Value, Status> {
     msgpack::decode(bytes).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
+fn stored(request: &proto::UpgradeRequest) -> Result<Value, Status> {
+    let json = request.stored.as_ref().map(|stored| stored.json.as_slice()).unwrap_or_default();
+    serde_json::from_slice::<serde_json::Value>(json)
+        .map(Value::from)
+        .map_err(|error| Status::invalid_argument(format!("the stored state is not JSON: {error}")))
+}
+
 fn encode(
     value: &Value,
     schemas: &BTreeMap<String, Lazy<Schema>>,
@@ -52,7 +61,25 @@ fn encode(
     Ok(Some(proto::DynamicValue { msgpack: msgpack::encode(value, &schema.attributes)? }))
 }
 
-impl<P: Provider> Service<P> {
+impl<P: Discovery> Service<P> {
+    fn identity_schema(&self, name: &str) -> Result<&IdentitySchema, Status> {
+        self.0.identities().get(name).ok_or_else(|| Status::not_found(format!("{name} has no identity")))
+    }
+
+    /// The identity of the resource with this state. One that Terraform holds already is kept, so it never changes.
+    fn identity(
+        &self,
+        name: &str,
+        state: &Value,
+        held: Option<proto::Identity>,
+    ) -> Result<Option<proto::Identity>, Status> {
+        let Some(schema) = self.0.identities().get(name).filter(|_| !state.is_null()) else { return Ok(None) };
+        match held {
+            Some(held) if !decode(&held.value)?.is_null() => Ok(Some(held)),
+            _ => Ok(Some(schema.encode(&schema.of(state))?)),
+        }
+    }
+
     fn write_only(&self, name: &str) -> impl Iterator<Item = &str> {
         let attributes = self.0.schemas().resources.get(name).into_iter().flat_map(|schema| &schema.attributes);
         attributes.filter(|attribute| attribute.usage == Usage::WriteOnly).map(|attribute| attribute.name.as_str())
@@ -64,7 +91,7 @@ impl<P: Provider> Service<P> {
 }
 
 #[tonic::async_trait]
-impl<P: Provider> proto::provider_server::Provider for Service<P> {
+impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn get_provider_schema(&self, _: Request<proto::Empty>) -> Reply<proto::SchemaResponse> {
         let schemas = self.0.schemas();
         let convert = |schemas: &BTreeMap<String, Lazy<Schema>>| -> HashMap<_, _> {
@@ -74,6 +101,7 @@ impl<P: Provider> proto::provider_server::Provider for Service<P> {
             provider: Some((&schemas.provider).into()),
             resources: convert(&schemas.resources),
             data_sources: convert(&schemas.data_sources),
+            lists: self.0.identities().iter().map(|(name, schema)| (name.clone(), (&schema.list).into())).collect(),
             diagnostics: Vec::new(),
             capabilities: Some(proto::Capabilities { schema_call_is_optional: true }),
         }))
@@ -125,10 +153,8 @@ impl<P: Provider> proto::provider_server::Provider for Service<P> {
 
     async fn upgrade_resource_state(&self, request: Request<proto::UpgradeRequest>) -> Reply<proto::StateResponse> {
         let request = request.into_inner();
-        let stored: serde_json::Value = serde_json::from_slice(&request.stored.unwrap_or_default().json)
-            .map_err(|error| Status::invalid_argument(format!("the stored state is not JSON: {error}")))?;
         // Encoding adds the attributes that the stored state lacks, as nulls.
-        let state = self.encode_resource(&stored.into(), &request.type_name)?;
+        let state = self.encode_resource(&stored(&request)?, &request.type_name)?;
         Ok(Response::new(proto::StateResponse { state, diagnostics: Vec::new() }))
     }
 
@@ -136,11 +162,15 @@ impl<P: Provider> proto::provider_server::Provider for Service<P> {
         let request = request.into_inner();
         let prior = Instance { state: decode(&request.state)?, private: request.private.clone() };
         let (result, diagnostics) = call!(|report| self.0.read(&request.type_name, prior, report).await);
+        let identity = match &result {
+            Some(new) => self.identity(&request.type_name, &new.state, request.identity)?,
+            None => request.identity,
+        };
         let (state, private) = match result {
             Some(new) => (self.encode_resource(&new.state, &request.type_name)?, new.private),
             None => (request.state, request.private),
         };
-        Ok(Response::new(proto::ReadResponse { state, private, diagnostics }))
+        Ok(Response::new(proto::ReadResponse { state, private, identity, diagnostics }))
     }
 
     async fn plan_resource_change(&self, request: Request<proto::PlanRequest>) -> Reply<proto::PlanResponse> {
@@ -153,6 +183,7 @@ impl<P: Provider> proto::provider_server::Provider for Service<P> {
         Ok(Response::new(proto::PlanResponse {
             planned: self.encode_resource(&plan.state, &request.type_name)?,
             requires_replace: plan.replace.into_iter().map(Into::into).collect(),
+            identity: request.identity.filter(|_| !prior.state.is_null()),
             private: prior.private,
             diagnostics,
         }))
@@ -161,26 +192,34 @@ impl<P: Provider> proto::provider_server::Provider for Service<P> {
     async fn apply_resource_change(&self, request: Request<proto::ApplyRequest>) -> Reply<proto::ApplyResponse> {
         let request = request.into_inner();
         let prior = Instance { state: decode(&request.prior)?, private: request.private.clone() };
+        let held = request.identity.filter(|_| !prior.state.is_null());
         let mut planned = decode(&request.planned)?;
         if self.write_only(&request.type_name).next().is_some() {
             let config = decode(&request.config)?;
             self.write_only(&request.type_name).for_each(|name| planned.set(name, config.get(name).clone()));
         }
         let (result, diagnostics) = call!(|report| self.0.apply(&request.type_name, prior, planned, report).await);
+        let identity = match &result {
+            Some(new) => self.identity(&request.type_name, &new.state, held)?,
+            None => held,
+        };
         let (state, private) = match result {
             Some(new) => (self.encode_resource(&new.state, &request.type_name)?, new.private),
             None => (request.prior, request.private),
         };
-        Ok(Response::new(proto::ApplyResponse { state, private, diagnostics }))
+        Ok(Response::new(proto::ApplyResponse { state, private, identity, diagnostics }))
     }
 
     async fn import_resource_state(&self, request: Request<proto::ImportRequest>) -> Reply<proto::ImportResponse> {
-        let proto::ImportRequest { type_name, id } = request.into_inner();
+        let proto::ImportRequest { type_name, id, identity } = request.into_inner();
+        let identity = decode(&identity.unwrap_or_default().value)?;
+        let id = if identity.is_null() { id } else { self.0.import_id(&type_name, &identity) };
         let (result, diagnostics) = call!(|report| self.0.import(&type_name, &id, report).await);
         let mut resources = Vec::new();
         if let Some(Instance { state, private }) = result.filter(|found| !found.state.is_null()) {
+            let identity = self.identity(&type_name, &state, None)?;
             let state = self.encode_resource(&state, &type_name)?;
-            resources.push(proto::import_response::Imported { type_name, state, private });
+            resources.push(proto::import_response::Imported { type_name, state, private, identity });
         }
         Ok(Response::new(proto::ImportResponse { resources, diagnostics }))
     }
@@ -191,6 +230,52 @@ impl<P: Provider> proto::provider_server::Provider for Service<P> {
         let (state, diagnostics) = call!(|report| self.0.read_data_source(&request.type_name, config, report).await);
         let state = encode(&state.unwrap_or_default(), &self.0.schemas().data_sources, &request.type_name)?;
         Ok(Response::new(proto::StateResponse { state, diagnostics }))
+    }
+
+    async fn get_resource_identity_schemas(&self, _: Request<proto::Empty>) -> Reply<proto::IdentitySchemasResponse> {
+        let schemas = self.0.identities().iter().map(|(name, schema)| (name.clone(), schema.into())).collect();
+        Ok(Response::new(proto::IdentitySchemasResponse { schemas }))
+    }
+
+    async fn upgrade_resource_identity(
+        &self,
+        request: Request<proto::UpgradeRequest>,
+    ) -> Reply<proto::IdentityResponse> {
+        let request = request.into_inner();
+        Ok(Response::new(proto::IdentityResponse {
+            identity: self.identity(&request.type_name, &stored(&request)?, None)?,
+        }))
+    }
+
+    async fn validate_list_resource_config(
+        &self,
+        request: Request<proto::ConfigRequest>,
+    ) -> Reply<proto::DiagnosticsResponse> {
+        let request = request.into_inner();
+        let config = decode(&request.config)?;
+        let (_, diagnostics) = call!(|report| self.0.validate_list(&request.type_name, &config, report));
+        Ok(Response::new(proto::DiagnosticsResponse { diagnostics }))
+    }
+
+    type ListResourceStream = stream::Iter<std::vec::IntoIter<Result<proto::ListEvent, Status>>>;
+
+    async fn list_resource(&self, request: Request<proto::ListRequest>) -> Reply<Self::ListResourceStream> {
+        let proto::ListRequest { type_name, config, with_state, limit } = request.into_inner();
+        let schema = self.identity_schema(&type_name)?;
+        let query = Query { config: decode(&config)?, limit: usize::try_from(limit).unwrap_or(usize::MAX) };
+        let (found, mut diagnostics) = call!(|report| self.0.list(&type_name, &query, report).await);
+        let mut events = Vec::new();
+        for found in found.unwrap_or_default() {
+            events.push(Ok(proto::ListEvent {
+                identity: Some(schema.encode(&found.identity)?),
+                display_name: found.display_name,
+                state: if with_state { self.encode_resource(&found.state, &type_name)? } else { None },
+                // Terraform stops reading at an event that has no identity, so these go with the first result.
+                diagnostics: std::mem::take(&mut diagnostics),
+            }));
+        }
+        events.extend((!diagnostics.is_empty()).then(|| Ok(proto::ListEvent { diagnostics, ..Default::default() })));
+        Ok(Response::new(stream::iter(events)))
     }
 
     async fn stop_provider(&self, _: Request<proto::Empty>) -> Reply<proto::Empty> {

@@ -1,6 +1,7 @@
 //! Terraform's plugin protocol 6 behind the [`Provider`] trait. Knows nothing of HAProxy.
 
 mod diagnostic;
+mod discovery;
 mod grpc;
 mod logging;
 mod msgpack;
@@ -10,6 +11,7 @@ mod tls;
 mod value;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Path, Severity};
+pub use discovery::{Discovery, Found, Identities, IdentitySchema, Query};
 pub use schema::{Attribute, Lazy, Nesting, Schema, Schemas, Type, Usage, lazy};
 pub use serve::{serve, started_by_terraform};
 pub use value::{Object, Value};

@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status};
 
 use super::proto::controller::{Empty, grpc_controller_server as controller};
 use super::proto::provider_server::ProviderServer;
-use super::{Provider, grpc, logging, tls};
+use super::{Discovery, grpc, logging, tls};
 
 const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
 
@@ -25,7 +25,7 @@ pub fn started_by_terraform() -> bool {
 }
 
 /// Serves `provider` until Terraform has finished with it.
-pub async fn serve(provider: impl Provider) -> Result<(), Box<dyn Error>> {
+pub async fn serve(provider: impl Discovery) -> Result<(), Box<dyn Error>> {
     logging::start();
     // Ctrl-C reaches the whole process group. Dying of it would lose the changes in flight from state.
     tokio::spawn(async { while tokio::signal::ctrl_c().await.is_ok() {} });
@@ -64,7 +64,7 @@ async fn listen() -> std::io::Result<(String, impl Stream<Item = std::io::Result
 }
 
 async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
-    provider: impl Provider,
+    provider: impl Discovery,
     announcement: &str,
     connections: impl Stream<Item = std::io::Result<C>>,
 ) -> Result<(), Box<dyn Error>> {

@@ -79,7 +79,8 @@ impl Identity {
         (self.has_parent() && self.parent == "parent_name").then_some("parent_type")
     }
 
-    fn names(self) -> impl Iterator<Item = &'static str> {
+    /// The attributes, from the outermost in.
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
         [self.parent_type_attribute(), self.has_parent().then_some(self.parent), self.name].into_iter().flatten()
     }
 
@@ -141,6 +142,26 @@ impl Identity {
             &self.parent_type_of(value).replace('_', "-"),
             value.get(self.parent).as_str().unwrap_or_default(),
         )
+    }
+
+    /// The attributes for the object `name` in `section`, or for that section itself.
+    pub fn at(self, section: &SectionId, name: &str) -> Value {
+        let text = |attribute| match attribute {
+            "parent_type" => section.keyword.replace('-', "_"),
+            _ if attribute == self.parent => section.name.clone(),
+            _ => name.to_owned(),
+        };
+        self.names().map(|attribute| (attribute, text(attribute).into())).collect()
+    }
+
+    /// Whether it can stand in this section.
+    pub fn fits(self, section: &SectionId) -> bool {
+        self.parent_types.contains(&section.keyword.replace('-', "_").as_str())
+    }
+
+    /// The attribute that names the parent, and the `parent_type` that holds where none is given.
+    pub fn parent(self) -> Option<(&'static str, &'static str)> {
+        Some((self.parent, self.parent_types.first()?))
     }
 
     /// The attribute that stands for `place`, which is the object or its parent.

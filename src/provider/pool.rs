@@ -1,6 +1,6 @@
 //! `haproxy_servers`: many servers of one section as one resource, and so as one change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::decode::Reading;
 use super::encode::{Encoder, Limited};
@@ -18,14 +18,7 @@ pub struct Pool {
     shared: Surface,
 }
 
-/// Whether one of the comma-separated `patterns` takes `name`. A final `*` stands for any ending.
-fn selects(patterns: &str, name: &str) -> bool {
-    patterns
-        .split(',')
-        .any(|pattern| pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix)))
-}
-
-fn parent() -> Identity {
+pub fn parent() -> Identity {
     Identity::of(&SERVER).without_name()
 }
 
@@ -203,12 +196,18 @@ impl Pool {
             "servers (names with commas between; web* takes a prefix, and * all)",
             report,
         )?;
-        let patterns = identity.get("name").as_str().unwrap_or_default();
+        let patterns = identity.get("name").as_str().unwrap_or_default().split(',');
+        let prefixes: Vec<&str> = patterns.clone().filter_map(|pattern| pattern.strip_suffix('*')).collect();
+        let names: BTreeSet<&str> = patterns.filter(|pattern| !pattern.ends_with('*')).collect();
+        let chosen = |name: &str| names.contains(name) || prefixes.iter().any(|prefix| name.starts_with(prefix));
         let import = async {
-            for name in patterns.split(',').filter(|pattern| !pattern.ends_with('*')) {
+            let state = self.whole(session, &identity, chosen).await?;
+            let missing: Vec<_> = names.iter().filter(|name| state.get("servers").get(name).is_null()).collect();
+            for name in &missing {
+                // Fails, unless the server has been added since the snapshot.
                 session.fleet.reader().find(&Key::line(&SERVER, &parent().parent_of(&identity), name)).await?;
             }
-            self.whole(session, &identity, |name| selects(patterns, name)).await
+            if missing.is_empty() { Ok(state) } else { self.whole(session, &identity, chosen).await }
         };
         import.await.map_err(|error| session.fail(&error, |_| Path::default(), "", report)).ok()
     }

@@ -14,7 +14,7 @@ use super::session::Session;
 use super::{OUR_MARK, adopt};
 use crate::catalog::{Field, Kind, RULE_LISTS};
 use crate::config_text::rules;
-use crate::fleet::{Action, Change, Claim, Error, GroupEdit, Key, Owned, Progress, Rollout};
+use crate::fleet::{Action, Change, Claim, Error, GroupEdit, Key, Object, Owned, Progress, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
 
 pub const IDENTITY: Identity = Identity::inside(&["frontend", "backend", "defaults", "listen", "fcgi_app"]);
@@ -74,6 +74,16 @@ async fn decode_lists(
         state.set(&field.name, decode::decode(field, Some(&objects.into()), reading));
     }
     Ok(None)
+}
+
+/// Whether a rule of this list, as the API reads it, could be written again.
+pub fn is_writable(list: &str, rule: &Object, reading: Reading) -> bool {
+    let mut encoder = Encoder::default();
+    for (field, _) in LISTS.iter().filter(|(field, _)| field.name == list) {
+        let value = decode::decode(field, Some(&vec![rule.clone()].into()), reading);
+        encoder.attribute(field, &value, &Path::default());
+    }
+    !encoder.report.has_errors()
 }
 
 /// Every ACL and rule of a section, for the data source.

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Each file, and a section of it that takes a server.
-const FILES: [(&str, &str, &str); 6] = [
+pub const FILES: [(&str, &str, &str); 6] = [
     (include_str!("../hand-written/host-routing.cfg"), "backend", "shop"),
     (include_str!("../hand-written/kube-api.cfg"), "backend", "kube_masters"),
     (include_str!("../hand-written/postgres-listen.cfg"), "listen", "pg_read"),
@@ -12,8 +12,15 @@ const FILES: [(&str, &str, &str); 6] = [
     (include_str!("../hand-written/two-defaults.cfg"), "listen", "amqp"),
 ];
 
+/// As it is, with CRLF, and with tabs and empty lines.
+pub const AS_SAVED: [fn(&str) -> String; 3] = [
+    str::to_owned,
+    |text| text.replace('\n', "\r\n") + "\r\n",
+    |text| text.replace("    ", "\t").replace('\n', "\n\n"),
+];
+
 /// Moves the file's own ports, all from 20000 to 21999, to free ones.
-fn on_free_ports(file: &str) -> String {
+pub fn on_free_ports(file: &str) -> String {
     regex_lite::Regex::new(r":(2[01]\d{3})\b").unwrap().replace_all(file, ":{port$1}").into_owned()
 }
 
@@ -41,12 +48,7 @@ fn running(bed: &Bed) -> Result<Vec<String>> {
 #[test]
 fn ordinary_files_take_a_server_and_keep_their_effect() -> Result<()> {
     real_api_only!();
-    let as_saved: [fn(&str) -> String; 3] = [
-        str::to_owned,
-        |text| text.replace('\n', "\r\n") + "\r\n",
-        |text| text.replace("    ", "\t").replace('\n', "\n\n"),
-    ];
-    for ((file, parent_type, parent), save) in FILES.into_iter().flat_map(|file| as_saved.map(|save| (file, save))) {
+    for ((file, parent_type, parent), save) in FILES.into_iter().flat_map(|file| AS_SAVED.map(|save| (file, save))) {
         let site = Site::with(Options { config: save(&on_free_ports(&format!("{file}\n"))), ..Options::default() })?;
         let before = running(&site.bed)?;
         site.apply(server("new", 9, &format!("parent_type = \"{parent_type}\"")).replace("shop", parent))?;

@@ -78,8 +78,13 @@ impl CertificateView {
 impl Node {
     /// The path of a map or a general file, or `None` if the node really does not have it.
     pub async fn stored_path(&self, file: &StoredFile) -> Result<Option<String>, Error> {
-        let fetch = async { self.link.client.stored_paths(file.shelf()).await.map(Arc::new) };
-        Ok(shared(&self.storage.reads.paths, file.shelf(), fetch).await?.get(file.name()).cloned())
+        Ok(self.stored_paths(file.shelf()).await?.get(file.name()).cloned())
+    }
+
+    /// The path of each file on a shelf, by name.
+    pub async fn stored_paths(&self, shelf: Shelf) -> Result<Arc<BTreeMap<String, String>>, Error> {
+        let fetch = async { self.link.client.stored_paths(shelf).await.map(Arc::new) };
+        shared(&self.storage.reads.paths, shelf, fetch).await
     }
 
     /// The content of a general file.

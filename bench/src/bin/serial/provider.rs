@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use terraform_provider_haproxy::plugin::{
-    Attribute, Diagnostics, Instance, Path, Plan, Provider, Schema, Schemas, Type, Usage, Value, lazy,
+    Attribute, Diagnostics, Discovery, Instance, Path, Plan, Provider, Schema, Schemas, Type, Usage, Value, lazy,
 };
 
 use crate::api::{Api, Operation, Place};
@@ -55,6 +55,8 @@ fn body(server: &Value) -> serde_json::Value {
     });
     fields.collect()
 }
+
+impl Discovery for Serial {}
 
 impl Provider for Serial {
     fn schemas(&self) -> &Schemas {

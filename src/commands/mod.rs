@@ -1,0 +1,3 @@
+//! What the program does when a person starts it.
+
+pub mod export;

@@ -1,0 +1,179 @@
+//! Writes HCL as `terraform fmt` would leave it. No library for Rust aligns the equals signs.
+
+use std::fmt::{self, Write};
+
+use crate::plugin::{Attribute, Nesting, Type, Usage, Value};
+
+/// A list or an object that is longer than this gets a line for each element.
+const MAX_INLINE: usize = 100;
+
+pub enum Expression {
+    /// HCL that is written as it is.
+    Code(String),
+    List(Vec<Expression>),
+    Object(Vec<(String, Expression)>),
+}
+
+pub struct Block {
+    header: String,
+    attributes: Vec<(String, Expression)>,
+    blocks: Vec<Block>,
+}
+
+/// Gives what stands in place of an attribute's value, if anything does. Takes the names that lead to it.
+pub type Substitute<'a> = dyn FnMut(&[&str], &Attribute, &Value) -> Option<Expression> + 'a;
+
+/// `name` as the label of a block.
+pub fn label(name: &str) -> String {
+    let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let label = words.join("_");
+    if label.starts_with(|c: char| c.is_ascii_alphabetic()) { label } else { format!("_{label}") }
+}
+
+fn quoted(text: &str) -> String {
+    hcl::Expression::from(text).to_string()
+}
+
+fn key(name: &str) -> String {
+    let bare = name.is_ascii() && hcl::Identifier::new(name).is_ok() && !matches!(name, "for" | "null");
+    if bare { name.to_owned() } else { quoted(name) }
+}
+
+impl From<&Value> for Expression {
+    fn from(value: &Value) -> Self {
+        match value {
+            Value::Bool(flag) => Expression::Code(flag.to_string()),
+            Value::Int(number) => Expression::Code(number.to_string()),
+            Value::Float(number) => Expression::Code(number.to_string()),
+            Value::String(text) => Expression::Code(quoted(text)),
+            Value::List(list) => Expression::List(list.iter().map(Into::into).collect()),
+            Value::Object(_) => Expression::Object(value.entries().map(|(name, v)| (key(name), v.into())).collect()),
+            Value::Null | Value::Unknown => Expression::Code("null".into()),
+        }
+    }
+}
+
+impl Expression {
+    fn inline(&self) -> String {
+        match self {
+            Expression::Code(code) => code.clone(),
+            Expression::List(list) => format!("[{}]", list.iter().map(Self::inline).collect::<Vec<_>>().join(", ")),
+            Expression::Object(entries) if entries.is_empty() => "{}".into(),
+            Expression::Object(entries) => {
+                let entries: Vec<_> =
+                    entries.iter().map(|(key, value)| format!("{key} = {}", value.inline())).collect();
+                format!("{{ {} }}", entries.join(", "))
+            }
+        }
+    }
+
+    fn text(&self, indent: &str) -> String {
+        let (inline, deeper) = (self.inline(), format!("{indent}  "));
+        match self {
+            Expression::List(list) if inline.len() > MAX_INLINE || inline.contains("}, {") => {
+                let lines: String =
+                    list.iter().flat_map(|one| [deeper.clone(), one.text(&deeper), ",\n".into()]).collect();
+                format!("[\n{lines}{indent}]")
+            }
+            Expression::Object(entries) if inline.len() > MAX_INLINE => {
+                format!("{{\n{}{indent}}}", assignments(entries, &deeper))
+            }
+            _ => inline,
+        }
+    }
+}
+
+/// One assignment a line. Neighbours are aligned, and a value of several lines stands apart.
+pub fn assignments(entries: &[(String, Expression)], indent: &str) -> String {
+    let lines: Vec<_> = entries.iter().map(|(key, value)| (key, value.text(indent))).collect();
+    let mut text = String::new();
+    for run in lines.chunk_by(|(_, one), (_, next)| !one.contains('\n') && !next.contains('\n')) {
+        let width = run.iter().map(|(key, _)| key.chars().count()).max().unwrap_or_default();
+        for (key, value) in run {
+            let _ = writeln!(text, "{indent}{key:width$} = {value}");
+        }
+    }
+    text
+}
+
+/// The attributes that a configuration sets to give `object`: those that say what it is, then the others.
+fn configured<'a>(attributes: &'a [Attribute], object: &'a Value) -> Vec<(&'a Attribute, &'a Value)> {
+    const FIRST: &[&str] =
+        &["type", "name", "username", "parent_type", "parent_name", "address", "port", "from", "hdr_name"];
+    let all = attributes.iter().map(|attribute| (attribute, object.get(&attribute.name)));
+    let mut set: Vec<_> = all.filter(|(one, value)| one.usage != Usage::Computed && !value.is_null()).collect();
+    set.sort_by_key(|(one, _)| {
+        (FIRST.iter().position(|name| *name == one.name).unwrap_or(FIRST.len()), one.name.starts_with("cond"))
+    });
+    set
+}
+
+fn expression(above: &[&str], attribute: &Attribute, value: &Value, substitute: &mut Substitute) -> Expression {
+    let path = [above, &[attribute.name.as_str()]].concat();
+    if let Some(expression) = substitute(&path, attribute, value) {
+        return expression;
+    }
+    let Type::Nested(nesting, inner) = &attribute.ty else { return value.into() };
+    let mut object = |object| {
+        let entry = |(one, value): (&Attribute, _)| (one.name.clone(), expression(&path, one, value, substitute));
+        Expression::Object(configured(inner, object).into_iter().map(entry).collect())
+    };
+    match nesting {
+        Nesting::Single => object(value),
+        Nesting::List | Nesting::Blocks => Expression::List(value.elements().iter().map(object).collect()),
+        Nesting::Map => Expression::Object(value.entries().map(|(name, entry)| (key(name), object(entry))).collect()),
+    }
+}
+
+impl Block {
+    pub fn new(keyword: &str, labels: &[&str]) -> Block {
+        let header = labels.iter().fold(keyword.to_owned(), |header, label| format!("{header} {}", quoted(label)));
+        Block { header, attributes: Vec::new(), blocks: Vec::new() }
+    }
+
+    pub fn import(type_name: &str, label: &str, id: &str) -> Block {
+        Block::new("import", &[]).code("to", format!("{type_name}.{label}")).code("id", quoted(id))
+    }
+
+    /// Adds an attribute whose value is HCL already.
+    pub fn code(mut self, name: &str, code: impl Into<String>) -> Block {
+        self.attributes.push((name.to_owned(), Expression::Code(code.into())));
+        self
+    }
+
+    /// Adds all that a configuration sets to give `object`.
+    pub fn fill(mut self, attributes: &[Attribute], object: &Value, substitute: &mut Substitute) -> Block {
+        for (attribute, value) in configured(attributes, object) {
+            if let Type::Nested(Nesting::Blocks, inner) = &attribute.ty {
+                let block = |element| Block::new(&attribute.name, &[]).fill(inner, element, substitute);
+                self.blocks.extend(value.elements().iter().map(block));
+            } else {
+                self.attributes.push((attribute.name.clone(), expression(&[], attribute, value, substitute)));
+            }
+        }
+        self
+    }
+
+    /// Keeps Terraform from unsetting these attributes, which the import reads and the block leaves out.
+    pub fn ignoring(mut self, names: &[String]) -> Block {
+        let lifecycle = Block::new("lifecycle", &[]).code("ignore_changes", format!("[{}]", names.join(", ")));
+        self.blocks.extend((!names.is_empty()).then_some(lifecycle));
+        self
+    }
+
+    fn write(&self, out: &mut fmt::Formatter, indent: &str) -> fmt::Result {
+        let deeper = format!("{indent}  ");
+        write!(out, "{indent}{} {{\n{}", self.header, assignments(&self.attributes, &deeper))?;
+        for block in &self.blocks {
+            writeln!(out)?;
+            block.write(out, &deeper)?;
+        }
+        writeln!(out, "{indent}}}")
+    }
+}
+
+impl fmt::Display for Block {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.write(out, "")
+    }
+}
