@@ -1,5 +1,7 @@
 //! Data sources.
 
+mod listen;
+
 use super::decode::Reading;
 use super::identity::{self, Identity};
 use super::live::Live;
@@ -17,6 +19,7 @@ pub enum Lookup {
     All(&'static Kind),
     Acl,
     Rules,
+    Listen,
     Live(Live),
 }
 
@@ -32,6 +35,7 @@ pub fn all() -> impl Iterator<Item = (String, Lookup)> {
     singles
         .chain(lists)
         .chain(live)
+        .chain([("haproxy_listen".into(), Lookup::Listen)])
         .chain([("haproxy_acl".into(), Lookup::Acl), ("haproxy_rules".into(), Lookup::Rules)])
 }
 
@@ -42,7 +46,7 @@ impl Lookup {
             Lookup::All(kind) => Identity::of(kind).without_name(),
             Lookup::Acl => rules::IDENTITY,
             Lookup::Rules => rules::IDENTITY.without_name(),
-            Lookup::Live(Live::BackendStatus) => Identity::of(&BACKEND),
+            Lookup::Listen | Lookup::Live(Live::BackendStatus) => Identity::of(&BACKEND),
             Lookup::Live(_) => Identity::of(&BACKEND).without_name(),
         }
     }
@@ -57,6 +61,10 @@ impl Lookup {
                     "Its position among the section's ACLs, from 0. Needed only if several lines have the name.",
                 );
                 return Schema { description: "Looks up one ACL line.".into(), attributes };
+            }
+            Lookup::Listen => {
+                attributes.extend(listen::attributes());
+                "Looks up a `listen` section, to put servers or binds into it.".into()
             }
             Lookup::Rules => {
                 attributes.extend(rules::list_attributes(Usage::Computed));
@@ -103,6 +111,7 @@ impl Lookup {
             Lookup::One(kind) if !session.is_supported(&object::kind_limit(kind), report).await => return None,
             Lookup::One(kind) => one(session, kind, config).await,
             Lookup::All(kind) => list(session, kind, config).await,
+            Lookup::Listen => listen::read(session, config).await,
             Lookup::Acl => acl::look_up(session, config).await,
             Lookup::Rules => rules::read_section(session, config, report).await,
             Lookup::Live(live) => live.read(session, config).await,

@@ -89,3 +89,20 @@ fn a_file_whose_meaning_would_change_is_refused_untouched() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_listen_section_can_be_looked_up() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(
+        "listen web\n  bind 127.0.0.1:{port} name public\n  server z 127.0.0.1:9\n  server a 127.0.0.1:9\n\
+         listen db\n  mode tcp\n  bind 127.0.0.1:{port2}\n",
+    )?;
+    let lookup = |name| format!("data \"haproxy_listen\" \"{name}\" {{ name = \"{name}\" }}\n");
+    site.apply(lookup("web") + &lookup("db"))?;
+    let state = site.tf.state()?;
+    let web = json!({"id": "web", "name": "web", "mode": "http", "servers": ["z", "a"], "binds": ["public"]});
+    assert_eq!(state["data.haproxy_listen.web"], web);
+    assert_eq!(state["data.haproxy_listen.db"]["mode"], "tcp");
+    assert_contains(&site.refused(lookup("wbe"))?, &["HAProxy listen not found"]);
+    Ok(())
+}
