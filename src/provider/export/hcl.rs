@@ -1,4 +1,4 @@
-//! Writes HCL as `terraform fmt` would leave it. No library for Rust aligns the equals signs.
+//! Writes HCL as `terraform fmt` would leave it. hcl-rs aligns no equals signs, and does not escape `$${` and `%%{`.
 
 use std::fmt::{self, Write};
 
@@ -30,12 +30,15 @@ pub fn label(name: &str) -> String {
     if label.starts_with(|c: char| c.is_ascii_alphabetic()) { label } else { format!("_{label}") }
 }
 
+/// JSON's escapes are HCL's too, and a doubled sign starts no template.
 fn quoted(text: &str) -> String {
-    hcl::Expression::from(text).to_string()
+    serde_json::Value::from(text).to_string().replace("${", "$${").replace("%{", "%%{")
 }
 
 fn key(name: &str) -> String {
-    let bare = name.is_ascii() && hcl::Identifier::new(name).is_ok() && !matches!(name, "for" | "null");
+    let bare = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        && !matches!(name, "for" | "null");
     if bare { name.to_owned() } else { quoted(name) }
 }
 
