@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use super::HaproxyProvider;
-use super::export::current_sections;
 use super::export::inventory::{Item, Sort};
+use super::export::{coverage, current_sections};
 use crate::catalog::Layout;
 use crate::fleet::Error;
 use crate::node::Node;
@@ -72,16 +72,23 @@ impl Discovery for HaproxyProvider {
         });
 
         let mut found = Vec::new();
-        for Item { identity, .. } in items {
+        for item in items {
             if found.len() == query.limit {
                 let detail = format!("There are more than {} of {name}. Raise `limit` in the list block.", query.limit);
                 report.warning(Path::default(), "The list is not complete", detail);
                 break;
             }
+            let identity = item.identity.clone();
             let (id, mut problems) = (sort.import_id(&identity), Diagnostics::default());
             let state = self.import(name, &id, &mut problems).await.state;
             if !problems.has_errors() && sort.naming().is_some() {
                 self.validate_resource(name, &state, &mut problems);
+            }
+            for attribute in coverage::unfaithful(&item, &state) {
+                let detail = format!(
+                    "`{attribute}` would not be written back as it is. The `export` command can adopt the rest."
+                );
+                problems.error(Path::default(), "", detail);
             }
             // A pool's id names every one of its servers.
             let display_name = if let Sort::Pool = sort { super::pool::parent().import_id(&identity) } else { id };

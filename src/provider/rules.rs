@@ -9,6 +9,7 @@ use serde_json::Value as Json;
 use super::attributes::attribute;
 use super::decode::{self, Reading};
 use super::encode::{Encoder, Limited, quietly};
+use super::export::coverage::has_variable;
 use super::identity::{self, Identity};
 use super::session::Session;
 use super::{OUR_MARK, adopt};
@@ -283,6 +284,9 @@ impl Rules {
             if let Some(other) = owned.iter().filter_map(|(_, line)| rules::group_of(line)).find(|group| group != name)
             {
                 invalid(report, &format!("takes a line of `{}` that belongs to the group {other:?}.", field.name));
+            } else if owned.iter().any(|(_, line)| rules::group_of(line).is_none() && has_variable(line)) {
+                let problem = "with an environment variable, which a write would turn into plain text";
+                invalid(report, &format!("takes a line of `{}` {problem}.", field.name));
             } else if past_end || apart {
                 invalid(report, &format!("must name one unbroken run of the lines that `{}` has.", field.name));
             }

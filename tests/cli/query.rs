@@ -45,7 +45,7 @@ fn an_identity_imports_and_lasts_until_a_replacement() -> Result<()> {
 #[test]
 fn a_query_generates_a_configuration_that_plans_clean() -> Result<()> {
     real_api_only!();
-    let site = Site::start(&format!("{SHOP}{MORE}"))?;
+    let site = Site::start(&format!("{SHOP}{MORE}backend odd\n  log-tag \"${{TAG-lb}}\"\n"))?;
     if Cli::from_env() != Cli::Terraform || !is_at_least(&site.tf, 14)? {
         testbed::skip("`query` takes Terraform 1.14");
         return Ok(());
@@ -80,6 +80,7 @@ fn a_query_generates_a_configuration_that_plans_clean() -> Result<()> {
     std::fs::write(tf.dir().join("all.tfquery.hcl"), found.map(list).concat())?;
     let output = tf.run(&["query", "-generate-config-out=found.tf"])?;
     assert_eq!(output.code, 0, "{}", output.text);
+    assert_contains(&output.text, &["haproxy_backend odd is not listed"]);
     let generated = std::fs::read_to_string(tf.dir().join("found.tf"))?;
     for (kind, _, count) in found {
         assert_eq!(

@@ -1,6 +1,6 @@
 //! Writes the configuration that adopts what a node holds. It only reads.
 
-mod coverage;
+pub(super) mod coverage;
 pub(super) mod hcl;
 pub(super) mod inventory;
 mod render;

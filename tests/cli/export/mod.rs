@@ -118,6 +118,10 @@ listen stats
     exported.tf.apply()?;
     assert_eq!((exported.tf.plan()?.len(), site.bed.file()?), (0, before));
 
+    let all = "import {\n to = haproxy_rules.all\n id = \"frontend/www/all/*\"\n}\n\
+               resource \"haproxy_rules\" \"all\" {\n name = \"all\"\n parent_name = \"www\"\n}\n";
+    assert_contains(&site.refused(all)?, &["with an environment variable"]);
+
     let unknown = run(&site, &["--section", "shp"])?;
     assert!(!unknown.status.success() && unknown.stdout.is_empty());
     assert_contains(&String::from_utf8(unknown.stderr)?, &["\"shp\" is none of", "backend/shop"]);
