@@ -1,5 +1,7 @@
 //! Data sources.
 
+mod listen;
+
 use super::decode::Reading;
 use super::identity::{self, Identity};
 use super::live::Live;
@@ -17,6 +19,7 @@ pub enum Lookup {
     All(&'static Kind),
     Acl,
     Rules,
+    Listen,
     Live(Live),
     Health,
 }
@@ -30,11 +33,9 @@ pub fn all() -> impl Iterator<Item = (String, Lookup)> {
     let singles = OBJECTS.iter().map(|kind| (format!("haproxy_{}", kind.name), Lookup::One(kind)));
     let lists = [&BACKEND, &FRONTEND, &SERVER].map(|kind| (format!("haproxy_{}", plural(kind)), Lookup::All(kind)));
     let live = Live::ALL.map(|(name, live)| (name.to_owned(), Lookup::Live(live)));
-    singles
-        .chain(lists)
-        .chain([("haproxy_health".into(), Lookup::Health)])
-        .chain(live)
-        .chain([("haproxy_acl".into(), Lookup::Acl), ("haproxy_rules".into(), Lookup::Rules)])
+    let others =
+        [("acl", Lookup::Acl), ("health", Lookup::Health), ("listen", Lookup::Listen), ("rules", Lookup::Rules)];
+    singles.chain(lists).chain(live).chain(others.map(|(name, lookup)| (format!("haproxy_{name}"), lookup)))
 }
 
 impl Lookup {
@@ -44,7 +45,7 @@ impl Lookup {
             Lookup::All(kind) => Identity::of(kind).without_name(),
             Lookup::Acl => rules::IDENTITY,
             Lookup::Rules => rules::IDENTITY.without_name(),
-            Lookup::Live(Live::BackendStatus) => Identity::of(&BACKEND),
+            Lookup::Listen | Lookup::Live(Live::BackendStatus) => Identity::of(&BACKEND),
             Lookup::Live(_) | Lookup::Health => Identity::of(&BACKEND).without_name(),
         }
     }
@@ -60,6 +61,10 @@ impl Lookup {
                     "Its position among the section's ACLs, from 0. Needed only if several lines have the name.",
                 );
                 return Schema { description: "Looks up one ACL line.".into(), attributes };
+            }
+            Lookup::Listen => {
+                attributes.extend(listen::attributes());
+                "Looks up a `listen` section, to put servers or binds into it.".into()
             }
             Lookup::Rules => {
                 attributes.extend(rules::list_attributes(Usage::Computed));
@@ -107,6 +112,7 @@ impl Lookup {
             Lookup::One(kind) if !session.is_supported(&object::kind_limit(kind), report).await => return None,
             Lookup::One(kind) => one(session, kind, config).await,
             Lookup::All(kind) => list(session, kind, config).await,
+            Lookup::Listen => listen::read(session, config).await,
             Lookup::Acl => acl::look_up(session, config, report).await,
             Lookup::Rules => rules::read_section(session, config, report).await,
             Lookup::Live(live) => live.read(session, config).await,

@@ -9,12 +9,13 @@ use serde_json::Value as Json;
 use super::attributes::attribute;
 use super::decode::{self, Reading};
 use super::encode::{Encoder, Limited, quietly};
+use super::export::coverage::has_variable;
 use super::identity::{self, Identity};
 use super::session::Session;
 use super::{OUR_MARK, adopt};
 use crate::catalog::{Field, Kind, RULE_LISTS};
 use crate::config_text::rules;
-use crate::fleet::{Action, Change, Claim, Error, GroupEdit, Key, Owned, Progress, Rollout};
+use crate::fleet::{Action, Change, Claim, Error, GroupEdit, Key, Object, Owned, Progress, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
 
 pub const IDENTITY: Identity = Identity::inside(&["frontend", "backend", "defaults", "listen", "fcgi_app"]);
@@ -74,6 +75,16 @@ async fn decode_lists(
         state.set(&field.name, decode::decode(field, Some(&objects.into()), reading));
     }
     Ok(None)
+}
+
+/// Whether a rule of this list, as the API reads it, could be written again.
+pub fn is_writable(list: &str, rule: &Object, reading: Reading) -> bool {
+    let mut encoder = Encoder::default();
+    for (field, _) in LISTS.iter().filter(|(field, _)| field.name == list) {
+        let value = decode::decode(field, Some(&vec![rule.clone()].into()), reading);
+        encoder.attribute(field, &value, &Path::default());
+    }
+    !encoder.report.has_errors()
 }
 
 /// Every ACL and rule of a section, for the data source.
@@ -273,6 +284,9 @@ impl Rules {
             if let Some(other) = owned.iter().filter_map(|(_, line)| rules::group_of(line)).find(|group| group != name)
             {
                 invalid(report, &format!("takes a line of `{}` that belongs to the group {other:?}.", field.name));
+            } else if owned.iter().any(|(_, line)| rules::group_of(line).is_none() && has_variable(line)) {
+                let problem = "with an environment variable, which a write would turn into plain text";
+                invalid(report, &format!("takes a line of `{}` {problem}.", field.name));
             } else if past_end || apart {
                 invalid(report, &format!("must name one unbroken run of the lines that `{}` has.", field.name));
             }

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Each file, and a section of it that takes a server.
-const FILES: [(&str, &str, &str); 6] = [
+pub const FILES: [(&str, &str, &str); 6] = [
     (include_str!("../hand-written/host-routing.cfg"), "backend", "shop"),
     (include_str!("../hand-written/kube-api.cfg"), "backend", "kube_masters"),
     (include_str!("../hand-written/postgres-listen.cfg"), "listen", "pg_read"),
@@ -12,8 +12,15 @@ const FILES: [(&str, &str, &str); 6] = [
     (include_str!("../hand-written/two-defaults.cfg"), "listen", "amqp"),
 ];
 
+/// As it is, with CRLF, and with tabs and empty lines.
+pub const AS_SAVED: [fn(&str) -> String; 3] = [
+    str::to_owned,
+    |text| text.replace('\n', "\r\n") + "\r\n",
+    |text| text.replace("    ", "\t").replace('\n', "\n\n"),
+];
+
 /// Moves the file's own ports, all from 20000 to 21999, to free ones.
-fn on_free_ports(file: &str) -> String {
+pub fn on_free_ports(file: &str) -> String {
     regex_lite::Regex::new(r":(2[01]\d{3})\b").unwrap().replace_all(file, ":{port$1}").into_owned()
 }
 
@@ -41,12 +48,7 @@ fn running(bed: &Bed) -> Result<Vec<String>> {
 #[test]
 fn ordinary_files_take_a_server_and_keep_their_effect() -> Result<()> {
     real_api_only!();
-    let as_saved: [fn(&str) -> String; 3] = [
-        str::to_owned,
-        |text| text.replace('\n', "\r\n") + "\r\n",
-        |text| text.replace("    ", "\t").replace('\n', "\n\n"),
-    ];
-    for ((file, parent_type, parent), save) in FILES.into_iter().flat_map(|file| as_saved.map(|save| (file, save))) {
+    for ((file, parent_type, parent), save) in FILES.into_iter().flat_map(|file| AS_SAVED.map(|save| (file, save))) {
         let site = Site::with(Options { config: save(&on_free_ports(&format!("{file}\n"))), ..Options::default() })?;
         let before = running(&site.bed)?;
         site.apply(server("new", 9, &format!("parent_type = \"{parent_type}\"")).replace("shop", parent))?;
@@ -85,5 +87,22 @@ fn a_file_whose_meaning_would_change_is_refused_untouched() -> Result<()> {
         assert!(!output.contains("hunter2"));
         assert_eq!((site.bed.file()?, site.bed.api().open_transactions()?), (before, 0));
     }
+    Ok(())
+}
+
+#[test]
+fn a_listen_section_can_be_looked_up() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(
+        "listen web\n  bind 127.0.0.1:{port} name public\n  server z 127.0.0.1:9\n  server a 127.0.0.1:9\n\
+         listen db\n  mode tcp\n  bind 127.0.0.1:{port2}\n",
+    )?;
+    let lookup = |name| format!("data \"haproxy_listen\" \"{name}\" {{ name = \"{name}\" }}\n");
+    site.apply(lookup("web") + &lookup("db"))?;
+    let state = site.tf.state()?;
+    let web = json!({"id": "web", "name": "web", "mode": "http", "servers": ["z", "a"], "binds": ["public"]});
+    assert_eq!(state["data.haproxy_listen.web"], web);
+    assert_eq!(state["data.haproxy_listen.db"]["mode"], "tcp");
+    assert_contains(&site.refused(lookup("wbe"))?, &["HAProxy listen not found"]);
     Ok(())
 }

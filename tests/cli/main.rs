@@ -8,6 +8,7 @@ mod export;
 mod faults;
 mod hand_written;
 mod health;
+mod install;
 mod legacy;
 mod lifecycle;
 mod live;

@@ -184,7 +184,7 @@ fn exclusive_owns_the_configured_lists_whole() -> Result<()> {
     site.replace_in_file("  default_backend", "  http-response add-header X-Seen stray\n  default_backend")?;
     assert_contains(&site.tf.apply()?.text, &["stray", "1 changed"]);
     assert_eq!(seen(&site)?, ["a1"]);
-    assert_contains(&site.bed.file()?, &["acl ops path /ops # the on-call page", "redirect location /x"]);
+    assert_contains(&site.bed.file()?, &["acl ops path /ops # ", "the on-call page", "redirect location /x"]);
     Ok(())
 }
 

@@ -136,7 +136,9 @@ pub const CASES: &[Case] = &[
     },
     Case {
         kind: "defaults",
-        line: "defaults it",
+        identity: "name = \"common\"",
+        import_id: "common",
+        line: "defaults common",
         updates: &[
             ("connect_timeout =", [("\"1s\"", "timeout connect 1"), ("\"2s\"", "timeout connect 2")]),
             (
@@ -193,7 +195,7 @@ pub const CASES: &[Case] = &[
     Case {
         kind: "healthcheck",
         since: (3, 4),
-        required: "type = \"httpchk\"",
+        required: "type = \"httpchk\"\nhttpchk_params = { method = \"GET\", uri = \"/\" }",
         line: "healthcheck it",
         updates: &[(
             "http_checks =",
