@@ -84,6 +84,9 @@ pub async fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
         None if export.secrets.is_empty() => {}
         None => eprintln!("Secrets became variables. To get their values, run this again with --secrets-file PATH."),
     }
+    if export.configuration.is_empty() {
+        eprintln!("Warning: The export is empty. The node's file has nothing that a resource can stand for.");
+    }
     if !export.left_out.is_empty() {
         eprintln!(
             "Not expressed in the export. These stay on the node as they are:\n  {}",
