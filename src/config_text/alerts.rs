@@ -17,8 +17,17 @@ pub struct Alert {
 }
 
 /// Keywords whose next word is a secret.
-const SECRET_KEYWORDS: &[&str] =
-    &["auth", "password", "insecure-password", "ca-sign-pass", "tcp-md5sig", "dynamic-cookie-key", "cluster-secret"];
+const SECRET_KEYWORDS: &[&str] = &[
+    "acme-vars",
+    "anonkey",
+    "auth",
+    "password",
+    "insecure-password",
+    "ca-sign-pass",
+    "tcp-md5sig",
+    "dynamic-cookie-key",
+    "cluster-secret",
+];
 
 #[allow(clippy::expect_used, reason = "the pattern is a constant")]
 static LINE_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
@@ -63,6 +72,8 @@ impl Secrets {
             for (keyword, value) in words.iter().zip(words.iter().skip(1)) {
                 if SECRET_KEYWORDS.contains(keyword) && (*keyword != "auth" || words.first() == Some(&"stats")) {
                     secrets.extend([(*value).to_owned(), words::unquote(value)]);
+                    // Its value is the rest of the line.
+                    secrets.extend((*keyword == "acme-vars").then(|| words.get(1..).unwrap_or_default().join(" ")));
                 }
             }
         }

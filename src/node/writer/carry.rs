@@ -54,8 +54,10 @@ pub fn carry_over(
     patch: &Object,
     stored: &Object,
 ) -> Result<Image, Error> {
+    // API 3.4 gives a FastCGI application this limit unasked.
+    let invented = |line: &str| line == "option max-reqs 1" && patch.get("max_reqs").is_none_or(Json::is_null);
     for image in [&mut unchanged, &mut changed] {
-        image.retain(|line| !PLACEHOLDERS.contains(&line.trim()));
+        image.retain(|line| !PLACEHOLDERS.contains(&line.trim()) && !invented(line.trim()));
     }
     if file.is_empty() {
         return Ok(changed);

@@ -111,8 +111,7 @@ impl HaproxyProvider {
             };
             // Without the comment, where people keep old passwords.
             let text = words::split(line).words.join(" ");
-            let text =
-                if text.starts_with("acme-vars ") { "acme-vars (sensitive)".into() } else { secrets.mask(&text) };
+            let text = secrets.mask(&text);
             if !text.is_empty() {
                 left_out.push(format!("line {number}, {}: {text} ({})", section.id, secrets.mask(why)));
             }
