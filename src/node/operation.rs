@@ -34,7 +34,7 @@ impl Node {
     pub fn begin(&self) -> Operation<'_> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         // If the writer is gone, the first request says so.
-        let _ = self.writer.send(Message::Begin);
+        let _ = self.writer.send(Message::Begin(tokio::time::Instant::now()));
         Operation { node: self, warnings: Vec::new(), id: NEXT.fetch_add(1, Ordering::Relaxed), finished: false }
     }
 }

@@ -30,7 +30,7 @@ fn an_empty_plan_of_500_servers_sends_a_few_gets() -> Result<()> {
     let lookup = "data \"haproxy_backend\" \"shop\" {\n count = 20\n name = \"shop\"\n}\n";
     let reloads = site.reloads_for(servers("s", 500, "") + lookup)?;
     assert!((1..=2).contains(&reloads), "{reloads} reloads");
-    assert!(site.commits() <= 75, "{} commits", site.commits());
+    assert!(site.commits() <= 125, "{} commits", site.commits());
     assert_eq!(site.running("shop")?.len(), 500);
 
     site.proxy.clear();

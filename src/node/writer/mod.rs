@@ -33,7 +33,8 @@ const LONGEST_GAP: Duration = Duration::from_millis(250);
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
 pub(super) enum Message {
-    Begin,
+    /// With the time, since it may be read only after a commit.
+    Begin(Instant),
     Commit(Box<Job>),
     Live(OperationId, oneshot::Sender<Result<(), Error>>),
     RequireReload,
@@ -52,6 +53,8 @@ pub(super) fn spawn(link: Arc<Link>) -> mpsc::UnboundedSender<Message> {
         last_event: Instant::now(),
         commit_time: Duration::ZERO,
         slowest_arrival: Duration::ZERO,
+        pace: Duration::ZERO,
+        last_begin: None,
         slots_were_full: false,
     };
     tokio::spawn(writer.run(inbox));
@@ -72,7 +75,11 @@ struct Writer {
     commit_time: Duration,
     /// The longest that Terraform has taken to start its next change. It grows with a local state.
     slowest_arrival: Duration,
-    /// The last group was as large as any, so Terraform may well have more.
+    /// The usual time between two changes while Terraform has slots free.
+    pace: Duration,
+    /// When the last change began, unless it took the last slot.
+    last_begin: Option<Instant>,
+    /// The last group was a large one, so Terraform may well have more.
     slots_were_full: bool,
 }
 
@@ -104,6 +111,7 @@ impl Writer {
             // Waiting for a fuller group pays as long as it takes less than the commit that it saves.
             Some(match (everyone_waits, all_slots_taken) {
                 (true, true) => Duration::ZERO,
+                _ if self.can_overlap() => Duration::ZERO,
                 _ if self.can_hurry() => SHORTEST_GAP / 5,
                 _ if self.most_open == 1 => SHORTEST_GAP,
                 _ => (2 * self.slowest_arrival).min(self.commit_time).clamp(SHORTEST_GAP, LONGEST_GAP),
@@ -120,6 +128,16 @@ impl Writer {
         }
     }
 
+    /// With a large local state Terraform is as slow as a commit, and idles while all its slots wait for one.
+    /// Committing when it has one commit's worth of work left lets both run at once.
+    fn can_overlap(&self) -> bool {
+        let work = |slots: usize| self.pace.saturating_mul(slots.try_into().unwrap_or(u32::MAX));
+        let half = self.most_open / 2;
+        // Twice the commits must cost less than the waiting that they save.
+        let pays = half > 1 && !self.commit_time.is_zero() && 3 * work(half) >= 2 * self.commit_time;
+        pays && self.queue.len() >= half && work(self.most_open - self.open) <= self.commit_time
+    }
+
     /// A lone change that should need no reload risks only one more commit if others turn out to follow.
     fn can_hurry(&self) -> bool {
         self.most_open == 1 && self.waiting.is_empty() && self.queue.iter().all(Job::may_run_at_runtime)
@@ -127,13 +145,17 @@ impl Writer {
 
     fn receive(&mut self, message: Message) {
         match message {
-            Message::Begin => {
+            Message::Begin(at) => {
                 let wait = self.last_event.elapsed();
                 if self.most_open > 0 && wait < LONGEST_HOLD {
                     self.slowest_arrival = self.slowest_arrival.max(wait);
                 }
                 self.open += 1;
                 self.most_open = self.most_open.max(self.open);
+                if let Some(gap) = self.last_begin.map(|last| at - last).filter(|gap| *gap < LONGEST_GAP) {
+                    self.pace = (self.pace * 15 + gap) / 16;
+                }
+                self.last_begin = (self.open < self.most_open).then_some(at);
                 // The newcomer can be held instead, and this frees a slot.
                 self.release();
             }
@@ -168,7 +190,7 @@ impl Writer {
             let everyone_waits = jobs.len() + self.waiting.len() >= self.open;
             let urgent = !self.waiting.is_empty() || jobs.iter().any(|job| job.wanted != Wanted::Eventually);
             let reload_now = everyone_waits && (urgent || alone);
-            self.slots_were_full = self.open == self.most_open;
+            self.slots_were_full = 2 * self.open >= self.most_open;
             let start = Instant::now();
             self.committer.commit(jobs, reload_now).await;
             self.commit_time = start.elapsed().max(Duration::from_micros(1));
