@@ -68,7 +68,8 @@ impl Operation<'_> {
             return cause;
         }
         let swaps = receipt.swaps.iter().rev().map(Swap::reversed).collect();
-        match self.submit(Work::Undo(swaps), Wanted::Live).await {
+        // A server that goes back to its old address must not stay down for the new one's failed checks.
+        match self.submit(Work::Undo(swaps), Wanted::Rechecked).await {
             Ok(undone) => self.purge(&undone, std::time::Duration::ZERO).await,
             Err(undo) => return Error::NotUndone { cause: cause.into(), undo: undo.into() },
         }

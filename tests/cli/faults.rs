@@ -129,7 +129,7 @@ fn another_clients_bad_bind_does_not_take_our_changes_with_it() -> Result<()> {
 #[test]
 fn a_reload_command_that_only_sends_a_signal_is_not_taken_at_its_word() -> Result<()> {
     real_api_only!();
-    let site = Site::with(Options { reload_command: Some("true"), ..Options::with(SHOP) })?;
+    let site = Site::with(Options { reload_command: Some("sleep 0"), ..Options::with(SHOP) })?;
     let output = site.refused(server("a", 9, "") + "provider \"haproxy\" { apply_timeout = \"1s\" }")?;
     assert_contains(&output, &["the same worker still runs"]);
     assert!(site.tf.state()?.is_empty() && !site.bed.file()?.contains("server a"));

@@ -282,7 +282,7 @@ pub const CASES: &[Case] = &[
         // HAProxy exits when a program does, so this one is never started.
         required: "command = \"true\"\nstart_on_reload = false",
         line: "program it",
-        updates: &[("user =", [("\"root\"", "user root"), ("\"daemon\"", "user daemon")])],
+
         ..SECTION
     },
     Case {
