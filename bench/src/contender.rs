@@ -19,7 +19,7 @@ pub enum Contender {
 impl Contender {
     /// What this contender runs to be compared with our `job`. One run may serve several rows.
     pub fn job_for(self, job: Job) -> Option<Job> {
-        let single = Job { form: Form::Single, ..job };
+        let single = Job { form: if job.form == Form::Pool { Form::Single } else { job.form }, ..job };
         match (self, job.subject, job.step) {
             (Self::Ours, ..) => Some(job),
             (.., Step::Import) => None,

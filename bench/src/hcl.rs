@@ -19,12 +19,14 @@ impl Hcl {
         }
     }
 
+    /// The address of that block.
+    pub fn address(self, kind: &str) -> String {
+        if self.0 == Contender::Floor { format!("terraform_data.{kind}") } else { format!("haproxy_{kind}.it") }
+    }
+
     /// An attribute of that block. `index` is empty, or a key in brackets.
     pub fn reference(self, kind: &str, index: &str, attribute: &str) -> String {
-        match self.0 {
-            Contender::Floor => format!("terraform_data.{kind}{index}.id"),
-            _ => format!("haproxy_{kind}.it{index}.{attribute}"),
-        }
+        format!("{}{index}.{}", self.address(kind), if self.0 == Contender::Floor { "id" } else { attribute })
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use clap::builder::PossibleValue;
 
-use self::Form::{Pool, Single};
+use self::Form::{DependsOn, Pool, Single};
 use self::Step::{Apply, Apply64, ChangeAll, ChangeFirst, Destroy, Import, Plan};
 use self::Subject::{Backends, Certificates, Map, Rules, Servers};
 
@@ -31,6 +31,8 @@ pub enum Subject {
 pub enum Form {
     /// One resource for each.
     Single,
+    /// The same, after their backends by `depends_on`. For a reference the CLI decodes every backend, for each server.
+    DependsOn,
     /// One `haproxy_servers` for each backend.
     Pool,
 }
@@ -64,6 +66,7 @@ const TABLE: &[(Job, &str, &str)] = &[
     (job(Backends, Single, Apply), "backends-apply", "Apply"),
     (job(Backends, Single, Plan), "backends-plan", "Empty plan"),
     (job(Backends, Single, Destroy), "backends-destroy", "Destroy"),
+    (job(Backends, DependsOn, Apply), "backends-depends-on-apply", "Apply, with `depends_on`"),
     (job(Backends, Pool, Apply), "backends-pool-apply", "Pools: apply"),
     (job(Backends, Pool, Plan), "backends-pool-plan", "Pools: empty plan"),
     (job(Backends, Pool, Destroy), "backends-pool-destroy", "Pools: destroy"),

@@ -67,6 +67,32 @@ pub fn is_quoted(text: &str) -> bool {
     (wrapped('"') || wrapped('\'')) && pieces.words == [text] && !pieces.unfinished
 }
 
+/// Whether HAProxy expands an environment variable in the line, which it does only inside double quotes.
+pub fn has_variable(line: &str) -> bool {
+    let mut quote = None;
+    let mut chars = line.chars().peekable();
+    while let Some(c) = chars.next() {
+        match (quote, c) {
+            (None, '#') => break,
+            (None | Some('"'), '\\') => drop(chars.next()),
+            (None, '"' | '\'') => quote = Some(c),
+            (Some('"'), '$') if chars.peek().is_some_and(|next| next.is_alphabetic() || "{_".contains(*next)) => {
+                return true;
+            }
+            (Some(open), _) if open == c => quote = None,
+            _ => {}
+        }
+    }
+    false
+}
+
+/// Whether HAProxy reads more from this word than its text: a variable, or an escape such as `\n`.
+pub fn is_interpreted(word: &str) -> bool {
+    let mut outside_single_quotes = word.split('\'').step_by(2);
+    has_variable(word)
+        || outside_single_quotes.any(|part| [r"\n", r"\r", r"\t", r"\x"].iter().any(|escape| part.contains(escape)))
+}
+
 /// The text that HAProxy reads from these arguments, joined by one space. Variables stay as written.
 pub fn unquote(written: &str) -> String {
     split(written).words.into_iter().map(unquote_word).collect::<Vec<_>>().join(" ")

@@ -9,12 +9,12 @@ use serde_json::Value as Json;
 use super::attributes::attribute;
 use super::decode::{self, Reading};
 use super::encode::{Encoder, Limited, quietly};
-use super::export::coverage::has_variable;
 use super::identity::{self, Identity};
 use super::session::Session;
 use super::{OUR_MARK, adopt};
 use crate::catalog::{Field, Kind, RULE_LISTS};
 use crate::config_text::rules;
+use crate::config_text::words::has_variable;
 use crate::fleet::{Action, Change, Claim, Error, GroupEdit, Key, Object, Owned, Progress, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
 

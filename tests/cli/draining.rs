@@ -122,6 +122,24 @@ fn an_interrupted_drain_is_taken_back() -> Result<()> {
 }
 
 #[test]
+fn a_server_in_a_listen_section_changes_and_drains_without_a_reload() -> Result<()> {
+    real_api_only!();
+    let (site, machine) = (Site::start("listen shop\n  bind 127.0.0.1:{port}\n")?, Machine::start("m")?);
+    let hcl = |weight| {
+        server("a", machine.port(), &format!("parent_type = \"listen\"\nweight = {weight}\ndrain_timeout = \"6s\""))
+    };
+    site.apply(hcl(1))?;
+    assert_eq!((site.reloads_for(hcl(7))?, site.stat("a", "weight")?.as_str()), (0, "7"));
+    let port = site.bed.port(1);
+    let request = std::thread::spawn(move || http_get(port, "/slow?ms=3000"));
+    wait_until("the request arrives", || site.stat("a", "scur").unwrap() == "1");
+    assert_eq!((site.reloads_for("")?, site.running("shop")?.len()), (0, 0));
+    machine.stop();
+    assert_eq!(request.join().unwrap()?.0, 200);
+    Ok(())
+}
+
+#[test]
 fn an_idle_server_does_not_wait() -> Result<()> {
     real_api_only!();
     let site = Site::start(SHOP)?;

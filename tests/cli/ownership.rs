@@ -33,6 +33,26 @@ fn an_update_keeps_the_text_of_everything_else() -> Result<()> {
 }
 
 #[test]
+fn a_value_that_no_attribute_can_hold_is_kept_or_the_change_is_refused() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(
+        "backend shop\n  option httpchk\n  http-check send uri \"/${PATH}\"\n  server a 127.0.0.1:+100 weight 1\n",
+    )?;
+    let import = |to: &str, id: &str| format!("import {{\n to = {to}\n id = \"{id}\"\n}}\n");
+    site.apply(server("a", 9, "weight = 2").replace("port = 9", "") + &import("haproxy_server.a", "backend/shop/a"))?;
+    assert_eq!(site.stat("a", "weight")?, "2");
+
+    // The imported check reads as plain text, and would be written back as that beside the new one.
+    let checks = r#"adv_check   = "httpchk"
+                    http_checks = [{ type = "send", uri = "/$${PATH}" }, { type = "expect", match = "status", pattern = "200" }]"#;
+    let other = workspace(&site.bed.url())?;
+    other.write(backend(checks) + &import("haproxy_backend.shop", "shop"))?;
+    assert_contains(&failure(&other, &["apply", "-auto-approve"])?, &["cannot edit `http-check`", "without losing"]);
+    assert_contains(&site.bed.file()?, &["uri \"/${PATH}\"\n", "server a 127.0.0.1:+100 weight 2\n"]);
+    Ok(())
+}
+
+#[test]
 fn drift_inside_a_block_shows_and_is_repaired() -> Result<()> {
     real_api_only!();
     let site = Site::start("")?;

@@ -85,10 +85,14 @@ impl Workload for Backends {
     fn configuration(&self, hcl: Hcl, port: u16) -> String {
         let mut text = String::new();
         let mut parent = "each.value.backend".to_owned();
+        let mut meta = "for_each = local.servers".to_owned();
         if self.owns_backends {
             text += &hcl::local("backends", self.wanted.keys().map(|name| (name, true)));
             text += &hcl.resource("backend", "for_each = local.backends", "name = each.key\nmode = \"http\"");
-            parent = hcl.reference("backend", &format!("[{parent}]"), "name");
+            match self.form {
+                Form::DependsOn => meta += &format!("\ndepends_on = [{}]", hcl.address("backend")),
+                _ => parent = hcl.reference("backend", &format!("[{parent}]"), "name"),
+            }
         }
         let parent = format!("parent_type = \"backend\"\nparent_name = {parent}");
         let checks = format!("inter = {INTER_MS}\nrise = {RISE}\nfall = {FALL}");
@@ -117,7 +121,7 @@ impl Workload for Backends {
             text += "import {\nfor_each = local.servers\nto = haproxy_server.it[each.key]\n\
                      id = \"backend/${each.key}\"\n}\n";
         }
-        text + &hcl::local("servers", servers) + &hcl.resource("server", "for_each = local.servers", &server)
+        text + &hcl::local("servers", servers) + &hcl.resource("server", &meta, &server)
     }
 
     fn check_running(&self, bed: &Bed) -> Result<()> {

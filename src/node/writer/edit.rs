@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use super::journal::can_swap;
 use crate::catalog::{DEFAULTS, Layout};
 use crate::config_text::alerts::Secrets;
-use crate::config_text::{Document, Image, MAX_LINE_BYTES, Place, Section, same_lines, words};
+use crate::config_text::{Document, Image, MAX_LINE_BYTES, Place, Section, directive_of, same_lines, words};
 use crate::dataplane::Object;
 use crate::node::change::{Swap, takes_traffic};
 use crate::node::operation::OperationId;
@@ -135,7 +135,10 @@ impl Job {
         let swap = |place: &Place, after| Swap { place: place.clone(), before: document.image(place), after };
         let mut swaps: Vec<Swap> = match &self.work {
             Work::Changes(changes) => {
-                changes.iter().map(|change| self.swap(change, document)).collect::<Result<_, _>>()?
+                let swaps: Vec<Swap> =
+                    changes.iter().map(|change| self.swap(change, document)).collect::<Result<_, _>>()?;
+                swaps.iter().try_for_each(require_faithful)?;
+                swaps
             }
             Work::Drain(keys) => {
                 let no_weight = Object::from_iter([("weight".into(), 0.into())]);
@@ -200,6 +203,26 @@ impl Job {
         };
         self.staged.get(&key.place).filter(current)
     }
+}
+
+/// A value with a variable or an escape reads as plain text. Written back with the rest of its list, it would be that.
+fn require_faithful(swap: &Swap) -> Result<(), Error> {
+    let interpreted = swap
+        .before
+        .iter()
+        .flat_map(|line| words::split(line).words.into_iter().map(move |word| (line, word)))
+        .filter(|(_, word)| words::is_interpreted(word));
+    for (line, word) in interpreted {
+        let count = |image: &Image| {
+            let all = image.iter().flat_map(|line| words::split(line).words);
+            all.filter(|other| !words::is_interpreted(other) && words::unquote_word(other) == words::unquote_word(word))
+                .count()
+        };
+        if count(&swap.after) > count(&swap.before) {
+            return Err(Error::Lossy { place: swap.place.clone(), directive: directive_of(line) });
+        }
+    }
+    Ok(())
 }
 
 /// Gives `from` to each proxy that has none. It follows the last `defaults`, which a new one might become.

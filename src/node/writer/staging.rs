@@ -9,7 +9,7 @@ use super::base::Base;
 use super::carry::{carry_over, lingering};
 use super::edit::{Job, Staged};
 use crate::catalog::{BACKEND, FRONTEND, Field, Kind, Layout, Shape};
-use crate::config_text::{Document, Image, Place, SectionId, rules};
+use crate::config_text::{Document, Image, Place, SectionId, directive_of, rules};
 use crate::dataplane::{self, Client, Collection, Object, Transaction};
 use crate::node::change::merge;
 use crate::node::{Action, Change, Error, Key, Link};
@@ -118,6 +118,13 @@ impl Task {
     async fn stage_unchanged(&mut self, client: &Client, transaction: &Transaction) -> Result<(), Error> {
         let (Subject::Object { patch, object }, key) = (&mut self.subject, &self.key) else { return Ok(()) };
         *object = client.object(key.collection(), key.place.name(), Some(transaction)).await?;
+        // A line that the API skips is in no plan, so nobody has agreed to its going.
+        for kind in patch.keys().filter_map(|name| key.kind.field(name)?.rows) {
+            let read = client.objects(Collection { kind, parent: Some(&key.place.section) }, Some(transaction)).await?;
+            if read.len() < self.before.iter().filter(|line| directive_of(line) == kind.keyword).count() {
+                return Err(Error::Lossy { place: key.place.clone(), directive: kind.keyword.into() });
+            }
+        }
         let apart = |name: &str| {
             key.kind.field(name).is_some_and(|field| {
                 field.shape == Shape::Object && !field.required && field.needs.is_empty() && field.twins.is_empty()

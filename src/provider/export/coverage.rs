@@ -14,25 +14,6 @@ const PARTIAL: &str = "exported without the part that no attribute holds";
 const UNREAD: &str = "no attribute holds it";
 const SHORT_LIST: &str = "the API skips one or more lines of this list";
 
-/// Whether HAProxy expands an environment variable in the line, which it does only inside double quotes.
-pub fn has_variable(line: &str) -> bool {
-    let mut quote = None;
-    let mut chars = line.chars().peekable();
-    while let Some(c) = chars.next() {
-        match (quote, c) {
-            (None, '#') => break,
-            (None | Some('"'), '\\') => drop(chars.next()),
-            (None, '"' | '\'') => quote = Some(c),
-            (Some('"'), '$') if chars.peek().is_some_and(|next| next.is_alphabetic() || "{_".contains(*next)) => {
-                return true;
-            }
-            (Some(open), _) if open == c => quote = None,
-            _ => {}
-        }
-    }
-    false
-}
-
 fn holds_dollar(value: &Value) -> bool {
     value.as_str().is_some_and(|text| text.contains('$'))
         || value.elements().iter().chain(value.entries().map(|(_, value)| value)).any(holds_dollar)
@@ -47,7 +28,7 @@ fn is_short(field: &Field, state: &Value, lines: &[String]) -> bool {
 /// The attributes of `state` that would not give the same lines if they were written back.
 pub fn unfaithful(item: &Item, state: &Value) -> Vec<String> {
     let Sort::Object(kind) = item.sort else { return Vec::new() };
-    let variables = item.lines.iter().any(|line| has_variable(line));
+    let variables = item.lines.iter().any(|line| words::has_variable(line));
     let short = |name| kind.fields().iter().any(|field| field.name == name && is_short(field, state, &item.lines));
     let found = state.entries().filter(|(name, value)| (variables && holds_dollar(value)) || short(*name));
     found.map(|(name, _)| name.to_owned()).collect()
@@ -56,7 +37,7 @@ pub fn unfaithful(item: &Item, state: &Value) -> Vec<String> {
 /// For each line of `item`, why `state` does not express it; `None` if it does.
 pub fn gaps(item: &Item, state: &Value) -> Vec<Option<&'static str>> {
     let each = |gap: &dyn Fn(&str) -> Option<&'static str>| {
-        item.lines.iter().map(|line| if has_variable(line) { Some(VARIABLE) } else { gap(line) }).collect()
+        item.lines.iter().map(|line| if words::has_variable(line) { Some(VARIABLE) } else { gap(line) }).collect()
     };
     match item.sort {
         Sort::Pool => {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::coverage::has_variable;
 use crate::catalog::{ACL, Kind, Layout, OBJECTS, RULE_LISTS, SERVER};
+use crate::config_text::words::has_variable;
 use crate::config_text::{Document, Place, Section, rules, words};
 use crate::fleet::storage::{Shelf, StoredFile};
 use crate::fleet::{Claim, Error, Key};

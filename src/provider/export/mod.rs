@@ -60,7 +60,7 @@ fn selects(wanted: &str, SectionId { keyword, name }: &SectionId) -> bool {
 fn reason(section: &SectionId, line: &str) -> &'static str {
     let directive = directive_of(line);
     match directive.as_str() {
-        _ if coverage::has_variable(line) => coverage::VARIABLE,
+        _ if words::has_variable(line) => coverage::VARIABLE,
         _ if section.keyword == "listen" => "of a listen section, only servers and binds are exported",
         "redirect" => "the API does not read it; `http-request redirect` can be exported",
         _ if is_rule(&directive) => "the API would not take it back, or skips a line of this list",
