@@ -306,12 +306,12 @@ mod tests {
         if testbed::needs_real_api() {
             return Ok(());
         }
-        let bed = testbed::Bed::start(testbed::Options::with("frontend p\n  bind 127.0.0.1:{port}\nbackend p\n"))?;
+        let bed = testbed::Bed::start(testbed::Options::with("frontend f\n  bind 127.0.0.1:{port}\nbackend b\n"))?;
         let (api, (major, minor)) = (bed.api(), bed.api_version());
         let started: Json = serde_json::from_str(&api.request("POST", "transactions?version=1", None)?.body)?;
         let within = format!("transaction_id={}", started["id"].as_str().unwrap());
-        for (kind, parent) in [(&SERVER, "backend"), (&BIND, "frontend")] {
-            let path = api.children_path(parent, "p", &format!("{}s", kind.keyword), None);
+        for (kind, parent_type, parent) in [(&SERVER, "backend", "b"), (&BIND, "frontend", "f")] {
+            let path = api.children_path(parent_type, parent, &format!("{}s", kind.keyword), None);
             let path = format!("{path}{}{within}", if path.contains('?') { '&' } else { '?' });
             let mut sent = Vec::new();
             let offered =
@@ -339,7 +339,8 @@ mod tests {
                 .map_or(raw, |envelope| envelope["data"].as_str().unwrap().to_owned());
             let document = Document::parse(&text);
             for (name, ours) in sent.into_iter().filter_map(|(name, ours)| Some((name, ours?))) {
-                let theirs = document.image(&Key::line(kind, &SectionId::new(parent, "p"), &name).place).remove(0);
+                let theirs =
+                    document.image(&Key::line(kind, &SectionId::new(parent_type, parent), &name).place).remove(0);
                 assert_eq!(read(kind, &theirs), read(kind, &ours), "{theirs}");
             }
         }
