@@ -1,10 +1,14 @@
 //! `install`: puts this program where Terraform and OpenTofu look for providers that have no registry.
 
-use std::error::Error;
-use std::path::PathBuf;
-use std::{env, fs};
+mod layout;
 
-const SOURCE: &str = "terraform.local/local/haproxy";
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use layout::{Platform, SOURCE};
+use tempfile::NamedTempFile;
+
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Copy this program to where Terraform and OpenTofu find it as terraform.local/local/haproxy
@@ -15,34 +19,46 @@ pub struct Arguments {
     mirror: Option<PathBuf>,
 }
 
-/// The folder that both CLIs search when they have no configuration file.
-fn plugin_folder() -> Option<PathBuf> {
-    if cfg!(windows) {
-        Some(PathBuf::from(env::var_os("APPDATA")?).join("terraform.d/plugins"))
-    } else {
-        Some(env::home_dir()?.join(".terraform.d/plugins"))
-    }
-}
-
 /// Copies the program, and says where to.
 pub fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     let mirror = arguments.mirror.or_else(plugin_folder).ok_or("There is no home folder. Give --mirror.")?;
-    // The CLIs name platforms as Go does.
-    let os = env::consts::OS.replace("macos", "darwin");
-    let arch = env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
-    let folder = mirror.join(SOURCE).join(VERSION).join(format!("{os}_{arch}"));
-    let target = folder.join(format!("{}_v{VERSION}{}", env!("CARGO_PKG_NAME"), env::consts::EXE_SUFFIX));
-    let copy = || {
-        fs::create_dir_all(&folder)?;
-        // Through a second file, since the old program may be running, or be this very one.
-        let fresh = tempfile::NamedTempFile::new_in(&folder)?.into_temp_path();
-        fs::copy(env::current_exe()?, &fresh)?;
-        fresh.persist(&target).map_err(std::io::Error::from)
-    };
-    copy().map_err(|error| format!("Cannot write {}: {error}", target.display()))?;
+    let folder = mirror.join(Platform::HOST.folder(VERSION));
+    let target = folder.join(Platform::HOST.program(VERSION));
+    copy_self(&folder, &target).map_err(|error| format!("Cannot write {}: {error}", target.display()))?;
     eprintln!(
-        "Installed {}\nUse source = \"{SOURCE}\". After a new build, remove it from .terraform.lock.hcl and run init again.",
+        "Installed {}\nUse source = \"{SOURCE}\".\n\
+         Where .terraform.lock.hcl names an earlier build, remove that entry and run init again.",
         target.display()
     );
     Ok(())
+}
+
+/// A folder that both CLIs search when they have no configuration file.
+fn plugin_folder() -> Option<PathBuf> {
+    let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    if cfg!(windows) {
+        return Some(variable("APPDATA")?.join("terraform.d").join("plugins"));
+    }
+    let home = env::home_dir()?;
+    let usual = home.join(".terraform.d");
+    // OpenTofu stops reading its XDG folder, and the logins in it, as soon as the usual one exists.
+    let tofu_uses_xdg = !usual.exists() && variable("XDG_CONFIG_HOME").is_some_and(|xdg| xdg.join("opentofu").exists());
+    if cfg!(target_os = "linux") && tofu_uses_xdg {
+        return Some(variable("XDG_DATA_HOME").unwrap_or_else(|| home.join(".local/share")).join("terraform/plugins"));
+    }
+    Some(usual.join("plugins"))
+}
+
+/// Goes through a second file, since the old program may be running, or be this very one.
+fn copy_self(folder: &Path, target: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    // One level up, since a leftover in the folder would change the checksum in lock files.
+    let scratch = || NamedTempFile::new_in(folder.parent().unwrap_or(folder)).map(NamedTempFile::into_temp_path);
+    let fresh = scratch()?;
+    fs::copy(env::current_exe()?, &fresh)?;
+    // Windows lets a running program be moved, but not replaced.
+    if cfg!(windows) && target.exists() {
+        fs::rename(target, scratch()?.as_os_str())?;
+    }
+    Ok(fresh.persist(target)?)
 }

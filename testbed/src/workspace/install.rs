@@ -1,11 +1,14 @@
 //! Makes a provider binary available to the CLI with no network and no `init`.
 
+#[path = "../../../src/commands/install/layout.rs"]
+mod layout;
+
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use layout::{Platform, SOURCE};
 
-const SOURCE: &str = "terraform.local/local/haproxy";
 const VERSION: &str = "0.1.0";
 
 /// Writes a filesystem mirror into `home`, and the CLI settings that allow no other source.
@@ -32,14 +35,7 @@ pub fn required_providers() -> String {
 
 fn link_package(base: &Path, binary: &Path) -> Result<()> {
     let binary = binary.canonicalize().with_context(|| format!("no provider at {}", binary.display()))?;
-    let package = base.join(SOURCE).join(VERSION).join(platform());
+    let package = base.join(Platform::HOST.folder(VERSION));
     fs::create_dir_all(&package)?;
-    Ok(std::os::unix::fs::symlink(binary, package.join(format!("terraform-provider-haproxy_v{VERSION}")))?)
-}
-
-/// This platform in Go's words.
-fn platform() -> String {
-    let os = std::env::consts::OS.replace("macos", "darwin");
-    let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
-    format!("{os}_{arch}")
+    Ok(std::os::unix::fs::symlink(binary, package.join(Platform::HOST.program(VERSION)))?)
 }
