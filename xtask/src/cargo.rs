@@ -1,6 +1,6 @@
 //! Running cargo from inside `cargo run`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -8,10 +8,15 @@ use serde_json::Value;
 
 const PROVIDER: &str = "terraform-provider-haproxy";
 
+/// The root of the workspace.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is a workspace member")
+}
+
 /// Cargo, at the root of the workspace.
 pub fn command() -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.current_dir(testbed::repository());
+    command.current_dir(repository());
     // These describe xtask. Some build scripts watch them, and would run again at every switch.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
@@ -21,10 +26,25 @@ pub fn command() -> Command {
     command
 }
 
+/// The provider's version in Cargo.toml.
+pub fn provider_version() -> Result<String> {
+    let output = command().args(["metadata", "--no-deps", "--format-version=1"]).stderr(Stdio::inherit()).output();
+    let metadata: Value = serde_json::from_slice(&output.context("cannot run cargo")?.stdout)?;
+    let provider = metadata["packages"].as_array().into_iter().flatten().find(|package| package["name"] == PROVIDER);
+    Ok(provider.and_then(|package| package["version"].as_str()).context("cargo named no version")?.to_owned())
+}
+
 /// Builds the provider with a cargo profile, such as `dev` or `release`, and returns the binary's path.
+#[cfg(unix)]
 pub fn build_provider(profile: &str) -> Result<PathBuf> {
+    provider_from(&["build", "--profile", profile])
+}
+
+/// Runs a cargo command that builds the provider, and returns the binary's path.
+pub fn provider_from(build: &[&str]) -> Result<PathBuf> {
     let output = command()
-        .args(["build", "--package", PROVIDER, "--profile", profile, "--message-format=json-render-diagnostics"])
+        .args(build)
+        .args(["--package", PROVIDER, "--message-format=json-render-diagnostics"])
         .stderr(Stdio::inherit())
         .output()
         .context("cannot run cargo")?;

@@ -1,55 +1,88 @@
 //! The project's own commands: `cargo xtask --help`.
 
 mod cargo;
+mod dist;
+
+// These need the test bed, which needs unix.
+#[cfg(unix)]
 mod catalog;
+#[cfg(unix)]
 mod demo;
+#[cfg(unix)]
+mod lint;
+#[cfg(unix)]
 mod test;
+#[cfg(unix)]
 mod tools;
 
-use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
 use clap::Parser;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Development tasks of terraform-provider-haproxy")]
 enum Task {
+    #[cfg(unix)]
+    #[command(flatten)]
+    Unix(UnixTask),
+    /// Build the zips, manifest, checksums and signature of a release
+    Dist(dist::Args),
+}
+
+#[cfg(unix)]
+#[derive(clap::Subcommand)]
+enum UnixTask {
     /// Time the provider on the real API, beside two baselines
     #[command(disable_help_flag = true)]
     Bench {
         #[arg(allow_hyphen_values = true)]
-        arguments: Vec<OsString>,
+        arguments: Vec<std::ffi::OsString>,
     },
     /// Rewrite catalog/facts from the specifications that these Data Plane APIs serve
     Catalog {
         /// One dataplaneapi program for each release line
         #[arg(required = true, value_name = "PROGRAM")]
-        api_programs: Vec<PathBuf>,
+        api_programs: Vec<std::path::PathBuf>,
     },
     /// Print the specification of the test bed's API, for `catalog`
     #[command(hide = true)]
     Specification,
     /// Start HAProxy, apply examples/environments, and show requests reaching the new servers
     Demo(demo::Args),
+    /// Check licences, duplicate crates and the GitHub workflows
+    Lint,
     /// Run every test, with Terraform and with OpenTofu
     Test(test::Args),
 }
 
+#[cfg(unix)]
+impl UnixTask {
+    fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Bench { arguments } => bench(&arguments),
+            Self::Catalog { api_programs } => catalog::refresh(&api_programs),
+            Self::Specification => catalog::print_specification(),
+            Self::Demo(args) => demo::run(&args),
+            Self::Lint => lint::run(),
+            Self::Test(args) => test::run(&args),
+        }
+    }
+}
+
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Bench { arguments } => bench(&arguments),
-        Task::Catalog { api_programs } => catalog::refresh(&api_programs),
-        Task::Specification => catalog::print_specification(),
-        Task::Demo(args) => demo::run(&args),
-        Task::Test(args) => test::run(&args),
+        #[cfg(unix)]
+        Task::Unix(task) => task.run(),
+        Task::Dist(args) => dist::run(&args),
     };
     outcome.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 /// The benchmark is a program of its own, so that xtask builds without the provider.
-fn bench(arguments: &[OsString]) -> Result<()> {
+#[cfg(unix)]
+fn bench(arguments: &[std::ffi::OsString]) -> anyhow::Result<()> {
+    use anyhow::ensure;
+
     let provider = cargo::build_provider("release")?;
     let cargo = |verb| {
         let mut command = cargo::command();

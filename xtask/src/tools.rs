@@ -1,10 +1,14 @@
-//! Installs the programs that the test bed lacks, or says how to. The Data Plane API is never fetched.
+//! Installs the programs that a task lacks, or says how to. The Data Plane API is never fetched.
 
 use std::io::stderr;
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use testbed::{Cli, Kind};
+
+const NO_INSTALLER: &str = "is missing, and there is no micromamba, mamba, conda or brew to install it with. \
+                            Install one of those and try again, or put it on PATH";
 
 /// Chooses the test bed and says which, after installing HAProxy if no kind can run without it.
 pub fn ensure_bed() -> Result<Kind> {
@@ -30,24 +34,32 @@ pub fn ensure_cli(cli: Cli) -> Result<()> {
     cli.program().map(drop)
 }
 
+/// Finds or installs a program whose package has the same name in conda-forge and Homebrew.
+pub fn ensure_linter(name: &str) -> Result<PathBuf> {
+    let find = || which::which(name).or_else(|_| which::which(testbed::tool_prefix(name).join("bin").join(name)));
+    if find().is_err() {
+        conda(name, name).or_else(|| brew(name)).with_context(|| format!("`{name}` {NO_INSTALLER}"))??;
+    }
+    find().with_context(|| format!("cannot find `{name}`"))
+}
+
+/// Installs the C compiler and the standard library, in `library_folder`, of this machine's musl target.
+#[cfg(target_os = "linux")]
+pub fn ensure_musl(triple: &str, library_folder: &std::path::Path) -> Result<()> {
+    if !has("musl-gcc") {
+        apt("musl-tools").context("`musl-gcc` is missing, and cannot be installed from here")??;
+    }
+    if !library_folder.exists() {
+        run(&["rustup", "target", "add", triple])?;
+    }
+    Ok(())
+}
+
 fn install_haproxy() -> Result<()> {
-    if has("apt-get")
-        && let Some(prefix) = root_prefix()
-    {
-        let apt = [prefix, &["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]].concat();
-        // One broken third-party source fails the update, though the install may still work.
-        if let Err(error) = run(&[&apt[..], &["update"]].concat()) {
-            eprintln!("{error:#}");
-        }
-        return run(&[&apt[..], &["install", "--no-install-recommends", "haproxy"]].concat());
-    }
-    if has("brew") {
-        return run(&["brew", "install", "haproxy"]);
-    }
-    bail!(
+    apt("haproxy").or_else(|| brew("haproxy")).context(
         "HAProxy is missing, and cannot be installed from here. Run `sudo apt-get install haproxy`, \
-         `sudo dnf install haproxy` or `brew install haproxy`, or set HAPROXY_BIN to the program, or start Docker"
-    )
+         `sudo dnf install haproxy` or `brew install haproxy`, or set HAPROXY_BIN to the program, or start Docker",
+    )?
 }
 
 fn install_cli(cli: Cli) -> Result<()> {
@@ -55,30 +67,33 @@ fn install_cli(cli: Cli) -> Result<()> {
         Cli::Terraform => ("terraform", "hashicorp/tap/terraform"),
         Cli::OpenTofu => ("opentofu", "opentofu"),
     };
-    if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find(|program| has(program)) {
-        let prefix = testbed::tool_prefix(&cli.to_string());
-        let prefix = prefix.to_str().context("the repository's path is not UTF-8")?;
-        return run(&[
-            conda,
-            "create",
-            "--quiet",
-            "--yes",
-            "--prefix",
-            prefix,
-            "--override-channels",
-            "--channel",
-            "conda-forge",
-            package,
-        ]);
+    conda(package, &cli.to_string()).or_else(|| brew(formula)).with_context(|| {
+        format!("`{cli}` {NO_INSTALLER}, or set {} to the program. `--cli` chooses a single CLI", cli.variable())
+    })?
+}
+
+// Each installer gives `None` where it cannot be used.
+
+fn apt(package: &str) -> Option<Result<()>> {
+    let prefix = has("apt-get").then(root_prefix)??;
+    let apt = [prefix, &["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]].concat();
+    // One broken third-party source fails the update, though the install may still work.
+    if let Err(error) = run(&[&apt[..], &["update"]].concat()) {
+        eprintln!("{error:#}");
     }
-    if has("brew") {
-        return run(&["brew", "install", formula]);
-    }
-    bail!(
-        "`{cli}` is missing, and there is no micromamba, mamba, conda or brew to install it with. Install one of \
-         those and try again, or put `{cli}` on PATH, or set {} to the program. `--cli` chooses a single CLI",
-        cli.variable()
-    )
+    Some(run(&[&apt[..], &["install", "--no-install-recommends", package]].concat()))
+}
+
+fn conda(package: &str, program: &str) -> Option<Result<()>> {
+    let conda = ["micromamba", "mamba", "conda"].into_iter().find(|conda| has(conda))?;
+    let create = [conda, "create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"];
+    let prefix = testbed::tool_prefix(program);
+    let prefix = prefix.to_str().context("the repository's path is not UTF-8");
+    Some(prefix.and_then(|prefix| run(&[&create[..], &["--prefix", prefix, package]].concat())))
+}
+
+fn brew(formula: &str) -> Option<Result<()>> {
+    has("brew").then(|| run(&["brew", "install", formula]))
 }
 
 /// What to put before a command to run it as root, if that needs no password.
