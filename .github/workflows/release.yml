@@ -27,8 +27,8 @@ jobs:
       matrix:
         include:
           - { target: x86_64-unknown-linux-musl, runner: ubuntu-24.04, native: true }
-          - { target: aarch64-unknown-linux-musl, runner: ubuntu-24.04-arm, native: true }
-          # Ubuntu has no C compiler for ARMv6 with musl.
+          # zig is a C compiler with musl for both ARM targets. Ubuntu has none for ARMv6.
+          - { target: aarch64-unknown-linux-musl, runner: ubuntu-24.04-arm, native: true, zig: true }
           - { target: arm-unknown-linux-musleabihf, runner: ubuntu-24.04, zig: true }
           - { target: x86_64-apple-darwin, runner: macos-15 }
           - { target: aarch64-apple-darwin, runner: macos-15, native: true }
@@ -38,7 +38,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET" --no-self-update
-      - if: runner.os == 'Linux' && matrix.native
+      - if: runner.os == 'Linux' && !matrix.zig
         run: sudo apt-get update && sudo apt-get install --yes musl-tools
       - if: matrix.zig
         run: |

@@ -35,7 +35,7 @@ fn assert_applies(home: &Path) -> Result<()> {
 #[test]
 fn after_install_the_cli_needs_no_configuration_file() -> Result<()> {
     let home = tempfile::tempdir()?;
-    assert!(install(provider_binary().as_ref(), home.path())?.starts_with(home.path().join(".terraform.d/plugins")));
+    assert!(install(provider_binary(), home.path())?.starts_with(home.path().join(".terraform.d/plugins")));
     assert_applies(home.path())
 }
 
@@ -44,7 +44,7 @@ fn after_install_the_cli_needs_no_configuration_file() -> Result<()> {
 fn install_does_not_hide_the_xdg_settings_of_opentofu() -> Result<()> {
     let home = tempfile::tempdir()?;
     fs::create_dir_all(home.path().join(".config/opentofu"))?;
-    install(provider_binary().as_ref(), home.path())?;
+    install(provider_binary(), home.path())?;
     assert!(!home.path().join(".terraform.d").exists());
     assert_applies(home.path())
 }
@@ -52,9 +52,9 @@ fn install_does_not_hide_the_xdg_settings_of_opentofu() -> Result<()> {
 #[test]
 fn install_replaces_an_old_copy_and_a_running_one() -> Result<()> {
     let home = tempfile::tempdir()?;
-    let installed = install(provider_binary().as_ref(), home.path())?;
+    let installed = install(provider_binary(), home.path())?;
     fs::write(&installed, "an earlier build")?;
-    install(provider_binary().as_ref(), home.path())?;
+    install(provider_binary(), home.path())?;
     // The installed program is running while it replaces itself.
     assert_eq!(install(&installed, home.path())?, installed);
     assert!(fs::read(&installed)? == fs::read(provider_binary())?);
