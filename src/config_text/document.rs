@@ -1,6 +1,6 @@
 //! A whole file as sections of lines, which can be edited with every other line left as it is.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use super::{is_rule, rules, words};
@@ -218,6 +218,25 @@ impl Section {
         }
     }
 
+    fn align(&mut self, added: &HashSet<&LineId>, model: &Section) {
+        // Positions here by position in the model, which stands for a rank.
+        let ranked = |new: bool| -> BTreeMap<usize, usize> {
+            let alike = self.named.iter().filter(|(id, _)| added.iter().take(1).any(|one| one.keyword == id.keyword));
+            let chosen = alike.filter(|(id, _)| added.contains(id) == new);
+            chosen.filter_map(|(id, at)| Some((*model.named.get(id)?, *at))).collect()
+        };
+        let (new, old) = (ranked(true), ranked(false));
+        let Some(&end) = new.values().min() else { return };
+        let place = |(rank, at): (&usize, &usize)| (*at, (old.range(rank..).next().map_or(end, |(_, at)| *at), *rank));
+        let places: HashMap<usize, (usize, usize)> = new.iter().map(place).collect();
+        let key = |at: usize| places.get(&at).copied().unwrap_or((at, usize::MAX));
+        if !(0..self.lines.len()).is_sorted_by_key(key) {
+            let mut lines: Vec<_> = std::mem::take(&mut self.lines).into_iter().enumerate().collect();
+            lines.sort_by_key(|(at, _)| key(*at));
+            self.put_all(lines.into_iter().filter_map(|(_, line)| line).collect());
+        }
+    }
+
     /// Settings go above the children, since a `default-server` reaches only the servers below it.
     fn put_settings(&mut self, image: &[String]) {
         self.put_all(image.iter().cloned().chain(self.children().map(str::to_owned)).collect());
@@ -284,6 +303,14 @@ impl Document {
             Some(id) if id.keyword == RULES => rules::marked(&section.rules(), &id.name),
             Some(id) => section.named.get(id).and_then(|at| section.lines.get(*at)?.clone()).into_iter().collect(),
             None => section.lines().filter(|line| !section.is_child(line)).map(str::to_owned).collect(),
+        }
+    }
+
+    /// Moves each of the lines `added` to a section above the first older line that follows it in `model`.
+    pub fn align(&mut self, id: &SectionId, added: &HashSet<&LineId>, model: &Document) {
+        let section = self.by_id.get(id).and_then(|at| self.sections.get_mut(*at));
+        if let Some((section, model)) = section.zip(model.section(id)) {
+            section.align(added, model);
         }
     }
 

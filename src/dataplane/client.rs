@@ -39,6 +39,12 @@ impl Client {
         result
     }
 
+    /// Like [`Client::line`], but asks even after a timeout.
+    pub async fn ask_again(&self) -> Result<ApiLine, Error> {
+        self.timed_out.lock().await.take();
+        self.line().await
+    }
+
     /// The API's version in full, such as `3.2.15`.
     pub async fn version(&self) -> Result<String, Error> {
         self.line().await?;

@@ -97,6 +97,20 @@ impl Client {
         parse(&self.send(Request::new(Method::POST, &["transactions"]).query("version", version).slow()).await?)
     }
 
+    /// Every client's open transactions, each with the version that it was opened at.
+    pub async fn open_transactions(&self) -> Result<Vec<(Transaction, u64)>, Error> {
+        #[derive(Deserialize)]
+        struct Listed {
+            id: String,
+            #[serde(rename = "_version")]
+            version: Option<u64>,
+        }
+        let reply = self.send(Request::new(Method::GET, &["transactions"]).query("status", "in_progress")).await?;
+        let listed = parse::<Option<Vec<Listed>>>(&reply)?.into_iter().flatten();
+        // One that a crash cut short has an empty file, and so no version.
+        Ok(listed.map(|Listed { id, version }| (Transaction { id }, version.unwrap_or(0))).collect())
+    }
+
     /// Deletes a transaction. One that is already gone is no error.
     pub async fn discard(&self, transaction: &Transaction) -> Result<(), Error> {
         match self.send(Request::new(Method::DELETE, &["transactions", &transaction.id])).await {

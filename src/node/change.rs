@@ -94,6 +94,22 @@ impl Key {
     }
 }
 
+impl Change {
+    /// Whether its object is new on the node.
+    pub fn is_create(&self) -> bool {
+        matches!(self.action, Action::Create(_) | Action::Rules(GroupEdit { create: true, .. }))
+    }
+
+    /// Whether it may add lines to a section, where their order counts.
+    pub fn adds_lines(&self) -> bool {
+        match &self.action {
+            Action::Create(_) => self.key.place.line.is_some(),
+            Action::Rules(edit) => edit.lists.iter().any(|(_, rules)| !rules.is_empty()),
+            _ => false,
+        }
+    }
+}
+
 impl Receipt {
     /// The lines that a group of rules has now. `None` if no rule changed.
     pub fn rules_of(&self, group: &str) -> Option<Vec<String>> {

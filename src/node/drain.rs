@@ -34,6 +34,19 @@ struct Activity {
 /// Counts one operation in a section for as long as it lives.
 struct Counted<'a>(&'a UnderWay, SectionId, fn(&mut Activity) -> &mut usize);
 
+/// Lines of one section on their way out.
+pub struct Leaving<'a> {
+    keys: Vec<Key>,
+    timeout: Duration,
+    /// They are servers whose sessions can be seen.
+    drains: bool,
+    /// One of them may be serving, so they need a drain before they are deleted.
+    pub is_busy: bool,
+    /// The commit that drained them, and when their time is up.
+    drain: Option<(Receipt, Instant)>,
+    _removing: Counted<'a>,
+}
+
 impl UnderWay {
     fn with<T>(&self, section: &SectionId, read: impl FnOnce(&mut Activity) -> T) -> T {
         read(lock(&self.0).entry(section.clone()).or_default())
@@ -51,7 +64,7 @@ impl Drop for Counted<'_> {
     }
 }
 
-impl Operation<'_> {
+impl<'a> Operation<'a> {
     /// Commits creates and updates in one section, and lets removals there know of the new servers.
     pub async fn write(&self, changes: Vec<Change>, wanted: Wanted) -> Result<Receipt, Error> {
         let adds = |change: &&Change| takes_traffic(&change.key.place) && matches!(change.action, Action::Create(_));
@@ -87,21 +100,26 @@ impl Operation<'_> {
         self.await_quiet(moved, timeout, Instant::now() + timeout).await.map(drop)
     }
 
-    /// Removes lines of one section. Servers first stop getting traffic, and finish what they have.
-    /// After an error the lines are still there, as they were.
-    pub async fn remove_lines(&mut self, keys: Vec<Key>, timeout: Duration) -> Result<(), Error> {
-        let Some(first) = keys.first().map(|key| key.place.clone()) else { return Ok(()) };
+    /// The first step in removing lines of one section. Waits for the servers that replace them.
+    pub async fn prepare_removal(&mut self, keys: Vec<Key>, timeout: Duration) -> Result<Option<Leaving<'a>>, Error> {
+        let Some(first) = keys.first().map(|key| key.place.clone()) else { return Ok(None) };
         let node = self.node;
         let _removing = node.under_way.count(&first.section, |activity| &mut activity.removing);
-        let change = |key: &Key, action| Change { key: key.clone(), action };
-        let deletes = keys.iter().map(|key| change(key, Action::Delete { force: false })).collect();
-        if !takes_traffic(&first) {
-            return self.commit(deletes, Wanted::Eventually).await.map(drop);
+        let drains = takes_traffic(&first) && node.link.has_runtime_socket().await?;
+        if takes_traffic(&first) && !drains && !timeout.is_zero() {
+            self.warnings.push(Warning::NoRuntimeSocket);
         }
-        if !node.link.has_runtime_socket().await? {
-            self.warnings.extend((!timeout.is_zero()).then_some(Warning::NoRuntimeSocket));
-            return self.commit(deletes, Wanted::Eventually).await.map(drop);
-        }
+        let is_busy = drains && self.settle_replacements(&keys, &first.section, timeout).await?;
+        Ok(Some(Leaving { keys, timeout, drains, is_busy, drain: None, _removing }))
+    }
+
+    /// Gives whether any of the servers may be serving then.
+    async fn settle_replacements(
+        &mut self,
+        keys: &[Key],
+        section: &SectionId,
+        timeout: Duration,
+    ) -> Result<bool, Error> {
         // What is this old only chooses the way. On either, HAProxy refuses to drop a server that has sessions.
         let mut recent = Instant::now().checked_sub(Duration::from_secs(1)).unwrap_or_else(Instant::now);
         let is_up = |sample: &Sample, place: &Place| {
@@ -110,31 +128,50 @@ impl Operation<'_> {
                 .is_some_and(|stats| !stats.status.starts_with("DOWN") && !stats.status.starts_with("MAINT"))
         };
         let has_additions =
-            node.under_way.with(&first.section, |activity| activity.adding > 0 || !activity.added.is_empty());
-        if has_additions && self.any_server(&keys, recent, is_up).await? {
-            self.await_replacements(&first.section, timeout).await?;
+            self.node.under_way.with(section, |activity| activity.adding > 0 || !activity.added.is_empty());
+        if has_additions && self.any_server(keys, recent, is_up).await? {
+            self.await_replacements(section, timeout).await?;
             recent = Instant::now();
         }
-
-        let deadline = Instant::now() + timeout;
-        let mut drained = Receipt::default();
-        let mut result = Ok(());
         let is_busy = |sample: &Sample, place: &Place| sample.may_be_serving(place, timeout);
-        if !node.link.is_quiet(recent, timeout).await? && self.any_server(&keys, recent, is_busy).await? {
-            // In the file too, since any reload would clear a drain that only the running HAProxy knows of.
-            drained = self.submit(Work::Drain(keys.clone()), Wanted::Live).await?;
-            result = self.drain(&drained, &keys, timeout, deadline).await;
+        Ok(!self.node.link.is_quiet(recent, timeout).await? && self.any_server(keys, recent, is_busy).await?)
+    }
+
+    /// Stops the servers' new traffic, and waits for them to finish what they have.
+    pub async fn drain(&mut self, leaving: &mut Leaving<'_>) -> Result<(), Error> {
+        if !leaving.drains {
+            return Ok(());
         }
-        let deleted = match result {
-            Ok(()) => self.commit(deletes, Wanted::Eventually).await,
-            Err(error) => Err(error),
-        };
-        match deleted {
-            Ok(receipt) => {
-                self.purge(&receipt, deadline.saturating_duration_since(Instant::now())).await;
-                Ok(())
-            }
-            Err(cause) => Err(self.undo(&drained, cause).await),
+        let deadline = Instant::now() + leaving.timeout;
+        // In the file too, since any reload would clear a drain that only the running HAProxy knows of.
+        let receipt = self.submit(Work::Drain(leaving.keys.clone()), Wanted::Live).await?;
+        let (receipt, _) = leaving.drain.insert((receipt, deadline));
+        if !receipt.at_runtime && !receipt.swaps.is_empty() {
+            self.live().await?;
+        }
+        let places = leaving.keys.iter().map(|key| key.place.clone()).collect();
+        let busy = self.await_quiet(places, leaving.timeout, deadline).await?;
+        self.warnings.extend(busy);
+        Ok(())
+    }
+
+    /// Removes the lines, and their servers from the running HAProxy.
+    pub async fn delete(&mut self, leaving: &mut Leaving<'_>) -> Result<(), Error> {
+        let deadline = leaving.drain.as_ref().map_or(Instant::now() + leaving.timeout, |(_, deadline)| *deadline);
+        let delete = |key: &Key| Change { key: key.clone(), action: Action::Delete { force: false } };
+        let receipt = self.commit(leaving.keys.iter().map(delete).collect(), Wanted::Eventually).await?;
+        leaving.drain = None;
+        if leaving.drains {
+            self.purge(&receipt, deadline.saturating_duration_since(Instant::now())).await;
+        }
+        Ok(())
+    }
+
+    /// Gives servers that were drained and not deleted their traffic back.
+    pub async fn call_off(&mut self, leaving: Leaving<'_>) -> Result<(), Error> {
+        match &leaving.drain {
+            Some((receipt, _)) => self.revert(receipt).await,
+            None => Ok(()),
         }
     }
 
@@ -170,21 +207,6 @@ impl Operation<'_> {
             .sample(not_before)
             .await?
             .is_some_and(|sample| keys.iter().any(|key| test(&sample, &key.place))))
-    }
-
-    async fn drain(
-        &mut self,
-        receipt: &Receipt,
-        keys: &[Key],
-        timeout: Duration,
-        deadline: Instant,
-    ) -> Result<(), Error> {
-        if !receipt.at_runtime && !receipt.swaps.is_empty() {
-            self.live().await?;
-        }
-        let busy = self.await_quiet(keys.iter().map(|key| key.place.clone()).collect(), timeout, deadline).await?;
-        self.warnings.extend(busy);
-        Ok(())
     }
 
     /// Waits until this run's new servers in `section` are live and have passed a check.

@@ -19,6 +19,8 @@ pub enum Error {
         "{0}\n\nThe change was sent, and may have been made. Run a plan to see; if a new object exists, import it."
     )]
     Unsure(dataplane::Error),
+    #[error("The API did not come up within `wait_for_api_timeout`, {waited:?}. {cause}")]
+    NeverUp { waited: Duration, cause: dataplane::Error },
     #[error("The {place} was not found. {hint}")]
     NotFound { place: Place, hint: String },
     #[error("The {0} already exists.")]
@@ -65,6 +67,8 @@ pub enum Error {
     NoRuntimeSocket,
     #[error("{cause}\n\nUndoing the change then failed, so it is still there. {undo}")]
     NotUndone { cause: Box<Error>, undo: Box<Error> },
+    #[error("The change failed on another node.")]
+    PeerFailed,
     #[error("The apply was interrupted before this change was complete. Apply again to finish it.")]
     Interrupted,
     #[error("The provider's writer has stopped. Please report this as a bug.")]
@@ -110,7 +114,16 @@ fn paragraphs(hazards: &[Hazard]) -> String {
 impl Error {
     /// Whether the node did not answer at all, and nothing can have changed.
     pub fn is_unreachable(&self) -> bool {
-        matches!(self, Error::Api(error) if error.is_unreachable())
+        matches!(self, Error::Api(cause) | Error::NeverUp { cause, .. } if cause.is_unreachable())
+    }
+
+    /// Whether a write that ended so may have left something on disk that the running HAProxy lacks.
+    pub fn leaves_doubt(&self) -> bool {
+        match self {
+            Error::Api(cause) => cause.is_transient(),
+            Error::NotUndone { undo, .. } => undo.leaves_doubt(),
+            other => matches!(other, Error::Unsure(_) | Error::NotLive(_)),
+        }
     }
 
     /// Says what is missing, `place` or else its section, and what there is instead.

@@ -7,6 +7,7 @@ mod health;
 mod line;
 mod monitor;
 mod operation;
+mod order;
 mod patience;
 mod rules;
 mod snapshot;
@@ -14,15 +15,16 @@ pub mod storage;
 mod writer;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 pub use change::{Action, Change, Key, Receipt, Wanted};
+pub use drain::Leaving;
 pub use error::{Error, Warning};
 pub use health::ServerStatus;
 pub use operation::{Operation, Verdict};
+pub use patience::Timeouts;
 pub use rules::{AclEdit, Claim, GroupEdit, Owned};
 
 use crate::catalog::ApiLine;
@@ -30,6 +32,7 @@ use crate::dataplane::{Client, Transport};
 
 /// One HAProxy behind its Data Plane API.
 pub struct Node {
+    name: String,
     link: Arc<Link>,
     writer: mpsc::UnboundedSender<writer::Message>,
     under_way: drain::UnderWay,
@@ -42,23 +45,40 @@ struct Link {
     snapshots: snapshot::Snapshots,
     monitor: monitor::Monitor,
     patience: patience::Patience,
+    latest: order::Latest,
+    /// It is one of several, so its operations also wait for the others.
+    has_peers: bool,
 }
 
 impl Node {
-    /// Starts the node's writer. Sends no request. `apply_timeout` is how long one change may wait and retry.
-    pub fn start(transport: Arc<dyn Transport>, apply_timeout: Duration, stop: CancellationToken) -> Node {
+    /// Starts the node's writer. Sends no request.
+    pub fn start(
+        name: String,
+        transport: Arc<dyn Transport>,
+        timeouts: Timeouts,
+        has_peers: bool,
+        stop: CancellationToken,
+    ) -> Node {
         let link = Arc::new(Link {
             client: Client::new(transport),
             snapshots: snapshot::Snapshots::default(),
             monitor: monitor::Monitor::default(),
-            patience: patience::Patience::new(apply_timeout, stop),
+            patience: patience::Patience::new(timeouts, stop),
+            latest: order::Latest::default(),
+            has_peers,
         });
         Node {
+            name,
             writer: writer::spawn(link.clone()),
             link,
             under_way: drain::UnderWay::default(),
             storage: storage::Shared::default(),
         }
+    }
+
+    /// Its address, for messages. It holds no secret.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// The release line of its API.

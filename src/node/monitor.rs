@@ -182,7 +182,7 @@ impl Link {
     /// Confirms a reload that the API has called good. A reload command that only sends a signal always is.
     pub(super) async fn await_new_worker(&self, old: &WorkerInfo) -> Result<(), Error> {
         const LONGEST_START: Duration = Duration::from_secs(30);
-        let (start, limit) = (Instant::now(), LONGEST_START.min(self.patience.apply_timeout));
+        let (start, limit) = (Instant::now(), LONGEST_START.min(self.patience.timeouts.apply));
         // A restart in a container can bring the same pid back.
         while self.worker(Instant::now()).await?.is_some_and(|now| now.pid == old.pid && now.uptime >= old.uptime) {
             if start.elapsed() > limit {

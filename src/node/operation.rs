@@ -1,12 +1,13 @@
 //! One resource's create, update or destroy, as the writer sees it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::oneshot;
 
 use super::change::Swap;
 use super::writer::{Job, Message, Work};
-use super::{Change, Error, Node, Receipt, Wanted, Warning};
+use super::{Change, Error, Link, Node, Receipt, Wanted, Warning};
 
 pub(super) type OperationId = u64;
 
@@ -14,6 +15,8 @@ pub(super) type OperationId = u64;
 pub struct Operation<'a> {
     pub(super) node: &'a Node,
     pub(super) warnings: Vec<Warning>,
+    /// The node whose order of lines is followed.
+    model: Option<Arc<Link>>,
     id: OperationId,
     finished: bool,
 }
@@ -35,7 +38,13 @@ impl Node {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         // If the writer is gone, the first request says so.
         let _ = self.writer.send(Message::Begin(tokio::time::Instant::now()));
-        Operation { node: self, warnings: Vec::new(), id: NEXT.fetch_add(1, Ordering::Relaxed), finished: false }
+        Operation {
+            node: self,
+            warnings: Vec::new(),
+            model: None,
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            finished: false,
+        }
     }
 }
 
@@ -47,7 +56,12 @@ impl Operation<'_> {
     }
 
     pub(super) async fn submit(&self, work: Work, wanted: Wanted) -> Result<Receipt, Error> {
-        self.ask(|reply| Message::Commit(Job::new(self.id, work, wanted, reply).into())).await?
+        self.ask(|reply| Message::Commit(Job::new(self.id, work, wanted, self.model.clone(), reply).into())).await?
+    }
+
+    /// Has new lines go where `model` has them.
+    pub fn follow(&mut self, model: &Node) {
+        self.model = Some(model.link.clone());
     }
 
     /// Commits all of these changes or none, in a group with other operations' changes.
@@ -62,32 +76,42 @@ impl Operation<'_> {
     }
 
     /// Puts back what `receipt` changed, where nobody has changed it since. Runs after Ctrl-C too.
-    /// Gives `cause` back, inside `NotUndone` if the change is still there.
-    pub async fn undo(&mut self, receipt: &Receipt, cause: Error) -> Error {
+    pub async fn revert(&mut self, receipt: &Receipt) -> Result<(), Error> {
         if receipt.swaps.is_empty() {
-            return cause;
+            return Ok(());
         }
         let swaps = receipt.swaps.iter().rev().map(Swap::reversed).collect();
         // A server that goes back to its old address must not stay down for the new one's failed checks.
-        match self.submit(Work::Undo(swaps), Wanted::Rechecked).await {
-            Ok(undone) => self.purge(&undone, std::time::Duration::ZERO).await,
-            Err(undo) => return Error::NotUndone { cause: cause.into(), undo: undo.into() },
+        let undone = self.submit(Work::Undo(swaps), Wanted::Rechecked).await?;
+        self.purge(&undone, std::time::Duration::ZERO).await;
+        Ok(())
+    }
+
+    /// Reverts, and gives `cause` back, inside `NotUndone` if the change is still there.
+    pub async fn undo(&mut self, receipt: &Receipt, cause: Error) -> Error {
+        match self.revert(receipt).await {
+            Ok(()) => cause,
+            Err(undo) => Error::NotUndone { cause: cause.into(), undo: undo.into() },
         }
-        cause
     }
 
     /// Has the next reload happen even if no commit needs one.
-    pub(super) fn require_reload(&self) {
+    pub fn require_reload(&self) {
         let _ = self.node.writer.send(Message::RequireReload);
     }
 
-    /// Ends the operation. If it may be the apply's last, this waits until everything is live.
-    pub async fn finish(mut self) -> Verdict {
+    /// Ends the operation at once. If it may be the apply's last, the verdict waits until everything is live.
+    pub fn finish(mut self) -> impl Future<Output = Verdict> + use<> {
         self.finished = true;
-        let ended = self.ask(|reply| Message::End(self.id, reply)).await;
-        let mut verdict = ended.unwrap_or_else(|error| Verdict { failure: Some(error), ..Verdict::default() });
-        verdict.warnings.append(&mut self.warnings);
-        verdict
+        let (reply, answer) = oneshot::channel();
+        let _ = self.node.writer.send(Message::End(self.id, reply));
+        let mut warnings = std::mem::take(&mut self.warnings);
+        async move {
+            let gone = |_| Verdict { failure: Some(Error::WriterGone), ..Verdict::default() };
+            let mut verdict = answer.await.unwrap_or_else(gone);
+            verdict.warnings.append(&mut warnings);
+            verdict
+        }
     }
 }
 

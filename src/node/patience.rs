@@ -4,14 +4,26 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Link};
+use super::{Error, Link, Node};
 use crate::dataplane;
 
+/// How long a node is waited for.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    /// How long one change may wait and retry.
+    pub apply: Duration,
+    /// How long the API may take to answer for the first time.
+    pub start: Duration,
+}
+
 pub struct Patience {
-    pub apply_timeout: Duration,
+    pub timeouts: Timeouts,
+    /// How the wait for the API's first answer ended, so that there is only one.
+    started: OnceCell<Result<(), Error>>,
     stop: CancellationToken,
     /// Set once the API has been away for a whole `apply_timeout`, so that later changes do not each wait again.
     gone: OnceLock<dataplane::Error>,
@@ -27,8 +39,8 @@ pub struct Tries<'a> {
 }
 
 impl Patience {
-    pub fn new(apply_timeout: Duration, stop: CancellationToken) -> Patience {
-        Patience { apply_timeout, stop, gone: OnceLock::new() }
+    pub fn new(timeouts: Timeouts, stop: CancellationToken) -> Patience {
+        Patience { timeouts, started: OnceCell::new(), stop, gone: OnceLock::new() }
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -46,6 +58,30 @@ impl Patience {
     }
 }
 
+impl Node {
+    /// Fails unless the API has answered, and has not been given up since. Waits for one that is still starting.
+    pub async fn require_answer(&self) -> Result<(), Error> {
+        const POLL: Duration = Duration::from_millis(250);
+        let Link { client, patience, .. } = &*self.link;
+        let waited = patience.timeouts.start;
+        patience.check()?;
+        if waited.is_zero() {
+            return self.api_line().await.map(drop);
+        }
+        let wait = async {
+            let deadline = Instant::now() + waited;
+            loop {
+                match client.ask_again().await {
+                    Err(cause) if cause.is_transient() && Instant::now() < deadline => patience.pause(POLL).await?,
+                    Err(cause) if cause.is_transient() => return Err(Error::NeverUp { waited, cause }),
+                    answer => return Ok(answer.map(drop)?),
+                }
+            }
+        };
+        patience.started.get_or_init(|| wait).await.clone()
+    }
+}
+
 impl Link {
     pub(super) fn tries(&self) -> Tries<'_> {
         let backoff = |least, most| {
@@ -57,7 +93,7 @@ impl Link {
                 .without_max_times()
                 .build()
         };
-        let deadline = Instant::now() + self.patience.apply_timeout;
+        let deadline = Instant::now() + self.patience.timeouts.apply;
         Tries {
             link: self,
             deadline,

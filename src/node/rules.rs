@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::change::Swap;
-use super::{Error, Key, Node};
+use super::{Error, Key, Node, order};
 use crate::catalog::{ACL, Kind, RULE_LISTS};
 use crate::config_text::{Document, Image, Place, rules, same_lines, words};
 use crate::dataplane::Object;
@@ -55,14 +55,20 @@ impl Claim {
 }
 
 impl GroupEdit {
-    /// `rendered` holds the lines of `self.lists`.
-    pub(super) fn swap(&self, place: &Place, rendered: &[String], document: &Document) -> Result<Swap, Error> {
+    /// `rendered` holds the lines of `self.lists`. A new list goes where the file `model` has it.
+    pub(super) fn swap(
+        &self,
+        place: &Place,
+        rendered: &[String],
+        document: &Document,
+        model: Option<&Document>,
+    ) -> Result<Swap, Error> {
         let (group, all_rules) = (place.name(), Place::rules(&place.section, ""));
         let before = document.image(&all_rules);
         if self.create && !rules::marked(&before, group).is_empty() {
             return Err(Error::Exists(place.clone()));
         }
-        let mut after = before.clone();
+        let (mut after, model) = (before.clone(), model.map(|model| model.image(&all_rules)).unwrap_or_default());
         for (_, kind) in RULE_LISTS {
             let list = rules::list(&before, kind.keyword);
             let owned = self.claim.locate(place, &list, kind.keyword)?;
@@ -70,8 +76,17 @@ impl GroupEdit {
                 true => rules::list(rendered, kind.keyword),
                 false => owned.iter().filter_map(|at| list.get(*at).copied()).collect(),
             };
-            let lines = lines.into_iter().map(|line| rules::with_mark(line, group)).collect();
-            replace_list(&mut after, kind, rules::splice(&list, &owned, lines, self.first));
+            let lines: Vec<String> = lines.into_iter().map(|line| rules::with_mark(line, group)).collect();
+            let model = rules::list(&model, kind.keyword);
+            let there = rules::locate(&model, group, &rules::list(rendered, kind.keyword)).unwrap_or_default();
+            let list = match there.first().filter(|_| owned.is_empty()) {
+                Some(there) => {
+                    let (above, below) = list.split_at(order::slot(&list, &model, *there, self.first));
+                    above.iter().copied().cloned().chain(lines).chain(below.iter().copied().cloned()).collect()
+                }
+                None => rules::splice(&list, &owned, lines, self.first),
+            };
+            replace_list(&mut after, kind, list);
         }
         require_distinct_acls(place, &after, rendered)?;
 

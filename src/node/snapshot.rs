@@ -163,5 +163,6 @@ impl Node {
     /// Makes the next read ask the node.
     pub fn forget_snapshots(&self) {
         self.link.snapshots.clear();
+        self.storage.forget_reads();
     }
 }

@@ -1,15 +1,18 @@
 //! `haproxy_acl`: one ACL line, as SepehrImanian/haproxy has it. It is found by its words, never by `index`.
 
+use async_trait::async_trait;
+
 use super::attributes::attribute;
 use super::decode::{self, Reading};
 use super::encode::{Encoder, Limited};
-use super::identity;
+use super::problems::or_fail;
+use super::resource::Resource;
 use super::rules::IDENTITY;
-use super::session::Session;
+use super::{identity, ours};
 use crate::catalog::{ACL, Field};
-use crate::config_text::{rules, words};
-use crate::fleet::{AclEdit, Action, Change, Error, Key, Progress, Rollout};
-use crate::plugin::{Attribute, Diagnostics, Path, Plan, Schema, Type, Usage, Value};
+use crate::config_text::{Place, rules, words};
+use crate::fleet::{AclEdit, Action, Change, Error, Key, Node, Rollout};
+use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
 
 pub struct Acl;
 
@@ -44,9 +47,9 @@ pub fn attributes(usage: Usage, about_index: &str) -> Vec<Attribute> {
 }
 
 /// The state of the one line with this name, or of the one at `index` if that has the name.
-pub async fn find(session: &Session, identity: &Value, index: Option<usize>) -> Result<Value, Error> {
+pub async fn find(node: &Node, identity: &Value, index: Option<usize>) -> Result<Value, Error> {
     let key = key_of(identity);
-    let all = session.fleet.reader().rule_lines(&key).await?;
+    let all = node.rule_lines(&key).await?;
     let lines = rules::list(&all, ACL.keyword).into_iter().map(|line| words::split(line).words).enumerate();
     let named: Vec<_> = lines.filter(|(_, words)| words.get(1) == Some(&key.place.name())).collect();
     let chosen = match named.as_slice() {
@@ -72,23 +75,23 @@ pub async fn find(session: &Session, identity: &Value, index: Option<usize>) -> 
 }
 
 /// The name of the section's ACL at `index`.
-async fn name_at(session: &Session, identity: &Value, index: usize) -> Result<Option<String>, Error> {
-    let all = session.fleet.reader().rule_lines(&key_of(identity)).await?;
+async fn name_at(node: &Node, identity: &Value, index: usize) -> Result<Option<String>, Error> {
+    let all = node.rule_lines(&key_of(identity)).await?;
     let lines = rules::list(&all, ACL.keyword);
     Ok(lines.get(index).and_then(|line| words::split(line).words.get(1).map(|name| (*name).to_owned())))
 }
 
 /// The data source. SepehrImanian/haproxy went by `index` alone, 0 unless given, so that decides where the name does not.
-pub async fn look_up(session: &Session, config: &Value, report: &mut Diagnostics) -> Result<Value, Error> {
-    let mut state = match (find(session, config, index_of(config).or(Some(0))).await, index_of(config)) {
+pub async fn look_up(node: &Node, config: &Value, report: &mut Diagnostics) -> Result<Value, Error> {
+    let mut state = match (find(node, config, index_of(config).or(Some(0))).await, index_of(config)) {
         (Err(error @ Error::NotFound { .. }), Some(index)) => {
-            let name = name_at(session, config, index).await?.ok_or(error)?;
+            let name = name_at(node, config, index).await?.ok_or(error)?;
             let detail =
                 format!("The ACL at index {index} is named {name:?}, and was read. Correct `name` or `index`.");
             report.warning(Path::to("name"), "ACL has another name", detail);
             let mut identity = config.clone();
             identity.set("name", name);
-            find(session, &identity, Some(index)).await?
+            find(node, &identity, Some(index)).await?
         }
         (found, _) => found?,
     };
@@ -96,15 +99,16 @@ pub async fn look_up(session: &Session, config: &Value, report: &mut Diagnostics
     Ok(state)
 }
 
-impl Acl {
-    pub fn schema(&self) -> Schema {
+#[async_trait]
+impl Resource for Acl {
+    fn schema(&self) -> Schema {
         let about_index =
             "Where a new line goes among the section's ACLs, from 0. Default: last. Changing it moves nothing.";
         let description = "One ACL line. `haproxy_rules` is the better choice for an ACL that a rule uses, since both then change together.";
         Schema { description: description.into(), attributes: attributes(Usage::Optional, about_index) }
     }
 
-    pub fn validate(&self, config: &Value, report: &mut Diagnostics) {
+    fn validate(&self, config: &Value, report: &mut Diagnostics) {
         IDENTITY.validate(config, report);
         let mut encoder = Encoder::default();
         line(config, &mut encoder);
@@ -114,7 +118,13 @@ impl Acl {
         report.0.extend(encoder.report.0);
     }
 
-    pub fn plan(&self, prior: &Value, config: &Value, mut state: Value) -> (Plan, Vec<Limited>) {
+    fn plan(
+        &self,
+        Instance { state: prior, .. }: &Instance,
+        config: &Value,
+        mut state: Value,
+        _: &mut Diagnostics,
+    ) -> (Plan, Vec<Limited>) {
         IDENTITY.complete(config, &mut state);
         for field in fields() {
             state
@@ -125,44 +135,40 @@ impl Acl {
         (Plan { replace: IDENTITY.replaced(prior, &state), state }, Vec::new())
     }
 
-    pub async fn read(&self, session: &Session, prior: &Value) -> Result<Value, Error> {
-        let line = line(prior, &mut Encoder::default()).unwrap_or_default();
-        match session.fleet.reader().has_acl(&key_of(prior), &line).await {
+    async fn read(&self, node: &Node, prior: &Instance) -> Result<Instance, Error> {
+        let line = line(&prior.state, &mut Encoder::default()).unwrap_or_default();
+        match node.has_acl(&key_of(&prior.state), &line).await {
             Ok(true) => Ok(prior.clone()),
-            Ok(false) | Err(Error::NotFound { .. }) => Ok(Value::Null),
+            Ok(false) | Err(Error::NotFound { .. }) => Ok(Instance::default()),
             Err(error) => Err(error),
         }
     }
 
-    /// Gives the new state, which after an error is whatever is true.
-    pub async fn apply(&self, session: &Session, prior: Value, planned: Value, report: &mut Diagnostics) -> Value {
-        let [old, new] = [&prior, &planned].map(|value| line(value, &mut Encoder::default()));
-        let key = key_of(if planned.is_null() { &prior } else { &planned });
+    async fn rollout(&self, _: &Node, prior: &Instance, planned: &Value, _: &mut Diagnostics) -> Rollout {
+        let [old, new] = [&prior.state, planned].map(|value| line(value, &mut Encoder::default()));
+        let key = key_of(if planned.is_null() { &prior.state } else { planned });
         let change = (old != new).then(|| Change {
             key,
-            action: Action::Acl(AclEdit { old, new, index: index_of(&planned).unwrap_or(usize::MAX) }),
+            action: Action::Acl(AclEdit { old, new, index: index_of(planned).unwrap_or(usize::MAX) }),
         });
-        let outcome =
-            session.fleet.roll_out(Rollout { writes: change.into_iter().collect(), ..Rollout::default() }).await;
-        if planned.is_null() {
-            return if session.conclude_destroy(&outcome, report) { Value::Null } else { prior };
-        }
-        let adoption =
-            format!(" Remove this resource, or import the line with the id {:?}.", IDENTITY.import_id(&planned));
-        session.conclude(&outcome, |place| IDENTITY.path_of(place), &adoption, report);
-        if outcome.progress == Progress::Nothing { prior } else { planned }
+        Rollout { writes: change.into_iter().collect(), ..Rollout::default() }
     }
 
-    pub async fn import(&self, session: &Session, id: &str, report: &mut Diagnostics) -> Option<Value> {
+    fn locate(&self, place: &Place) -> Path {
+        IDENTITY.path_of(place)
+    }
+
+    async fn adoption(&self, _: &Node, planned: &Value) -> String {
+        format!(" Remove this resource, or import the line with the id {:?}.", IDENTITY.import_id(planned))
+    }
+
+    async fn import(&self, node: &Node, id: &str, report: &mut Diagnostics) -> Option<Instance> {
         let (id, index) = id
             .rsplit_once('/')
             .filter(|_| id.matches('/').count() == 3)
             .map_or((id, None), |(id, index)| (id, index.parse().ok()));
         let identity =
             IDENTITY.parse_import_id(id, "name, with /index after it if several lines have that name", report)?;
-        find(session, &identity, index)
-            .await
-            .map_err(|error| session.fail(&error, |_| Path::default(), "", report))
-            .ok()
+        or_fail(node, find(node, &identity, index).await, report).map(ours)
     }
 }

@@ -14,6 +14,8 @@ pub enum Reading {
     Everything,
     /// Those that a configuration for this API would name: of twins, only one.
     ForImport(ApiLine),
+    /// Those that both APIs have, to compare what they say.
+    SharedBy([ApiLine; 2]),
 }
 
 impl Reading {
@@ -24,7 +26,11 @@ impl Reading {
         mut siblings: impl Iterator<Item = &'a Field>,
         has: impl Fn(&str) -> bool,
     ) -> bool {
-        let Reading::ForImport(api) = self else { return true };
+        let api = match self {
+            Reading::Everything => return true,
+            Reading::SharedBy(apis) => return apis.into_iter().all(|api| field.works_on(api)),
+            Reading::ForImport(api) => api,
+        };
         let preferred =
             |twin: &Field| field.twins.contains(&twin.key) && !twin.alias && twin.works_on(api) && has(&twin.key);
         field.works_on(api) && !(field.alias && siblings.any(preferred))

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use super::HaproxyProvider;
 use super::export::inventory::{Item, Sort};
 use super::export::{coverage, current_sections};
+use super::problems::or_fail;
 use crate::catalog::Layout;
-use crate::fleet::Error;
-use crate::node::Node;
+use crate::fleet::{Error, Node};
 use crate::plugin::{
     Attribute, Diagnostics, Discovery, Found, Identities, IdentitySchema, Path, Provider, Query, Schema, Type, Usage,
     Value,
@@ -65,8 +65,8 @@ impl Discovery for HaproxyProvider {
 
     async fn list(&self, name: &str, query: &Query, report: &mut Diagnostics) -> Vec<Found> {
         let (Some(sort), Some(session)) = (sort_of(name), self.require_session(report)) else { return Vec::new() };
-        let failed = |error| session.fail(&error, |_| Path::default(), "", report);
-        let mut items = items(sort, session.fleet.reader()).await.map_err(failed).unwrap_or_default();
+        let node = session.fleet.canary();
+        let mut items = or_fail(node, items(sort, node).await, report).unwrap_or_default();
         items.retain(|item| {
             query.config.entries().all(|(name, value)| value.is_null() || item.identity.get(name) == value)
         });

@@ -1,8 +1,7 @@
 //! Data sources about the node as it runs now.
 
 use super::identity::id_attribute;
-use super::session::Session;
-use crate::fleet::{Error, ServerStatus};
+use crate::fleet::{Error, Node, ServerStatus};
 use crate::plugin::{Attribute, Nesting, Schema, Type, Usage, Value};
 
 #[derive(Clone, Copy)]
@@ -65,7 +64,8 @@ impl Live {
                     computed("servers", Type::Nested(Nesting::Map, server), "The running servers, by name."),
                 ];
                 (
-                    "The health and the sessions of a backend's servers, for `check` blocks. Needs a runtime socket.",
+                    "The health and the sessions of a backend's servers, for `check` blocks. Needs a runtime socket. \
+                     With several nodes, a server is healthy if it is so on all, and its sessions are added up.",
                     attributes,
                 )
             }
@@ -88,14 +88,49 @@ impl Live {
                 ("The configuration file as it is on disk.", attributes)
             }
         };
-        attributes.push(id_attribute("The node's address."));
+        attributes.push(id_attribute("The address of the node, or of the first."));
         Schema { description: description.into(), attributes }
     }
 
-    pub async fn read(self, session: &Session, config: &Value) -> Result<Value, Error> {
-        let node = session.fleet.reader();
+    /// The part of an answer on which nodes should agree. Each counts its own sessions and commits.
+    pub fn comparable(self, state: &Value) -> Value {
+        let health = |(name, server): (&str, &Value)| {
+            (name.to_owned(), ["healthy", "weight"].map(|name| (name, server.get(name).clone())).into_iter().collect())
+        };
+        let text = state.get("raw").as_str().unwrap_or_default().lines().filter(|line| !line.starts_with("# _"));
+        match self {
+            Live::BackendStatus => {
+                Value::from_iter([("servers", state.get("servers").entries().map(health).collect())])
+            }
+            Live::Info => {
+                ["api_version", "haproxy_version"].map(|name| (name, state.get(name).clone())).into_iter().collect()
+            }
+            Live::Configuration => Value::from_iter([("raw", text.collect::<Vec<_>>().join("\n").into())]),
+        }
+    }
+
+    /// Adds another node's status to `total`. A server is healthy only if it is so on both, and its counts add up.
+    pub fn add_status(total: &mut Value, other: &Value) {
+        let Some(Value::Object(servers)) = total.get_mut("servers") else { return };
+        for (name, server) in servers.iter_mut() {
+            let other = other.get("servers").get(name);
+            if server.get("healthy").is_true() && !other.get("healthy").is_true() {
+                server.set("healthy", Value::Bool(false));
+                ["status", "last_check"].into_iter().for_each(|name| server.set(name, other.get(name).clone()));
+            }
+            for name in ["sessions", "queued", "total_sessions"] {
+                if let (Value::Int(own), Value::Int(theirs)) = (server.get(name), other.get(name)) {
+                    server.set(name, Value::Int(own.saturating_add(*theirs)));
+                }
+            }
+        }
+        let healthy = servers.values().map(|server| u64::from(server.get("healthy").is_true())).sum();
+        total.set("healthy_count", count(healthy));
+    }
+
+    pub async fn read(self, node: &Node, config: &Value) -> Result<Value, Error> {
         let mut state = config.clone();
-        state.set("id", session.fleet.name());
+        state.set("id", node.name());
         match self {
             Live::BackendStatus => {
                 let servers = node.status(config.get("name").as_str().unwrap_or_default()).await?;

@@ -1,15 +1,15 @@
 //! Data sources.
 
+mod across;
 mod listen;
 
 use super::decode::Reading;
 use super::identity::{self, Identity};
 use super::live::Live;
-use super::session::Session;
 use super::surface::Surface;
-use super::{acl, legacy, object, rules};
+use super::{acl, legacy, rules};
 use crate::catalog::{BACKEND, FRONTEND, Kind, OBJECTS, SERVER};
-use crate::fleet::Error;
+use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Nesting, Schema, Type, Usage, Value};
 
 #[derive(Clone, Copy)]
@@ -106,30 +106,34 @@ impl Lookup {
         self.identity().validate(config, report);
     }
 
-    pub async fn read(self, session: &Session, config: &Value, report: &mut Diagnostics) -> Option<Value> {
-        let identity = self.identity();
-        let result = match self {
-            Lookup::One(kind) if !session.is_supported(&object::kind_limit(kind), report).await => return None,
-            Lookup::One(kind) => one(session, kind, config).await,
-            Lookup::All(kind) => list(session, kind, config).await,
-            Lookup::Listen => listen::read(session, config).await,
-            Lookup::Acl => acl::look_up(session, config, report).await,
-            Lookup::Rules => rules::read_section(session, config, report).await,
-            Lookup::Live(live) => live.read(session, config).await,
-            Lookup::Health => legacy::lookups::health(session, config).await,
+    /// What one node says. Without `reading`, that is all that the data source shows.
+    async fn ask(
+        self,
+        node: &Node,
+        config: &Value,
+        reading: Option<Reading>,
+        report: &mut Diagnostics,
+    ) -> Result<Value, Error> {
+        let fields = reading.unwrap_or(Reading::Everything);
+        let mut state = match self {
+            Lookup::One(kind) => one(node, kind, config, fields).await?,
+            Lookup::All(kind) => list(node, kind, config, fields).await?,
+            Lookup::Listen => listen::read(node, config).await?,
+            Lookup::Acl => acl::look_up(node, config, report).await?,
+            Lookup::Rules => {
+                let reading = reading.unwrap_or(Reading::ForImport(node.api_line().await?));
+                rules::read_section(node, config, reading, report).await?
+            }
+            Lookup::Live(live) => return live.read(node, config).await,
+            Lookup::Health => return legacy::lookups::health(node, config).await,
         };
-        let mut state =
-            result.map_err(|error| session.fail(&error, |place| identity.path_of(place), "", report)).ok()?;
-        if !matches!(self, Lookup::Live(_) | Lookup::Health) {
-            identity.copy(config, &mut state);
-        }
-        Some(state)
+        self.identity().copy(config, &mut state);
+        Ok(state)
     }
 }
 
-async fn one(session: &Session, kind: &'static Kind, config: &Value) -> Result<Value, Error> {
-    let mut state = Surface::of(kind)
-        .decode(&session.fleet.reader().find(&identity::key_of(kind, config)).await?, Reading::Everything);
+async fn one(node: &Node, kind: &'static Kind, config: &Value, reading: Reading) -> Result<Value, Error> {
+    let mut state = Surface::of(kind).decode(&node.find(&identity::key_of(kind, config)).await?, reading);
     // A singleton's. Any other's id is its name.
     state.set("id", kind.name);
     if let Some(label) = legacy::lookups::unused_name(kind) {
@@ -138,15 +142,14 @@ async fn one(session: &Session, kind: &'static Kind, config: &Value) -> Result<V
     Ok(state)
 }
 
-async fn list(session: &Session, kind: &'static Kind, config: &Value) -> Result<Value, Error> {
-    let (node, identity, surface) = (session.fleet.reader(), Identity::of(kind).without_name(), Surface::of(kind));
+async fn list(node: &Node, kind: &'static Kind, config: &Value, reading: Reading) -> Result<Value, Error> {
+    let (identity, surface) = (Identity::of(kind).without_name(), Surface::of(kind));
     let (id, objects) = match identity.has_parent() {
         true => (identity.import_id(config), node.lines(kind, &identity.parent_of(config)).await?),
         false => (plural(kind), node.sections(kind).await?),
     };
     let names = Value::List(objects.iter().map(|(name, _)| name.as_str().into()).collect());
-    let objects =
-        objects.into_iter().map(|(name, object)| (name, surface.decode(&object, Reading::Everything))).collect();
+    let objects = objects.into_iter().map(|(name, object)| (name, surface.decode(&object, reading))).collect();
     Ok(Value::from_iter([("id".into(), id.into()), ("names".into(), names), (plural(kind), objects)]))
 }
 

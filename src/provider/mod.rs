@@ -2,6 +2,7 @@
 
 mod acl;
 mod adopt;
+mod apply;
 mod attributes;
 mod decode;
 mod encode;
@@ -14,9 +15,13 @@ mod lookup;
 mod object;
 mod password;
 mod pool;
+mod problems;
+mod refresh;
+mod resource;
 mod rules;
 mod session;
 mod settings;
+mod spread;
 mod storage;
 mod surface;
 mod timeouts;
@@ -24,24 +29,28 @@ mod timeouts;
 use std::collections::BTreeMap;
 use std::sync::{Arc, RwLock};
 
+use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 use self::acl::Acl;
+use self::apply::Apply;
 use self::legacy::Compatible;
 use self::lookup::Lookup;
 use self::object::Single;
 use self::pool::Pool;
+use self::resource::Resource;
 use self::rules::Rules;
 use self::session::Session;
+use self::spread::{OUT_OF_SYNC, Spread};
 use crate::catalog;
-use crate::plugin::{Diagnostics, Instance, Lazy, Path, Plan, Provider, Schemas, Value, lazy};
+use crate::plugin::{Attribute, Diagnostics, Instance, Lazy, Path, Plan, Provider, Schema, Schemas, Value, lazy};
 
 /// The private state of every object that this provider created or imported. SepehrImanian/haproxy leaves none.
 const OUR_MARK: &[u8] = br#"{"haproxy":1}"#;
 
 /// The provider.
 pub struct HaproxyProvider {
-    resources: BTreeMap<String, Arc<Lazy<Resource>>>,
+    resources: BTreeMap<String, Arc<Lazy<Box<dyn Resource>>>>,
     lookups: BTreeMap<String, Lookup>,
     schemas: Schemas,
     /// `None` until it is configured, and while any of its arguments is unknown.
@@ -49,53 +58,50 @@ pub struct HaproxyProvider {
     stop: CancellationToken,
 }
 
-enum Resource {
-    Single(Single),
-    Pool(Pool),
-    Acl(Acl),
-    Rules(Rules),
-    Stored(storage::Stored),
+/// An instance of a resource that keeps nothing else in its private state.
+fn ours(state: Value) -> Instance {
+    Instance { state, private: OUR_MARK.to_vec() }
 }
 
-/// Calls the method of that name on whichever kind of resource this is.
-/// Groups of rules and single objects use their private state, so the longer forms give them arms of their own.
-macro_rules! dispatch {
-    ($resource:expr, $single:ident => $one:expr, $rules:ident => $own:expr, $other:ident => $call:expr) => {
-        match $resource {
-            Resource::Single($single) => $one,
-            Resource::Rules($rules) => $own,
-            Resource::Pool($other) => $call,
-            Resource::Acl($other) => $call,
-            Resource::Stored($other) => $call,
-        }
-    };
-    ($resource:expr, $rules:ident => $own:expr, $other:ident => $call:expr) => {
-        dispatch!($resource, $other => $call, $rules => $own, $other => $call)
-    };
-    ($resource:expr, $($call:tt)*) => {
-        dispatch!($resource, rules => rules.$($call)*, other => other.$($call)*)
-    };
+/// Terraform hands a create the private state of the object that it replaces.
+fn spread(prior: Instance) -> Spread {
+    Spread::of(if prior.state.is_null() { ours(Value::Null) } else { prior })
+}
+
+fn boxed<R: Resource + 'static>(make: impl FnOnce() -> R + Send + 'static) -> Arc<Lazy<Box<dyn Resource>>> {
+    Arc::new(lazy(|| Box::new(make()) as _))
+}
+
+fn with_out_of_sync(mut schema: Schema, description: &str) -> Schema {
+    schema.attributes.push(spread::attribute(description));
+    schema
 }
 
 impl Default for HaproxyProvider {
     fn default() -> Self {
         let singles = catalog::OBJECTS
             .iter()
-            .map(|kind| (format!("haproxy_{}", kind.name), lazy(|| Resource::Single(Single::new(kind)))));
+            .map(|kind| (format!("haproxy_{}", kind.name), boxed(|| Compatible(Single::new(kind)))));
         let others = [
-            ("haproxy_servers".into(), lazy(|| Resource::Pool(Pool::new()))),
-            ("haproxy_rules".into(), lazy(|| Resource::Rules(Rules))),
-            ("haproxy_acl".into(), lazy(|| Resource::Acl(Acl))),
+            ("haproxy_servers".into(), boxed(Pool::new)),
+            ("haproxy_rules".into(), boxed(|| Rules)),
+            ("haproxy_acl".into(), boxed(|| Acl)),
         ];
-        let stored =
-            storage::resources().map(|(name, stored)| (name.to_owned(), lazy(move || Resource::Stored(stored))));
-        let resources: BTreeMap<_, _> =
-            singles.chain(others).chain(stored).map(|(name, resource)| (name, Arc::new(resource))).collect();
-        let schema_of = |resource: Arc<Lazy<Resource>>| lazy(move || dispatch!(&**resource, schema()));
+        let stored = storage::resources().map(|(name, stored)| (name.to_owned(), boxed(move || stored)));
+        let resources: BTreeMap<_, _> = singles.chain(others).chain(stored).collect();
+        let of_resource = |resource: Arc<Lazy<Box<dyn Resource>>>| {
+            let about = "The nodes that differ from the others, lack it, or may not run it. The next apply repairs them in place.";
+            lazy(move || with_out_of_sync(resource.schema(), about))
+        };
+        let of_lookup = |lookup: Lookup| {
+            lazy(move || {
+                with_out_of_sync(lookup.schema(), "The nodes that give another answer than this one, or none.")
+            })
+        };
         let schemas = Schemas {
             provider: settings::schema(),
-            resources: resources.iter().map(|(name, resource)| (name.clone(), schema_of(resource.clone()))).collect(),
-            data_sources: lookup::all().map(|(name, lookup)| (name, lazy(move || lookup.schema()))).collect(),
+            resources: resources.iter().map(|(name, resource)| (name.clone(), of_resource(resource.clone()))).collect(),
+            data_sources: lookup::all().map(|(name, lookup)| (name, of_lookup(lookup))).collect(),
         };
         let lookups = lookup::all().collect();
         HaproxyProvider { resources, lookups, schemas, session: RwLock::default(), stop: CancellationToken::new() }
@@ -103,8 +109,12 @@ impl Default for HaproxyProvider {
 }
 
 impl HaproxyProvider {
-    fn resource(&self, name: &str) -> Option<&Resource> {
-        self.resources.get(name).map(|resource| &***resource)
+    fn resource(&self, name: &str) -> Option<&dyn Resource> {
+        self.resources.get(name).map(|resource| &****resource)
+    }
+
+    fn attributes(&self, name: &str) -> &[Attribute] {
+        self.schemas.resources.get(name).map_or(&[], |schema| &schema.attributes)
     }
 
     fn session(&self) -> Option<Arc<Session>> {
@@ -141,11 +151,7 @@ impl Provider for HaproxyProvider {
 
     fn validate_resource(&self, name: &str, config: &Value, report: &mut Diagnostics) {
         if let Some(resource) = self.resource(name) {
-            dispatch!(resource,
-                single => Compatible(single).validate(config, report),
-                rules => rules.validate(config, report),
-                other => other.validate(config, report)
-            );
+            resource.validate(config, report);
         }
     }
 
@@ -157,19 +163,7 @@ impl Provider for HaproxyProvider {
 
     async fn read(&self, name: &str, prior: Instance, report: &mut Diagnostics) -> Instance {
         let (Some(resource), Some(session)) = (self.resource(name), self.session()) else { return prior };
-        let with_private = |state| Instance { state, private: prior.private.clone() };
-        let result = dispatch!(resource,
-            single => Compatible(single).read(&session, &prior).await.map(with_private),
-            rules => rules.read(&session, &prior).await,
-            other => other.read(&session, &prior.state).await.map(with_private)
-        );
-        match result {
-            Ok(instance) => instance,
-            Err(error) => {
-                session.fail_unless_forgotten(&error, "The last known state was kept.", report);
-                prior
-            }
-        }
+        refresh::refresh(resource, self.attributes(name), &session, prior.clone(), report).await.unwrap_or(prior)
     }
 
     async fn plan(
@@ -177,18 +171,19 @@ impl Provider for HaproxyProvider {
         name: &str,
         prior: &Instance,
         config: &Value,
-        proposed: Value,
+        mut proposed: Value,
         report: &mut Diagnostics,
     ) -> Plan {
         let Some(resource) = self.resource(name).filter(|_| !proposed.is_null()) else { return Plan::default() };
-        let (plan, limited) = dispatch!(resource,
-            single => Compatible(single).plan(prior, config, proposed, report),
-            rules => rules.plan(&prior.state, config, proposed),
-            other => other.plan(&prior.state, config, proposed)
-        );
-        if let Some(session) = self.session().filter(|_| plan.state != prior.state) {
-            // The API may not exist before the apply, which asks again.
-            let _ = session.check_versions(&limited, report).await;
+        let prior = spread(prior.clone()).shared;
+        // A state that was taken over and not yet refreshed has null here, which is no reason for an update.
+        if prior.state.is_null() || !prior.state.get(OUT_OF_SYNC).is_null() {
+            proposed.set(OUT_OF_SYNC, Value::List(Vec::new()));
+        }
+        let (plan, limited) = resource.plan(&prior, config, proposed, report);
+        if let Some(session) = self.session().filter(|_| !limited.is_empty() && plan.state != prior.state) {
+            let checks: Vec<_> = session.fleet.nodes().map(|node| problems::check_versions(node, &limited)).collect();
+            report.0.extend(join_all(checks).await.into_iter().flatten());
         }
         plan
     }
@@ -197,30 +192,38 @@ impl Provider for HaproxyProvider {
         let (Some(resource), Some(session)) = (self.resource(name), self.require_session(report)) else {
             return prior;
         };
-        let private = if prior.state.is_null() { OUR_MARK.to_vec() } else { prior.private.clone() };
-        dispatch!(resource,
-            single => Compatible(single).apply(&session, prior, planned, private, report).await,
-            rules => rules.apply(&session, prior, planned, report).await,
-            other => Instance { state: other.apply(&session, prior.state, planned, report).await, private }
-        )
+        let apply = Apply { resource, attributes: self.attributes(name), session: &session, planned: &planned };
+        let mut new = apply.run(spread(prior.clone()), report).await.unwrap_or(prior);
+        if !report.has_errors() {
+            new.state.set(OUT_OF_SYNC, planned.get(OUT_OF_SYNC).clone());
+        }
+        new
     }
 
     async fn import(&self, name: &str, id: &str, report: &mut Diagnostics) -> Instance {
         let (Some(resource), Some(session)) = (self.resource(name), self.require_session(report)) else {
             return Instance::default();
         };
-        let found = dispatch!(resource,
-            rules => rules.import(&session, id, report).await,
-            other => other.import(&session, id, report).await.map(|state| Instance { state, private: OUR_MARK.to_vec() })
-        );
-        found.unwrap_or_default()
+        // From the first node that has it. The refresh that follows finds those that differ.
+        let mut first_problems = None;
+        for node in session.fleet.nodes() {
+            let mut problems = Diagnostics::default();
+            if let Some(found) = resource.import(node, id, &mut problems).await.filter(|_| !problems.has_errors()) {
+                report.0.extend(problems.0);
+                return found;
+            }
+            first_problems.get_or_insert(problems.0);
+        }
+        report.0.extend(first_problems.into_iter().flatten());
+        Instance::default()
     }
 
     async fn read_data_source(&self, name: &str, config: Value, report: &mut Diagnostics) -> Value {
         let (Some(lookup), Some(session)) = (self.lookups.get(name), self.require_session(report)) else {
             return Value::Null;
         };
-        lookup.read(&session, &config, report).await.unwrap_or_default()
+        let attributes = self.schemas.data_sources.get(name).map_or(&[][..], |schema| &schema.attributes);
+        lookup.read(&session, attributes, &config, report).await.unwrap_or_default()
     }
 
     fn stop(&self) {

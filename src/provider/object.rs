@@ -3,11 +3,12 @@
 use super::decode::Reading;
 use super::encode::{Encoder, Limited};
 use super::identity::{self, Identity};
-use super::session::Session;
+use super::problems::{check_versions, or_fail};
 use super::surface::{self, Surface};
 use super::{adopt, legacy, password, timeouts};
 use crate::catalog::{Field, GLOBAL, Kind, Layout, SERVER, USER};
-use crate::fleet::{Action, Change, Error, Progress, Rollout};
+use crate::config_text::Place;
+use crate::fleet::{Action, Change, Error, Node, Outcome, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Plan, Schema, Type, Usage, Value};
 
 pub struct Single {
@@ -89,62 +90,67 @@ impl Single {
         (Plan { replace: self.identity.replaced(prior, &state), state }, self.limited(encoder))
     }
 
-    pub async fn read(&self, session: &Session, prior: &Value) -> Result<Value, Error> {
+    pub async fn read(&self, node: &Node, prior: &Value) -> Result<Value, Error> {
         let configured = |list: &Field| !prior.get(&list.name).is_null();
-        let Some(live) = session.fleet.reader().get(&identity::key_of(self.kind, prior), &configured).await? else {
+        let Some(live) = node.get(&identity::key_of(self.kind, prior), &configured).await? else {
             return Ok(Value::Null);
         };
         let mut state = prior.clone();
         self.surface.refresh(&mut state, &live);
+        if !state.get("from").is_known() {
+            state.set("from", live.get("from").cloned().unwrap_or_default());
+        }
         Ok(state)
     }
 
-    /// Gives the new state, which after an error is whatever is true.
-    pub async fn apply(&self, session: &Session, prior: Value, mut planned: Value, report: &mut Diagnostics) -> Value {
+    pub async fn rollout(&self, node: &Node, prior: &Value, planned: &Value, report: &mut Diagnostics) -> Rollout {
         if planned.is_null() {
             // A balancer needs its global settings whether or not Terraform manages them.
             let removals =
-                (self.kind.name != GLOBAL.name).then(|| identity::key_of(self.kind, &prior)).into_iter().collect();
-            let force = prior.get("force_destroy").is_true();
-            let outcome =
-                session.fleet.roll_out(Rollout { removals, force, ..timeouts::rollout(&prior, report) }).await;
-            return if session.conclude_destroy(&outcome, report) { Value::Null } else { prior };
+                (self.kind.name != GLOBAL.name).then(|| identity::key_of(self.kind, prior)).into_iter().collect();
+            return Rollout {
+                removals,
+                force: prior.get("force_destroy").is_true(),
+                ..timeouts::rollout(prior, report)
+            };
         }
         let mut encoder = Encoder::default();
-        let owned = self.surface.encode(&planned, &Path::default(), &mut encoder);
-        let mut patch = surface::patch(self.kind.fields(), &self.surface.owned(&prior), &owned);
+        let owned = self.surface.encode(planned, &Path::default(), &mut encoder);
+        let mut patch = surface::patch(self.kind.fields(), &self.surface.owned(prior), &owned);
         if self.kind.name == USER.name {
-            password::write(&prior, &planned, &mut patch, &mut encoder);
+            password::write(prior, planned, &mut patch, &mut encoder);
         }
-        let mut rollout = timeouts::rollout(&planned, report);
+        let mut rollout = timeouts::rollout(planned, report);
         report.0.extend(std::mem::take(&mut encoder.report).into_errors());
-        if !session.is_supported(&self.limited(encoder), report).await {
-            return prior;
-        }
-        let key = identity::key_of(self.kind, &planned);
+        report.0.extend(check_versions(node, &self.limited(encoder)).await);
+        let key = identity::key_of(self.kind, planned);
         if prior.is_null() && self.kind.layout != Layout::Singleton {
             rollout.writes.push(Change { key, action: Action::Create(patch) });
         } else if !patch.is_empty() {
             rollout.writes.push(Change { key, action: Action::Update(patch) });
         }
-
-        let outcome = session.fleet.roll_out(rollout).await;
-        let adoption = if outcome.found_existing() { self.adoption(session, &planned).await } else { String::new() };
-        session.conclude(&outcome, |place| self.identity.path_of(place), &adoption, report);
-        if !planned.get("from").is_known() {
-            planned.set("from", outcome.receipt.inherits().map_or(Value::Null, Value::from));
-        }
-        if outcome.progress == Progress::Nothing { prior } else { planned }
+        rollout
     }
 
-    pub async fn import(&self, session: &Session, id: &str, report: &mut Diagnostics) -> Option<Value> {
+    pub fn applied(&self, prior: &Value, planned: &Value, outcome: &Outcome) -> Value {
+        let mut state = planned.clone();
+        if !planned.get("from").is_known() {
+            state.set("from", outcome.receipt.inherits().map_or(prior.get("from").clone(), Value::from));
+        }
+        state
+    }
+
+    pub fn locate(&self, place: &Place) -> Path {
+        self.identity.path_of(place)
+    }
+
+    pub async fn import(&self, node: &Node, id: &str, report: &mut Diagnostics) -> Option<Value> {
         let identity = self.identity.parse_import_id(id, "name", report)?;
-        self.whole(session, &identity).await.map_err(|error| session.fail(&error, |_| Path::default(), "", report)).ok()
+        or_fail(node, self.whole(node, &identity).await, report)
     }
 
     /// The state that owns all of the object that `identity` names.
-    async fn whole(&self, session: &Session, identity: &Value) -> Result<Value, Error> {
-        let node = session.fleet.reader();
+    async fn whole(&self, node: &Node, identity: &Value) -> Result<Value, Error> {
         let live = node.find(&identity::key_of(self.kind, identity)).await?;
         let mut state = self.surface.decode(&live, Reading::ForImport(node.api_line().await?));
         state.set("id", self.kind.name);
@@ -152,10 +158,10 @@ impl Single {
         Ok(state)
     }
 
-    async fn adoption(&self, session: &Session, planned: &Value) -> String {
+    pub async fn adoption(&self, node: &Node, planned: &Value) -> String {
         let id = self.identity.import_id(planned);
-        session.fleet.reader().forget_snapshots();
-        match self.whole(session, planned).await {
+        node.forget_snapshots();
+        match self.whole(node, planned).await {
             Ok(state) => adopt::advice(
                 &format!("haproxy_{}", self.kind.name),
                 self.identity.name_of(planned),

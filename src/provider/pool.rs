@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use async_trait::async_trait;
+
 use super::decode::Reading;
 use super::encode::{Encoder, Limited};
 use super::identity::Identity;
-use super::session::Session;
+use super::problems::{check_versions, or_fail};
+use super::resource::Resource;
 use super::surface::{self, Surface};
-use super::{adopt, identity, timeouts};
+use super::{adopt, identity, ours, timeouts};
 use crate::catalog::SERVER;
 use crate::config_text::Place;
-use crate::fleet::{Action, Change, Error, Key, Object, Progress, Rollout};
-use crate::plugin::{Attribute, Diagnostics, Nesting, Path, Plan, Schema, Type, Usage, Value};
+use crate::fleet::{Action, Change, Error, Key, Node, Object, Outcome, Progress, Rollout};
+use crate::plugin::{Attribute, Diagnostics, Instance, Nesting, Path, Plan, Schema, Type, Usage, Value};
 
 pub struct Pool {
     entry: Surface,
@@ -27,12 +30,50 @@ fn pool_id(value: &Value) -> Value {
     parts.map_or(Value::Unknown, |(parent_type, parent)| format!("{parent_type}/{parent}").into())
 }
 
+/// `pool`, with the entries that only `other` has too.
+fn with_entries_of(pool: &Value, other: &Value) -> Value {
+    let mut pool = pool.clone();
+    if let Some(Value::Object(entries)) = pool.get_mut("servers") {
+        for (name, entry) in other.get("servers").entries() {
+            entries.entry(name.to_owned()).or_insert_with(|| entry.clone());
+        }
+    }
+    pool
+}
+
 impl Pool {
     pub fn new() -> Pool {
         Pool { entry: Surface::pool_entry(), shared: Surface::pool_options() }
     }
 
-    pub fn schema(&self) -> Schema {
+    /// The fields that each entry owns, inherited ones included.
+    fn encode<'a>(&self, value: &'a Value, encoder: &mut Encoder) -> BTreeMap<&'a str, Object> {
+        let shared = self.shared.encode(value, &Path::default(), encoder);
+        let entries = value.get("servers").entries().map(|(name, entry)| {
+            let mut fields = shared.clone();
+            fields.extend(self.entry.encode(entry, &Path::to("servers").key(name), encoder));
+            (name, fields)
+        });
+        entries.collect()
+    }
+
+    /// The state that owns all of the chosen servers of the section that `identity` names.
+    async fn whole(&self, node: &Node, identity: &Value, chosen: impl Fn(&str) -> bool) -> Result<Value, Error> {
+        let reading = Reading::ForImport(node.api_line().await?);
+        let live =
+            node.lines(&SERVER, &parent().parent_of(identity)).await?.into_iter().filter(|(name, _)| chosen(name));
+        let mut state = Value::from_iter([
+            ("id", pool_id(identity)),
+            ("servers", live.map(|(name, live)| (name, self.entry.decode(&live, reading))).collect()),
+        ]);
+        parent().copy(identity, &mut state);
+        Ok(state)
+    }
+}
+
+#[async_trait]
+impl Resource for Pool {
+    fn schema(&self) -> Schema {
         let exclusive = "Also removes every other server of the section. Default `false`, which leaves them alone.";
         let options =
             "Server settings that every entry inherits, by name. Values are strings, and lists are comma-separated.";
@@ -53,18 +94,7 @@ impl Pool {
         Schema { description: description.into(), attributes }
     }
 
-    /// The fields that each entry owns, inherited ones included.
-    fn encode<'a>(&self, value: &'a Value, encoder: &mut Encoder) -> BTreeMap<&'a str, Object> {
-        let shared = self.shared.encode(value, &Path::default(), encoder);
-        let entries = value.get("servers").entries().map(|(name, entry)| {
-            let mut fields = shared.clone();
-            fields.extend(self.entry.encode(entry, &Path::to("servers").key(name), encoder));
-            (name, fields)
-        });
-        entries.collect()
-    }
-
-    pub fn validate(&self, config: &Value, report: &mut Diagnostics) {
+    fn validate(&self, config: &Value, report: &mut Diagnostics) {
         parent().validate(config, report);
         timeouts::rollout(config, report);
         let mut encoder = Encoder::default();
@@ -85,7 +115,13 @@ impl Pool {
         report.0.extend(encoder.report.0);
     }
 
-    pub fn plan(&self, prior: &Value, config: &Value, mut state: Value) -> (Plan, Vec<Limited>) {
+    fn plan(
+        &self,
+        Instance { state: prior, .. }: &Instance,
+        config: &Value,
+        mut state: Value,
+        _: &mut Diagnostics,
+    ) -> (Plan, Vec<Limited>) {
         parent().complete(config, &mut state);
         state.set("id", pool_id(&state));
         self.shared.respell(prior, &mut state);
@@ -97,10 +133,9 @@ impl Pool {
         (Plan { replace: parent().replaced(prior, &state), state }, encoder.limited)
     }
 
-    pub async fn read(&self, session: &Session, prior: &Value) -> Result<Value, Error> {
-        let node = session.fleet.reader();
+    async fn read(&self, node: &Node, Instance { state: prior, .. }: &Instance) -> Result<Instance, Error> {
         let live = match node.lines(&SERVER, &parent().parent_of(prior)).await {
-            Err(Error::NotFound { .. }) => return Ok(Value::Null),
+            Err(Error::NotFound { .. }) => return Ok(Instance::default()),
             other => other?,
         };
         let reading = Reading::ForImport(node.api_line().await?);
@@ -129,26 +164,24 @@ impl Pool {
         let mut state = prior.clone();
         state.set("servers", entries.into_iter().collect::<Value>());
         state.set("options", options.get("options").clone());
-        Ok(state)
+        Ok(ours(state))
     }
 
-    /// Gives the new state, which after an error is whatever is true.
-    pub async fn apply(&self, session: &Session, prior: Value, mut planned: Value, report: &mut Diagnostics) -> Value {
-        let described = if planned.is_null() { &prior } else { &planned };
+    fn either(&self, own: &Value, other: &Value) -> Value {
+        if own.is_null() { other.clone() } else { with_entries_of(own, other) }
+    }
+
+    async fn rollout(&self, node: &Node, prior: &Instance, planned: &Value, report: &mut Diagnostics) -> Rollout {
+        let prior = &prior.state;
+        let described = if planned.is_null() { prior } else { planned };
         let section = parent().parent_of(described);
         let key = |name: &str| Key::line(&SERVER, &section, name);
         let mut encoder = Encoder::default();
-        let (old, new) = (self.encode(&prior, &mut Encoder::default()), self.encode(&planned, &mut encoder));
+        let (old, new) = (self.encode(prior, &mut Encoder::default()), self.encode(planned, &mut encoder));
         let removals = old.keys().filter(|name| !new.contains_key(*name)).map(|name| key(name)).collect();
         let mut rollout = Rollout { removals, ..timeouts::rollout(described, report) };
-        if planned.is_null() {
-            let outcome = session.fleet.roll_out(rollout).await;
-            return if session.conclude_destroy(&outcome, report) { Value::Null } else { prior };
-        }
         report.0.extend(encoder.report.into_errors());
-        if !session.is_supported(&encoder.limited, report).await {
-            return prior;
-        }
+        report.0.extend(check_versions(node, &encoder.limited).await);
 
         // The pool's `options` show only one entry's drift, so when they change every entry is written in full.
         let in_full = prior.get("options") != planned.get("options");
@@ -166,31 +199,18 @@ impl Pool {
         if planned.get("exclusive").is_true() {
             rollout.keep_only = Some((section.clone(), new.keys().map(|name| (*name).to_owned()).collect()));
         }
-
-        let outcome = session.fleet.roll_out(rollout).await;
-
-        let adoption = if outcome.found_existing() { self.adoption(session, &planned).await } else { String::new() };
-        let locate = |place: &Place| {
-            if place.line.is_some() { Path::to("servers").key(place.name()) } else { Path::to("parent_name") }
-        };
-        session.conclude(&outcome, locate, &adoption, report);
-        match outcome.progress {
-            Progress::Nothing => return prior,
-            Progress::Written => {
-                let all: Value = prior
-                    .get("servers")
-                    .entries()
-                    .chain(planned.get("servers").entries())
-                    .map(|(name, entry)| (name, entry.clone()))
-                    .collect();
-                planned.set("servers", all);
-            }
-            Progress::Done => {}
-        }
-        planned
+        rollout
     }
 
-    pub async fn import(&self, session: &Session, id: &str, report: &mut Diagnostics) -> Option<Value> {
+    fn applied(&self, prior: &Instance, planned: &Value, outcome: &Outcome) -> Instance {
+        ours(if outcome.progress == Progress::Done { planned.clone() } else { with_entries_of(planned, &prior.state) })
+    }
+
+    fn locate(&self, place: &Place) -> Path {
+        if place.line.is_some() { Path::to("servers").key(place.name()) } else { Path::to("parent_name") }
+    }
+
+    async fn import(&self, node: &Node, id: &str, report: &mut Diagnostics) -> Option<Instance> {
         let identity = Identity::of(&SERVER).parse_import_id(
             id,
             "servers (names with commas between; web* takes a prefix, and * all)",
@@ -201,34 +221,20 @@ impl Pool {
         let names: BTreeSet<&str> = patterns.filter(|pattern| !pattern.ends_with('*')).collect();
         let chosen = |name: &str| names.contains(name) || prefixes.iter().any(|prefix| name.starts_with(prefix));
         let import = async {
-            let state = self.whole(session, &identity, chosen).await?;
+            let state = self.whole(node, &identity, chosen).await?;
             let missing: Vec<_> = names.iter().filter(|name| state.get("servers").get(name).is_null()).collect();
             for name in &missing {
                 // Fails, unless the server has been added since the snapshot.
-                session.fleet.reader().find(&Key::line(&SERVER, &parent().parent_of(&identity), name)).await?;
+                node.find(&Key::line(&SERVER, &parent().parent_of(&identity), name)).await?;
             }
-            if missing.is_empty() { Ok(state) } else { self.whole(session, &identity, chosen).await }
+            if missing.is_empty() { Ok(state) } else { self.whole(node, &identity, chosen).await }
         };
-        import.await.map_err(|error| session.fail(&error, |_| Path::default(), "", report)).ok()
+        or_fail(node, import.await, report).map(ours)
     }
 
-    /// The state that owns all of the chosen servers of the section that `identity` names.
-    async fn whole(&self, session: &Session, identity: &Value, chosen: impl Fn(&str) -> bool) -> Result<Value, Error> {
-        let node = session.fleet.reader();
-        let reading = Reading::ForImport(node.api_line().await?);
-        let live =
-            node.lines(&SERVER, &parent().parent_of(identity)).await?.into_iter().filter(|(name, _)| chosen(name));
-        let mut state = Value::from_iter([
-            ("id", pool_id(identity)),
-            ("servers", live.map(|(name, live)| (name, self.entry.decode(&live, reading))).collect()),
-        ]);
-        parent().copy(identity, &mut state);
-        Ok(state)
-    }
-
-    async fn adoption(&self, session: &Session, planned: &Value) -> String {
-        session.fleet.reader().forget_snapshots();
-        let Ok(state) = self.whole(session, planned, |name| !planned.get("servers").get(name).is_null()).await else {
+    async fn adoption(&self, node: &Node, planned: &Value) -> String {
+        node.forget_snapshots();
+        let Ok(state) = self.whole(node, planned, |name| !planned.get("servers").get(name).is_null()).await else {
             return " Choose another name, or import the pool.".into();
         };
         let names: Vec<&str> = state.get("servers").entries().map(|(name, _)| name).collect();

@@ -6,16 +6,19 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use async_trait::async_trait;
+
 use super::attributes::attribute;
 use super::decode::{self, Reading};
 use super::encode::{Encoder, Limited, quietly};
 use super::identity::{self, Identity};
-use super::session::Session;
+use super::problems::{check_versions, or_fail};
+use super::resource::Resource;
 use super::{OUR_MARK, adopt};
 use crate::catalog::{Field, Kind, RULE_LISTS};
-use crate::config_text::rules;
 use crate::config_text::words::has_variable;
-use crate::fleet::{Action, Change, Claim, Error, GroupEdit, Key, Object, Owned, Progress, Rollout};
+use crate::config_text::{Place, rules};
+use crate::fleet::{Action, Change, Claim, Error, GroupEdit, Key, Node, Object, Outcome, Owned, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
 
 pub const IDENTITY: Identity = Identity::inside(&["frontend", "backend", "defaults", "listen", "fcgi_app"]);
@@ -62,14 +65,14 @@ pub fn list_attributes(usage: Usage) -> impl Iterator<Item = Attribute> {
 
 /// Sets each list that has lines in `owned`. Gives the name of one that the API cannot read, if there is any.
 async fn decode_lists(
-    session: &Session,
+    node: &Node,
     key: &Key,
     owned: &[Owned],
+    reading: Reading,
     state: &mut Value,
 ) -> Result<Option<&'static str>, Error> {
-    let reading = Reading::ForImport(session.fleet.reader().api_line().await?);
     for ((field, kind), owned) in LISTS.iter().zip(owned).filter(|(_, owned)| !owned.is_empty()) {
-        let Some(objects) = session.fleet.reader().rule_objects(key, kind, owned).await? else {
+        let Some(objects) = node.rule_objects(key, kind, owned).await? else {
             return Ok(Some(&field.name));
         };
         state.set(&field.name, decode::decode(field, Some(&objects.into()), reading));
@@ -88,12 +91,17 @@ pub fn is_writable(list: &str, rule: &Object, reading: Reading) -> bool {
 }
 
 /// Every ACL and rule of a section, for the data source.
-pub async fn read_section(session: &Session, config: &Value, report: &mut Diagnostics) -> Result<Value, Error> {
+pub async fn read_section(
+    node: &Node,
+    config: &Value,
+    reading: Reading,
+    report: &mut Diagnostics,
+) -> Result<Value, Error> {
     let key = Key::rules(&IDENTITY.parent_of(config), "");
     let everything = Claim { known: Vec::new(), whole: LISTS.iter().map(|(_, kind)| kind.keyword).collect() };
     let mut state = Value::from_iter([("id", IDENTITY.without_name().import_id(config).into())]);
-    let owned = session.fleet.reader().group(&key, &everything).await?;
-    unreadable(decode_lists(session, &key, &owned, &mut state).await?, report);
+    let owned = node.group(&key, &everything).await?;
+    unreadable(decode_lists(node, &key, &owned, reading, &mut state).await?, report);
     Ok(state)
 }
 
@@ -120,7 +128,18 @@ fn selected(selection: &str, name: &str) -> Option<Vec<std::ops::RangeInclusive<
 }
 
 impl Rules {
-    pub fn schema(&self) -> Schema {
+    /// Each list, or null where it has no rules.
+    fn encode(value: &Value, encoder: &mut Encoder) -> Vec<Json> {
+        let encode = |(field, _): &'static (Field, _)| {
+            encoder.attribute(field, value.get(&field.name), &Path::to(&field.name)).unwrap_or_default()
+        };
+        LISTS.iter().map(encode).collect()
+    }
+}
+
+#[async_trait]
+impl Resource for Rules {
+    fn schema(&self) -> Schema {
         let position =
             "Where a new group goes in each list: `first` or `last`. Default `last`. Changing it moves nothing.";
         let exclusive = "Owns each configured list whole, and removes every other line from it. Default `false`.";
@@ -137,15 +156,7 @@ impl Rules {
         Schema { description: description.into(), attributes }
     }
 
-    /// Each list, or null where it has no rules.
-    fn encode(value: &Value, encoder: &mut Encoder) -> Vec<Json> {
-        let encode = |(field, _): &'static (Field, _)| {
-            encoder.attribute(field, value.get(&field.name), &Path::to(&field.name)).unwrap_or_default()
-        };
-        LISTS.iter().map(encode).collect()
-    }
-
-    pub fn validate(&self, config: &Value, report: &mut Diagnostics) {
+    fn validate(&self, config: &Value, report: &mut Diagnostics) {
         IDENTITY.validate(config, report);
         let mut encoder = Encoder::default();
         if config.get("position").as_str().is_some_and(|position| !matches!(position, "first" | "last")) {
@@ -168,7 +179,13 @@ impl Rules {
         report.0.extend(encoder.report.0);
     }
 
-    pub fn plan(&self, prior: &Value, config: &Value, mut state: Value) -> (Plan, Vec<Limited>) {
+    fn plan(
+        &self,
+        Instance { state: prior, .. }: &Instance,
+        config: &Value,
+        mut state: Value,
+        _: &mut Diagnostics,
+    ) -> (Plan, Vec<Limited>) {
         IDENTITY.complete(config, &mut state);
         for (field, _) in LISTS.iter() {
             state
@@ -181,8 +198,8 @@ impl Rules {
         (Plan { replace: IDENTITY.replaced(prior, &state), state }, encoder.limited)
     }
 
-    pub async fn read(&self, session: &Session, prior: &Instance) -> Result<Instance, Error> {
-        let (node, key, claim) = (session.fleet.reader(), key_of(&prior.state), claim(prior, &prior.state));
+    async fn read(&self, node: &Node, prior: &Instance) -> Result<Instance, Error> {
+        let (key, claim) = (key_of(&prior.state), claim(prior, &prior.state));
         let owned = match node.group(&key, &claim).await {
             Err(Error::NotFound { .. }) => return Ok(Instance::default()),
             Ok(owned) if owned.iter().all(Vec::is_empty) && !claim.known.is_empty() => return Ok(Instance::default()),
@@ -204,21 +221,12 @@ impl Rules {
         Ok(instance(state, owned.into_iter().flatten().map(|(_, line)| line).collect()))
     }
 
-    /// Gives the new state, which after an error is whatever is true.
-    pub async fn apply(
-        &self,
-        session: &Session,
-        prior: Instance,
-        planned: Value,
-        report: &mut Diagnostics,
-    ) -> Instance {
+    async fn rollout(&self, node: &Node, prior: &Instance, planned: &Value, report: &mut Diagnostics) -> Rollout {
         let mut encoder = Encoder::default();
-        let (old, new) = (Rules::encode(&prior.state, &mut Encoder::default()), Rules::encode(&planned, &mut encoder));
+        let (old, new) = (Rules::encode(&prior.state, &mut Encoder::default()), Rules::encode(planned, &mut encoder));
         report.0.extend(encoder.report.into_errors());
-        if !session.is_supported(&encoder.limited, report).await {
-            return prior;
-        }
-        let (claim, claimed) = (claim(&prior, &planned), claim(&prior, &prior.state));
+        report.0.extend(check_versions(node, &encoder.limited).await);
+        let (claim, claimed) = (claim(prior, planned), claim(prior, &prior.state));
         let mut lists = Vec::new();
         for (((field, kind), old), new) in LISTS.iter().zip(old).zip(new) {
             let newly_whole = claim.whole.contains(&kind.keyword) && !claimed.whole.contains(&kind.keyword);
@@ -227,31 +235,30 @@ impl Rules {
                 lists.push((*kind, serde_json::from_value(new).unwrap_or_default()));
             }
         }
-        let key = key_of(if planned.is_null() { &prior.state } else { &planned });
+        let key = key_of(if planned.is_null() { &prior.state } else { planned });
         let mut rollout = Rollout::default();
         if !lists.is_empty() {
             let edit = GroupEdit {
                 lists,
-                claim: claim.clone(),
+                claim,
                 first: planned.get("position").as_str() == Some("first"),
                 create: prior.state.is_null(),
             };
-            rollout.writes.push(Change { key: key.clone(), action: Action::Rules(edit) });
+            rollout.writes.push(Change { key, action: Action::Rules(edit) });
         }
-
-        let outcome = session.fleet.roll_out(rollout).await;
-        if planned.is_null() {
-            return if session.conclude_destroy(&outcome, report) { Instance::default() } else { prior };
-        }
-        let adoption = if outcome.found_existing() { self.adoption(session, &planned).await } else { String::new() };
-        session.conclude(&outcome, |place| IDENTITY.path_of(place), &adoption, report);
-        match outcome.progress {
-            Progress::Nothing => prior,
-            _ => instance(planned, outcome.receipt.rules_of(key.place.name()).unwrap_or(claim.known)),
-        }
+        rollout
     }
 
-    pub async fn import(&self, session: &Session, id: &str, report: &mut Diagnostics) -> Option<Instance> {
+    fn applied(&self, prior: &Instance, planned: &Value, outcome: &Outcome) -> Instance {
+        let lines = outcome.receipt.rules_of(IDENTITY.name_of(planned));
+        instance(planned.clone(), lines.unwrap_or_else(|| claim(prior, planned).known))
+    }
+
+    fn locate(&self, place: &Place) -> Path {
+        IDENTITY.path_of(place)
+    }
+
+    async fn import(&self, node: &Node, id: &str, report: &mut Diagnostics) -> Option<Instance> {
         const FORM: &str = "name for the lines marked with that name, or name/acls=0-2,http_request=3 by position from 0, or name/* for all";
         let mut identity = IDENTITY.parse_import_id(id, FORM, report)?;
         let last = IDENTITY.name_of(&identity).to_owned();
@@ -265,14 +272,7 @@ impl Rules {
 
         let key = key_of(&identity);
         let whole = LISTS.iter().filter(|_| selection.is_some()).map(|(_, kind)| kind.keyword).collect();
-        let failed = |error, report: &mut Diagnostics| session.fail(&error, |_| Path::default(), "", report);
-        let mut owned = session
-            .fleet
-            .reader()
-            .group(&key, &Claim { known: Vec::new(), whole })
-            .await
-            .map_err(|error| failed(error, report))
-            .ok()?;
+        let mut owned = or_fail(node, node.group(&key, &Claim { known: Vec::new(), whole }).await, report)?;
         for ((field, _), owned) in LISTS.iter().zip(&mut owned).filter(|_| selection.is_some()) {
             let Some(ranges) = selection.and_then(|selection| selected(selection, &field.name)) else {
                 invalid(report, "cannot be read.");
@@ -296,17 +296,15 @@ impl Rules {
         }
         let mut state = Value::Object(Default::default());
         IDENTITY.copy(&identity, &mut state);
-        unreadable(
-            decode_lists(session, &key, &owned, &mut state).await.map_err(|error| failed(error, report)).ok()?,
-            report,
-        );
+        let reading = Reading::ForImport(or_fail(node, node.api_line().await, report)?);
+        unreadable(or_fail(node, decode_lists(node, &key, &owned, reading, &mut state).await, report)?, report);
         (!report.has_errors()).then(|| instance(state, owned.into_iter().flatten().map(|(_, line)| line).collect()))
     }
 
-    async fn adoption(&self, session: &Session, planned: &Value) -> String {
-        session.fleet.reader().forget_snapshots();
+    async fn adoption(&self, node: &Node, planned: &Value) -> String {
+        node.forget_snapshots();
         let id = IDENTITY.import_id(planned);
-        match self.import(session, &id, &mut Diagnostics::default()).await {
+        match self.import(node, &id, &mut Diagnostics::default()).await {
             Some(found) => adopt::advice("haproxy_rules", IDENTITY.name_of(planned), &id, &self.schema(), &found.state),
             None => " Choose another name.".into(),
         }

@@ -6,15 +6,20 @@ use tokio_util::sync::CancellationToken;
 
 use super::session::Session;
 use super::timeouts;
-use crate::fleet::{Connection, Endpoint, Fleet, SetupError};
+use crate::fleet::{Connection, Endpoint, Fleet, SetupError, Timeouts};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 
 /// Name, variable and description.
-const ARGUMENTS: [(&str, Option<&str>, &str); 10] = [
+const ARGUMENTS: [(&str, Option<&str>, &str); 12] = [
     (
         "url",
         Some("HAPROXY_ENDPOINT"),
         "Where the Data Plane API listens: `http://`, `https://` or `unix://`. A path prefix is kept. The API's version is detected.",
+    ),
+    (
+        "urls",
+        None,
+        "Several nodes that hold the same configuration, in place of `url`. Every resource applies to each. The first is the canary, and gets each change before the others.",
     ),
     ("username", Some("HAPROXY_USER"), "The API's user. Not needed with a client certificate."),
     ("password", Some("HAPROXY_PASSWORD"), "That user's password."),
@@ -33,15 +38,24 @@ const ARGUMENTS: [(&str, Option<&str>, &str); 10] = [
     ),
     ("apply_timeout", None, "How long one change may retry after conflicts and outages. Default `\"5m\"`."),
     (
+        "wait_for_api_timeout",
+        None,
+        "How long an apply or a data source waits for an API that is not up yet, as on a machine that the same apply creates. Default `\"0s\"`.",
+    ),
+    (
         "forget_if_unreachable",
         Some("HAPROXY_FORGET_IF_UNREACHABLE"),
-        "For a balancer that is gone for good. If nothing answers at `url`, a refresh keeps the state and a destroy forgets the object, each with a warning. Default `false`.",
+        "For a balancer that is gone for good. If no node answers, a refresh keeps the state and a destroy forgets the object, each with a warning. Default `false`.",
     ),
 ];
 
 pub fn schema() -> Schema {
     let attribute = |(name, variable, description): (&str, Option<&str>, &str)| {
-        let ty = if matches!(name, "insecure" | "forget_if_unreachable") { Type::Bool } else { Type::String };
+        let ty = match name {
+            "insecure" | "forget_if_unreachable" => Type::Bool,
+            "urls" => Type::List(Type::String.into()),
+            _ => Type::String,
+        };
         let variable = variable.map(|variable| format!(" Variable: `{variable}`.")).unwrap_or_default();
         Attribute {
             sensitive: matches!(name, "password" | "client_key"),
@@ -57,20 +71,41 @@ pub fn schema() -> Schema {
 /// Checks what is written and known. The variables are read only when the provider is configured.
 pub fn validate(config: &Value, report: &mut Diagnostics) {
     if let Some(url) = config.get("url").as_str() {
-        endpoint(url, report);
+        endpoint(url, Path::to("url"), report);
     }
+    listed_endpoints(config, report);
     waits(config, report);
 }
 
-fn endpoint(url: &str, report: &mut Diagnostics) -> Option<Endpoint> {
-    let invalid = |advice| {
-        report.error(Path::to("url"), "Invalid URL", format!("`url`, or HAPROXY_ENDPOINT, cannot be used. {advice}"))
-    };
+fn endpoint(url: &str, path: Path, report: &mut Diagnostics) -> Option<Endpoint> {
+    let variable = if path == Path::to("url") { ", or HAPROXY_ENDPOINT," } else { "" };
+    let invalid =
+        |advice| report.error(path.clone(), "Invalid URL", format!("`{path}`{variable} cannot be used. {advice}"));
     Endpoint::parse(url).map_err(invalid).ok()
 }
 
-/// `request_timeout` and `apply_timeout`.
-fn waits(config: &Value, report: &mut Diagnostics) -> (Duration, Duration) {
+/// The known ones of `urls`.
+fn listed_endpoints(config: &Value, report: &mut Diagnostics) -> Vec<Endpoint> {
+    let (Value::List(urls), mut endpoints) = (config.get("urls"), Vec::<Endpoint>::new()) else { return Vec::new() };
+    if config.get("url").as_str().is_some() {
+        report.error(Path::to("urls"), "Invalid urls", "`urls` takes the place of `url`. Set only one of the two.");
+    } else if urls.is_empty() {
+        report.error(Path::to("urls"), "Invalid urls", "`urls` is empty. List at least one node.");
+    }
+    for (index, url) in urls.iter().enumerate().filter(|(_, url)| url.is_known()) {
+        let path = Path::to("urls").index(index);
+        match endpoint(url.as_str().unwrap_or_default(), path.clone(), report) {
+            Some(endpoint) if endpoints.iter().any(|other| other.to_string() == endpoint.to_string()) => {
+                report.error(path, "Invalid urls", format!("`urls` has {endpoint} twice. List each node once."));
+            }
+            endpoint => endpoints.extend(endpoint),
+        }
+    }
+    endpoints
+}
+
+/// `request_timeout`, and the longer waits.
+fn waits(config: &Value, report: &mut Diagnostics) -> (Duration, Timeouts) {
     let request = timeouts::read(config, "request_timeout", Duration::from_secs(10), report);
     if request.is_zero() {
         report.error(
@@ -79,7 +114,8 @@ fn waits(config: &Value, report: &mut Diagnostics) -> (Duration, Duration) {
             "No request can finish in no time. Raise `request_timeout`, or leave it out.",
         );
     }
-    (request, timeouts::read(config, "apply_timeout", Duration::from_secs(300), report))
+    let apply = timeouts::read(config, "apply_timeout", Duration::from_secs(300), report);
+    (request, Timeouts { apply, start: timeouts::read(config, "wait_for_api_timeout", Duration::ZERO, report) })
 }
 
 /// The block, with variables standing in for what it leaves out.
@@ -147,30 +183,36 @@ pub fn connect(
     report: &mut Diagnostics,
 ) -> Option<Session> {
     let settings = Settings { config, variable };
-    let endpoint = settings.required("url", report).and_then(|url| endpoint(&url, report));
+    let endpoints = match config.get("urls").is_null() {
+        true => {
+            Vec::from_iter(settings.required("url", report).and_then(|url| endpoint(&url, Path::to("url"), report)))
+        }
+        false => listed_endpoints(config, report),
+    };
     let identity = settings.pair("client_certificate", "client_key", false, report);
     let login = settings.pair("username", "password", identity.is_none() && !report.has_errors(), report);
-    let (request_timeout, apply_timeout) = waits(config, report);
+    let (request_timeout, timeouts) = waits(config, report);
     let (insecure, forget_if_unreachable) =
         (settings.flag("insecure", report), settings.flag("forget_if_unreachable", report));
     if insecure {
         let detail = "Anyone between here and the API can read the password and change the configuration. Set `ca_certificate` instead.";
         report.warning(Path::to("insecure"), "The API's certificate is not verified", detail);
     }
-    let endpoint = endpoint.filter(|_| !report.has_errors())?;
-    let connection = Connection {
+    let mut connections = endpoints.into_iter().map(|endpoint| Connection {
         endpoint,
-        login,
+        login: login.clone(),
         ca_certificate: settings.text("ca_certificate"),
-        identity,
+        identity: identity.clone(),
         insecure,
         request_timeout,
-    };
+    });
+    let canary = connections.next().filter(|_| !report.has_errors())?;
     let unusable = |error: SetupError| {
         let name = if matches!(error, SetupError::Identity(_)) { "client_key" } else { "ca_certificate" };
         report.error(Path::to(name), format!("Invalid {name}"), error.to_string());
     };
-    Some(Session { fleet: Fleet::new(connection, apply_timeout, stop).map_err(unusable).ok()?, forget_if_unreachable })
+    let fleet = Fleet::new(canary, connections.collect(), timeouts, &stop).map_err(unusable).ok()?;
+    Some(Session { fleet, forget_if_unreachable })
 }
 
 #[cfg(test)]
@@ -194,7 +236,7 @@ mod tests {
             ("HAPROXY_FORGET_IF_UNREACHABLE", "1"),
         ];
         let session = connect_with(&[("url", "http://b/v2".into())], &variables).0.unwrap();
-        assert_eq!((session.fleet.name(), session.forget_if_unreachable), ("http://b", true));
+        assert_eq!((session.fleet.canary().name(), session.forget_if_unreachable), ("http://b", true));
     }
 
     #[tokio::test]

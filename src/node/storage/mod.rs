@@ -68,6 +68,23 @@ pub struct Trace {
     pub previous: Option<Previous>,
 }
 
+impl Shared {
+    pub fn forget_reads(&self) {
+        self.reads.clear();
+    }
+}
+
+impl StorageChange {
+    /// The change that removes what this one creates, if it creates anything.
+    pub fn opposite_of_create(self) -> Option<StorageChange> {
+        match self {
+            StorageChange::Create(_) => Some(StorageChange::Delete),
+            StorageChange::AddEntry { key, .. } => Some(StorageChange::DeleteEntry { key }),
+            _ => None,
+        }
+    }
+}
+
 impl Content {
     fn text(&self) -> String {
         match self {

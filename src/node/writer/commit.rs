@@ -38,6 +38,9 @@ pub struct Committer {
     /// The reply to our last forced reload never came.
     reload_unconfirmed: bool,
     prepared: bool,
+    /// A transaction may be open whose id we never learned.
+    may_have_strays: bool,
+
     /// Operations whose changes a failed reload took out, until they have been told.
     pub(super) undone: HashMap<OperationId, Error>,
     /// For the next operation that ends, since those concerned may have ended already.
@@ -48,6 +51,9 @@ pub struct Committer {
 impl Committer {
     pub fn new(link: Arc<Link>) -> Committer {
         Committer {
+            // An earlier apply may have lost this node halfway, and nothing in the state need say so.
+            may_have_strays: link.has_peers,
+
             link,
             base: None,
             journal: Journal::default(),
@@ -89,7 +95,24 @@ impl Committer {
     /// Reads the file ahead of the first commit. That commit meets any error again, and reports it.
     pub async fn prepare(&mut self) {
         self.prepared = true;
-        self.base = self.link.base().await.ok().filter(|base| !base.rolled_back);
+        let strays = async {
+            self.may_have_strays && !self.link.client.open_transactions().await.is_ok_and(|open| open.is_empty())
+        };
+        let (base, strays) = tokio::join!(self.link.base(), strays);
+        self.may_have_strays = strays;
+        self.base = base.map_err(|error| self.note_failure(&error)).ok().filter(|base| !base.rolled_back);
+    }
+
+    pub(super) fn note_failure(&mut self, error: &Error) {
+        self.base = None;
+        self.may_have_strays |= error.leaves_doubt();
+    }
+
+    /// Comes before the answers to a commit, since the provider may end right after those.
+    async fn sweep(&mut self, version: u64) {
+        if self.may_have_strays {
+            self.may_have_strays = self.link.sweep(version).await.is_err();
+        }
     }
 
     /// Answers every job. With `reload_now`, a reload that is needed is part of the last commit.
@@ -108,7 +131,7 @@ impl Committer {
             }
             let reload_now = reload_now && groups.is_empty();
             if let Err(error) = self.attempt(&mut group, &mut groups, reload_now).await {
-                self.base = None;
+                self.note_failure(&error);
                 match tries.wait(error).await {
                     Ok(()) => groups.push(group),
                     Err(error) => group.into_iter().for_each(|job| job.answer(Err(error.clone()))),
@@ -122,7 +145,7 @@ impl Committer {
         let link = self.link.clone();
         let mut tries = link.tries();
         while let Err(error) = self.try_reload().await {
-            self.base = None;
+            self.note_failure(&error);
             if let Err(error) = tries.wait(error).await {
                 self.failure = Some(Error::NotLive(error.into()));
                 break;
@@ -174,6 +197,7 @@ impl Committer {
             tokio::time::sleep(wait).await;
             old_worker = self.link.before_reload().await?;
         }
+        let sent_at = Instant::now();
         let result = self.link.client.commit(document.to_string(), version, reload).await;
         self.link.snapshots.clear();
         self.base = result.as_ref().ok().map(Base::of);
@@ -184,6 +208,10 @@ impl Committer {
             self.reloads_paid_at = self.reloads_paid_at.max(Instant::now()) + Duration::from_secs(1);
         }
         result?;
+        if let Some(base) = self.base.as_ref().filter(|_| self.link.has_peers) {
+            self.link.note_commit(sent_at, &base.document).await;
+        }
+        self.sweep(version).await;
         if let Some(old_worker) = old_worker {
             self.link.await_new_worker(&old_worker).await?;
         }
@@ -203,6 +231,12 @@ impl Committer {
         let start = Instant::now();
         let base = self.current_base().await?;
         self.link.stage(&base, group).await?;
+        for job in group.iter_mut() {
+            // A model that has gone away does not stop the change here.
+            let Some(model) = job.model.take() else { continue };
+            job.order = model.as_model(base.read_at).await.ok();
+            job.model = job.order.is_some().then_some(model);
+        }
         let allowed = Allowed {
             anything: !self.runtime_refused
                 && group.iter().any(Job::edits_servers)

@@ -5,7 +5,7 @@ use super::route::{self, Allowed, Route};
 use crate::config_text::Document;
 use crate::dataplane::RuntimeAction;
 use crate::node::change::Swap;
-use crate::node::{Error, Receipt, Wanted};
+use crate::node::{Error, Receipt, Wanted, order};
 
 /// A job whose changes are in the text that is about to be posted.
 pub struct Included {
@@ -56,6 +56,9 @@ impl Draft {
                         continue;
                     }
                     swaps.iter().for_each(|swap| draft.document.put(&swap.place, &swap.after));
+                    if let Some(model) = &job.order {
+                        order::align_lines(&mut draft.document, &swaps, model);
+                    }
                     draft.route = route;
                     draft.actions.extend(actions);
                     draft.included.push(Included { job, swaps });

@@ -1,19 +1,19 @@
 //! Jobs, and what each does to the text.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
 use super::journal::can_swap;
+use super::route::RUNTIME_FIELDS;
 use crate::catalog::{DEFAULTS, Layout};
 use crate::config_text::alerts::Secrets;
 use crate::config_text::{Document, Image, MAX_LINE_BYTES, Place, Section, directive_of, same_lines, words};
 use crate::dataplane::Object;
 use crate::node::change::{Swap, takes_traffic};
 use crate::node::operation::OperationId;
-use crate::node::{Action, Change, Error, Key, Receipt, Wanted, line};
-
-const RUNTIME_FIELDS: &[&str] = &["address", "maintenance", "metadata", "port", "weight"];
+use crate::node::{Action, Change, Error, Key, Link, Receipt, Wanted, line};
 
 pub enum Work {
     Changes(Vec<Change>),
@@ -28,6 +28,10 @@ pub struct Job {
     pub operation: OperationId,
     pub work: Work,
     pub wanted: Wanted,
+    /// The node whose order of lines is followed, if the job adds any.
+    pub model: Option<Arc<Link>>,
+    /// That node's file.
+    pub order: Option<Arc<Document>>,
     /// What the API has rendered for each change. It holds while the object is as it was.
     pub staged: HashMap<Place, Staged>,
     /// What was sent in a commit whose reply never came.
@@ -62,9 +66,13 @@ impl Job {
         operation: OperationId,
         work: Work,
         wanted: Wanted,
+        model: Option<Arc<Link>>,
         reply: oneshot::Sender<Result<Receipt, Error>>,
     ) -> Job {
+        let adds_lines = matches!(&work, Work::Changes(changes) if changes.iter().any(Change::adds_lines));
         Job {
+            model: model.filter(|_| adds_lines),
+            order: None,
             operation,
             work,
             wanted,
@@ -178,10 +186,12 @@ impl Job {
             }
             Action::Delete { .. } => Image::new(),
             Action::Rules(edit) if edit.lists.iter().all(|(_, rules)| rules.is_empty()) => {
-                return Ok(edit.swap(place, &[], document)?);
+                return Ok(edit.swap(place, &[], document, None)?);
             }
             Action::Acl(edit) if !orphan || edit.new.is_none() => return Ok(edit.swap(place, document)?),
-            Action::Rules(edit) if !orphan => return Ok(edit.swap(place, &staged()?, document)?),
+            Action::Rules(edit) if !orphan => {
+                return Ok(edit.swap(place, &staged()?, document, self.order.as_deref())?);
+            }
             Action::Create(_) if !before.is_empty() => return Err(Error::Exists(place.clone()).into()),
             Action::Create(patch) if !orphan && kind.layout == Layout::Line => {
                 vec![line::write(kind, place.name(), None, patch)]

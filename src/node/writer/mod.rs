@@ -14,6 +14,7 @@ mod property;
 mod repair;
 mod route;
 mod staging;
+mod sweep;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +32,9 @@ const SHORTEST_GAP: Duration = Duration::from_millis(20);
 const LONGEST_GAP: Duration = Duration::from_millis(250);
 /// The longest that the apply's last answer is held, or that a reload is put off for operations that only wait.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
+
+/// The same where operations may only be waiting for a slower node, so that this one is not reloaded for each group.
+const LONGEST_WAIT_FOR_PEERS: Duration = Duration::from_secs(10);
 
 pub(super) enum Message {
     /// With the time, since it may be read only after a commit.
@@ -94,13 +98,18 @@ impl Writer {
                     None => return,
                 },
                 // The first read of the file fits into the wait for more changes.
-                () = std::future::ready(()), if !self.queue.is_empty() && self.committer.wants_to_prepare() => self.committer.prepare().await,
+                () = std::future::ready(()), if self.expects_commit() && self.committer.wants_to_prepare() => self.committer.prepare().await,
                 () = tokio::time::sleep_until(self.last_event + gap.unwrap_or_default()), if gap.is_some() => {
                     self.act().await;
                     self.last_event = Instant::now();
                 }
             }
         }
+    }
+
+    /// A follower's changes are still on the canary when they begin.
+    fn expects_commit(&self) -> bool {
+        !self.queue.is_empty() || (self.open > 0 && self.committer.link.has_peers)
     }
 
     /// How long after the last event to act, if there is anything to do.
@@ -124,7 +133,8 @@ impl Writer {
             };
             Some(expected.min(LONGEST_HOLD))
         } else {
-            self.committer.needs_reload().then_some(LONGEST_HOLD)
+            let idle = if self.committer.link.has_peers { LONGEST_WAIT_FOR_PEERS } else { LONGEST_HOLD };
+            self.committer.needs_reload().then_some(idle)
         }
     }
 

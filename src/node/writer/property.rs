@@ -178,7 +178,13 @@ async fn run(seed: u64) {
         foreign_servers: 0,
     };
     let api = Arc::new(Api(Mutex::new(model)));
-    let node = Node::start(api.clone(), Duration::from_secs(300), CancellationToken::new());
+    let node = Node::start(
+        "model".into(),
+        api.clone(),
+        crate::node::Timeouts { apply: Duration::from_secs(300), start: Duration::ZERO },
+        false,
+        CancellationToken::new(),
+    );
 
     let keys: Vec<Key> = (0..random.usize(1..30))
         .map(|n| match random.u8(..5) {

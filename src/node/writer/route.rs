@@ -12,6 +12,9 @@ use crate::dataplane::{Object, RunningServer, RuntimeAction};
 use crate::node::change::{Swap, takes_traffic};
 use crate::node::{Error, Link, line};
 
+/// The server fields that [`actions`] may have a command for.
+pub const RUNTIME_FIELDS: &[&str] = &["address", "maintenance", "metadata", "port", "weight"];
+
 /// Changes on different routes are committed apart.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {

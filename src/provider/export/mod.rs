@@ -9,11 +9,11 @@ use std::collections::HashMap;
 
 use self::inventory::{Item, SHELVES, Sort};
 use super::HaproxyProvider;
+use super::problems::or_fail;
 use crate::catalog::{DEFAULTS, OBJECTS, SERVER};
 use crate::config_text::alerts::Secrets;
 use crate::config_text::{Document, Section, SectionId, directive_of, is_rule, words};
-use crate::fleet::Error;
-use crate::node::Node;
+use crate::fleet::{Error, Node};
 use crate::plugin::{Diagnostic, Diagnostics, Path, Provider, Usage, Value};
 
 /// From this many servers in a section on, they become one `haproxy_servers`: Terraform pays for each resource.
@@ -79,9 +79,8 @@ impl HaproxyProvider {
     /// Exports the sections that `wanted` names, or all if it is empty. The provider must be configured.
     pub async fn export(&self, wanted: &[String], report: &mut Diagnostics) -> Option<Export> {
         let session = self.require_session(report)?;
-        let node = session.fleet.reader();
-        let failed = |error, report: &mut Diagnostics| session.fail(&error, |_| Path::default(), "", report);
-        let file = node.document().await.map_err(|error| failed(error, report)).ok()?;
+        let node = session.fleet.canary();
+        let file = or_fail(node, node.document().await, report)?;
         for name in wanted.iter().filter(|name| !file.sections().any(|section| selects(name, &section.id))) {
             let known = file.sections().map(|section| &section.id).filter(|id| !id.keyword.is_empty());
             let known: Vec<_> =
@@ -91,7 +90,7 @@ impl HaproxyProvider {
         if report.has_errors() {
             return None;
         }
-        self.export_file(node, &file, wanted).await.map_err(|error| failed(error, report)).ok()
+        or_fail(node, self.export_file(node, &file, wanted).await, report)
     }
 
     async fn export_file(&self, node: &Node, file: &Document, wanted: &[String]) -> Result<Export, Error> {

@@ -1,10 +1,9 @@
 //! What the old provider's data sources have, and ours would not.
 
 use crate::catalog::{GLOBAL, Kind};
-use crate::fleet::Error;
+use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Schema, Type, Usage, Value};
 use crate::provider::identity::id_attribute;
-use crate::provider::session::Session;
 
 fn label() -> Attribute {
     Attribute::new("name", Type::String, Usage::Optional, "Any label. It selects nothing.")
@@ -23,8 +22,8 @@ pub fn health_schema() -> Schema {
 }
 
 /// Asks HAProxy itself: the API's own `/health` says "unknown" unless it was given a status command.
-pub async fn health(session: &Session, config: &Value) -> Result<Value, Error> {
-    let (_, haproxy) = session.fleet.reader().versions().await?;
+pub async fn health(node: &Node, config: &Value) -> Result<Value, Error> {
+    let (_, haproxy) = node.versions().await?;
     let mut state = config.clone();
     state.set("id", config.get("name").as_str().unwrap_or("health"));
     state.set("health", Value::Bool(haproxy.is_some()));

@@ -9,14 +9,19 @@ mod global;
 pub mod lookups;
 mod zeros;
 
+use async_trait::async_trait;
+
 use self::zeros::Origin;
 use super::encode::Limited;
 use super::identity;
 use super::object::Single;
-use super::session::Session;
+use super::ours;
+use super::problems::or_fail;
+use super::resource::Resource;
 use crate::catalog::{BACKEND, BIND, GLOBAL, Kind};
-use crate::fleet::{Error, Object};
-use crate::plugin::{Attribute, Diagnostics, Instance, Plan, Usage, Value};
+use crate::config_text::Place;
+use crate::fleet::{Error, Node, Object, Outcome, Rollout};
+use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Usage, Value};
 
 /// The one top-level attribute that had a default, so that every backend's state holds it.
 const CHECK_CACHE: &str = "check_cache";
@@ -33,9 +38,9 @@ pub fn amend_schema(kind: &Kind, attributes: &mut Vec<Attribute>) {
 }
 
 /// A resource of the engine that also takes the old provider's values.
-pub struct Compatible<'a>(pub &'a Single);
+pub struct Compatible(pub Single);
 
-impl Compatible<'_> {
+impl Compatible {
     fn kind(&self) -> &'static Kind {
         self.0.kind()
     }
@@ -68,35 +73,27 @@ impl Compatible<'_> {
     }
 
     /// The object as the node has it, if one of `values` cannot be understood without that.
-    async fn live(&self, session: &Session, values: &[&Value], origin: &Origin) -> Result<Object, Error> {
+    async fn live(&self, node: &Node, values: &[&Value], origin: &Origin) -> Result<Object, Error> {
         let needs_it = |value: &&&Value| {
             blocks::has_several(self.kind(), value) || (*origin != Origin::Ours && escaped(value).next().is_some())
         };
         let Some(value) = values.iter().find(needs_it) else { return Ok(Object::new()) };
-        Ok(session.fleet.reader().get(&identity::key_of(self.kind(), value), &|_| false).await?.unwrap_or_default())
+        Ok(node.get(&identity::key_of(self.kind(), value), &|_| false).await?.unwrap_or_default())
     }
 
-    pub fn validate(&self, config: &Value, report: &mut Diagnostics) {
-        if !self.has_old_spellings() {
-            return self.0.validate(config, report);
-        }
-        let config = self.modern(config, report);
-        self.0.validate(&config, report);
-    }
-
-    pub async fn read(&self, session: &Session, prior: &Instance) -> Result<Value, Error> {
+    async fn refresh(&self, node: &Node, prior: &Instance) -> Result<Value, Error> {
         let origin = Origin::of(prior);
         if origin == Origin::Ours && !self.has_old_spellings() {
-            return self.0.read(session, &prior.state).await;
+            return self.0.read(node, &prior.state).await;
         }
-        let live = self.live(session, &[&prior.state], &origin).await?;
+        let live = self.live(node, &[&prior.state], &origin).await?;
         let mut sent = self.effective(&prior.state, &origin, &origin.unset(self.kind(), &prior.state), &live);
         if origin != Origin::Ours {
             // The old provider pasted text into the file, so its backslashes and quotes were HAProxy's syntax.
             let pasted = |(name, text): &(&str, &str)| live.get(*name).is_some_and(|written| written == text);
             escaped(&prior.state).filter(pasted).for_each(|(name, _)| sent.set(name, Value::Null));
         }
-        let refreshed = self.0.read(session, &sent).await?;
+        let refreshed = self.0.read(node, &sent).await?;
         if refreshed.is_null() {
             return Ok(refreshed);
         }
@@ -110,8 +107,27 @@ impl Compatible<'_> {
         }
         Ok(state)
     }
+}
 
-    pub fn plan(
+#[async_trait]
+impl Resource for Compatible {
+    fn schema(&self) -> Schema {
+        self.0.schema()
+    }
+
+    fn validate(&self, config: &Value, report: &mut Diagnostics) {
+        if !self.has_old_spellings() {
+            return self.0.validate(config, report);
+        }
+        let config = self.modern(config, report);
+        self.0.validate(&config, report);
+    }
+
+    async fn read(&self, node: &Node, prior: &Instance) -> Result<Instance, Error> {
+        Ok(Instance { state: self.refresh(node, prior).await?, private: prior.private.clone() })
+    }
+
+    fn plan(
         &self,
         prior: &Instance,
         config: &Value,
@@ -135,35 +151,35 @@ impl Compatible<'_> {
         (plan, limited)
     }
 
-    /// `private` is what the object gets unless the old provider made it.
-    pub async fn apply(
-        &self,
-        session: &Session,
-        prior: Instance,
-        mut planned: Value,
-        private: Vec<u8>,
-        report: &mut Diagnostics,
-    ) -> Instance {
-        let origin = Origin::of(&prior);
+    async fn rollout(&self, node: &Node, prior: &Instance, planned: &Value, report: &mut Diagnostics) -> Rollout {
+        let origin = Origin::of(prior);
         if planned.is_null() || (origin == Origin::Ours && !self.has_old_spellings()) {
-            return Instance { state: self.0.apply(session, prior.state, planned, report).await, private };
+            return self.0.rollout(node, &prior.state, planned, report).await;
         }
-        let live = match self.live(session, &[&prior.state, &planned], &origin).await {
-            Ok(live) => live,
-            Err(error) => {
-                session.fail(&error, |_| Default::default(), "", report);
-                return prior;
-            }
-        };
-        let unset = origin.still_unset(self.kind(), &prior.state, &planned);
+        let live = or_fail(node, self.live(node, &[&prior.state, planned], &origin).await, report).unwrap_or_default();
         let old = self.effective(&prior.state, &origin, &origin.unset(self.kind(), &prior.state), &live);
-        let new = self.effective(&planned, &origin, &unset, &live);
-        let result = self.0.apply(session, old.clone(), new.clone(), report).await;
-        if report.has_errors() && result == old {
-            return prior;
-        }
-        carry_over(&new, &result, &mut planned);
-        Instance { state: planned, private: if origin == Origin::Ours { private } else { zeros::record(&unset) } }
+        let new = self.effective(planned, &origin, &origin.still_unset(self.kind(), &prior.state, planned), &live);
+        self.0.rollout(node, &old, &new, report).await
+    }
+
+    fn applied(&self, prior: &Instance, planned: &Value, outcome: &Outcome) -> Instance {
+        let private = match Origin::of(prior) {
+            Origin::Ours => prior.private.clone(),
+            origin => zeros::record(&origin.still_unset(self.kind(), &prior.state, planned)),
+        };
+        Instance { state: self.0.applied(&prior.state, planned, outcome), private }
+    }
+
+    fn locate(&self, place: &Place) -> Path {
+        self.0.locate(place)
+    }
+
+    async fn adoption(&self, node: &Node, planned: &Value) -> String {
+        self.0.adoption(node, planned).await
+    }
+
+    async fn import(&self, node: &Node, id: &str, report: &mut Diagnostics) -> Option<Instance> {
+        self.0.import(node, id, report).await.map(ours)
     }
 }
 

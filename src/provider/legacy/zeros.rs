@@ -78,7 +78,7 @@ fn zeros<'a>(kind: &'a Kind, value: &'a Value) -> impl Iterator<Item = &'static 
 
 impl Origin {
     pub fn of(instance: &Instance) -> Origin {
-        if instance.state.is_null() || instance.private == OUR_MARK {
+        if instance.private == OUR_MARK {
             return Origin::Ours;
         }
         serde_json::from_slice(&instance.private).map_or(Origin::Untouched, |Record { unset }| Origin::Updated(unset))
@@ -96,7 +96,8 @@ impl Origin {
 
     /// The same for a plan. A zero that takes the place of another value is the user's own, and is real.
     pub fn still_unset(&self, kind: &Kind, prior: &Value, planned: &Value) -> Vec<String> {
-        let before = self.unset(kind, prior);
+        // A node that lacks the object gets it as the others have it.
+        let before = self.unset(kind, if prior.is_null() { planned } else { prior });
         let is_old = |name: &&str| before.iter().any(|old| old == name) || self.may_lack(prior, name);
         zeros(kind, planned).filter(is_old).map(str::to_owned).collect()
     }

@@ -2,9 +2,8 @@
 
 use crate::catalog::{BIND, DEFAULTS, SERVER};
 use crate::config_text::{Document, Section, SectionId, words};
-use crate::fleet::Error;
+use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Type, Usage, Value};
-use crate::provider::session::Session;
 
 pub fn attributes() -> [Attribute; 3] {
     let names = |name, description| Attribute::new(name, Type::List(Type::String.into()), Usage::Computed, description);
@@ -15,9 +14,8 @@ pub fn attributes() -> [Attribute; 3] {
     ]
 }
 
-pub async fn read(session: &Session, config: &Value) -> Result<Value, Error> {
-    let (node, id) =
-        (session.fleet.reader(), SectionId::new("listen", config.get("name").as_str().unwrap_or_default()));
+pub async fn read(node: &Node, config: &Value) -> Result<Value, Error> {
+    let id = SectionId::new("listen", config.get("name").as_str().unwrap_or_default());
     let mut state = Value::from_iter([("mode", mode(&*node.document().await?, &id).into())]);
     for (attribute, kind) in [("servers", &SERVER), ("binds", &BIND)] {
         state.set(

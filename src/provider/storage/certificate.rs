@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use super::{file_schema, invalid, one_of};
-use crate::fleet::Error;
 use crate::fleet::storage::{Bundle, Chain, Content, PemError, PrivateKey, StorageChange, StoredFile};
+use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
-use crate::provider::session::Session;
 
 const KEYS: [&str; 2] = ["private_key", "private_key_wo"];
 const VERSION: &str = "private_key_wo_version";
@@ -76,8 +75,8 @@ pub fn describe(state: &mut Value) {
     }
 }
 
-pub async fn read(session: &Session, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
-    let Some(live) = session.fleet.reader().certificate(file).await? else { return Ok(None) };
+pub async fn read(node: &Node, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
+    let Some(live) = node.certificate(file).await? else { return Ok(None) };
     state.set("path", live.path());
     if !chain(&state).and_then(Result::ok).is_some_and(|chain| live.holds(&chain, bundle(&state).as_ref())) {
         // The API never gives the PEM, so all that can be said is that it is not ours.

@@ -1,11 +1,10 @@
 //! `haproxy_map_entry`: one key of a map that others share.
 
 use super::map;
-use crate::fleet::Error;
 use crate::fleet::storage::{StorageChange, StoredFile};
+use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::identity;
-use crate::provider::session::Session;
 
 pub fn schema() -> Schema {
     let mut attributes = vec![
@@ -41,8 +40,8 @@ fn key(value: &Value) -> String {
     value.get("key").as_str().unwrap_or_default().to_owned()
 }
 
-pub async fn read(session: &Session, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
-    let Some(live) = session.fleet.reader().map(file).await? else { return Ok(None) };
+pub async fn read(node: &Node, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
+    let Some(live) = node.map(file).await? else { return Ok(None) };
     let key = key(&state);
     let Some(stored) = live.stored.value(&key) else { return Ok(None) };
     // Where disk and memory disagree there is no one value, and any configuration must show as a change.

@@ -1,10 +1,9 @@
 //! `haproxy_file`: any other text that the configuration names.
 
 use super::{file_schema, one_of};
-use crate::fleet::Error;
 use crate::fleet::storage::{Content, PrivateKey, StorageChange, StoredFile};
+use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Schema, Type, Usage, Value};
-use crate::provider::session::Session;
 
 /// Starts an import id that reads the file into `sensitive_content`. An import cannot see the configuration.
 pub const SENSITIVE_ID: &str = "sensitive/";
@@ -38,8 +37,7 @@ fn content(value: &Value) -> Option<&str> {
     CONTENTS.into_iter().find_map(|name| value.get(name).as_str())
 }
 
-pub async fn read(session: &Session, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
-    let node = session.fleet.reader();
+pub async fn read(node: &Node, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
     let Some(path) = node.stored_path(file).await? else { return Ok(None) };
     let Some(text) = node.stored_text(file).await? else { return Ok(None) };
     let imports_key = content(&state).is_none() && PrivateKey::is_in(&text);

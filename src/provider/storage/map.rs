@@ -3,10 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{file_schema, invalid, one_of};
-use crate::fleet::Error;
 use crate::fleet::storage::{Content, Entries, MapContent, MapView, StorageChange, StoredFile};
+use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Nesting, Path, Schema, Type, Usage, Value};
-use crate::provider::session::Session;
 
 /// HAProxy reads a line, and a command, into 16 KiB, and splits a longer line in silence. Escaping can double these.
 const MAX_KEY_BYTES: usize = 2048;
@@ -125,8 +124,8 @@ fn as_list(live: &MapView) -> Value {
 }
 
 /// Has an imported map own its entries, in the form that it was written in.
-pub async fn claim_entries(session: &Session, file: &StoredFile, state: &mut Value) -> Result<(), Error> {
-    match session.fleet.reader().map(file).await? {
+pub async fn claim_entries(node: &Node, file: &StoredFile, state: &mut Value) -> Result<(), Error> {
+    match node.map(file).await? {
         Some(live) if live.stored.ordered => state.set("ordered_entries", as_list(&live)),
         Some(live) => state.set("entries", as_map(&live)),
         None => {}
@@ -134,8 +133,7 @@ pub async fn claim_entries(session: &Session, file: &StoredFile, state: &mut Val
     Ok(())
 }
 
-pub async fn read(session: &Session, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
-    let node = session.fleet.reader();
+pub async fn read(node: &Node, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
     let Some(path) = node.stored_path(file).await? else { return Ok(None) };
     state.set("path", path);
     for (name, form) in [("entries", as_map as fn(&MapView) -> Value), ("ordered_entries", as_list)] {

@@ -5,12 +5,15 @@ mod entry;
 mod file;
 mod map;
 
+use async_trait::async_trait;
+
 use super::encode::Limited;
-use super::identity;
-use super::session::Session;
-use crate::fleet::storage::{Shelf, StorageChange, StorageError, StorageOutcome, StoredFile};
-use crate::fleet::{Error, Progress};
-use crate::plugin::{Attribute, Diagnostics, Path, Plan, Schema, Type, Usage, Value};
+use super::problems::or_fail;
+use super::resource::Resource;
+use super::{identity, ours};
+use crate::fleet::storage::{Shelf, StorageChange, StorageError, StoredFile};
+use crate::fleet::{Error, Node, Outcome, Rollout};
+use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
 
 /// The API writes through a temporary file with a longer name, and file systems stop at 255.
 const MAX_NAME_BYTES: usize = 200;
@@ -79,15 +82,6 @@ impl Stored {
         if self == Stored::MapEntry { entry::id(value) } else { value.get("name").clone() }
     }
 
-    pub fn schema(&self) -> Schema {
-        match self {
-            Stored::Certificate => certificate::schema(),
-            Stored::Map => map::schema(),
-            Stored::MapEntry => entry::schema(),
-            Stored::File => file::schema(),
-        }
-    }
-
     fn check_name(self, value: &Value, report: &mut Diagnostics) {
         let Some(name) = value.get(self.naming()).as_str() else { return };
         let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.*".contains(c));
@@ -99,8 +93,20 @@ impl Stored {
             report.error(Path::to(self.naming()), "Invalid name", detail);
         }
     }
+}
 
-    pub fn validate(&self, config: &Value, report: &mut Diagnostics) {
+#[async_trait]
+impl Resource for Stored {
+    fn schema(&self) -> Schema {
+        match self {
+            Stored::Certificate => certificate::schema(),
+            Stored::Map => map::schema(),
+            Stored::MapEntry => entry::schema(),
+            Stored::File => file::schema(),
+        }
+    }
+
+    fn validate(&self, config: &Value, report: &mut Diagnostics) {
         self.check_name(config, report);
         match self {
             Stored::Certificate => certificate::validate(config, report),
@@ -110,7 +116,13 @@ impl Stored {
         }
     }
 
-    pub fn plan(&self, prior: &Value, _config: &Value, mut state: Value) -> (Plan, Vec<Limited>) {
+    fn plan(
+        &self,
+        Instance { state: prior, .. }: &Instance,
+        _config: &Value,
+        mut state: Value,
+        _: &mut Diagnostics,
+    ) -> (Plan, Vec<Limited>) {
         // Another spelling of the same stored name is the same file.
         let same_file =
             !prior.is_null() && state.get(self.naming()).is_known() && self.file(prior) == self.file(&state);
@@ -127,47 +139,45 @@ impl Stored {
         (Plan { state, replace }, Vec::new())
     }
 
-    pub async fn read(&self, session: &Session, prior: &Value) -> Result<Value, Error> {
-        let (file, state) = (self.file(prior), prior.clone());
+    async fn read(&self, node: &Node, prior: &Instance) -> Result<Instance, Error> {
+        let (file, state) = (self.file(&prior.state), prior.state.clone());
         let state = match self {
-            Stored::Certificate => certificate::read(session, &file, state).await,
-            Stored::Map => map::read(session, &file, state).await,
-            Stored::MapEntry => entry::read(session, &file, state).await,
-            Stored::File => file::read(session, &file, state).await,
+            Stored::Certificate => certificate::read(node, &file, state).await,
+            Stored::Map => map::read(node, &file, state).await,
+            Stored::MapEntry => entry::read(node, &file, state).await,
+            Stored::File => file::read(node, &file, state).await,
         };
-        Ok(state?.unwrap_or_default())
+        Ok(ours(state?.unwrap_or_default()))
     }
 
-    /// Gives the new state, which after an error is whatever is true.
-    pub async fn apply(&self, session: &Session, prior: Value, mut planned: Value, report: &mut Diagnostics) -> Value {
+    async fn rollout(&self, _: &Node, prior: &Instance, planned: &Value, report: &mut Diagnostics) -> Rollout {
+        let prior = &prior.state;
         if planned.is_null() {
-            let change = if *self == Stored::MapEntry { entry::removal(&prior) } else { StorageChange::Delete };
-            let StorageOutcome { outcome, refusal, .. } = session.fleet.store(&self.file(&prior), change).await;
-            refusal.into_iter().for_each(|refusal| self.refuse(session, refusal, &prior, report));
-            return if session.conclude_destroy(&outcome, report) { Value::Null } else { prior };
+            let change = if *self == Stored::MapEntry { entry::removal(prior) } else { StorageChange::Delete };
+            return Rollout { stored: Some((self.file(prior), change)), ..Rollout::default() };
         }
-        self.validate(&planned, report);
-        if report.has_errors() {
-            return prior;
-        }
+        self.validate(planned, report);
         let change = match self {
-            Stored::Certificate => {
-                certificate::describe(&mut planned);
-                certificate::change(&prior, &planned)
-            }
-            Stored::Map => map::change(&prior, &planned),
-            Stored::MapEntry => entry::change(&prior, &planned),
-            Stored::File => file::change(&prior, &planned),
+            Stored::Certificate => certificate::change(prior, planned),
+            Stored::Map => map::change(prior, planned),
+            Stored::MapEntry => entry::change(prior, planned),
+            Stored::File => file::change(prior, planned),
         };
-        let Some(change) = change else { return planned };
-        let StorageOutcome { outcome, refusal, created } = session.fleet.store(&self.file(&planned), change).await;
-        refusal.into_iter().for_each(|refusal| self.refuse(session, refusal, &planned, report));
-        session.conclude(&outcome, |_| Path::default(), "", report);
-        created.into_iter().for_each(|path| planned.set("path", path));
-        if outcome.progress == Progress::Done { planned } else { prior }
+        Rollout { stored: change.map(|change| (self.file(planned), change)), ..Rollout::default() }
     }
 
-    pub async fn import(&self, session: &Session, id: &str, report: &mut Diagnostics) -> Option<Value> {
+    fn applied(&self, prior: &Instance, planned: &Value, outcome: &Outcome) -> Instance {
+        let mut state = planned.clone();
+        if *self != Stored::MapEntry {
+            state.set("path", outcome.created.as_deref().map_or(prior.state.get("path").clone(), Value::from));
+        }
+        if *self == Stored::Certificate {
+            certificate::describe(&mut state);
+        }
+        ours(state)
+    }
+
+    async fn import(&self, node: &Node, id: &str, report: &mut Diagnostics) -> Option<Instance> {
         let mut seed = match self {
             Stored::Certificate | Stored::Map => Value::from_iter([("name", id.into())]),
             Stored::MapEntry => entry::parse_id(id, report)?,
@@ -180,23 +190,20 @@ impl Stored {
         seed.set("id", self.id(&seed));
         let import = async {
             if *self == Stored::Map {
-                map::claim_entries(session, &self.file(&seed), &mut seed).await?;
+                map::claim_entries(node, &self.file(&seed), &mut seed).await?;
             }
-            self.read(session, &seed).await
+            self.read(node, &ours(seed)).await
         };
-        let state = import.await.map_err(|error| session.fail(&error, |_| Path::default(), "", report)).ok()?;
-        if state.is_null() {
-            let detail = format!(
-                "Node {}: The API's storage has nothing with the id {id:?}. Correct the id.",
-                session.fleet.name()
-            );
+        let found = or_fail(node, import.await, report)?;
+        if found.state.is_null() {
+            let detail =
+                format!("Node {}: The API's storage has nothing with the id {id:?}. Correct the id.", node.name());
             report.error(Path::default(), "Nothing to import", detail);
         }
-        Some(state)
+        Some(found)
     }
 
-    /// Reports why the change towards `value` failed.
-    fn refuse(self, session: &Session, mut refusal: StorageError, value: &Value, report: &mut Diagnostics) {
+    fn refuse(&self, node: &Node, mut refusal: StorageError, value: &Value, report: &mut Diagnostics) {
         let is_secret = !value.get("sensitive_content").is_null();
         if let (StorageError::Rejected { alerts, .. }, true) = (&mut refusal, is_secret) {
             *alerts = vec!["HAProxy's reason is left out, since it may quote `sensitive_content`.".into()];
@@ -232,7 +239,7 @@ impl Stored {
         report.error(
             attribute.map(Path::to).unwrap_or_default(),
             summary,
-            format!("Node {}: {refusal}{more}", session.fleet.name()),
+            format!("Node {}: {refusal}{more}", node.name()),
         );
     }
 }

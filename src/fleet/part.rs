@@ -1,0 +1,181 @@
+//! One node's part in a rollout, step by step.
+
+use std::mem::take;
+
+use super::{Outcome, Progress, Rollout};
+use crate::catalog::SERVER;
+use crate::node::storage::{Previous, StorageChange, StorageError, StoredFile, Trace};
+use crate::node::{Error, Key, Leaving, Node, Operation, Verdict, Wanted};
+
+/// In the order that they are taken.
+#[derive(Clone, Copy)]
+pub enum Step {
+    /// Commits the writes, and waits for their health.
+    Write,
+    /// Waits for the requests to old addresses, and for the servers that replace those to be removed.
+    Settle,
+    Drain,
+    Remove,
+    /// Takes back a drain that no removal followed.
+    CallOff,
+    /// Takes back what an earlier rollout wrote.
+    Revert,
+}
+
+pub struct Part<'a> {
+    pub node: &'a Node,
+    pub operation: Operation<'a>,
+    pub rollout: Rollout,
+    pub outcome: Outcome,
+    leaving: Option<Leaving<'a>>,
+    /// What to put back if the reload that a stored file waits for fails.
+    previous: Option<(StoredFile, Previous)>,
+}
+
+impl<'a> Part<'a> {
+    pub fn begin(node: &'a Node, rollout: Rollout, outcome: Outcome) -> Part<'a> {
+        Part { node, operation: node.begin(), rollout, outcome, leaving: None, previous: None }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.leaving.as_ref().is_some_and(|leaving| leaving.is_busy)
+    }
+
+    /// False if it fails.
+    pub async fn take(&mut self, step: Step) -> bool {
+        let result = match (step, &mut self.leaving) {
+            (Step::Write, _) => self.write().await,
+            (Step::Settle, _) => self.settle().await.map_err(Into::into),
+            (Step::Drain, Some(leaving)) => self.operation.drain(leaving).await.map_err(Into::into),
+            (Step::Drain, None) => Ok(()),
+            (Step::Remove, _) => self.remove().await.map_err(Into::into),
+            (Step::CallOff, _) => self.call_off().await.map_err(Into::into),
+            (Step::Revert, _) => self.revert().await,
+        };
+        result.map_err(|error| self.outcome.fail(error)).is_ok()
+    }
+
+    async fn write(&mut self) -> Result<(), StorageError> {
+        if self.rollout.reload {
+            self.operation.require_reload();
+        }
+        match self.rollout.stored.take() {
+            Some((file, change)) => self.store(file, change).await,
+            None => Ok(self.commit().await?),
+        }
+    }
+
+    async fn store(&mut self, file: StoredFile, change: StorageChange) -> Result<(), StorageError> {
+        let mut trace = Trace::default();
+        let result = self.operation.store(&file, &change, &mut trace).await;
+        if result.is_ok() || trace.created.is_some() {
+            self.outcome.progress = Progress::Done;
+            self.outcome.stored_undo = change.opposite_of_create().map(|undo| (file.clone(), undo));
+        }
+        self.outcome.created = trace.created;
+        self.previous = trace.previous.map(|previous| (file, previous));
+        result
+    }
+
+    async fn commit(&mut self) -> Result<(), Error> {
+        let Part { node, operation, rollout, outcome, .. } = self;
+        let awaits_health = !rollout.health_timeout.is_zero() && !rollout.writes.is_empty();
+        if awaits_health {
+            operation.require_health_results().await?;
+        }
+        if let Some((section, keep)) = rollout.keep_only.take() {
+            node.forget_snapshots();
+            let others = node.lines(&SERVER, &section).await?.into_iter().filter(|(name, _)| !keep.contains(name));
+            rollout.removals = others.map(|(name, _)| Key::line(&SERVER, &section, &name)).collect();
+        }
+        let (wanted, written) = match (awaits_health, rollout.removes()) {
+            (true, true) => (Wanted::Rechecked, Progress::Written),
+            (true, false) => (Wanted::Rechecked, Progress::Done),
+            (false, true) => (Wanted::Live, Progress::Written),
+            (false, false) => (Wanted::Eventually, Progress::Done),
+        };
+
+        outcome.receipt = operation.write(take(&mut rollout.writes), wanted).await?;
+        outcome.progress = written;
+        if awaits_health && let Err(cause) = operation.await_healthy(&outcome.receipt, rollout.health_timeout).await {
+            let error = operation.undo(&outcome.receipt, cause).await;
+            if !matches!(error, Error::NotUndone { .. }) {
+                outcome.progress = Progress::Nothing;
+            }
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    async fn settle(&mut self) -> Result<(), Error> {
+        let Rollout { removals, drain_timeout, .. } = &mut self.rollout;
+        self.operation.await_moves(&self.outcome.receipt, *drain_timeout).await?;
+        if removals.iter().all(|key| key.place.line.is_some()) {
+            self.leaving = self.operation.prepare_removal(take(removals), *drain_timeout).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove(&mut self) -> Result<(), Error> {
+        if let Some(leaving) = &mut self.leaving {
+            self.operation.delete(leaving).await?;
+        }
+        self.leaving = None;
+        for section in take(&mut self.rollout.removals) {
+            self.operation.remove_section(section, self.rollout.force).await?;
+        }
+        self.outcome.progress = Progress::Done;
+        Ok(())
+    }
+
+    async fn call_off(&mut self) -> Result<(), Error> {
+        let Some(leaving) = self.leaving.take() else { return Ok(()) };
+        let result = self.operation.call_off(leaving).await;
+        result.map_err(|undo| self.not_undone(undo))
+    }
+
+    async fn revert(&mut self) -> Result<(), StorageError> {
+        if self.outcome.progress == Progress::Nothing {
+            return Ok(());
+        }
+        let result = match self.outcome.stored_undo.take() {
+            Some((file, undo)) => self.operation.store(&file, &undo, &mut Trace::default()).await,
+            None => self.operation.revert(&self.outcome.receipt).await.map_err(Into::into),
+        };
+        match result {
+            Ok(()) => self.outcome.progress = Progress::Nothing,
+            Err(StorageError::Node(undo)) => return Err(self.not_undone(undo).into()),
+            Err(refusal) => return Err(refusal),
+        }
+        Ok(())
+    }
+
+    /// Joins the failure of an undo to the error that it followed.
+    fn not_undone(&mut self, undo: Error) -> Error {
+        Error::NotUndone { cause: self.outcome.errors.pop().unwrap_or(Error::PeerFailed).into(), undo: undo.into() }
+    }
+
+    /// Ends the operation at once. If it may be the apply's last, the outcome waits until everything is live.
+    pub fn finish(self) -> impl Future<Output = Outcome> + use<'a> {
+        let Part { node, operation, mut outcome, previous, .. } = self;
+        let verdict = operation.finish();
+        async move {
+            let Verdict { undone, failure, warnings } = verdict.await;
+            outcome.warnings.extend(warnings);
+            outcome.warnings.dedup();
+            match (undone, failure, previous) {
+                (Some(error), ..) => (outcome.progress, outcome.errors) = (Progress::Nothing, vec![error]),
+                (None, Some(cause @ Error::NotLive(_)), Some((file, previous))) => {
+                    let error = node.take_back(&file, &previous, cause).await;
+                    if !matches!(error, Error::NotUndone { .. }) {
+                        outcome.progress = Progress::Nothing;
+                    }
+                    outcome.errors.push(error);
+                }
+                (None, failure, _) => outcome.errors.extend(failure),
+            }
+            outcome.errors.dedup_by_key(|error| error.to_string());
+            outcome
+        }
+    }
+}

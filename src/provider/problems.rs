@@ -1,0 +1,79 @@
+//! How what a node says becomes diagnostics.
+
+use super::encode::Limited;
+use crate::config_text::Place;
+use crate::fleet::{Error, Node, Warning};
+use crate::plugin::{Diagnostic, Diagnostics, Path};
+
+fn summary(error: &Error) -> String {
+    match error {
+        Error::Api(_) | Error::Unsure(_) | Error::NeverUp { .. } => "Request to the Data Plane API failed".into(),
+        Error::NotFound { place, .. } => format!("HAProxy {} not found", place.keyword()),
+        Error::Exists(place) => format!("HAProxy {} already exists", place.keyword()),
+        Error::NotEmpty { section, .. } => format!("HAProxy {} is not empty", section.keyword),
+        Error::SeveralDefaults(_) => "Missing from".into(),
+        Error::Ambiguous { .. } => "Rules are ambiguous".into(),
+        Error::AclTaken { .. } => "ACL name is taken".into(),
+        Error::Refused { .. } => "HAProxy refused the change".into(),
+        Error::ReloadFailed { .. } | Error::NotLive(_) => "HAProxy was not reloaded".into(),
+        Error::Hazards(_) => "A write would change the meaning of haproxy.cfg".into(),
+        Error::NotKept { .. } | Error::Lossy { .. } | Error::TooLong(_) => {
+            "The Data Plane API cannot store the change".into()
+        }
+        Error::Unhealthy { .. } | Error::NoRuntimeSocket => "Server is not known to be healthy".into(),
+        Error::NotUndone { cause, .. } => summary(cause),
+        Error::PeerFailed => "A change was not undone".into(),
+        Error::Interrupted => "Interrupted".into(),
+        Error::WriterGone => "Bug in the provider".into(),
+    }
+}
+
+/// Reports `error`. `locate` gives the attribute that stands for an object, and `more` is added to the message.
+pub fn fail(node: &Node, error: &Error, locate: impl Fn(&Place) -> Path, more: &str, report: &mut Diagnostics) {
+    let path = match error {
+        Error::NotFound { place, .. }
+        | Error::Exists(place)
+        | Error::Unhealthy { place, .. }
+        | Error::NotKept { place, .. } => locate(place),
+        Error::Refused { place: Some(place), .. } if place.line.is_some() => locate(place),
+        Error::SeveralDefaults(_) => Path::to("from"),
+        Error::AclTaken { .. } => Path::to("acls"),
+        _ => Path::default(),
+    };
+    report.error(path, summary(error), format!("Node {}: {error}{more}", node.name()));
+}
+
+/// The value, or else reports the error on the whole block.
+pub fn or_fail<T>(node: &Node, result: Result<T, Error>, report: &mut Diagnostics) -> Option<T> {
+    result.map_err(|error| fail(node, &error, |_| Path::default(), "", report)).ok()
+}
+
+pub fn warn(node: &Node, warnings: &[Warning], report: &mut Diagnostics) {
+    for warning in warnings {
+        let summary = match warning {
+            Warning::NoRuntimeSocket | Warning::StillBusy { .. } => "Server was not drained",
+            Warning::ReplacementNotHealthy { .. } | Warning::NoCheck(_) => "Server is not known to be healthy",
+            Warning::ForeignChangeDropped(_) => "Another client's change was rolled back",
+        };
+        report.warning(Path::default(), summary, format!("Node {}: {warning}", node.name()));
+    }
+}
+
+/// An error for each field that the node's API lacks, and would drop in silence. Asks only if there may be one, and says
+/// nothing if there is no answer: the API may not exist before the apply, which asks again.
+pub async fn check_versions(node: &Node, limited: &[Limited]) -> Vec<Diagnostic> {
+    let mut report = Diagnostics::default();
+    if limited.is_empty() {
+        return report.0;
+    }
+    let Ok(api) = node.api_line().await else { return report.0 };
+    for Limited { path, name, field } in limited.iter().filter(|limited| !limited.field.works_on(api)) {
+        let detail = format!(
+            "`{name}` needs Data Plane API {}, and node {} runs {api}. Remove it, or change the API's version.",
+            field.api_in_words(),
+            node.name()
+        );
+        report.error(path.clone(), "Not available in this Data Plane API", detail);
+    }
+    report.0
+}
