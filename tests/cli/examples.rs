@@ -1,14 +1,12 @@
 //! The files in `examples/`, applied as they are and judged by what clients see.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use rustls::pki_types::CertificateDer;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
-
+use crate::storage::https;
 use crate::support::*;
 
 /// One root module of an example.
@@ -74,22 +72,6 @@ fn answered_by(name: &str, port: u16, count: usize) -> usize {
     replies.inspect(|(status, _)| assert_eq!(*status, 200)).filter(|(_, body)| body == name).count()
 }
 
-/// The whole reply to a client that trusts only `certificate`.
-fn https_get(port: u16, certificate: &CertificateDer<'static>) -> Result<String> {
-    let mut roots = RootCertStore::empty();
-    roots.add(certificate.clone())?;
-    let config = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    let client = ClientConnection::new(Arc::new(config), "localhost".try_into()?)?;
-    let mut stream = StreamOwned::new(client, connect(port)?);
-    stream.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")?;
-    let mut reply = String::new();
-    stream.read_to_string(&mut reply)?;
-    Ok(reply)
-}
-
 fn connect(port: u16) -> Result<TcpStream> {
     let stream = TcpStream::connect(("127.0.0.1", port))?;
     stream.set_read_timeout(Some(Duration::from_secs(20)))?;
@@ -112,12 +94,12 @@ fn https() -> Result<()> {
     root.set("servers", pool(&machine)).apply()?;
     let redirect = exchange(http, "/cart?item=1", &format!("Host: localhost:{http}\r\n"))?;
     assert_contains(&redirect, &["HTTP/1.1 308", &format!("location: https://localhost:{https}/cart?item=1\r\n")]);
-    assert_contains(&https_get(https, &first)?, &["HTTP/1.1 200", "the site"]);
+    assert_contains(&https::get(https, &first)?, &["HTTP/1.1 200", "the site"]);
 
     let second = renew()?;
     assert_eq!(root.apply()?, u64::from(bed.api_version() < (3, 2)));
-    assert_contains(&https_get(https, &second)?, &["the site"]);
-    assert!(https_get(https, &first).is_err());
+    assert_contains(&https::get(https, &second)?, &["the site"]);
+    assert!(https::get(https, &first).is_err());
     assert!(!std::fs::read_to_string(root.tf.dir().join("terraform.tfstate"))?.contains("PRIVATE KEY"));
     root.finish_last(https)
 }

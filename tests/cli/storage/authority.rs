@@ -1,12 +1,8 @@
-//! A certificate authority, and a TLS client that trusts only it.
-
-use std::net::TcpStream;
-use std::sync::Arc;
+//! A certificate authority.
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
-use super::{quoted, resource};
+use super::{https, quoted, resource};
 use crate::support::Result;
 
 /// Signs through an intermediate, so that a handshake succeeds only with the whole chain.
@@ -54,15 +50,7 @@ impl Authority {
 
     /// The certificate that a loopback port serves for `host`.
     pub fn handshake(&self, port: u16, host: &str) -> Result<Vec<u8>> {
-        let mut roots = RootCertStore::empty();
-        roots.add(self.root.der().clone())?;
-        let config = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        let mut client = ClientConnection::new(Arc::new(config), host.to_owned().try_into()?)?;
-        client.complete_io(&mut TcpStream::connect(("127.0.0.1", port))?)?;
-        Ok(client.peer_certificates().unwrap()[0].to_vec())
+        Ok(https::connect(port, host, self.root.der())?.conn.peer_certificates().unwrap()[0].to_vec())
     }
 }
 

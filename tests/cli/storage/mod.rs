@@ -1,9 +1,10 @@
 //! Certificates, maps and files, judged by what the running HAProxy does.
 
-mod authority;
+pub mod authority;
 mod certificates;
 mod entries;
 mod files;
+pub mod https;
 mod lifecycle;
 mod maps;
 
