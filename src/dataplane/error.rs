@@ -11,15 +11,41 @@ use super::Reply;
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
     #[error(
-        "The connection was refused. Check that the Data Plane API is running, and that `url` has its host and port."
+        "The connection was refused. Check that the Data Plane API is running, and that `url` has its host and port, or its socket."
     )]
     Refused,
     #[error("It cannot be reached: {0}. Check the host in `url`, and the network on the way to it.")]
     Unreachable(String),
     #[error(
+        "There is no socket at that path. Check that the Data Plane API is running on this machine, with `unix` in its `scheme`, and that `url` has its `socket_path`."
+    )]
+    NoSocket,
+    #[error("Its socket cannot be opened: {0}. Check the path in `url`, and that this user may write to the socket.")]
+    Socket(String),
+    #[error(
+        "{0} cannot be used. Write it as http://host:port or https://host:port, with any login percent-encoded, or list the API's host in NO_PROXY. SOCKS is not supported."
+    )]
+    ProxyVariable(&'static str),
+    #[error(
+        "The proxy {proxy} failed: {cause}. Check the proxy and its way to the API, or list the API's host in NO_PROXY."
+    )]
+    ProxyFailed { proxy: String, cause: String },
+    #[error(
+        "Nothing came back through the proxy {proxy} within {timeout:?}. Check the proxy and the API behind it, raise `request_timeout`, or list the API's host in NO_PROXY."
+    )]
+    ProxySilent { proxy: String, timeout: Duration },
+    #[error(
+        "The proxy {proxy} refused the request (HTTP {status}). Check the proxy's login in that variable and what the proxy allows, or list the API's host in NO_PROXY."
+    )]
+    ProxyRefused { proxy: String, status: u16 },
+    #[error(
         "It did not answer within {0:?}: the request timed out. Check that the Data Plane API is healthy and that no firewall drops its traffic, or raise `request_timeout`."
     )]
     Timeout(Duration),
+    #[error(
+        "Its reply began, but did not end within {0:?}: the request timed out. Check the network on the way, or raise `request_timeout`."
+    )]
+    SlowReply(Duration),
     #[error(
         "The connection closed before the reply was complete: {0}. Check the API's log and any proxy on the way, then try again."
     )]
@@ -31,9 +57,19 @@ pub enum Error {
     #[error("This port speaks TLS, not plain HTTP. Write `url` with https://.")]
     OnlyTls,
     #[error(
-        "Its TLS certificate is not trusted: {0}. Set `ca_certificate` to the CA that signed it, and use a host name that the certificate lists. A certificate that is itself a CA cannot serve TLS."
+        "Its TLS certificate is not trusted: {0}. Set `ca_certificate` to the CA that signed it, or renew it if it has expired. A certificate that is itself a CA cannot serve TLS."
     )]
     Untrusted(String),
+    #[error(
+        "Its TLS certificate is for another host: {0}. Write `url` with a name that the certificate lists, or issue one that lists this host among its subject alternative names."
+    )]
+    WrongName(String),
+    #[error("It demands a client certificate. Set `client_certificate` and `client_key`.")]
+    NeedsCertificate,
+    #[error(
+        "It refused the client certificate (TLS alert {0}). Check that `client_certificate` has not expired, holds any intermediate CA, and comes from the CA in the API's `tls_ca`."
+    )]
+    CertificateRefused(String),
     #[error(
         "The TLS handshake failed: {0}. If the API demands a client certificate, set `client_certificate` and `client_key`."
     )]
@@ -41,9 +77,17 @@ pub enum Error {
     #[error("It refused the login (HTTP {0}). Check `username` and `password`, or HAPROXY_USER and HAPROXY_PASSWORD.")]
     Login(u16),
     #[error(
+        "It refused the login (HTTP 401), although a client certificate is set. Without `tls_ca` in its settings, the API needs the right `username` and `password`. With it, some releases before 3.4, such as 2.9.27 and 3.2.15, refuse every login: upgrade the API, or have a proxy in front of it check the certificate."
+    )]
+    LoginWithCertificate,
+    #[error(
         "A proxy on the way answered HTTP {0}. Check that the Data Plane API behind it is running, then try again."
     )]
     Gateway(u16),
+    #[error(
+        "It redirects to {to} (HTTP {status}), and a login never follows a redirect. If the Data Plane API is there, set `url` to its scheme, host and path prefix."
+    )]
+    Redirect { status: u16, to: String },
     #[error(
         "What answers there is not a Data Plane API: {0}. Check the port and the path in `url`; the API's usual port is 5555."
     )]
@@ -51,7 +95,7 @@ pub enum Error {
     #[error("It is version {0}, and this provider needs Data Plane API 2.8 or later. Upgrade the API.")]
     TooOld(String),
     #[error(
-        "Its reply is larger than {0} MiB, which no real configuration is. Check that `url` leads to a Data Plane API."
+        "Its reply is larger than the limit of {0} MiB, which no real configuration is. Check that `url` leads to a Data Plane API."
     )]
     TooLarge(usize),
     #[error(
@@ -77,13 +121,21 @@ pub enum Error {
 
 impl Error {
     /// Whether nothing answered at all. A refused login or a TLS error is an answer.
+    /// Never true through a forward proxy, whose own failure would look the same.
     pub fn is_unreachable(&self) -> bool {
-        matches!(self, Error::Refused | Error::Unreachable(_) | Error::Timeout(_))
+        matches!(self, Error::Refused | Error::Unreachable(_) | Error::NoSocket | Error::Timeout(_))
+    }
+
+    /// Whether a whole timeout was spent on it, which makes it costly to repeat.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Error::Timeout(_) | Error::SlowReply(_) | Error::ProxySilent { .. })
     }
 
     /// Whether the API may be restarting, or the network at fault. A write that ends so may have been carried out.
     pub fn is_transient(&self) -> bool {
-        self.is_unreachable() || matches!(self, Error::CutShort(_) | Error::Gateway(_))
+        self.is_unreachable()
+            || self.is_timeout()
+            || matches!(self, Error::CutShort(_) | Error::Gateway(_) | Error::ProxyFailed { .. })
     }
 
     /// Whether the API itself answered 404.
@@ -108,9 +160,6 @@ impl Error {
             (status @ (401 | 403 | 407), _) => Error::Login(status),
             (status @ 502..=504, _) => Error::Gateway(status),
             (400, None) if String::from_utf8_lossy(&text).contains("HTTPS") => Error::OnlyTls,
-            (status @ 300..=399, _) => {
-                Error::NotTheApi(format!("it redirects (HTTP {status}), and a login never follows a redirect"))
-            }
             (status, None) => Error::NotTheApi(format!("it answered HTTP {status} without the API's JSON")),
             (status, Some(message)) => Error::from_message(status, message),
         }

@@ -1,32 +1,22 @@
 //! The real transport: HTTP over TCP, TLS or a unix socket.
 
-use std::error::Error as StdError;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
 use reqwest::multipart::{Form, Part};
-use reqwest::{Certificate, Identity, Url, header};
+use reqwest::{Method, Response, StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Error, Reply, Request, Transport};
-
-/// Far above any real reply: the statistics of 10,000 servers are about 8 MiB.
-const MAX_REPLY_MIB: usize = 128;
+use super::limit::Limit;
+use super::proxy::Proxy;
+use super::{Endpoint, Error, Reply, Request, Transport, failure, tls};
 
 /// How many times `request_timeout` a commit or a reload may take.
 const SLOW_FACTOR: u32 = 6;
 
 /// The API closes a connection that has been idle for 10 s.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Where an API listens.
-#[derive(Clone, Debug)]
-pub struct Endpoint {
-    /// Without the version, and without a trailing slash.
-    base: Url,
-    socket: Option<String>,
-}
 
 /// Everything needed to talk to one API.
 #[derive(Debug)]
@@ -49,9 +39,7 @@ pub enum SetupError {
         "It holds no PEM certificate that can be read. Give the file's content, as in file(\"ca.pem\"), not its path."
     )]
     CaCertificate,
-    #[error(
-        "The client certificate and its key cannot be used: {0}. Give both as PEM text; the key must match the certificate and must not be encrypted."
-    )]
+    #[error("The client certificate cannot be used: {0}.")]
     Identity(String),
     #[error("The HTTP client cannot be set up: {0}. If this machine has no trust store, set `ca_certificate`.")]
     Other(String),
@@ -59,164 +47,148 @@ pub enum SetupError {
 
 /// A pool of connections to one API.
 pub struct Http {
-    client: reqwest::Client,
+    pooled: reqwest::Client,
+    /// Takes over once the other side has closed a connection under a request, as it may do with the next one too.
+    unpooled: OnceLock<reqwest::Client>,
     connection: Connection,
+    /// A variable that cannot be used fails each request, since it is not the fault of any argument.
+    proxy: Result<Option<Proxy>, Error>,
+    limit: Limit,
 }
 
-impl Endpoint {
-    /// Reads the `url` argument. The error never repeats it, since it may hold a password.
-    pub fn parse(text: &str) -> Result<Endpoint, &'static str> {
-        const FORM: &str = "Write it with a scheme, as http://host:5555, https://host:5555 or unix:///path/to/socket.";
-        let text = text.trim();
-        let socket = text.strip_prefix("unix://").filter(|path| cfg!(unix) && !path.is_empty());
-        let mut base = Url::parse(if socket.is_some() { "http://localhost" } else { text }).map_err(|_| FORM)?;
-        if !matches!(base.scheme(), "http" | "https") {
-            return Err(FORM);
+impl Connection {
+    fn client(&self, proxy: Option<&Proxy>, most_idle: usize) -> Result<reqwest::Client, SetupError> {
+        let other = |error| SetupError::Other(failure::cause(&error));
+        let mut builder = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .no_proxy()
+            .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .pool_max_idle_per_host(most_idle)
+            .connect_timeout(self.request_timeout)
+            .tls_danger_accept_invalid_certs(self.insecure);
+        if let Some(proxy) = proxy {
+            builder = builder.proxy(reqwest::Proxy::all(proxy.url().clone()).map_err(other)?);
         }
-        if !base.username().is_empty() || base.password().is_some() {
-            return Err("It holds a login, which would show in messages. Move that to `username` and `password`.");
+        if let Some(pem) = &self.ca_certificate {
+            builder = builder.tls_certs_only(tls::roots(pem)?);
+        } else if !self.endpoint.is_https() && proxy.is_none_or(|proxy| proxy.url().scheme() == "http") {
+            // Loading the system's trust store would cost more than a whole plan.
+            builder = builder.tls_certs_only([]);
         }
-        if base.query().is_some() || base.fragment().is_some() {
-            return Err("It holds a `?` or a `#`. Give only the scheme, host, port and any path prefix.");
+        if let Some((certificate, key)) = &self.identity {
+            builder = builder.identity(tls::identity(certificate, key.expose_secret())?);
         }
-        let path = base.path().trim_end_matches('/');
-        let prefix = path.strip_suffix("/v2").or(path.strip_suffix("/v3")).unwrap_or(path).to_owned();
-        base.set_path(&prefix);
-        Ok(Endpoint { base, socket: socket.map(str::to_owned) })
+        #[cfg(unix)]
+        if let Some(path) = self.endpoint.socket() {
+            builder = builder.unix_socket(path);
+        }
+        builder.build().map_err(other)
     }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match &self.socket {
-            Some(path) => write!(out, "unix://{path}"),
-            None => out.write_str(self.base.as_str().trim_end_matches('/')),
-        }
-    }
-}
-
-/// PEM as people save it: with a byte order mark, or indented in a heredoc.
-fn tidy_pem(text: &str) -> String {
-    text.lines().flat_map(|line| [line.trim_start_matches('\u{feff}').trim(), "\n"]).collect()
 }
 
 impl Http {
     /// Sends nothing yet.
     pub fn new(connection: Connection) -> Result<Http, SetupError> {
-        let mut builder = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .connect_timeout(connection.request_timeout)
-            .tls_danger_accept_invalid_certs(connection.insecure);
-        if let Some(pem) = &connection.ca_certificate {
-            let roots = Certificate::from_pem_bundle(tidy_pem(pem).as_bytes()).ok().filter(|roots| !roots.is_empty());
-            builder = builder.tls_certs_only(roots.ok_or(SetupError::CaCertificate)?);
-        } else if connection.endpoint.base.scheme() == "http" {
-            // Loading the system's trust store would cost more than a whole plan.
-            builder = builder.tls_certs_only([]);
-        }
-        if let Some((certificate, key)) = &connection.identity {
-            let pem = tidy_pem(certificate) + &tidy_pem(key.expose_secret());
-            builder = builder
-                .identity(Identity::from_pem(pem.as_bytes()).map_err(|error| SetupError::Identity(cause(&error)))?);
-        }
-        #[cfg(unix)]
-        if let Some(path) = &connection.endpoint.socket {
-            builder = builder.unix_socket(path.as_str());
-        }
-        let blame = if connection.identity.is_some() { SetupError::Identity } else { SetupError::Other };
-        Ok(Http { client: builder.build().map_err(|error| blame(cause(&error)))?, connection })
+        let proxy = match connection.endpoint.socket() {
+            Some(_) => Ok(None),
+            None => Proxy::choose(connection.endpoint.base(), |name| std::env::var(name).ok()),
+        };
+        let pooled = connection.client(proxy.as_ref().ok().and_then(Option::as_ref), usize::MAX)?;
+        Ok(Http { pooled, unpooled: OnceLock::new(), connection, proxy, limit: Limit::default() })
     }
 
-    async fn exchange(&self, request: Request) -> Result<Reply, Error> {
+    async fn exchange(&self, request: &Request) -> Result<Reply, Error> {
+        let proxy = self.proxy.as_ref().map_err(Error::clone)?.as_ref();
         let timeout = self.connection.request_timeout.saturating_mul(if request.slow { SLOW_FACTOR } else { 1 });
-        let mut url = self.connection.endpoint.base.clone();
+        let is_read = request.method == Method::GET;
+        // A write still goes out, since it may be the one that deletes our transaction.
+        if is_read {
+            self.limit.check()?;
+        }
+        let send = async || {
+            let result = self.prepare(request).timeout(timeout).send().await;
+            result.map_err(|error| failure::of_request(&error, &self.connection, proxy, timeout))
+        };
+        let mut result = send().await;
+        // A server may close an idle connection just as it is used again: without a word, or with a 408.
+        let unread = result.as_ref().is_ok_and(|response| response.status() == StatusCode::REQUEST_TIMEOUT);
+        if unread || matches!(result, Err(Error::CutShort(_))) {
+            self.stop_pooling(proxy);
+            // Any other write may have been carried out, which its caller finds out before it tries again.
+            if unread || is_read {
+                result = send().await;
+            }
+        }
+        let response = result?;
+        if let Some(error) = self.rejection(&response, proxy) {
+            return Err(error);
+        }
+        let status = response.status().as_u16();
+        let version =
+            response.headers().get("Configuration-Version").and_then(|value| value.to_str().ok()?.parse().ok());
+        let body = self.limit.read(response, |error| failure::of_body(&error, timeout)).await?;
+        Ok(Reply { status, version, body })
+    }
+
+    fn prepare(&self, request: &Request) -> reqwest::RequestBuilder {
+        let mut url = self.connection.endpoint.base().clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(&request.path);
         }
-        let mut builder = self.client.request(request.method, url).query(&request.query).timeout(timeout);
+        let client = self.unpooled.get().unwrap_or(&self.pooled);
+        let mut builder = client.request(request.method.clone(), url).query(&request.query);
         if let Some((user, password)) = &self.connection.login {
             builder = builder.basic_auth(user, Some(password.expose_secret()));
         }
-        if let Some((content_type, content)) = request.body {
+        if let Some((content_type, content)) = request.body.clone() {
             builder = builder.header(header::CONTENT_TYPE, content_type).body(content);
         }
-        if let Some((name, content)) = request.upload {
+        if let Some((name, content)) = request.upload.clone() {
             builder = builder.multipart(Form::new().part("file_upload", Part::text(content).file_name(name)));
         }
-        if let Some(actions) = request.runtime_actions {
+        if let Some(actions) = &request.runtime_actions {
             builder = builder.header("X-Runtime-Actions", actions);
         }
+        builder
+    }
 
-        let mut response = builder.send().await.map_err(|error| classify(&error, timeout))?;
-        let version =
-            response.headers().get("Configuration-Version").and_then(|value| value.to_str().ok()?.parse().ok());
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| classify(&error, timeout))? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_REPLY_MIB << 20 {
-                return Err(Error::TooLarge(MAX_REPLY_MIB));
-            }
+    fn stop_pooling(&self, proxy: Option<&Proxy>) {
+        self.unpooled.get_or_init(|| self.connection.client(proxy, 0).unwrap_or_else(|_| self.pooled.clone()));
+    }
+
+    /// The error for a reply that takes its headers or our settings to explain.
+    fn rejection(&self, response: &Response, proxy: Option<&Proxy>) -> Option<Error> {
+        let text = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let status = response.status().as_u16();
+        if response.status().is_redirection() {
+            let target = text(header::LOCATION).and_then(|location| response.url().join(location).ok());
+            // A login or a query in it may be secret.
+            let to = target.map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path()));
+            return Some(Error::Redirect { status, to: to.unwrap_or_else(|| "no valid address".into()) });
         }
-        Ok(Reply { status: response.status().as_u16(), version, body })
+        if status == 401 && self.connection.identity.is_some() {
+            return Some(Error::LoginWithCertificate);
+        }
+        // In a tunnel, a proxy has no voice.
+        let proxy = proxy.filter(|_| !self.connection.endpoint.is_https())?.name.clone();
+        match status {
+            403 if text(header::CONTENT_TYPE).is_some_and(|kind| kind.contains("json")) => None,
+            403 | 407 => Some(Error::ProxyRefused { proxy, status }),
+            502..=504 => Some(Error::ProxyFailed { proxy, cause: format!("it answered HTTP {status}") }),
+            _ => None,
+        }
     }
 }
 
 impl Transport for Http {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Reply, Error>> {
         Box::pin(async move {
-            let (method, path, start) = (request.method.clone(), request.path.join("/"), Instant::now());
-            let result = self.exchange(request).await;
+            let (method, path, start) = (&request.method, request.path.join("/"), Instant::now());
+            let result = self.exchange(&request).await;
             let outcome = result.as_ref().map(|reply| reply.status);
             tracing::debug!(node = %self.connection.endpoint, ?outcome, took = ?start.elapsed(), "{method} /{path}");
             result
         })
-    }
-}
-
-/// An error and all that lies under it. `io::Error::source` skips the error that it wraps, so that is asked for.
-fn chain<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    std::iter::successors(Some(error), |error| match error.downcast_ref::<io::Error>() {
-        Some(io) => io.get_ref().map(|inner| inner as _),
-        None => (*error).source(),
-    })
-}
-
-fn cause(error: &reqwest::Error) -> String {
-    chain(error).last().map(ToString::to_string).unwrap_or_default()
-}
-
-fn classify(error: &reqwest::Error, timeout: Duration) -> Error {
-    let refused = chain(error)
-        .filter_map(|error| error.downcast_ref::<io::Error>())
-        .any(|io| io.kind() == io::ErrorKind::ConnectionRefused);
-    match chain(error).find_map(|error| error.downcast_ref::<rustls::Error>()) {
-        Some(rustls::Error::InvalidCertificate(problem)) => Error::Untrusted(problem.to_string()),
-        Some(rustls::Error::InvalidMessage(_)) => Error::NotTls,
-        Some(other) => Error::Tls(other.to_string()),
-        None if refused => Error::Refused,
-        None if error.is_timeout() => Error::Timeout(timeout),
-        // A plain server that hangs up on a TLS greeting has still answered.
-        None if error.is_connect() && cause(error).contains("handshake") => Error::Tls(cause(error)),
-        None if error.is_connect() => Error::Unreachable(cause(error)),
-        None if cause(error).starts_with("invalid HTTP") => {
-            Error::NotTheApi("it does not speak plain HTTP; if it speaks TLS, use https://".into())
-        }
-        None => Error::CutShort(cause(error)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_url_keeps_its_prefix_and_loses_its_version() {
-        let parse = |text| Endpoint::parse(text).map(|endpoint| endpoint.to_string()).ok();
-        assert_eq!(parse("http://lb:5555/v2/").as_deref(), Some("http://lb:5555"));
-        assert_eq!(parse("https://lb/api/v3").as_deref(), Some("https://lb/api"));
-        assert_eq!(parse("unix:///run/api.sock").as_deref(), Some("unix:///run/api.sock"));
-        assert_eq!(["lb:5555", "127.0.0.1:5555", "http://u:p@lb", "ftp://lb", ""].map(parse), [const { None }; 5]);
     }
 }

@@ -2,17 +2,23 @@
 
 mod client;
 mod configuration;
+mod endpoint;
 mod error;
+mod failure;
 mod http;
+mod limit;
 mod objects;
+mod proxy;
 mod runtime;
 pub mod storage;
+mod tls;
 mod transport;
 
 pub use client::Client;
 pub use configuration::{RawFile, Reload, Transaction};
+pub use endpoint::Endpoint;
 pub use error::Error;
-pub use http::{Connection, Endpoint, Http, SetupError};
+pub use http::{Connection, Http, SetupError};
 pub use objects::Collection;
 pub use runtime::{Removal, RunningServer, RuntimeAction, ServerStats, WorkerInfo};
 pub use transport::{Reply, Request, Transport};
