@@ -1,5 +1,6 @@
 //! A client for the Data Plane API that shares no code with the provider, so that it can check the provider's work.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,7 +23,7 @@ pub(crate) fn authorization() -> String {
 #[derive(Clone)]
 pub struct Api {
     client: Agent,
-    port: u16,
+    address: SocketAddr,
     major: u32,
 }
 
@@ -37,9 +38,9 @@ pub struct Reply {
 
 impl Api {
     /// A client and the API's own version string, if the API is up.
-    pub(crate) fn detect(port: u16) -> Option<(Self, String)> {
+    pub(crate) fn detect(address: SocketAddr) -> Option<(Self, String)> {
         [3, 2].into_iter().find_map(|major| {
-            let api = Self { client: http::client(Duration::from_secs(120)), port, major };
+            let api = Self { client: http::client(Duration::from_secs(120)), address, major };
             let version = api.json("info").ok()?["api"]["version"].as_str()?.to_owned();
             Some((api, version))
         })
@@ -120,7 +121,7 @@ impl Api {
     fn send(&self, method: &str, path: &str, body: Option<(&str, String)>) -> Result<Reply> {
         let mut request = ureq::http::Request::builder()
             .method(method)
-            .uri(format!("http://127.0.0.1:{}/v{}/{path}", self.port, self.major))
+            .uri(format!("http://{}/v{}/{path}", self.address, self.major))
             .header("authorization", authorization());
         if let Some((content_type, _)) = body {
             request = request.header("content-type", content_type);

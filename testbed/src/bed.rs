@@ -10,7 +10,8 @@ mod sockets;
 mod tls;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +33,8 @@ pub struct Bed {
     _reloader: Option<Reloader>,
     api: Api,
     api_port: Port,
+    api_host: IpAddr,
+    api_socket: Option<PathBuf>,
     api_version: (u32, u32),
     haproxy_version: (u32, u32),
     reload_delay: u32,
@@ -46,7 +49,8 @@ impl Bed {
     /// Returns once HAProxy and the API both answer.
     pub fn start(options: Options) -> Result<Self> {
         let kind = Kind::choose()?;
-        ensure!(!(options.tls && kind == Kind::StandIn), "the stand-in has no TLS: check `needs_real_api` first");
+        let is_plain = !(options.tls || options.unix_socket || options.ipv6);
+        ensure!(is_plain || kind != Kind::StandIn, "the stand-in has only plain HTTP: check `needs_real_api` first");
         // A short name, since the path of a unix socket is limited to about 100 bytes.
         let dir = tempfile::Builder::new().prefix("bed").tempdir()?;
         let path = dir.path().to_str().context("the temporary directory's name is not UTF-8")?;
@@ -61,6 +65,9 @@ impl Bed {
         let haproxy_version = parse_version(&sockets.processes()?.version)?;
 
         let api_port = Port::reserve();
+        let api_host = if options.ipv6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
+        let address = SocketAddr::new(api_host, api_port.number);
+        let api_socket = options.unix_socket.then(|| dir.path().join("api.sock"));
         let tls = options.tls.then(|| Tls::create(dir.path())).transpose()?;
         // Through a master older than 2.7 the API cannot reload, and misreads runtime replies.
         let use_master = options.runtime_socket
@@ -71,14 +78,16 @@ impl Bed {
         let settings = Settings {
             dir: dir.path(),
             haproxy: &programs.haproxy_path()?,
-            port: api_port.number,
+            address,
+            socket: api_socket.as_deref(),
             reload_delay: options.reload_delay,
             tls: tls.as_ref(),
+            client_certificates: options.client_certificates,
             reload_command: options.reload_command.or(reloader.as_ref().map(|reloader| reloader.command.as_str())),
         };
         settings.write()?;
         programs.start_api(api_port.number, options.reload_delay)?;
-        let (api, release) = programs.wait_for(Program::Api, || Api::detect(api_port.number))?;
+        let (api, release) = programs.wait_for(Program::Api, || Api::detect(address))?;
         // A build from source may carry no release tag.
         let api_version = parse_version(&release)
             .or_else(|_| parse_version(api.specification()?["info"]["version"].as_str().unwrap_or_default()))?;
@@ -88,6 +97,8 @@ impl Bed {
             _reloader: reloader,
             api,
             api_port,
+            api_host,
+            api_socket,
             api_version,
             haproxy_version,
             reload_delay: options.reload_delay,
@@ -101,15 +112,21 @@ impl Bed {
 
     /// The API's address, with no path.
     pub fn url(&self) -> String {
-        match &self.tls {
-            Some(tls) => format!("https://127.0.0.1:{}", tls.port.number),
-            None => format!("http://127.0.0.1:{}", self.api_port.number),
+        match (&self.api_socket, &self.tls) {
+            (Some(socket), _) => format!("unix://{}", socket.display()),
+            (None, Some(tls)) => format!("https://{}", SocketAddr::new(self.api_host, tls.port.number)),
+            (None, None) => format!("http://{}", SocketAddr::new(self.api_host, self.api_port.number)),
         }
     }
 
     /// The PEM certificate of the CA that signed the API's, if `Options::tls` was set.
     pub fn ca_certificate(&self) -> Option<String> {
-        self.tls.as_ref().map(|tls| tls.ca_certificate.clone())
+        self.tls.as_ref().map(|tls| tls.ca.pem())
+    }
+
+    /// A client's PEM certificate for `key`, from that same CA.
+    pub fn sign_client(&self, key: &rcgen::KeyPair) -> Result<String> {
+        self.tls.as_ref().context("this bed has no TLS")?.sign_client(key)
     }
 
     /// A client for the API.
@@ -182,14 +199,16 @@ impl Bed {
 
     /// Kills the API. HAProxy runs on.
     pub fn stop_api(&self) -> Result<()> {
-        lock(&self.programs).stop_api()
+        lock(&self.programs).stop_api()?;
+        // A killed API leaves its socket behind, and would not start again over it.
+        Ok(self.api_socket.iter().filter(|socket| socket.exists()).try_for_each(std::fs::remove_file)?)
     }
 
     /// Starts the API again on the same port, and waits until it answers.
     pub fn start_api(&self) -> Result<()> {
         let mut programs = lock(&self.programs);
         programs.start_api(self.api_port.number, self.reload_delay)?;
-        programs.wait_for(Program::Api, || Api::detect(self.api_port.number)).map(drop)
+        programs.wait_for(Program::Api, || Api::detect((self.api_host, self.api_port.number).into())).map(drop)
     }
 }
 

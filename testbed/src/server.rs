@@ -10,11 +10,13 @@ use anyhow::{Context, Result};
 use socket2::SockRef;
 
 use crate::lock;
+use crate::port::Port;
 
 pub struct Server {
     address: SocketAddr,
     shared: Arc<Shared>,
     acceptor: Mutex<Option<JoinHandle<()>>>,
+    port: Option<Port>,
 }
 
 #[derive(Default)]
@@ -53,7 +55,19 @@ impl Server {
                 }
             }
         });
-        Ok(Self { address, shared, acceptor: Mutex::new(Some(acceptor)) })
+        Ok(Self { address, shared, acceptor: Mutex::new(Some(acceptor)), port: None })
+    }
+
+    /// Starts on a free port of 127.0.0.1, which nothing else takes even after `stop`.
+    pub fn on_free_port(serve: impl Fn(&TcpStream) -> Result<()> + Send + Sync + 'static) -> Result<Self> {
+        let port = Port::reserve();
+        let mut server = Self::start(([127, 0, 0, 1], port.number), serve)?;
+        server.port = Some(port);
+        Ok(server)
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
     }
 
     pub fn port(&self) -> u16 {

@@ -26,6 +26,13 @@ pub struct Options {
     pub reload_command: Option<&'static str>,
     /// Serve `Bed::url` over https, with a private CA. Needs the real API.
     pub tls: bool,
+    /// With `tls`: demand a certificate from `Bed::sign_client`. The API then checks no password.
+    /// Needs API 3.4: 2.9.27 and 3.2.15 answer every request with 401 instead.
+    pub client_certificates: bool,
+    /// Serve `Bed::url` on a unix socket. Needs the real API.
+    pub unix_socket: bool,
+    /// Listen on `::1` in place of 127.0.0.1. Needs the real API.
+    pub ipv6: bool,
 }
 
 impl Options {
@@ -37,6 +44,9 @@ impl Options {
             runtime_socket: true,
             reload_command: None,
             tls: false,
+            client_certificates: false,
+            unix_socket: false,
+            ipv6: false,
         }
     }
 

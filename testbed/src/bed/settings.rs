@@ -1,5 +1,6 @@
 //! The real API's settings file.
 
+use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Result;
@@ -11,9 +12,11 @@ use crate::{PASSWORD, USER};
 pub struct Settings<'a> {
     pub dir: &'a Path,
     pub haproxy: &'a Path,
-    pub port: u16,
+    pub address: SocketAddr,
+    pub socket: Option<&'a Path>,
     pub reload_delay: u32,
     pub tls: Option<&'a Tls>,
+    pub client_certificates: bool,
     /// Takes the place of the master socket.
     pub reload_command: Option<&'a str>,
 }
@@ -24,11 +27,14 @@ impl Settings<'_> {
         let at = |name: &str| self.dir.join(name);
         // With the master socket the commands never run, and `false` makes it visible if they do.
         let reload = self.reload_command.unwrap_or("false");
+        // The plain listener stays, for the bed's own client.
+        let schemes = [Some("http"), self.tls.map(|_| "https"), self.socket.map(|_| "unix")];
+        let schemes: Vec<_> = schemes.into_iter().flatten().collect();
         let mut settings = json!({
             "dataplaneapi": {
-                "scheme": ["http"],
-                "host": "127.0.0.1",
-                "port": self.port,
+                "scheme": schemes,
+                "host": self.address.ip(),
+                "port": self.address.port(),
                 "user": [{ "name": USER, "password": PASSWORD, "insecure": true }],
                 // The default directories are system-wide, and would mix beds.
                 "transaction": { "transaction_dir": at("tx") },
@@ -59,15 +65,19 @@ impl Settings<'_> {
         if self.reload_command.is_none() {
             settings["haproxy"]["master_runtime"] = json!(at("m.sock"));
         }
+        if let Some(socket) = self.socket {
+            settings["dataplaneapi"]["socket_path"] = json!(socket);
+        }
         if let Some(tls) = self.tls {
-            // The plain listener stays, for the bed's own client.
-            settings["dataplaneapi"]["scheme"] = json!(["http", "https"]);
             settings["dataplaneapi"]["tls"] = json!({
-                "tls_host": "127.0.0.1",
+                "tls_host": self.address.ip(),
                 "tls_port": tls.port.number,
                 "tls_certificate": at("api.crt"),
                 "tls_key": at("api.key"),
             });
+            if self.client_certificates {
+                settings["dataplaneapi"]["tls"]["tls_ca"] = json!(at("ca.crt"));
+            }
         }
         Ok(std::fs::write(at("api.yaml"), serde_json::to_string_pretty(&settings)?)?)
     }

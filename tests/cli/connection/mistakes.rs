@@ -1,15 +1,9 @@
 //! Every way in which the API can be out of reach gives an error that names the cause, and keeps the state.
 
-use crate::support::*;
+use super::*;
 
-const LOOKUP: &str = "data \"haproxy_backend\" \"x\" { name = \"shop\" }\n";
-
-/// Plans with one server in the state, and expects one error.
 fn assert_plan_fails(site: &Site, phrases: &[&str]) -> Result<()> {
-    let output = failure(&site.tf, &["plan"])?;
-    assert_contains(&output, phrases);
-    assert_eq!((output.matches("Error:").count(), site.tf.state()?.len()), (1, 1), "{output}");
-    Ok(())
+    plan_error(&site.tf, phrases).map(drop)
 }
 
 #[test]
@@ -56,33 +50,6 @@ fn a_broken_reply_is_named() -> Result<()> {
             assert_plan_fails(&site, &[phrase])?;
         }
     }
-    Ok(())
-}
-
-#[test]
-fn tls_mistakes_are_named() -> Result<()> {
-    real_api_only!();
-    let (plain, bed) = (Bed::start(Options::with(SHOP))?, Bed::start(Options { tls: true, ..Options::with(SHOP) })?);
-    let tf = workspace(&plain.url().replace("http:", "https:"))?;
-    tf.write(LOOKUP)?;
-    assert_contains(&failure(&tf, &["plan"])?, &["does not speak TLS", "http://"]);
-    tf.connect(bed.url().replace("https:", "http:"));
-    assert_contains(&failure(&tf, &["plan"])?, &["speaks TLS", "https://"]);
-    tf.connect(bed.url());
-    assert_contains(&failure(&tf, &["plan"])?, &["not trusted", "`ca_certificate`"]);
-    tf.env("HAPROXY_CA_CERTIFICATE", "/etc/ca.pem");
-    assert_contains(&failure(&tf, &["plan"])?, &["not its path"]);
-
-    let pem = bed.ca_certificate().unwrap();
-    for saved in [
-        pem.clone(),
-        format!("\u{feff}{}", pem.replace('\n', "\r\n")),
-        format!("Our CA:\n  {}thanks", pem.replace('\n', "\n  ")),
-    ] {
-        tf.env("HAPROXY_CA_CERTIFICATE", saved).apply()?;
-    }
-    tf.env("HAPROXY_CA_CERTIFICATE", "").env("HAPROXY_INSECURE", "true");
-    assert_contains(&tf.apply()?.text, &["Warning: The API's certificate is not verified"]);
     Ok(())
 }
 
