@@ -1,6 +1,6 @@
 //! HAProxy's complaints: which object each is about, and their text without secrets.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
@@ -61,40 +61,60 @@ pub fn parse(report: &str, checked: &Document) -> Vec<Alert> {
 }
 
 /// The passwords and keys that a file holds.
-pub struct Secrets(Vec<String>);
+pub struct Secrets {
+    texts: HashSet<String>,
+    /// Masking looks up each length at each word, so its cost does not grow with the number of secrets.
+    lengths: BTreeSet<usize>,
+}
 
 impl Secrets {
     /// Finds them, both as written and as HAProxy reads them.
     pub fn of(document: &Document) -> Secrets {
-        let mut secrets = Vec::new();
-        for (_, line) in document.lines() {
+        Secrets::of_all(&[document])
+    }
+
+    pub(super) fn of_all(documents: &[&Document]) -> Secrets {
+        let mut texts = HashSet::new();
+        for (_, line) in documents.iter().flat_map(|document| document.lines()) {
             let words = words::split(line).words;
+            let is_stats = words.first().is_some_and(|first| words::unquote_word(first) == "stats");
             for (keyword, value) in words.iter().zip(words.iter().skip(1)) {
-                if SECRET_KEYWORDS.contains(keyword) && (*keyword != "auth" || words.first() == Some(&"stats")) {
-                    secrets.extend([(*value).to_owned(), words::unquote(value)]);
-                    // Its value is the rest of the line.
-                    secrets.extend((*keyword == "acme-vars").then(|| words.get(1..).unwrap_or_default().join(" ")));
+                let keyword = words::unquote_word(keyword);
+                if SECRET_KEYWORDS.contains(&&*keyword) && (keyword != "auth" || is_stats) {
+                    texts.extend([(*value).to_owned(), words::unquote(value)]);
                 }
             }
+            // Its value is the rest of the line.
+            if let ["acme-vars", rest @ ..] = words.as_slice() {
+                texts.insert(rest.join(" "));
+            }
         }
-        secrets.retain(|secret| !secret.is_empty());
-        // Longest first, so that a secret that starts with another is masked whole.
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        Secrets(secrets)
+        texts.remove("");
+        Secrets { lengths: texts.iter().map(String::len).collect(), texts }
     }
 
     /// `text` with each of them replaced. Not inside a longer word, where the gap would spell a short one out.
     pub fn mask(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| {
-            let mut masked = text.clone();
-            for (at, _) in text.rmatch_indices(secret) {
-                let (before, after) =
-                    (text.get(..at).unwrap_or_default(), text.get(at + secret.len()..).unwrap_or_default());
-                if !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric) {
-                    masked.replace_range(at..at + secret.len(), "(sensitive)");
+        let mut masked = String::new();
+        let (mut hidden_until, mut in_word) = (0, false);
+        for (at, c) in text.char_indices() {
+            // Secrets that overlap are hidden as one.
+            if let Some(length) = text.get(at..).filter(|_| !in_word).and_then(|rest| self.longest_at_start(rest)) {
+                if at >= hidden_until {
+                    masked.push_str("(sensitive)");
                 }
+                hidden_until = hidden_until.max(at + length);
             }
-            masked
+            masked.extend((at >= hidden_until).then_some(c));
+            in_word = c.is_alphanumeric();
+        }
+        masked
+    }
+
+    fn longest_at_start(&self, text: &str) -> Option<usize> {
+        self.lengths.range(..=text.len()).rev().copied().find(|length| {
+            text.split_at_checked(*length)
+                .is_some_and(|(start, rest)| !rest.starts_with(char::is_alphanumeric) && self.texts.contains(start))
         })
     }
 }
@@ -118,5 +138,11 @@ mod tests {
         let names: Vec<_> = alerts.iter().map(|alert| alert.place.as_ref().map(Place::name)).collect();
         assert_eq!(names, [Some("s1"), Some("b"), None, Some("web")]);
         assert_eq!(alerts[1].text, "cannot use '(sensitive)'");
+    }
+
+    #[test]
+    fn no_part_of_a_secret_is_left() {
+        let file = Document::parse("user a password one-two\nuser b \"password\" two-3\nuser c password sensitive");
+        assert_eq!(Secrets::of(&file).mask("one-two-3, two-3, two-34"), "(sensitive), (sensitive), two-34");
     }
 }

@@ -73,7 +73,7 @@ pub struct Section {
     named: HashMap<LineId, usize>,
 }
 
-/// A configuration file. `to_string` gives it back, with LF line ends.
+/// A configuration file. `to_string` gives it back, with LF line ends and no byte order mark.
 #[derive(Clone, Debug, Default)]
 pub struct Document {
     sections: Vec<Section>,
@@ -122,7 +122,16 @@ impl From<SectionId> for Place {
 }
 
 pub(super) fn keyword_of(line: &str) -> &str {
-    line.split_ascii_whitespace().next().and_then(|word| word.split('#').next()).unwrap_or_default()
+    let line = line.trim_start_matches(words::is_blank);
+    line.split(|c| c == '#' || words::is_blank(c)).next().unwrap_or_default()
+}
+
+/// Where a header's `from` is. Anywhere else, that word is the section's name.
+pub(super) fn from_position(header: &[&str]) -> Option<usize> {
+    match header {
+        ["defaults", "from", _] => Some(1),
+        _ => header.iter().skip(2).position(|word| *word == "from").map(|at| at + 2),
+    }
 }
 
 /// The keywords of the lines that are objects with a name, in a section of this kind.
@@ -143,10 +152,10 @@ impl Section {
     fn line_id(&self, line: &str) -> Option<LineId> {
         let keyword = *named_keywords(&self.id.keyword).iter().find(|keyword| **keyword == keyword_of(line))?;
         let words = words::split(line).words;
-        let after = |label| words.iter().skip_while(|word| **word != label).nth(1);
+        let after = |label, from| words.iter().skip(from).skip_while(|word| **word != label).nth(1);
         let name = match keyword {
-            "bind" | "dgram-bind" => after("name").or(words.get(1)),
-            "load" => after("crt"),
+            "bind" | "dgram-bind" => after("name", 2).or(words.get(1)),
+            "load" => after("crt", 1),
             _ => words.get(1),
         };
         Some(LineId { keyword, name: words::unquote_word(name?).into_owned() })
@@ -230,10 +239,11 @@ impl Document {
         let mut document = Document::default();
         let mut current = Section::default();
         let mut anonymous = 0;
-        for line in text.lines() {
+        for line in text.trim_start_matches('\u{feff}').lines() {
             let keyword = keyword_of(line);
             if SECTION_KEYWORDS.contains(&keyword) {
-                let name = match words::split(line).words.get(1).filter(|name| **name != "from") {
+                let header = words::split(line).words;
+                let name = match header.get(1).filter(|_| from_position(&header) != Some(1)) {
                     Some(name) => words::unquote_word(name).into_owned(),
                     None if keyword == "defaults" => {
                         anonymous += 1;
@@ -380,5 +390,19 @@ mod tests {
         let document = Document::parse("frontend f\n\tbind *:80\n\tbind :443 ssl name tls\n");
         let binds = document.section(&SectionId::new("frontend", "f")).unwrap().named_lines("bind");
         assert_eq!(binds.iter().map(|(name, _)| *name).collect::<Vec<_>>(), ["*:80", "tls"]);
+    }
+
+    #[test]
+    fn a_name_may_look_like_a_keyword() {
+        let document = Document::parse("defaults from a\nlisten from from a\n  bind name name web\n");
+        assert_eq!(
+            document.places().map(|place| place.name().to_owned()).collect::<Vec<_>>(),
+            ["unnamed_defaults_1", "from", "web"]
+        );
+    }
+
+    #[test]
+    fn a_byte_order_mark_does_not_hide_the_first_section() {
+        assert_eq!(Document::parse("\u{feff}backend a\n").names("backend").collect::<Vec<_>>(), ["a"]);
     }
 }

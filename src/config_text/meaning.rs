@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::alerts::Secrets;
 use super::directive::gist;
+use super::document::from_position;
 use super::{Document, SectionId, directive_of, is_rule, words};
 
 /// Besides rules, the keywords whose lines take effect in the order written.
@@ -65,9 +66,15 @@ struct Line<'a> {
     number: usize,
     text: &'a str,
     directive: String,
-    /// The `.if` branches that it stands in, then its words.
-    says: (Vec<String>, Vec<String>),
+    /// The `.if` branch that it stands in, then its words.
+    says: (Option<Branch>, Vec<String>),
 }
+
+/// A number for one branch of an `.if`, the same in both files.
+type Branch = usize;
+
+/// Each branch, by the one that it stands in or follows, and by its own line.
+type Branches<'a> = HashMap<(Option<Branch>, Vec<&'a str>), Branch>;
 
 #[derive(Default)]
 struct Body<'a> {
@@ -78,9 +85,11 @@ struct Body<'a> {
 
 /// Compares a file with the API's rendering of it. Comments, spacing, units and harmless reordering do not count.
 pub fn hazards(original: &Document, rendered: &Document) -> Vec<Hazard> {
-    let (before, mut after) = (bodies(original), bodies(rendered));
-    let secrets = [Secrets::of(original), Secrets::of(rendered)];
-    let mask = |text: &str| secrets.iter().fold(text.trim().to_owned(), |text, secrets| secrets.mask(&text));
+    let mut branches = Branches::new();
+    let (before, mut after) = (bodies(original, &mut branches), bodies(rendered, &mut branches));
+    let secrets = Secrets::of_all(&[original, rendered]);
+    // Spaced as the secrets are, and without the comment, where people keep old passwords.
+    let mask = |text: &str| secrets.mask(&words::split(text).words.join(" "));
     let mut before: Vec<_> = before.into_iter().collect();
     before.sort_by_key(|(_, body)| body.headers.first().map(|header| header.number));
 
@@ -108,25 +117,24 @@ pub fn keeps_settings(before: &[String], after: &[String]) -> bool {
     all(before).is_subset(&all(after))
 }
 
-fn bodies(document: &Document) -> HashMap<&SectionId, Body<'_>> {
+fn bodies<'a>(document: &'a Document, branches: &mut Branches<'a>) -> HashMap<&'a SectionId, Body<'a>> {
     let mut bodies: HashMap<_, Body> = HashMap::new();
-    let mut conditions: Vec<String> = Vec::new();
+    let mut conditions: Vec<Branch> = Vec::new();
     let mut last_defaults = None;
     for (number, (section, text)) in (1..).zip(document.lines()) {
         let words = words::split(text).words;
-        let line = |text, said: &str| Line {
-            number,
-            text,
-            directive: directive_of(text),
-            says: (conditions.clone(), gist(said)),
-        };
+        let branch = conditions.last().copied();
+        let line = |text, said: &str| Line { number, text, directive: directive_of(text), says: (branch, gist(said)) };
         match words.first().copied() {
             None => {}
-            Some(".if") => conditions.push(words.join(" ")),
-            Some(".elif" | ".else") => conditions.iter_mut().rev().take(1).for_each(|open| *open += &words.join(" ")),
+            Some(keyword @ (".if" | ".elif" | ".else")) => {
+                conditions.pop_if(|_| keyword != ".if");
+                let unused = branches.len();
+                conditions.push(*branches.entry((branch, words)).or_insert(unused));
+            }
             Some(".endif") => drop(conditions.pop()),
             Some(keyword) if keyword == section.id.keyword => {
-                let from = words.iter().position(|word| *word == "from");
+                let from = from_position(&words);
                 let extra = words.get(2..from.unwrap_or(words.len())).unwrap_or_default();
                 let body = bodies.entry(&section.id).or_default();
                 body.headers.push(line(text, &extra.join(" ")));
@@ -170,7 +178,7 @@ fn compare<'a>(old: &'a Body, new: &'a Body) -> Vec<Finding<'a>> {
     };
     let lost = missing(&old.headers, &new.headers).into_iter().filter(|_| !old.lines.is_empty()).chain(lost);
     let (conditional, lost): (Vec<_>, Vec<_>) =
-        lost.filter(|line| !overridden(line)).partition(|line| !line.says.0.is_empty());
+        lost.filter(|line| !overridden(line)).partition(|line| line.says.0.is_some());
 
     if !conditional.is_empty() {
         add(
@@ -310,5 +318,22 @@ mod tests {
         for (original, rendered, lines) in cases {
             assert_eq!(check(original, rendered), [lines], "{original}");
         }
+    }
+
+    #[test]
+    fn a_line_must_stay_in_its_branch() {
+        let original = "global;.if A;.if B;daemon;.else;quiet;.endif;.endif";
+        assert!(check(original, original).is_empty());
+        assert_eq!(check(original, &original.replace('A', "C")), [["line 4: daemon", "line 6: quiet"]]);
+        assert_eq!(check(original, &original.replace(".else;quiet", "quiet;.else")), [["line 6: quiet"]]);
+    }
+
+    #[test]
+    fn a_hazard_shows_no_secret() {
+        assert_eq!(check("acme a;acme-vars a=1,\tb=2 # was b=3", "acme a"), [["line 2: acme-vars (sensitive)"]]);
+        assert_eq!(
+            check("backend b;stats auth u:p", "backend b;stats auth u:p:q"),
+            [["line 2: stats auth (sensitive)", "the API writes: stats auth (sensitive)"]]
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! One owner's rules among everyone's. Each line carries its group's name in a comment, which is the API's `metadata`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Map, Value as Json};
 
@@ -29,7 +29,7 @@ pub fn with_mark(line: &str, group: &str) -> String {
         .map(|comment| serde_json::from_str(comment).unwrap_or_else(|_| plain(comment)))
         .unwrap_or_default();
     metadata.insert(MARK.into(), group.into());
-    format!("  {} # {}", pieces.words.join(" "), Json::Object(metadata))
+    format!("  {} # {}", words::join(&pieces.words), Json::Object(metadata))
 }
 
 /// The lines with this keyword.
@@ -55,10 +55,12 @@ pub fn locate(list: &[&String], group: &str, known: &[&String]) -> Option<BTreeS
     if found.len() >= known.len() {
         return Some(found);
     }
-    let runs = list
-        .windows(known.len())
-        .enumerate()
-        .filter(|(start, run)| same_words(run, known) && (*start..start + known.len()).all(free));
+    // Each distinct line gets a number, so that none is split or compared again for every run that holds it.
+    let numbers: HashMap<_, _> = known.iter().map(|line| words::split(line).words).zip(0usize..).collect();
+    let number = |line: &String| numbers.get(&words::split(line).words).copied();
+    let wanted: Vec<_> = known.iter().map(|line| number(line)).collect();
+    let present: Vec<_> = list.iter().enumerate().map(|(at, line)| number(line).filter(|_| free(at))).collect();
+    let runs = present.windows(known.len()).enumerate().filter(|(_, run)| *run == wanted);
     // Where some marks are left, a run without any is somebody else's.
     let mut runs = runs
         .map(|(start, _)| start..start + known.len())
@@ -117,5 +119,10 @@ mod tests {
             with_mark("\tacl a  path '#' # mine", "g"),
             r#"  acl a path '#' # {"comment":"mine","terraform_rules":"g"}"#
         );
+    }
+
+    #[test]
+    fn a_final_backslash_does_not_escape_the_space_before_the_mark() {
+        assert_eq!(with_mark(r"acl a path x\", "g"), r#"  acl a path x\\ # {"terraform_rules":"g"}"#);
     }
 }

@@ -9,16 +9,31 @@ pub struct Split<'a> {
     pub words: Vec<&'a str>,
     /// What follows the `#`, trimmed.
     pub comment: Option<&'a str>,
-    /// The line ends inside a quote or after a lone backslash.
+    /// The line ends inside a quote, or a word ends with a lone backslash.
     pub unfinished: bool,
+}
+
+/// C's `isspace`, which also takes the vertical tab.
+pub(super) fn is_blank(c: char) -> bool {
+    c.is_ascii_whitespace() || c == '\x0b'
 }
 
 /// Cuts a line at the blanks that are neither quoted nor escaped.
 pub fn split(line: &str) -> Split<'_> {
     let mut result = Split::default();
     let (mut quote, mut escaped, mut start) = (None, false, None);
+    let mut end = line.len();
     for (at, c) in line.char_indices() {
-        if quote.is_none() && !escaped && (c == '#' || c.is_ascii_whitespace()) {
+        // A carriage return ends the line, unless it is skipped with the blanks before a word.
+        if c == '\r' && start.is_some() {
+            end = at;
+            break;
+        }
+        // Of the blanks, only a space can be escaped.
+        if escaped && quote.is_none() && c != ' ' && is_blank(c) {
+            (escaped, result.unfinished) = (false, true);
+        }
+        if quote.is_none() && !escaped && (c == '#' || is_blank(c)) {
             result.words.extend(start.take().and_then(|start| line.get(start..at)));
             if c == '#' {
                 result.comment = line.get(at + 1..).map(str::trim);
@@ -35,17 +50,26 @@ pub fn split(line: &str) -> Split<'_> {
             _ => {}
         }
     }
-    result.words.extend(start.and_then(|start| line.get(start..)));
-    result.unfinished = quote.is_some() || escaped;
+    result.words.extend(start.and_then(|start| line.get(start..end)));
+    result.unfinished |= quote.is_some() || escaped;
     result
+}
+
+/// Words as written, with a space between them. A lone backslash at a word's end is doubled, or it would escape that.
+pub fn join(words: &[impl AsRef<str>]) -> String {
+    let closed = |word: &str| {
+        let backslashes = word.len() - word.trim_end_matches('\\').len();
+        format!("{word}{}", r"\".repeat(backslashes % 2))
+    };
+    words.iter().map(|word| closed(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
 /// Writes `text` so that HAProxy reads exactly that text, as one argument.
 ///
 /// Single quotes are the only form that the API's own parser also gets right for every text.
 pub fn quote(text: &str) -> Cow<'_, str> {
-    // Bare, these two would start a rule's condition.
-    if matches!(text, "if" | "unless")
+    // Bare, these would be no word at all, or start a rule's condition.
+    if matches!(text, "" | "if" | "unless")
         || text.contains(|c: char| c.is_whitespace() || matches!(c, '#' | '"' | '\'' | '\\'))
     {
         format!("'{}'", text.replace('\'', r"'\''")).into()
@@ -56,7 +80,8 @@ pub fn quote(text: &str) -> Cow<'_, str> {
 
 /// Like [`quote`], but leaves each `\r` and `\n` outside the quotes, where HAProxy reads them as line ends.
 pub fn quote_around_line_ends(text: &str) -> String {
-    let quote_parts = |text: &str| text.split(r"\r").map(quote).collect::<Vec<_>>().join(r"\r");
+    let quote_part = |part| if str::is_empty(part) { Cow::from("") } else { quote(part) };
+    let quote_parts = |text| str::split(text, r"\r").map(quote_part).collect::<Vec<_>>().join(r"\r");
     text.split(r"\n").map(quote_parts).collect::<Vec<_>>().join(r"\n")
 }
 
@@ -69,14 +94,20 @@ pub fn is_quoted(text: &str) -> bool {
 
 /// Whether HAProxy expands an environment variable in the line, which it does only inside double quotes.
 pub fn has_variable(line: &str) -> bool {
+    has_variable_or_escape(line, &[])
+}
+
+/// `escapes` are the characters that count after a backslash.
+fn has_variable_or_escape(line: &str, escapes: &[char]) -> bool {
     let mut quote = None;
     let mut chars = line.chars().peekable();
     while let Some(c) = chars.next() {
         match (quote, c) {
             (None, '#') => break,
+            (None | Some('"'), '\\') if chars.peek().is_some_and(|next| escapes.contains(next)) => return true,
             (None | Some('"'), '\\') => drop(chars.next()),
             (None, '"' | '\'') => quote = Some(c),
-            (Some('"'), '$') if chars.peek().is_some_and(|next| next.is_alphabetic() || "{_".contains(*next)) => {
+            (Some('"'), '$') if chars.peek().is_some_and(|next| next.is_alphabetic() || "{_.".contains(*next)) => {
                 return true;
             }
             (Some(open), _) if open == c => quote = None,
@@ -88,9 +119,7 @@ pub fn has_variable(line: &str) -> bool {
 
 /// Whether HAProxy reads more from this word than its text: a variable, or an escape such as `\n`.
 pub fn is_interpreted(word: &str) -> bool {
-    let mut outside_single_quotes = word.split('\'').step_by(2);
-    has_variable(word)
-        || outside_single_quotes.any(|part| [r"\n", r"\r", r"\t", r"\x"].iter().any(|escape| part.contains(escape)))
+    has_variable_or_escape(word, &['n', 'r', 't', 'x'])
 }
 
 /// The text that HAProxy reads from these arguments, joined by one space. Variables stay as written.
@@ -144,12 +173,27 @@ mod tests {
     #[test]
     fn any_text_is_one_word_and_reads_back() {
         let mut random = fastrand::Rng::with_seed(1);
-        let alphabet: Vec<char> = " \t#\"'\\$%{}aé\u{a0}".chars().collect();
+        let alphabet: Vec<char> = " \t#\"'\\$%{}ané\u{a0}".chars().collect();
         for _ in 0..5000 {
-            let text: String = (0..random.usize(1..12)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
+            let text: String = (0..random.usize(..12)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
             let quoted = quote(&text);
             assert_eq!(split(&quoted), Split { words: vec![&quoted], comment: None, unfinished: false });
             assert_eq!(unquote(&quoted), text);
+            assert!(!is_interpreted(&quoted), "{quoted}");
         }
+    }
+
+    #[test]
+    fn unusual_blanks_split_like_haproxy() {
+        assert_eq!(split("a\x0bb \rc\rd").words, ["a", "b", "c"]);
+        let pieces = split("a\\\tb\\\\ c\\");
+        assert_eq!(pieces, Split { words: vec![r"a\", r"b\\", r"c\"], comment: None, unfinished: true });
+        assert_eq!(join(&pieces.words), r"a\\ b\\ c\\");
+    }
+
+    #[test]
+    fn escapes_and_variables_count_only_where_haproxy_reads_them() {
+        assert_eq!([r#""it's\n""#, r"it\'s\t", r#""$.LINE""#].map(is_interpreted), [true; 3]);
+        assert_eq!([r"a\\n", r"'it'\''s\n'", r#""\$A""#].map(is_interpreted), [false; 3]);
     }
 }
