@@ -51,9 +51,9 @@ pub fn write(kind: &Kind, name: &str, text: Option<&str>, patch: &Object) -> Str
     if names_itself(kind) && !new.contains_key("name") && unquote(&line.address) != name {
         line.settings.insert(0, vec!["name".into(), name.into()]);
     }
-    let comment = line.comment.map(|comment| format!("# {comment}"));
-    let words = line.head.into_iter().chain([line.address]).chain(line.settings.into_iter().flatten()).chain(comment);
-    format!("  {}", words.collect::<Vec<_>>().join(" "))
+    let comment = line.comment.map(|comment| format!(" # {comment}")).unwrap_or_default();
+    let words = line.head.into_iter().chain([line.address]).chain(line.settings.into_iter().flatten());
+    format!("  {}{comment}", words::join(&words.collect::<Vec<_>>()))
 }
 
 /// A bind's name is one of its settings, where a server's follows the keyword.
@@ -167,11 +167,12 @@ fn read_setting(kind: &Kind, field: &Field, word: &str, argument: &str, earlier:
 }
 
 fn read_scalar(field: &Field, text: &str) -> Option<Json> {
+    let number = words::unquote_word(text);
     match (field.shape, field.measure()) {
         // In the file a bare size is in bytes, whatever the API counts in.
-        (Shape::Size, Some((measure, unit))) => measure.parse(text, 1).map(|bytes| (bytes / unit).into()),
-        (_, Some((measure, unit))) => measure.parse(text, unit).map(Json::from),
-        (Shape::Integer, _) => text.parse::<i64>().ok().map(Json::from),
+        (Shape::Size, Some((measure, unit))) => measure.parse(&number, 1).map(|bytes| (bytes / unit).into()),
+        (_, Some((measure, unit))) => measure.parse(&number, unit).map(Json::from),
+        (Shape::Integer, _) => number.parse::<i64>().ok().map(Json::from),
         _ => Some(text.into()),
     }
 }
@@ -219,7 +220,8 @@ fn write_setting(kind: &Kind, field: &Field, object: &Object) -> Vec<Vec<String>
 
 /// The host without brackets, and what follows the last colon. A socket path or a list of addresses is all host.
 fn split_address(address: &str) -> (String, Option<&str>) {
-    let whole = address.contains(['/', ',']) || address.ends_with(']') || address.starts_with("abns");
+    let is_abstract = address.starts_with("abns@") || address.starts_with("abnsz@");
+    let whole = address.contains(['/', ',']) || address.ends_with(']') || is_abstract;
     let (host, port) =
         address.rsplit_once(':').filter(|_| !whole).map_or((address, None), |(host, port)| (host, Some(port)));
     (if host.contains(',') { host.to_owned() } else { host.replace(['[', ']'], "") }, port)
@@ -372,5 +374,29 @@ mod tests {
             read.remove("name");
             assert_eq!(Json::from(read), fields);
         }
+    }
+
+    #[test]
+    fn only_the_prefix_makes_an_abstract_socket() {
+        assert_eq!(Json::from(read(&SERVER, "server a abns1.lan:80")), json!({"address": "abns1.lan", "port": 80}));
+        assert_eq!(Json::from(read(&SERVER, "server a abnsz@x:80")), json!({"address": "abnsz@x:80"}));
+    }
+
+    #[test]
+    fn a_number_may_stand_in_quotes() {
+        let read = read(&SERVER, r#"server a h weight "10" inter '2s' maxconn "$MAX""#);
+        assert_eq!(Json::from(read), json!({"address": "h", "weight": 10, "inter": 2000}));
+    }
+
+    #[test]
+    fn a_final_backslash_does_not_swallow_a_new_setting() {
+        let line = edit(&SERVER, Some(r"server a h cookie c\"), json!({"weight": 1}));
+        assert_eq!(line, r"server a h cookie c\\ weight 1");
+    }
+
+    #[test]
+    fn an_empty_part_of_a_list_does_not_swallow_the_next_keyword() {
+        let line = edit(&BIND, Some("bind a"), json!({"ssl_certificate": "x::y"}));
+        assert_eq!(line, "bind a crt x crt '' crt y");
     }
 }

@@ -17,11 +17,17 @@ pub struct MapContent {
     pub ordered: bool,
 }
 
-/// Reads a line as HAProxy does. There is no quoting: the value is all that follows the key.
+/// Reads a line as HAProxy does. There is no quoting: the value is all from the key to the first CR or LF.
 fn entry(line: &str) -> Option<(&str, &str)> {
-    const BLANK: [char; 3] = [' ', '\t', '\r'];
+    const BLANK: [char; 2] = [' ', '\t'];
+    let line = line.split_once('\r').map_or(line, |(read, _)| read);
     let text = Some(line.trim_matches(BLANK)).filter(|text| !text.is_empty() && !line.starts_with('#'))?;
     Some(text.split_once(BLANK).map_or((text, ""), |(key, value)| (key, value.trim_start_matches(BLANK))))
+}
+
+/// A `#` starts a comment only in the first column, so a key that starts with one is indented.
+fn line_of(key: &str, value: &str) -> String {
+    format!("{}{key} {value}", if key.starts_with('#') { " " } else { "" })
 }
 
 /// As much of a value as the API's listing of a running map shows.
@@ -36,7 +42,7 @@ pub fn by_key(entries: &Entries) -> HashMap<&str, &str> {
 
 /// `text` with one key set or removed, and every other line as it was.
 pub fn with_entry(text: &str, key: &str, value: Option<&str>) -> String {
-    let mut new_line = value.map(|value| format!("{key} {value}"));
+    let mut new_line = value.map(|value| line_of(key, value));
     let edit = |line: &str| match entry(line) {
         Some((found, _)) if found == key => new_line.take(),
         _ => Some(line.to_owned()),
@@ -55,7 +61,7 @@ impl MapContent {
     /// Never empty, since the API refuses an empty body.
     pub(super) fn text(&self) -> String {
         let heading = self.ordered.then(|| ORDERED.to_owned());
-        let lines = heading.into_iter().chain(self.entries.iter().map(|(key, value)| format!("{key} {value}")));
+        let lines = heading.into_iter().chain(self.entries.iter().map(|(key, value)| line_of(key, value)));
         lines.collect::<Vec<_>>().join("\n") + "\n"
     }
 
@@ -76,5 +82,16 @@ mod tests {
         assert_eq!(with_entry(text, "a", Some("# 3")), "# hosts\r\n  b\t two  words \r\na # 3\n\n");
         assert_eq!(with_entry(text, "b", None), "# hosts\r\na 1\n\na 2\n");
         assert_eq!(with_entry("a 1", "c", Some("2")), "a 1\nc 2\n");
+    }
+
+    #[test]
+    fn a_carriage_return_ends_the_entry() {
+        assert_eq!(MapContent::parse("a 1 \rb 2\n\rc 3\n").entries, [("a".into(), "1".into())]);
+    }
+
+    #[test]
+    fn an_entry_does_not_turn_into_a_comment() {
+        assert_eq!(MapContent::parse("\t#a 1\n").text(), " #a 1\n");
+        assert_eq!(with_entry("\t#a 1\n", "#a", Some("2")), " #a 2\n");
     }
 }
