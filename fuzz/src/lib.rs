@@ -1,0 +1,30 @@
+//! The provider's private parsers, compiled a second time so that the targets can call them.
+
+// The tests of these files run in their own crate.
+#![cfg(not(test))]
+#![allow(dead_code, reason = "each file brings more than the targets use")]
+
+use terraform_provider_haproxy::node::{AclEdit, GroupEdit};
+use terraform_provider_haproxy::plugin::{Attribute, Nesting, Type, Usage, Value};
+use terraform_provider_haproxy::{catalog, config_text, dataplane};
+
+#[path = "../../src/node/change.rs"]
+mod change;
+#[path = "../../src/node/line.rs"]
+pub mod line;
+#[path = "../../src/node/storage/map_text.rs"]
+mod map_text;
+#[path = "../../src/plugin/msgpack.rs"]
+pub mod msgpack;
+
+pub use map_text::{MapContent, with_entry};
+
+/// Reads a map file.
+pub fn parse_map(text: &str) -> MapContent {
+    MapContent::parse(text)
+}
+
+/// Writes a map file.
+pub fn print_map(content: &MapContent) -> String {
+    content.text()
+}
