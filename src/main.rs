@@ -21,7 +21,7 @@ struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    Export(export::Arguments),
+    Export(Box<export::Arguments>),
     Install(install::Arguments),
 }
 
@@ -31,7 +31,7 @@ async fn main() -> ExitCode {
         plugin::serve(HaproxyProvider::default()).await
     } else {
         match Arguments::parse().command {
-            Some(Command::Export(arguments)) => export::run(arguments).await,
+            Some(Command::Export(arguments)) => export::run(*arguments).await,
             Some(Command::Install(arguments)) => install::run(arguments),
             None => Arguments::command().print_long_help().map_err(Into::into),
         }

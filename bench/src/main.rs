@@ -3,7 +3,6 @@
 mod contender;
 mod hcl;
 mod job;
-mod memory;
 mod report;
 mod servers;
 mod site;

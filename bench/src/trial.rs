@@ -11,9 +11,9 @@ use testbed::{Cli, Workspace};
 use crate::contender::Contender;
 use crate::hcl::Hcl;
 use crate::job::{Job, Step, Subject};
-use crate::memory;
 use crate::site::{Effect, Site};
 use crate::workload::{self, Workload};
+use testbed::memory;
 
 /// The floor only stores the number.
 const FLOOR_PORT: u16 = 8080;

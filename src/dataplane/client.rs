@@ -35,7 +35,7 @@ impl Client {
             return Err(error.clone());
         }
         let result = self.line.get_or_try_init(|| self.detect()).await.map(|(line, _)| *line);
-        *timed_out = result.clone().err().filter(|error| matches!(error, Error::Timeout(_) | Error::Unreachable(_)));
+        *timed_out = result.clone().err().filter(|error| error.is_timeout() || matches!(error, Error::Unreachable(_)));
         result
     }
 

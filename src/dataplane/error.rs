@@ -126,6 +126,11 @@ impl Error {
         matches!(self, Error::Refused | Error::Unreachable(_) | Error::NoSocket | Error::Timeout(_))
     }
 
+    /// Whether the request cannot have been carried out, although the API did not refuse its content.
+    pub fn was_not_sent(&self) -> bool {
+        matches!(self, Error::Refused | Error::NoSocket | Error::Login(_) | Error::LoginWithCertificate)
+    }
+
     /// Whether a whole timeout was spent on it, which makes it costly to repeat.
     pub fn is_timeout(&self) -> bool {
         matches!(self, Error::Timeout(_) | Error::SlowReply(_) | Error::ProxySilent { .. })

@@ -7,7 +7,7 @@ use super::Error;
 
 /// Carries requests to one API. The writer's property test puts a model of the API here.
 pub trait Transport: Send + Sync + 'static {
-    /// Sends one request. A reply with any status is `Ok`.
+    /// Sends one request. A reply with any status is `Ok`, unless it takes the headers to explain it, as with a redirect.
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Reply, Error>>;
 }
 

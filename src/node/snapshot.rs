@@ -46,7 +46,7 @@ impl Snapshots {
         fetch: impl Future<Output = Result<T, dataplane::Error>>,
     ) -> Result<Arc<T>, Error> {
         let result = cached.get_or_init(|| async { fetch.await.map(Arc::new) }).await.clone();
-        if result.as_ref().is_err_and(|error| !matches!(error, dataplane::Error::Timeout(_))) {
+        if result.as_ref().is_err_and(|error| !error.is_timeout()) {
             self.clear();
         }
         Ok(result?)

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 use tonic::transport::server::{Connected, Server};
@@ -48,7 +48,7 @@ async fn listen() -> std::io::Result<(String, impl Stream<Item = std::io::Result
     let folder = tempfile::Builder::new().prefix("plugin").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
     let path = folder.path().join("s");
     let listener = tokio::net::UnixListener::bind(&path)?;
-    let connections = stream::poll_fn(move |context| {
+    let connections = futures_util::stream::poll_fn(move |context| {
         // The stream owns the folder, which is removed with it.
         let _ = &folder;
         listener.poll_accept(context).map(|accepted| Some(accepted.map(|(connection, _)| connection)))

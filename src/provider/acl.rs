@@ -65,7 +65,7 @@ pub async fn find(node: &Node, identity: &Value, index: Option<usize>) -> Result
         };
         return Err(Error::NotFound { place: key.place, hint });
     };
-    let texts = [(*criterion).to_owned(), value.join(" ")];
+    let texts = [(*criterion).to_owned(), words::join(value)];
     let mut state: Value = fields()
         .zip(texts)
         .map(|(field, text)| (field.name.as_str(), decode::decode(field, Some(&text.into()), Reading::Everything)))

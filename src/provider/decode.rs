@@ -72,7 +72,9 @@ fn element(field: &Field, json: &Json, reading: Reading) -> Value {
             (number, _) => number.map_or(Value::Null, Value::Int),
         },
         (Shape::String, Json::String(text)) if text.is_empty() => Value::Null,
-        (Shape::String, Json::String(text)) if field.text == Text::Words => words::split(text).words.join(" ").into(),
+        (Shape::String, Json::String(text)) if field.text == Text::Words => {
+            words::join(&words::split(text).words).into()
+        }
         (Shape::String, Json::String(text)) => words::unquote(text).into(),
         _ => Value::Null,
     }

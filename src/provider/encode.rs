@@ -222,7 +222,7 @@ fn address(given: &str) -> Result<String, String> {
     if !given.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:*/@[],+".contains(c)) {
         return Err(format!("is {given:?}. Give an IP address, a host name or a socket path.{}", template_hint(given)));
     }
-    if given.contains(['/', ',']) || given.starts_with("abns") {
+    if given.contains(['/', ',']) || given.starts_with("abns@") || given.starts_with("abnsz@") {
         return Ok(given.to_owned());
     }
     let bare = given.replace(['[', ']'], "");

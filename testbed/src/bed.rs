@@ -17,7 +17,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-pub use self::options::Options;
+pub use self::options::{COMMON_DIR, Options};
 use self::programs::{Program, Programs};
 use self::reloader::Reloader;
 use self::settings::Settings;
@@ -58,7 +58,7 @@ impl Bed {
         let config = options.render(path, |n| ports.entry(n).or_insert_with(Port::reserve).number);
         std::fs::write(dir.path().join("haproxy.cfg"), &config)?;
 
-        let mut programs = Programs::start_haproxy(kind, dir.path())?;
+        let mut programs = Programs::start(kind, dir.path(), options.api_program.clone())?;
         let sockets = Sockets::new(dir.path());
         let has_stats_socket = config.contains(&format!("{path}/s.sock"));
         programs.wait_for(Program::Haproxy, || sockets.is_ready(has_stats_socket).then_some(()))?;
@@ -73,10 +73,11 @@ impl Bed {
         let use_master = options.runtime_socket
             && options.reload_command.is_none()
             && haproxy_version >= (2, 7)
-            && (kind != Kind::Native || native::api_can_use_master()?);
+            && (kind != Kind::Native || native::api_can_use_master(&programs.api_path()?));
         let reloader = (!use_master).then(|| Reloader::start(dir.path())).transpose()?;
         let settings = Settings {
             dir: dir.path(),
+            storage: if options.common_paths { Path::new(COMMON_DIR) } else { dir.path() },
             haproxy: &programs.haproxy_path()?,
             address,
             socket: api_socket.as_deref(),
@@ -202,6 +203,18 @@ impl Bed {
         lock(&self.programs).stop_api()?;
         // A killed API leaves its socket behind, and would not start again over it.
         Ok(self.api_socket.iter().filter(|socket| socket.exists()).try_for_each(std::fs::remove_file)?)
+    }
+
+    /// Kills HAProxy, with its workers.
+    pub fn stop_haproxy(&self) -> Result<()> {
+        lock(&self.programs).stop_haproxy()
+    }
+
+    /// Starts HAProxy again on its file, unless it is running, and waits until it answers on its stats socket.
+    pub fn start_haproxy(&self) -> Result<()> {
+        let mut programs = lock(&self.programs);
+        programs.start_haproxy()?;
+        programs.wait_for(Program::Haproxy, || self.sockets.is_ready(true).then_some(()))
     }
 
     /// Starts the API again on the same port, and waits until it answers.

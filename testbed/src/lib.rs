@@ -26,7 +26,7 @@ mod workspace;
 
 pub use api::{Api, PASSWORD, Reply, USER};
 pub use bed::native::haproxy as haproxy_program;
-pub use bed::{Bed, Options};
+pub use bed::{Bed, COMMON_DIR, Options};
 pub use cli::Cli;
 pub use closer::{Closer, Farewell};
 pub use forward_proxy::{ForwardProxy, NOT_LOOPBACK};

@@ -6,6 +6,7 @@ mod draining;
 mod examples;
 mod export;
 mod faults;
+mod fleet;
 mod hand_written;
 mod health;
 mod install;

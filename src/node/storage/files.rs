@@ -8,7 +8,6 @@ use super::usage::Usage;
 use super::{Content, Shelf, StorageError, StoredFile, Trace};
 use crate::catalog::ApiLine;
 use crate::config_text::{Document, alerts};
-use crate::dataplane;
 use crate::dataplane::storage::RunningCertificate;
 use crate::node::{Error, Link, Node, Operation};
 
@@ -64,8 +63,7 @@ impl Link {
                 Ok(Some(path)) => return Ok(path),
                 Ok(None) => break,
                 Err(error) => {
-                    if error.is_transient() && self.client.has_answered() && !matches!(error, dataplane::Error::Refused)
-                    {
+                    if error.is_transient() && self.client.has_answered() && !error.was_not_sent() {
                         lost = Some(error.clone());
                     }
                     tries.wait(error.into()).await.map_err(|error| lost.clone().map_or(error, Error::Unsure))?;

@@ -296,10 +296,7 @@ impl Committer {
                 later.extend(self.recover(included, report).await)
             }
             Err(error) => {
-                let sent = !matches!(
-                    error,
-                    Error::Api(dataplane::Error::Conflict | dataplane::Error::Refused | dataplane::Error::Login(_))
-                );
+                let sent = !matches!(&error, Error::Api(cause) if cause.was_not_sent() || matches!(cause, dataplane::Error::Conflict));
                 // Such as a proxy that will not pass so long a header.
                 let refuses_runtime = route == Route::Runtime
                     && matches!(error, Error::Api(dataplane::Error::Api { .. } | dataplane::Error::NotTheApi(_)));

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
 
 use anyhow::Result;
 
@@ -18,10 +17,8 @@ pub fn dataplaneapi() -> Result<PathBuf> {
 }
 
 /// API 2.8 hangs for 30 s and then panics when it reloads HAProxy 3 through the master socket.
-pub fn api_can_use_master() -> Result<bool> {
-    static ANSWER: OnceLock<bool> = OnceLock::new();
-    let mut ask = Command::new(dataplaneapi()?);
-    Ok(*ANSWER.get_or_init(|| !process::output(ask.arg("--version")).is_ok_and(|banner| banner.contains(" v2.8."))))
+pub fn api_can_use_master(program: &Path) -> bool {
+    !process::output(Command::new(program).arg("--version")).is_ok_and(|banner| banner.contains(" v2.8."))
 }
 
 pub fn start_haproxy(dir: &Path) -> Result<Daemon> {
@@ -30,6 +27,6 @@ pub fn start_haproxy(dir: &Path) -> Result<Daemon> {
     Daemon::start(&haproxy()?, &args, dir, "haproxy.log")
 }
 
-pub fn start_api(dir: &Path) -> Result<Daemon> {
-    Daemon::start(&dataplaneapi()?, &["-f".as_ref(), dir.join("api.yaml").as_os_str()], dir, "api.log")
+pub fn start_api(program: &Path, dir: &Path) -> Result<Daemon> {
+    Daemon::start(program, &["-f".as_ref(), dir.join("api.yaml").as_os_str()], dir, "api.log")
 }

@@ -1,5 +1,10 @@
 //! What a test may choose about its bed.
 
+use std::path::PathBuf;
+
+/// One path that, for the programs of each bed, leads to that bed's own scratch directory.
+pub const COMMON_DIR: &str = "/proc/self/cwd";
+
 const BASE: &str = "\
 global
   stats socket {dir}/s.sock level admin expose-fd listeners
@@ -33,6 +38,10 @@ pub struct Options {
     pub unix_socket: bool,
     /// Listen on `::1` in place of 127.0.0.1. Needs the real API.
     pub ipv6: bool,
+    /// Keep the storage under [`COMMON_DIR`], as machines that are set up alike would. Needs Linux.
+    pub common_paths: bool,
+    /// The API's program on the native bed, in place of the usual one.
+    pub api_program: Option<PathBuf>,
 }
 
 impl Options {
@@ -47,7 +56,15 @@ impl Options {
             client_certificates: false,
             unix_socket: false,
             ipv6: false,
+            common_paths: false,
+            api_program: None,
         }
+    }
+
+    /// As one of several nodes, counted from 0. Every second one runs `DATAPLANEAPI_OTHER_BIN`, if that is set.
+    pub fn as_node(self, at: usize) -> Self {
+        let other = std::env::var_os("DATAPLANEAPI_OTHER_BIN").filter(|_| at % 2 == 1);
+        Self { common_paths: true, api_program: other.map(PathBuf::from), ..self }
     }
 
     /// The file that HAProxy starts with. `port(n)` gives the port for the nth placeholder.

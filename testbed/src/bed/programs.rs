@@ -28,27 +28,51 @@ impl Program {
 
 pub struct Programs {
     dir: PathBuf,
+    api_program: Option<PathBuf>,
     running: Running,
 }
 
 enum Running {
     Docker(docker::Project),
-    Native { api: Option<Daemon>, haproxy: Daemon },
-    StandIn { api: Option<StandIn>, haproxy: Daemon },
+    Native { api: Option<Daemon>, haproxy: Option<Daemon> },
+    StandIn { api: Option<StandIn>, haproxy: Option<Daemon> },
 }
 
 impl Programs {
-    pub fn start_haproxy(kind: Kind, dir: &Path) -> Result<Self> {
+    /// Starts HAProxy alone.
+    pub fn start(kind: Kind, dir: &Path, api_program: Option<PathBuf>) -> Result<Self> {
         let running = match kind {
-            Kind::Docker => {
-                let project = docker::Project::new(dir)?;
-                project.start(Program::Haproxy.name())?;
-                Running::Docker(project)
-            }
-            Kind::Native => Running::Native { api: None, haproxy: native::start_haproxy(dir)? },
-            Kind::StandIn => Running::StandIn { api: None, haproxy: native::start_haproxy(dir)? },
+            Kind::Docker => Running::Docker(docker::Project::new(dir)?),
+            Kind::Native => Running::Native { api: None, haproxy: None },
+            Kind::StandIn => Running::StandIn { api: None, haproxy: None },
         };
-        Ok(Self { dir: dir.to_owned(), running })
+        let mut programs = Self { dir: dir.to_owned(), api_program, running };
+        programs.start_haproxy().map(|()| programs)
+    }
+
+    /// Does nothing if HAProxy is running.
+    pub fn start_haproxy(&mut self) -> Result<()> {
+        match &mut self.running {
+            Running::Docker(project) => project.start(Program::Haproxy.name())?,
+            Running::Native { haproxy: slot @ None, .. } | Running::StandIn { haproxy: slot @ None, .. } => {
+                *slot = Some(native::start_haproxy(&self.dir)?)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn stop_haproxy(&mut self) -> Result<()> {
+        match &mut self.running {
+            Running::Docker(project) => project.stop(Program::Haproxy.name())?,
+            Running::Native { haproxy, .. } | Running::StandIn { haproxy, .. } => *haproxy = None,
+        }
+        Ok(())
+    }
+
+    /// The API's program on the native bed.
+    pub fn api_path(&self) -> Result<PathBuf> {
+        self.api_program.clone().map_or_else(native::dataplaneapi, Ok)
     }
 
     /// HAProxy's path, as the API sees it.
@@ -61,9 +85,10 @@ impl Programs {
 
     /// Does nothing if the API is running. The real one takes `port` and `reload_delay` from its settings file.
     pub fn start_api(&mut self, port: u16, reload_delay: u32) -> Result<()> {
+        let program = self.api_path();
         match &mut self.running {
             Running::Docker(project) => project.start(Program::Api.name())?,
-            Running::Native { api: api @ None, .. } => *api = Some(native::start_api(&self.dir)?),
+            Running::Native { api: api @ None, .. } => *api = Some(native::start_api(&program?, &self.dir)?),
             Running::StandIn { api: api @ None, .. } => *api = Some(StandIn::start(&self.dir, port, reload_delay)?),
             _ => {}
         }
@@ -102,7 +127,7 @@ impl Programs {
         match (&mut self.running, program) {
             (Running::Docker(project), _) => project.has_exited(program.name()),
             (Running::Native { haproxy, .. } | Running::StandIn { haproxy, .. }, Program::Haproxy) => {
-                haproxy.has_exited()
+                haproxy.as_mut().is_none_or(Daemon::has_exited)
             }
             (Running::Native { api, .. }, Program::Api) => api.as_mut().is_none_or(Daemon::has_exited),
             (Running::StandIn { api, .. }, Program::Api) => api.is_none(),

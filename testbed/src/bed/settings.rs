@@ -11,6 +11,8 @@ use crate::{PASSWORD, USER};
 
 pub struct Settings<'a> {
     pub dir: &'a Path,
+    /// Holds the folders of certificates, maps and other files.
+    pub storage: &'a Path,
     pub haproxy: &'a Path,
     pub address: SocketAddr,
     pub socket: Option<&'a Path>,
@@ -39,9 +41,9 @@ impl Settings<'_> {
                 // The default directories are system-wide, and would mix beds.
                 "transaction": { "transaction_dir": at("tx") },
                 "resources": {
-                    "maps_dir": at("maps"),
-                    "ssl_certs_dir": at("ssl"),
-                    "general_storage_dir": at("general"),
+                    "maps_dir": self.storage.join("maps"),
+                    "ssl_certs_dir": self.storage.join("ssl"),
+                    "general_storage_dir": self.storage.join("general"),
                     "spoe_dir": at("spoe"),
                     "spoe_transaction_dir": at("spoe-tx"),
                     "dataplane_storage_dir": at("state"),

@@ -1,6 +1,6 @@
 //! The checks that every resource must pass, from one table. All cases take each step together, in one CLI run.
 
-mod cases;
+pub mod cases;
 
 use std::collections::BTreeMap;
 
@@ -17,34 +17,54 @@ fn address(case: &Case) -> String {
     format!("haproxy_{}.it", case.kind)
 }
 
+/// The cases that all of these beds can run, and a file that has `sections` and what those cases need.
+pub fn setting(beds: impl IntoIterator<Item = Options>, sections: &str) -> Result<(Vec<&'static Case>, Options)> {
+    let stand_in = testbed::Kind::choose()? == testbed::Kind::StandIn;
+    let mut cases: Vec<&Case> = CASES.iter().filter(|case| case.basic || !stand_in).collect();
+    let mut deprecated = "";
+    for options in beds {
+        let bed = Bed::start(options)?;
+        let versions = [bed.api_version(), bed.haproxy_version()];
+        cases.retain(|case| versions.iter().all(|version| (case.since..case.until).contains(version)));
+        if bed.haproxy_version() >= (3, 0) {
+            deprecated = "  expose-deprecated-directives\n";
+        }
+    }
+    let global = "global\n  localpeer here\n  expose-experimental-directives\n  insecure-fork-wanted\n".to_owned();
+    let mut options = Options::with(&cases.iter().fold(sections.to_owned(), |text, case| text + case.parents));
+    options.config = options.config.replacen("global\n", &(global + deprecated), 1);
+    Ok((cases, options))
+}
+
+/// Writes the files that the cases name.
+pub fn write_files(bed: &Bed) -> Result<()> {
+    let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+    let key = pair.signing_key.serialize_pem();
+    for (name, content) in [
+        ("site.pem", pair.cert.pem() + &key),
+        ("key.pem", key),
+        ("503.http", "HTTP/1.1 503 No\r\ncontent-length: 0\r\n\r\n".into()),
+    ] {
+        std::fs::write(bed.dir().join(name), content)?;
+    }
+    Ok(())
+}
+
+impl Case {
+    /// With the first `steps` halves of its updates: an attribute's first value, then its second.
+    pub fn resource(&self, steps: usize) -> String {
+        let set = self.updates.iter().enumerate().filter(|(at, _)| 2 * at < steps);
+        let set: String =
+            set.map(|(at, (name, values))| format!("{name} {}\n", values[(steps - 2 * at - 1).min(1)].0)).collect();
+        format!("resource \"haproxy_{}\" \"it\" {{\n{}\n{}\n{set}}}\n", self.kind, self.identity, self.required)
+    }
+}
+
 impl Run {
     fn start() -> Result<Run> {
-        let (version, stand_in) = {
-            let bed = Bed::start(Options::default())?;
-            ((bed.api_version(), bed.haproxy_version()), testbed::Kind::choose()? == testbed::Kind::StandIn)
-        };
-        let has = |case: &&Case| {
-            (case.since..case.until).contains(&version.0) && (case.since..case.until).contains(&version.1)
-        };
-        let cases: Vec<&Case> = CASES.iter().filter(has).filter(|case| case.basic || !stand_in).collect();
-        let mut global =
-            "global\n  localpeer here\n  expose-experimental-directives\n  insecure-fork-wanted\n".to_owned();
-        if version.1 >= (3, 0) {
-            global += "  expose-deprecated-directives\n";
-        }
-        let mut options = Options::with(&cases.iter().map(|case| case.parents).collect::<String>());
-        options.config = options.config.replacen("global\n", &global, 1);
+        let (cases, options) = setting([Options::default()], "")?;
         let site = Site::with(options)?;
-
-        let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-        let key = pair.signing_key.serialize_pem();
-        for (name, content) in [
-            ("site.pem", pair.cert.pem() + &key),
-            ("key.pem", key),
-            ("503.http", "HTTP/1.1 503 No\r\ncontent-length: 0\r\n\r\n".into()),
-        ] {
-            std::fs::write(site.bed.dir().join(name), content)?;
-        }
+        write_files(&site.bed)?;
         Ok(Run { cases: cases.into_iter().map(|case| (case, site.bed.free_port())).collect(), site })
     }
 
@@ -57,14 +77,8 @@ impl Run {
         text.replace("{port}", &port.to_string()).replace("{dir}", &self.site.bed.dir().to_string_lossy())
     }
 
-    /// The first `steps` halves of each case's updates: an attribute's first value, then its second.
     fn resources(&self, steps: usize) -> String {
-        self.each(|case| {
-            let set = case.updates.iter().enumerate().filter(|(at, _)| 2 * at < steps);
-            let set: String =
-                set.map(|(at, (name, values))| format!("{name} {}\n", values[(steps - 2 * at - 1).min(1)].0)).collect();
-            format!("resource \"haproxy_{}\" \"it\" {{\n{}\n{}\n{set}}}\n", case.kind, case.identity, case.required)
-        })
+        self.each(|case| case.resource(steps))
     }
 
     /// Each object's own text, by kind: its line, or its section. A group of rules also takes the lines that follow.
