@@ -28,7 +28,7 @@ pub fn attribute(name: &str, field: &Field, usage: Usage) -> Attribute {
     Attribute { sensitive: field.sensitive, ..Attribute::new(name, ty, usage, describe(field)) }
 }
 
-/// What a field does, then its keyword, unit, values and API versions.
+/// What a field does, then its keyword, unit and values, and its API versions unless all have it.
 pub fn describe(field: &Field) -> String {
     let mut text = field.doc.clone();
     let mut add = |sentence: std::fmt::Arguments| text += &format!(" {sentence}");
@@ -51,7 +51,8 @@ pub fn describe(field: &Field) -> String {
         add(format_args!("A backslash before `r` or `n` makes a line end."));
     }
     if let Some(default) = &field.default {
-        add(format_args!("Default `{}`.", if field.shape == Shape::String { default } else { "true" }));
+        let is_on = field.shape != Shape::String && default == "enabled";
+        add(format_args!("Default `{}`.", if is_on { "true" } else { default }));
     }
     if !field.works_everywhere() {
         add(format_args!("Data Plane API {}.", field.api_in_words()));

@@ -9,6 +9,8 @@ mod catalog;
 #[cfg(unix)]
 mod demo;
 #[cfg(unix)]
+mod docs;
+#[cfg(unix)]
 mod lint;
 #[cfg(unix)]
 mod test;
@@ -49,6 +51,8 @@ enum UnixTask {
     Specification,
     /// Start HAProxy, apply examples/environments, and show requests reaching the new servers
     Demo(demo::Args),
+    /// Rewrite the generated parts of docs/ from the schema, examples/ and templates/
+    Docs,
     /// Check licences, duplicate crates and the GitHub workflows
     Lint,
     /// Run every test, with Terraform and with OpenTofu
@@ -63,6 +67,7 @@ impl UnixTask {
             Self::Catalog { api_programs } => catalog::refresh(&api_programs),
             Self::Specification => catalog::print_specification(),
             Self::Demo(args) => demo::run(&args),
+            Self::Docs => docs::run(),
             Self::Lint => lint::run(),
             Self::Test(args) => test::run(&args),
         }

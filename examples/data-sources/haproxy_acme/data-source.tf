@@ -1,0 +1,7 @@
+data "haproxy_acme" "ca" {
+  name = "ca"
+}
+
+output "directory" {
+  value = data.haproxy_acme.ca.directory
+}

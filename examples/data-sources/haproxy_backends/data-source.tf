@@ -1,0 +1,5 @@
+data "haproxy_backends" "all" {}
+
+output "names" {
+  value = data.haproxy_backends.all.names
+}

@@ -1,0 +1,8 @@
+data "haproxy_bind" "http" {
+  name        = "http"
+  parent_name = "www"
+}
+
+output "port" {
+  value = data.haproxy_bind.http.port
+}

@@ -1,0 +1,5 @@
+data "haproxy_configuration" "this" {}
+
+output "configuration_version" {
+  value = data.haproxy_configuration.this.version
+}

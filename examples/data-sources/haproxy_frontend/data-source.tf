@@ -1,0 +1,7 @@
+data "haproxy_frontend" "www" {
+  name = "www"
+}
+
+output "default_backend" {
+  value = data.haproxy_frontend.www.default_backend
+}

@@ -1,0 +1,5 @@
+data "haproxy_health" "this" {}
+
+output "health" {
+  value = data.haproxy_health.this.health
+}

@@ -1,0 +1,7 @@
+data "haproxy_healthcheck" "ready" {
+  name = "ready"
+}
+
+output "type" {
+  value = data.haproxy_healthcheck.ready.type
+}

@@ -1,0 +1,7 @@
+data "haproxy_listen" "postgres" {
+  name = "postgres"
+}
+
+output "servers" {
+  value = data.haproxy_listen.postgres.servers
+}

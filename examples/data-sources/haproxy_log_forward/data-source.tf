@@ -1,0 +1,7 @@
+data "haproxy_log_forward" "relay" {
+  name = "relay"
+}
+
+output "log_targets" {
+  value = data.haproxy_log_forward.relay.log_targets
+}

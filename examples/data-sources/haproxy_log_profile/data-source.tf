@@ -1,0 +1,7 @@
+data "haproxy_log_profile" "brief" {
+  name = "brief"
+}
+
+output "steps" {
+  value = data.haproxy_log_profile.brief.steps
+}

@@ -1,0 +1,7 @@
+data "haproxy_mailers" "alerts" {
+  name = "alerts"
+}
+
+output "timeout" {
+  value = data.haproxy_mailers.alerts.timeout
+}

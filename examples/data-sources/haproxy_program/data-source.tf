@@ -1,0 +1,7 @@
+data "haproxy_program" "exporter" {
+  name = "exporter"
+}
+
+output "command" {
+  value = data.haproxy_program.exporter.command
+}

@@ -1,0 +1,7 @@
+data "haproxy_ring" "logs" {
+  name = "logs"
+}
+
+output "size" {
+  value = data.haproxy_ring.logs.size
+}

@@ -1,0 +1,7 @@
+data "haproxy_servers" "shop" {
+  parent_name = "shop"
+}
+
+output "names" {
+  value = data.haproxy_servers.shop.names
+}

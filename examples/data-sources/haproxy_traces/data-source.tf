@@ -1,0 +1,5 @@
+data "haproxy_traces" "this" {}
+
+output "entries" {
+  value = data.haproxy_traces.this.entries
+}

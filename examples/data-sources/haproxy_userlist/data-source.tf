@@ -1,0 +1,3 @@
+data "haproxy_userlist" "staff" {
+  name = "staff"
+}

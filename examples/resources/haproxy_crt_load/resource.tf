@@ -1,0 +1,6 @@
+resource "haproxy_crt_load" "shop" {
+  certificate = "shop.pem"
+  parent_name = "sites"
+  key         = "shop.key"
+  alias       = "shop"
+}

@@ -1,0 +1,2 @@
+# The id is log_forward/<parent_name>/<name>.
+terraform import haproxy_dgram_bind.syslog log_forward/relay/syslog

@@ -1,0 +1,5 @@
+resource "haproxy_fcgi_app" "php" {
+  name    = "php"
+  docroot = "/srv/www"
+  index   = "index.php"
+}

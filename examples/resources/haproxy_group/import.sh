@@ -1,0 +1,2 @@
+# The id is userlist/<userlist>/<name>.
+terraform import haproxy_group.admins userlist/staff/admins

@@ -1,0 +1,4 @@
+resource "haproxy_group" "admins" {
+  name     = "admins"
+  userlist = "staff"
+}

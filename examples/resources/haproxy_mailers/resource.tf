@@ -1,0 +1,4 @@
+resource "haproxy_mailers" "alerts" {
+  name    = "alerts"
+  timeout = "20s"
+}

@@ -1,0 +1,3 @@
+resource "haproxy_peers" "pair" {
+  name = "pair"
+}

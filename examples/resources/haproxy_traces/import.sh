@@ -1,0 +1,1 @@
+terraform import haproxy_traces.this traces

@@ -1,0 +1,3 @@
+resource "haproxy_traces" "this" {
+  entries = [{ trace = "h1 sink buf0 level user start now" }]
+}

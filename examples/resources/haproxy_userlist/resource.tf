@@ -1,0 +1,3 @@
+resource "haproxy_userlist" "staff" {
+  name = "staff"
+}
