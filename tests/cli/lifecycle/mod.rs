@@ -17,8 +17,8 @@ fn address(case: &Case) -> String {
     format!("haproxy_{}.it", case.kind)
 }
 
-/// The cases that all of these beds can run, and a file that has `sections` and what those cases need.
-pub fn setting(beds: impl IntoIterator<Item = Options>, sections: &str) -> Result<(Vec<&'static Case>, Options)> {
+/// The cases that all of these beds can run, and a file that has what those cases need.
+pub fn setting(beds: impl IntoIterator<Item = Options>) -> Result<(Vec<&'static Case>, Options)> {
     let stand_in = testbed::Kind::choose()? == testbed::Kind::StandIn;
     let mut cases: Vec<&Case> = CASES.iter().filter(|case| case.basic || !stand_in).collect();
     let mut deprecated = "";
@@ -31,7 +31,7 @@ pub fn setting(beds: impl IntoIterator<Item = Options>, sections: &str) -> Resul
         }
     }
     let global = "global\n  localpeer here\n  expose-experimental-directives\n  insecure-fork-wanted\n".to_owned();
-    let mut options = Options::with(&cases.iter().fold(sections.to_owned(), |text, case| text + case.parents));
+    let mut options = Options::with(&cases.iter().map(|case| case.parents).collect::<String>());
     options.config = options.config.replacen("global\n", &(global + deprecated), 1);
     Ok((cases, options))
 }
@@ -62,7 +62,7 @@ impl Case {
 
 impl Run {
     fn start() -> Result<Run> {
-        let (cases, options) = setting([Options::default()], "")?;
+        let (cases, options) = setting([Options::default()])?;
         let site = Site::with(options)?;
         write_files(&site.bed)?;
         Ok(Run { cases: cases.into_iter().map(|case| (case, site.bed.free_port())).collect(), site })

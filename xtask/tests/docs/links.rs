@@ -40,7 +40,7 @@ fn leads_somewhere(page: &Path, link: &str) -> bool {
 #[test]
 fn docs_have_no_broken_link() -> Result<()> {
     let mut broken = Vec::new();
-    for page in files::markdown()?.into_iter().filter(|page| page != "README.md") {
+    for page in files::markdown()?.into_iter() {
         for event in parse(&files::read(&page)?) {
             if let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = event
                 && !dest_url.contains(':')

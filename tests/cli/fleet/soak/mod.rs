@@ -113,8 +113,9 @@ fn random_applies_converge_and_lose_no_request() -> Result<()> {
     let (applies, seed) = (setting("HAPROXY_SOAK_APPLIES", 10)?, setting("HAPROXY_SOAK_SEED", 1)?);
     let mut random = Rng::with_seed(seed);
     let steady = Machine::start("up")?;
-    let sections = format!("{SHOP}  server steady 127.0.0.1:{}\n", steady.port());
-    let (cases, options) = lifecycle::setting([0, 1].map(|at| Options::default().as_node(at)), &sections)?;
+    let (cases, mut options) = lifecycle::setting([0, 1].map(|at| Options::default().as_node(at)))?;
+    options.config =
+        options.config.replace("backend shop\n", &format!("{SHOP}  server steady 127.0.0.1:{}\n", steady.port()));
     let nodes = (0..NODES).map(|at| Node::start(Options { reload_delay: 2, ..options.clone().as_node(at) }));
     let nodes = nodes.collect::<Result<Vec<_>>>()?;
     nodes.iter().try_for_each(|node| lifecycle::write_files(&node.bed))?;
