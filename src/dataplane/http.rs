@@ -18,6 +18,9 @@ const SLOW_FACTOR: u32 = 6;
 /// The API closes a connection that has been idle for 10 s.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How often a request is sent whose connection closes under it, where that is safe.
+const MOST_TRIES: usize = 3;
+
 /// Everything needed to talk to one API.
 #[derive(Debug)]
 #[allow(missing_docs, reason = "these are the provider's arguments")]
@@ -98,29 +101,32 @@ impl Http {
         Ok(Http { pooled, unpooled: OnceLock::new(), connection, proxy, limit: Limit::default() })
     }
 
+    /// A server may close an idle connection just as it is used again: without a word, or with a 408.
+    async fn despite_closes(&self, request: &Request) -> Result<Reply, Error> {
+        for _ in 1..MOST_TRIES {
+            let result = self.exchange(request).await;
+            let unread = result.as_ref().is_ok_and(|reply| reply.status == StatusCode::REQUEST_TIMEOUT);
+            if !unread && !matches!(result, Err(Error::CutShort(_))) {
+                return result;
+            }
+            self.stop_pooling();
+            // Any other write may have been carried out, which its caller finds out before it tries again.
+            if !unread && request.method != Method::GET {
+                return result;
+            }
+        }
+        self.exchange(request).await
+    }
+
     async fn exchange(&self, request: &Request) -> Result<Reply, Error> {
         let proxy = self.proxy.as_ref().map_err(Error::clone)?.as_ref();
         let timeout = self.connection.request_timeout.saturating_mul(if request.slow { SLOW_FACTOR } else { 1 });
-        let is_read = request.method == Method::GET;
         // A write still goes out, since it may be the one that deletes our transaction.
-        if is_read {
+        if request.method == Method::GET {
             self.limit.check()?;
         }
-        let send = async || {
-            let result = self.prepare(request).timeout(timeout).send().await;
-            result.map_err(|error| failure::of_request(&error, &self.connection, proxy, timeout))
-        };
-        let mut result = send().await;
-        // A server may close an idle connection just as it is used again: without a word, or with a 408.
-        let unread = result.as_ref().is_ok_and(|response| response.status() == StatusCode::REQUEST_TIMEOUT);
-        if unread || matches!(result, Err(Error::CutShort(_))) {
-            self.stop_pooling(proxy);
-            // Any other write may have been carried out, which its caller finds out before it tries again.
-            if unread || is_read {
-                result = send().await;
-            }
-        }
-        let response = result?;
+        let response = self.prepare(request).timeout(timeout).send().await;
+        let response = response.map_err(|error| failure::of_request(&error, &self.connection, proxy, timeout))?;
         if let Some(error) = self.rejection(&response, proxy) {
             return Err(error);
         }
@@ -153,7 +159,8 @@ impl Http {
         builder
     }
 
-    fn stop_pooling(&self, proxy: Option<&Proxy>) {
+    fn stop_pooling(&self) {
+        let proxy = self.proxy.as_ref().ok().and_then(Option::as_ref);
         self.unpooled.get_or_init(|| self.connection.client(proxy, 0).unwrap_or_else(|_| self.pooled.clone()));
     }
 
@@ -185,7 +192,7 @@ impl Transport for Http {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Reply, Error>> {
         Box::pin(async move {
             let (method, path, start) = (&request.method, request.path.join("/"), Instant::now());
-            let result = self.exchange(&request).await;
+            let result = self.despite_closes(&request).await;
             let outcome = result.as_ref().map(|reply| reply.status);
             tracing::debug!(node = %self.connection.endpoint, ?outcome, took = ?start.elapsed(), "{method} /{path}");
             result

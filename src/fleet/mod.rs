@@ -68,9 +68,12 @@ impl Fleet {
         let mut parts: Vec<Part> = self.nodes().zip(rollouts).map(begin).collect();
         follow_the_fullest(&mut parts);
 
-        // A server that is idle on one node would not stay so while it drains on another.
-        let succeeded = canary_first(&mut parts, Step::Write).await
-            && together(&mut parts, Step::Settle).await
+        let written = canary_first(&mut parts, Step::Write).await;
+        // After a failure too, since the next apply finds nothing to do where the move was made.
+        let succeeded = together(&mut parts, Step::AwaitMoves).await
+            && written
+            && together(&mut parts, Step::PrepareRemoval).await
+            // A server that is idle on one node would not stay so while it drains on another.
             && (!parts.iter().any(Part::is_busy) || together(&mut parts, Step::Drain).await)
             && canary_first(&mut parts, Step::Remove).await;
         if !succeeded {

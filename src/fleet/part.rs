@@ -12,8 +12,10 @@ use crate::node::{Error, Key, Leaving, Node, Operation, Verdict, Wanted};
 pub enum Step {
     /// Commits the writes, and waits for their health.
     Write,
-    /// Waits for the requests to old addresses, and for the servers that replace those to be removed.
-    Settle,
+    /// Waits for the requests to old addresses.
+    AwaitMoves,
+    /// Waits for the servers that replace those to be removed.
+    PrepareRemoval,
     Drain,
     Remove,
     /// Takes back a drain that no removal followed.
@@ -45,7 +47,8 @@ impl<'a> Part<'a> {
     pub async fn take(&mut self, step: Step) -> bool {
         let result = match (step, &mut self.leaving) {
             (Step::Write, _) => self.write().await,
-            (Step::Settle, _) => self.settle().await.map_err(Into::into),
+            (Step::AwaitMoves, _) => self.await_moves().await.map_err(Into::into),
+            (Step::PrepareRemoval, _) => self.prepare_removal().await.map_err(Into::into),
             (Step::Drain, Some(leaving)) => self.operation.drain(leaving).await.map_err(Into::into),
             (Step::Drain, None) => Ok(()),
             (Step::Remove, _) => self.remove().await.map_err(Into::into),
@@ -107,9 +110,19 @@ impl<'a> Part<'a> {
         Ok(())
     }
 
-    async fn settle(&mut self) -> Result<(), Error> {
+    async fn await_moves(&mut self) -> Result<(), Error> {
+        let Rollout { reload, servers_in, drain_timeout, .. } = &self.rollout;
+        if self.outcome.failed() || self.outcome.progress == Progress::Nothing {
+            return Ok(());
+        }
+        if let Some(section) = servers_in.as_ref().filter(|_| *reload) {
+            self.operation.await_old_worker(section, *drain_timeout).await?;
+        }
+        self.operation.await_moves(&self.outcome.receipt, *drain_timeout).await
+    }
+
+    async fn prepare_removal(&mut self) -> Result<(), Error> {
         let Rollout { removals, drain_timeout, .. } = &mut self.rollout;
-        self.operation.await_moves(&self.outcome.receipt, *drain_timeout).await?;
         if removals.iter().all(|key| key.place.line.is_some()) {
             self.leaving = self.operation.prepare_removal(take(removals), *drain_timeout).await?;
         }

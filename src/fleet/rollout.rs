@@ -22,6 +22,8 @@ pub struct Rollout {
     pub force: bool,
     /// HAProxy is reloaded in any case, since it may lack what an earlier apply saved.
     pub reload: bool,
+    /// The section that the resource's servers are in, if it has any.
+    pub servers_in: Option<SectionId>,
     /// How long a server that is removed or moved may take to finish its requests.
     pub drain_timeout: Duration,
     /// How long a written server may take to pass a check. Zero does not wait.

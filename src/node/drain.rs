@@ -100,6 +100,15 @@ impl<'a> Operation<'a> {
         self.await_quiet(moved, timeout, Instant::now() + timeout).await.map(drop)
     }
 
+    /// Reloads, and waits for what the old worker may still be sending to any server of `section`.
+    /// This is for a move or a removal that an earlier apply saved, and of which only that worker still knows.
+    pub async fn await_old_worker(&self, section: &SectionId, timeout: Duration) -> Result<(), Error> {
+        self.live().await?;
+        let sample = self.node.link.sample(Instant::now()).await?;
+        let Some(since) = sample.and_then(|sample| sample.hidden_since(&section.name)) else { return Ok(()) };
+        self.node.link.patience.pause(timeout.saturating_sub(since.elapsed())).await
+    }
+
     /// The first step in removing lines of one section. Waits for the servers that replace them.
     pub async fn prepare_removal(&mut self, keys: Vec<Key>, timeout: Duration) -> Result<Option<Leaving<'a>>, Error> {
         let Some(first) = keys.first().map(|key| key.place.clone()) else { return Ok(None) };
@@ -161,10 +170,10 @@ impl<'a> Operation<'a> {
         let delete = |key: &Key| Change { key: key.clone(), action: Action::Delete { force: false } };
         let receipt = self.commit(leaving.keys.iter().map(delete).collect(), Wanted::Eventually).await?;
         leaving.drain = None;
-        if leaving.drains {
-            self.purge(&receipt, deadline.saturating_duration_since(Instant::now())).await;
+        if !leaving.drains {
+            return Ok(());
         }
-        Ok(())
+        self.purge(&receipt, deadline.saturating_duration_since(Instant::now())).await
     }
 
     /// Gives servers that were drained and not deleted their traffic back.
@@ -264,10 +273,17 @@ impl<'a> Operation<'a> {
     }
 
     /// Takes the servers whose lines `receipt` removed out of the running HAProxy, waiting up to `timeout` for sessions.
-    pub(super) async fn purge(&mut self, receipt: &Receipt, timeout: Duration) {
+    pub(super) async fn purge(&mut self, receipt: &Receipt, timeout: Duration) -> Result<(), Error> {
+        let purged = self.try_purge(receipt, timeout).await;
         // The lines are gone for good, so whatever is not done here is left to a reload.
-        if !matches!(self.try_purge(receipt, timeout).await, Ok(true)) {
+        if !matches!(purged, Ok(true)) {
             self.require_reload();
+        }
+        // With the API gone that may never come, and the machines must not be destroyed meanwhile.
+        match purged {
+            Err(error @ Error::NotLive(_)) => Err(error),
+            Err(error) if error.leaves_doubt() => Err(Error::NotLive(error.into())),
+            _ => Ok(()),
         }
     }
 

@@ -68,6 +68,11 @@ impl Sample {
         self.stats(place).map_or(0, |stats| stats.scur + stats.qcur)
     }
 
+    /// The last reload that may have left sessions of any of a backend's servers in an old worker.
+    pub fn hidden_since(&self, backend: &str) -> Option<Instant> {
+        self.backends.get(backend)?.values().filter_map(|server| server.hidden_since).max()
+    }
+
     /// Whether it has sessions, or may have some in an old worker, given that requests are over within `drain_timeout`.
     pub fn may_be_serving(&self, place: &Place, drain_timeout: Duration) -> bool {
         let server = self.backends.get(&place.section.name).and_then(|servers| servers.get(place.name()));

@@ -83,8 +83,7 @@ impl Operation<'_> {
         let swaps = receipt.swaps.iter().rev().map(Swap::reversed).collect();
         // A server that goes back to its old address must not stay down for the new one's failed checks.
         let undone = self.submit(Work::Undo(swaps), Wanted::Rechecked).await?;
-        self.purge(&undone, std::time::Duration::ZERO).await;
-        Ok(())
+        self.purge(&undone, std::time::Duration::ZERO).await
     }
 
     /// Reverts, and gives `cause` back, inside `NotUndone` if the change is still there.

@@ -11,6 +11,8 @@ use crate::plugin::{Attribute, Diagnostics, Instance, Path, Usage, Value};
 
 const FORGOTTEN: &str = "The object was removed from the state only.";
 
+const WITHDRAWN: &str = "\n\nThe create was undone on the nodes that answer. Apply again once this one is back, which also takes over whatever it has kept.";
+
 /// One call.
 pub struct Apply<'a> {
     pub resource: &'a dyn Resource,
@@ -51,6 +53,10 @@ impl Apply<'_> {
         // Terraform taints a create that fails and leaves something, and would then replace it on the healthy nodes too.
         let all_or_none = prior.shared.state.is_null() && self.fleet().has_followers();
         let mut held = prior.held(self.fleet());
+        // What is gone from a node's disk may still be running there.
+        for held in held.iter_mut().filter(|held| held.in_doubt && self.planned.is_null()) {
+            held.instance.state = self.resource.either(&held.instance.state, &prior.shared.state);
+        }
         let mut round = self.attempt(held.clone(), all_or_none, report).await?;
         if self.fleet().has_followers() && round.outcomes.iter().any(Outcome::found_existing) {
             let reached = self.settle(held.clone(), &round);
@@ -189,15 +195,18 @@ impl Apply<'_> {
             return true;
         }
         for (node, outcome) in self.fleet().nodes().zip(round.outcomes) {
-            for error in &outcome.errors {
-                let more = match error {
+            for error in outcome.errors {
+                let more = match &error {
                     Error::Exists(_) => self.resource.adoption(node, self.planned).await,
-                    _ if withdrawn && error.leaves_doubt() => {
-                        "\n\nNo node that answers keeps the new object. Apply again once this one is back.".into()
-                    }
-                    _ => self.session.way_out(error).into(),
+                    _ if withdrawn && error.leaves_doubt() => WITHDRAWN.into(),
+                    _ => self.session.way_out(&error).into(),
                 };
-                fail(node, error, |place| self.resource.locate(place), &more, report);
+                // That advises an import, which a leftover does not need.
+                let error = match error {
+                    Error::Unsure(cause) if withdrawn => cause.into(),
+                    other => other,
+                };
+                fail(node, &error, |place| self.resource.locate(place), &more, report);
             }
             if let Some(refusal) = outcome.refusal {
                 self.resource.refuse(node, refusal, if self.planned.is_null() { prior } else { self.planned }, report);

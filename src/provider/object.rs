@@ -104,15 +104,14 @@ impl Single {
     }
 
     pub async fn rollout(&self, node: &Node, prior: &Value, planned: &Value, report: &mut Diagnostics) -> Rollout {
+        let described = if planned.is_null() { prior } else { planned };
+        let servers_in = (self.kind.name == SERVER.name).then(|| self.identity.parent_of(described));
+        let mut rollout = Rollout { servers_in, ..timeouts::rollout(described, report) };
         if planned.is_null() {
             // A balancer needs its global settings whether or not Terraform manages them.
             let removals =
                 (self.kind.name != GLOBAL.name).then(|| identity::key_of(self.kind, prior)).into_iter().collect();
-            return Rollout {
-                removals,
-                force: prior.get("force_destroy").is_true(),
-                ..timeouts::rollout(prior, report)
-            };
+            return Rollout { removals, force: prior.get("force_destroy").is_true(), ..rollout };
         }
         let mut encoder = Encoder::default();
         let owned = self.surface.encode(planned, &Path::default(), &mut encoder);
@@ -120,7 +119,7 @@ impl Single {
         if self.kind.name == USER.name {
             password::write(prior, planned, &mut patch, &mut encoder);
         }
-        let mut rollout = timeouts::rollout(planned, report);
+
         report.0.extend(std::mem::take(&mut encoder.report).into_errors());
         report.0.extend(check_versions(node, &self.limited(encoder)).await);
         let key = identity::key_of(self.kind, planned);

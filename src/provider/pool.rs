@@ -179,7 +179,8 @@ impl Resource for Pool {
         let mut encoder = Encoder::default();
         let (old, new) = (self.encode(prior, &mut Encoder::default()), self.encode(planned, &mut encoder));
         let removals = old.keys().filter(|name| !new.contains_key(*name)).map(|name| key(name)).collect();
-        let mut rollout = Rollout { removals, ..timeouts::rollout(described, report) };
+        let mut rollout =
+            Rollout { removals, servers_in: Some(section.clone()), ..timeouts::rollout(described, report) };
         report.0.extend(encoder.report.into_errors());
         report.0.extend(check_versions(node, &encoder.limited).await);
 

@@ -44,6 +44,8 @@ fn data_sources_say_so_when_the_nodes_disagree() -> Result<()> {
     cluster.nodes[2].edit("balance roundrobin", "balance leastconn")?;
     cluster.nodes[2].edit("path /no", "path /never")?;
     cluster.nodes[0].edit("server web ", "server other ")?;
+    // The API adds `from` as it renders a file, so this one must be rendered too.
+    cluster.nodes[1].edit("", "")?;
     cluster.nodes[1].bed.command("disable server shop/web")?;
     let output = cluster.apply(LOOKUPS)?;
     assert_contains(&output, &["Warning: The nodes disagree"]);
@@ -58,7 +60,7 @@ fn data_sources_say_so_when_the_nodes_disagree() -> Result<()> {
         ("backend_status", &[1, 2]),
     ] {
         let urls: Vec<String> = nodes.iter().map(|at| cluster.url(*at)).collect();
-        assert_eq!(state[&format!("data.haproxy_{kind}.it")]["out_of_sync_nodes"], json!(urls), "{kind}: {output}");
+        assert_eq!(state[&format!("data.haproxy_{kind}.it")]["out_of_sync_nodes"], json!(urls), "{kind}");
     }
     assert_eq!(state["data.haproxy_server.it"]["port"], machine.port());
     assert_eq!(status(&cluster)?["healthy_count"], 0);

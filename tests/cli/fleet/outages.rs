@@ -117,6 +117,27 @@ fn a_destroy_that_loses_a_node_is_finished_there_by_the_next() -> Result<()> {
 }
 
 #[test]
+fn a_move_that_a_node_saved_and_never_loaded_is_drained_by_the_next_apply() -> Result<()> {
+    real_api_only!();
+    let (cluster, old, new) = (impatient(2)?, Machine::start("old")?, Machine::start("new")?);
+    cluster.apply(servers("s", 3, "").replace("port = 9", &format!("port = {}", old.port())))?;
+    cluster.nodes[1].go_away_at_commit(Fault::LoseReply);
+    // A new `maxconn` needs a reload, which is only queued.
+    let moved = servers("s", 3, "maxconn = 50\n drain_timeout = \"6s\"");
+    cluster.refused(moved.replace("port = 9", &format!("port = {}", new.port())))?;
+    cluster.nodes[1].come_back();
+
+    let port = cluster.nodes[1].bed.port(1);
+    let request = std::thread::spawn(move || http_get(port, "/slow?ms=5000"));
+    wait_until("the request is in flight", || old.requests() + new.requests() == 1);
+    cluster.tf.apply()?;
+    old.stop();
+    assert_eq!(request.join().unwrap()?.0, 200);
+    assert_eq!(http_get(port, "/")?.1, "new");
+    Ok(())
+}
+
+#[test]
 fn a_transaction_whose_id_was_lost_is_deleted() -> Result<()> {
     real_api_only!();
     let backend = |name: &str| format!("resource \"haproxy_backend\" \"{name}\" {{ name = \"{name}\" }}\n");

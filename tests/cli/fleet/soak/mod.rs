@@ -144,7 +144,7 @@ fn random_applies_converge_and_lose_no_request() -> Result<()> {
         let errors = apply_both(&mut tenants, &nodes[victim], trouble, &mut random)?;
         for error in &errors {
             eprintln!("{error}");
-            assert!(trouble > Trouble::LostReplies, "an apply gave up");
+            assert_ne!(trouble, Trouble::None);
             assert_contains(error, &[&format!("Node {}:", urls[victim])]);
         }
         *failed_applies.entry(trouble).or_insert(0) += errors.len();
