@@ -98,7 +98,7 @@ impl Lookup {
                 format!("Lists the {}{scope}.", plural(kind))
             }
         };
-        attributes.push(identity::id_attribute("The name, or what was listed."));
+        attributes.push(identity::id_attribute("The name that was looked up. For a list, its section or its kind."));
         Schema { description, attributes }
     }
 

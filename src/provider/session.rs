@@ -59,7 +59,7 @@ impl Session {
             (false, _) => "",
             (true, false) => "\n\nIf this balancer is gone for good, set `forget_if_unreachable` and destroy.",
             (true, true) => {
-                "\n\nTo go on without this node, take it off `urls`. The first apply after you put it back brings it up to date."
+                "\n\nTo go on without this node, take it off `urls`. Once it is put back it gets what the state has then, and keeps what was destroyed meanwhile."
             }
         }
     }

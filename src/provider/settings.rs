@@ -22,10 +22,10 @@ const ARGUMENTS: [(&str, Option<&str>, &str); 12] = [
         "Several nodes that hold the same configuration, in place of `url`. Every resource applies to each. The first is the canary, and gets each change before the others.",
     ),
     ("username", Some("HAPROXY_USER"), "The API's user. Not needed with a client certificate."),
-    ("password", Some("HAPROXY_PASSWORD"), "That user's password."),
+    ("password", Some("HAPROXY_PASSWORD"), "The password of `username`."),
     ("ca_certificate", Some("HAPROXY_CA_CERTIFICATE"), "PEM text of the CAs to trust, in place of the system's."),
     ("client_certificate", Some("HAPROXY_CLIENT_CERTIFICATE"), "PEM text of a certificate to log in with."),
-    ("client_key", Some("HAPROXY_CLIENT_KEY"), "PEM text of that certificate's key."),
+    ("client_key", Some("HAPROXY_CLIENT_KEY"), "PEM text of the key of `client_certificate`."),
     (
         "insecure",
         Some("HAPROXY_INSECURE"),

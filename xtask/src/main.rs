@@ -13,6 +13,8 @@ mod docs;
 #[cfg(unix)]
 mod lint;
 #[cfg(unix)]
+mod soak;
+#[cfg(unix)]
 mod test;
 #[cfg(unix)]
 mod tools;
@@ -55,6 +57,8 @@ enum UnixTask {
     Docs,
     /// Check licences, duplicate crates and the GitHub workflows
     Lint,
+    /// Make random applies on three nodes under traffic, with nodes killed and replies lost
+    Soak(soak::Args),
     /// Run every test, with Terraform and with OpenTofu
     Test(test::Args),
 }
@@ -69,6 +73,7 @@ impl UnixTask {
             Self::Demo(args) => demo::run(&args),
             Self::Docs => docs::run(),
             Self::Lint => lint::run(),
+            Self::Soak(args) => soak::run(&args),
             Self::Test(args) => test::run(&args),
         }
     }

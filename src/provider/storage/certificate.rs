@@ -21,7 +21,12 @@ pub fn schema() -> Schema {
             // People often keep the key in the same file.
             text("certificate", Usage::Required, "The certificate and its chain, as PEM.").sensitive(),
             text("private_key", Usage::Optional, "Its RSA or ECDSA key, as PEM that is not encrypted.").sensitive(),
-            text("private_key_wo", Usage::WriteOnly, "The same, but never saved in a plan or a state.").sensitive(),
+            text(
+                "private_key_wo",
+                Usage::WriteOnly,
+                "In place of `private_key`, and never saved in a plan or a state.",
+            )
+            .sensitive(),
             Attribute::new(VERSION, Type::Number, Usage::Optional, "Change this to send `private_key_wo` again."),
             text("expiry", Usage::Computed, "When the certificate ends, in RFC 3339."),
             Attribute::new("domains", names, Usage::Computed, "Its DNS names, or else its common name, sorted."),

@@ -16,8 +16,13 @@ pub fn schema() -> Schema {
          A new content costs a reload, and is taken back if HAProxy cannot load it.",
         [
             Attribute::new("content", Type::String, Usage::Optional, "The file's text."),
-            Attribute::new("sensitive_content", Type::String, Usage::Optional, "The same, hidden in plans.")
-                .sensitive(),
+            Attribute::new(
+                "sensitive_content",
+                Type::String,
+                Usage::Optional,
+                "In place of `content`, and hidden in plans.",
+            )
+            .sensitive(),
         ],
     )
 }

@@ -1,7 +1,9 @@
 //! HAProxy and the API as programs of this machine.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::Result;
 
@@ -18,7 +20,10 @@ pub fn dataplaneapi() -> Result<PathBuf> {
 
 /// API 2.8 hangs for 30 s and then panics when it reloads HAProxy 3 through the master socket.
 pub fn api_can_use_master(program: &Path) -> bool {
-    !process::output(Command::new(program).arg("--version")).is_ok_and(|banner| banner.contains(" v2.8."))
+    // Asking costs as much as starting the API.
+    static ANSWERS: Mutex<BTreeMap<PathBuf, bool>> = Mutex::new(BTreeMap::new());
+    let ask = || !process::output(Command::new(program).arg("--version")).is_ok_and(|banner| banner.contains(" v2.8."));
+    *crate::lock(&ANSWERS).entry(program.to_owned()).or_insert_with(ask)
 }
 
 pub fn start_haproxy(dir: &Path) -> Result<Daemon> {

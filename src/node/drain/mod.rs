@@ -1,38 +1,22 @@
 //! Taking servers out of service, or moving them, without losing a request.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
+mod purge;
+mod under_way;
+
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
+use self::under_way::Counted;
+pub use self::under_way::UnderWay;
 use super::change::takes_traffic;
 use super::monitor::Sample;
 use super::writer::Work;
-use super::{Action, Change, Error, Key, Operation, Receipt, Wanted, Warning, line, lock};
+use super::{Action, Change, Error, Key, Operation, Receipt, Wanted, Warning, line};
 use crate::catalog::SERVER;
 use crate::config_text::{Place, SectionId};
-use crate::dataplane::Removal;
 
 const POLL: Duration = Duration::from_millis(25);
-
-/// What this run's operations are doing to each section's lines.
-#[derive(Default)]
-pub struct UnderWay(Mutex<HashMap<SectionId, Activity>>);
-
-#[derive(Default)]
-struct Activity {
-    /// Operations that are adding servers.
-    adding: usize,
-    /// Operations that are removing lines.
-    removing: usize,
-    /// Servers that were added, and that no removal has seen healthy yet.
-    added: HashSet<Place>,
-}
-
-/// Counts one operation in a section for as long as it lives.
-struct Counted<'a>(&'a UnderWay, SectionId, fn(&mut Activity) -> &mut usize);
 
 /// Lines of one section on their way out.
 pub struct Leaving<'a> {
@@ -45,23 +29,6 @@ pub struct Leaving<'a> {
     /// The commit that drained them, and when their time is up.
     drain: Option<(Receipt, Instant)>,
     _removing: Counted<'a>,
-}
-
-impl UnderWay {
-    fn with<T>(&self, section: &SectionId, read: impl FnOnce(&mut Activity) -> T) -> T {
-        read(lock(&self.0).entry(section.clone()).or_default())
-    }
-
-    fn count(&self, section: &SectionId, counter: fn(&mut Activity) -> &mut usize) -> Counted<'_> {
-        self.with(section, |activity| *counter(activity) += 1);
-        Counted(self, section.clone(), counter)
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.with(&self.1, |activity| *(self.2)(activity) -= 1);
-    }
 }
 
 impl<'a> Operation<'a> {
@@ -270,64 +237,5 @@ impl<'a> Operation<'a> {
             next = link.next_sample(&sample).await?;
         }
         Ok(Some(Warning::NoRuntimeSocket))
-    }
-
-    /// Takes the servers whose lines `receipt` removed out of the running HAProxy, waiting up to `timeout` for sessions.
-    pub(super) async fn purge(&mut self, receipt: &Receipt, timeout: Duration) -> Result<(), Error> {
-        let purged = self.try_purge(receipt, timeout).await;
-        // The lines are gone for good, so whatever is not done here is left to a reload.
-        if !matches!(purged, Ok(true)) {
-            self.require_reload();
-        }
-        // With the API gone that may never come, and the machines must not be destroyed meanwhile.
-        match purged {
-            Err(error @ Error::NotLive(_)) => Err(error),
-            Err(error) if error.leaves_doubt() => Err(Error::NotLive(error.into())),
-            _ => Ok(()),
-        }
-    }
-
-    /// False if one of them is still there.
-    async fn try_purge(&mut self, receipt: &Receipt, timeout: Duration) -> Result<bool, Error> {
-        // Idle connections to a server close a moment after it enters maintenance.
-        const IDLE_CLOSE_TRIES: usize = 8;
-        let removed = receipt.swaps.iter().filter(|swap| takes_traffic(&swap.place) && swap.after.is_empty());
-        let mut left: Vec<Place> = removed.map(|swap| swap.place.clone()).collect();
-        if left.is_empty() {
-            return Ok(true);
-        }
-        if !receipt.at_runtime {
-            self.live().await?;
-        }
-        let (link, deadline) = (&self.node.link, Instant::now() + timeout);
-        let remove = |place: Place| async move {
-            let removal = link.patiently(|| link.client.remove_server(&place.section.name, place.name())).await?;
-            Ok::<_, Error>((place, removal))
-        };
-        for attempt in 0..IDLE_CLOSE_TRIES {
-            let unsure = attempt > 0 || receipt.maintenance_kills || !receipt.at_runtime;
-            if unsure && let Some(warning) = self.await_quiet(left.clone(), timeout, deadline).await? {
-                // A reload lets the sessions finish in the old worker.
-                self.warnings.extend((!timeout.is_zero()).then_some(warning));
-                return Ok(!receipt.at_runtime);
-            }
-            if !receipt.at_runtime {
-                return Ok(true);
-            }
-            let results: Vec<_> = stream::iter(left).map(remove).buffer_unordered(4).try_collect().await?;
-            left = results
-                .iter()
-                .filter(|(_, removal)| *removal == Removal::Busy)
-                .map(|(place, _)| place.clone())
-                .collect();
-            if results.iter().any(|(_, removal)| *removal == Removal::Refused) {
-                return Ok(false);
-            }
-            if left.is_empty() {
-                return Ok(true);
-            }
-            tokio::time::sleep(POLL).await;
-        }
-        Ok(false)
     }
 }
