@@ -226,7 +226,7 @@ impl Bed {
 }
 
 /// Reads the start of `v3.2.15 6c3065d`, `2.6.12-1+deb12u1` or `3.4-dev1`.
-fn parse_version(text: &str) -> Result<(u32, u32)> {
+pub(crate) fn parse_version(text: &str) -> Result<(u32, u32)> {
     let mut numbers = text.trim_start_matches('v').split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().ok());
     numbers.next().flatten().zip(numbers.next().flatten()).with_context(|| format!("`{text}` is no version"))
 }

@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::str::FromStr;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
+use serde_json::Value;
 
 use crate::process;
 
@@ -40,6 +42,49 @@ impl Cli {
     /// Finds the program.
     pub fn program(self) -> Result<PathBuf> {
         process::find(self.variable(), &self.to_string())
+    }
+
+    /// The program's major and minor version.
+    pub fn version(self) -> Result<(u32, u32)> {
+        let output =
+            Command::new(self.program()?).args(["version", "-json"]).env("CHECKPOINT_DISABLE", "1").output()?;
+        // A complaint about the user's settings file may come first.
+        let json = &output.stdout[output.stdout.iter().position(|byte| *byte == b'{').unwrap_or(0)..];
+        let report: Value = serde_json::from_slice(json).with_context(|| format!("{self} names no version"))?;
+        crate::bed::parse_version(report["terraform_version"].as_str().unwrap_or_default())
+    }
+}
+
+/// What some releases that speak protocol 6 lack.
+#[derive(Clone, Copy, Debug)]
+pub enum Feature {
+    /// `precondition` and `postcondition`.
+    Conditions,
+    /// The resource `terraform_data`.
+    TerraformData,
+    /// `import` blocks, and `-generate-config-out`.
+    ImportBlocks,
+    /// `check` blocks.
+    CheckBlocks,
+    /// Write-only attributes.
+    WriteOnly,
+    /// Resource identities.
+    Identity,
+    /// The `query` command.
+    Query,
+}
+
+impl Feature {
+    /// The first release of `cli` that has it, if any does.
+    pub fn since(self, cli: Cli) -> Option<(u32, u32)> {
+        match self {
+            Self::Conditions => Some((1, 2)),
+            Self::TerraformData => Some((1, 4)),
+            Self::ImportBlocks | Self::CheckBlocks => Some((1, 5)),
+            Self::WriteOnly => Some((1, 11)),
+            Self::Identity => Some((1, 12)),
+            Self::Query => (cli == Cli::Terraform).then_some((1, 14)),
+        }
     }
 }
 

@@ -27,7 +27,7 @@ mod workspace;
 pub use api::{Api, PASSWORD, Reply, USER};
 pub use bed::native::haproxy as haproxy_program;
 pub use bed::{Bed, COMMON_DIR, Options};
-pub use cli::Cli;
+pub use cli::{Cli, Feature};
 pub use closer::{Closer, Farewell};
 pub use forward_proxy::{ForwardProxy, NOT_LOOPBACK};
 pub use http::http_get;
@@ -37,7 +37,7 @@ pub use machine::Machine;
 pub use mock::Mock;
 pub use process::tool_prefix;
 pub use proxy::{Fault, Proxy, Seen};
-pub use skip::{SKIP_LOG_VARIABLE, needs_real_api, skip};
+pub use skip::{SKIP_LOG_VARIABLE, needs_cli_with, needs_real_api, skip};
 pub use workspace::{Output, Workspace};
 
 /// The root of the repository that this crate was built from.

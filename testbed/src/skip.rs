@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 
-use crate::Kind;
+use crate::{Cli, Feature, Kind};
 
 /// Names the file that gets one line for each skip: the test, a tab and the reason.
 pub const SKIP_LOG_VARIABLE: &str = "HAPROXY_TESTBED_SKIP_LOG";
@@ -27,4 +27,16 @@ pub fn needs_real_api() -> bool {
         skip("needs the real Data Plane API");
     }
     standin
+}
+
+/// True, with the test recorded as skipped, when the CLI under test lacks `feature`.
+#[must_use = "leave out what needs the feature when this is true"]
+pub fn needs_cli_with(feature: Feature) -> bool {
+    let cli = Cli::from_env();
+    match feature.since(cli) {
+        Some(since) if cli.version().expect("cannot ask the CLI for its version") >= since => return false,
+        Some((major, minor)) => skip(&format!("needs {cli} {major}.{minor}, for {feature:?}")),
+        None => skip(&format!("needs {feature:?}, which {cli} lacks")),
+    }
+    true
 }

@@ -5,6 +5,7 @@ use crate::support::*;
 #[test]
 fn a_check_block_sees_health_and_sessions() -> Result<()> {
     real_api_only!();
+    cli_with!(CheckBlocks);
     let machine = Machine::start("m")?;
     let site = Site::start(&format!(
         "{SHOP}  default-server check inter 100\n  server up 127.0.0.1:{}\n  server down 127.0.0.1:1\n",

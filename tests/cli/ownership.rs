@@ -35,6 +35,7 @@ fn an_update_keeps_the_text_of_everything_else() -> Result<()> {
 #[test]
 fn a_value_that_no_attribute_can_hold_is_kept_or_the_change_is_refused() -> Result<()> {
     real_api_only!();
+    cli_with!(ImportBlocks);
     let site = Site::start(
         "backend shop\n  option httpchk\n  http-check send uri \"/${PATH}\"\n  server a 127.0.0.1:+100 weight 1\n",
     )?;

@@ -65,6 +65,7 @@ fn exclusive_removes_everyone_elses_servers() -> Result<()> {
 
 #[test]
 fn an_import_takes_only_the_servers_that_its_id_names() -> Result<()> {
+    cli_with!(ImportBlocks);
     let site = Site::start(&format!(
         "{SHOP}{THEIRS}  server web1 127.0.0.1:9\n  server web2 127.0.0.1:9\n  server x 127.0.0.1:9\n"
     ))?;

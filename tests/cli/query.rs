@@ -6,12 +6,6 @@ use crate::support::*;
 const MORE: &str = "  server a 127.0.0.1:9 check inter 2s\n  server b 127.0.0.1:9\n  acl old path /old\n  http-request deny if old\n\
                     resolvers dns\n  nameserver one 127.0.0.1:9\nlisten db\n  bind 127.0.0.1:{port2}\n  server c 127.0.0.1:9\n";
 
-/// Whether the CLI is at least this release.
-fn is_at_least(tf: &Workspace, minor: u32) -> Result<bool> {
-    let version: Value = serde_json::from_str(&tf.run(&["version", "-json"])?.stdout)?;
-    Ok(version["terraform_version"].as_str().unwrap().split('.').nth(1).unwrap().parse::<u32>()? >= minor)
-}
-
 fn identities(tf: &Workspace) -> Result<Vec<Value>> {
     let state: Value = serde_json::from_str(&std::fs::read_to_string(tf.dir().join("terraform.tfstate"))?)?;
     Ok(state["resources"].as_array().unwrap().iter().map(|one| one["instances"][0]["identity"].clone()).collect())
@@ -20,11 +14,8 @@ fn identities(tf: &Workspace) -> Result<Vec<Value>> {
 #[test]
 fn an_identity_imports_and_lasts_until_a_replacement() -> Result<()> {
     real_api_only!();
+    cli_with!(Identity);
     let site = Site::start(&format!("{SHOP}{MORE}"))?;
-    if !is_at_least(&site.tf, 12)? {
-        testbed::skip("identities take Terraform or OpenTofu 1.12");
-        return Ok(());
-    }
     let import = |to: &str, identity: &str| format!("import {{\n to = {to}\n identity = {{ {identity} }}\n}}\n");
     site.tf.write(server("b", 9, "") + &import("haproxy_server.b", r#"parent_name = "shop", name = "b""#))?;
     assert_imports_only(&site.tf, 1);
@@ -45,11 +36,8 @@ fn an_identity_imports_and_lasts_until_a_replacement() -> Result<()> {
 #[test]
 fn a_query_generates_a_configuration_that_plans_clean() -> Result<()> {
     real_api_only!();
+    cli_with!(Query);
     let site = Site::start(&format!("{SHOP}{MORE}backend odd\n  log-tag \"${{TAG-lb}}\"\n"))?;
-    if Cli::from_env() != Cli::Terraform || !is_at_least(&site.tf, 14)? {
-        testbed::skip("`query` takes Terraform 1.14");
-        return Ok(());
-    }
     site.apply(
         "resource \"haproxy_map\" \"m\" {\n name = \"hosts.map\"\n entries = { a = \"b\" }\n}\n\
          resource \"haproxy_file\" \"f\" {\n name = \"page.txt\"\n content = \"hello\"\n}\n",

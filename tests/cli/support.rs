@@ -25,6 +25,16 @@ macro_rules! real_api_only {
 }
 pub(crate) use real_api_only;
 
+/// Leaves a test if the CLI lacks this [`testbed::Feature`].
+macro_rules! cli_with {
+    ($feature:ident) => {
+        if testbed::needs_cli_with(testbed::Feature::$feature) {
+            return Ok(());
+        }
+    };
+}
+pub(crate) use cli_with;
+
 /// A balancer, and a root module that reaches it through the fault proxy.
 pub struct Site {
     pub bed: Bed,

@@ -112,6 +112,7 @@ fn samples(n: usize, round: u32, port: u16) -> [(&'static str, Value); 5] {
 #[test]
 fn any_argument_may_be_unknown() -> Result<()> {
     real_api_only!();
+    cli_with!(TerraformData);
     let site = Site::start(SHOP)?;
     let provider = HaproxyProvider::default();
     let schemas = provider.schemas();

@@ -76,6 +76,7 @@ fn a_silent_api_costs_one_timeout() -> Result<()> {
 
 #[test]
 fn an_unknown_provider_argument_waits_for_the_apply() -> Result<()> {
+    cli_with!(TerraformData);
     let site = Site::start(SHOP)?;
     // The variables lead to the proxy, which must see nothing.
     let provider = |generation: u32| {

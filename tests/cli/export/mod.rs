@@ -59,6 +59,7 @@ pub fn assert_imports_only(tf: &Workspace, count: usize) {
 #[test]
 fn hand_written_files_export_to_imports_only() -> Result<()> {
     real_api_only!();
+    cli_with!(ImportBlocks);
     for (file, _, _) in FILES {
         let mut counts = Vec::new();
         for save in AS_SAVED {
@@ -79,6 +80,7 @@ fn hand_written_files_export_to_imports_only() -> Result<()> {
 #[test]
 fn what_cannot_be_expressed_is_listed_and_not_claimed() -> Result<()> {
     real_api_only!();
+    cli_with!(ImportBlocks);
     let site = Site::start(
         r#"frontend www
   bind 127.0.0.1:{port}
@@ -131,6 +133,7 @@ listen stats
 #[test]
 fn secrets_go_only_to_a_new_private_file() -> Result<()> {
     real_api_only!();
+    cli_with!(ImportBlocks);
     let site = Site::start(&format!(
         "{SHOP}  stats enable\n  stats uri /s\n  stats auth ops:hunter2\nuserlist staff\n  user ops insecure-password hunter3\n"
     ))?;
@@ -152,6 +155,7 @@ fn secrets_go_only_to_a_new_private_file() -> Result<()> {
 #[test]
 fn many_servers_become_a_pool_that_takes_no_newcomer() -> Result<()> {
     real_api_only!();
+    cli_with!(ImportBlocks);
     let servers: String = (0..30).map(|n| format!("  server web.{n} 127.0.0.1:9 weight {n} inter 2000\n")).collect();
     let site = Site::start(&format!("{SHOP}{servers}  server odd \"127.0.0.1:${{PORT-9}}\"\n"))?;
     let exported = export(&site, &["--section", "shop"])?;

@@ -69,6 +69,7 @@ fn build(random: &mut Rng, tf: &Workspace) -> Result<Vec<String>> {
 #[test]
 fn random_configurations_export_to_imports_only() -> Result<()> {
     real_api_only!();
+    cli_with!(ImportBlocks);
     for seed in 0..3 {
         let site = Site::start("")?;
         let texts = build(&mut Rng::with_seed(seed), &site.tf)?;

@@ -108,6 +108,7 @@ fn several_blocks_are_no_change_while_haproxy_has_any_one() -> Result<()> {
 #[test]
 fn a_state_of_0_0_4_plans_nothing() -> Result<()> {
     real_api_only!();
+    cli_with!(Conditions);
     let sections = r#"frontend a
   bind 127.0.0.1:{port}
   acl is_api path_beg /api

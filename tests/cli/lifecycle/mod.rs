@@ -113,31 +113,10 @@ impl Run {
     }
 }
 
-#[test]
-fn every_resource_passes_the_standard_checks() -> Result<()> {
-    let run = Run::start()?;
+/// An older CLI leaves out only this part.
+fn check_imports(run: &Run, steps: usize) -> Result<()> {
+    cli_with!(ImportBlocks);
     let site = &run.site;
-
-    // Only the required arguments, then an empty plan with and without a refresh.
-    site.apply(run.resources(0))?;
-    run.assert_exist(true)?;
-    site.assert_plan(&[]);
-    assert_eq!(site.tf.run(&["plan", "-refresh=false", "-detailed-exitcode"])?.code, 0);
-    let bare = run.texts()?;
-
-    // Each attribute is set, and changed in place.
-    let steps = 2 * CASES.iter().map(|case| case.updates.len()).max().unwrap();
-    for step in 0..steps {
-        assert_contains(&site.apply(run.resources(step + 1))?, &["0 added", "0 destroyed"]);
-        let texts = run.texts()?;
-        for (case, _) in &run.cases {
-            case.updates
-                .get(step / 2)
-                .into_iter()
-                .for_each(|(_, values)| assert_contains(&texts[case.kind], &[values[step % 2].1]));
-        }
-        site.assert_plan(&[]);
-    }
 
     // An import gives the applied state, and the data source the same values.
     let applied = site.tf.state()?;
@@ -183,6 +162,36 @@ fn every_resource_passes_the_standard_checks() -> Result<()> {
         "{plan:?}"
     );
     assert!(!refusals.contains("sesame'") && !blocks.concat().contains("sesame"));
+    Ok(())
+}
+
+#[test]
+fn every_resource_passes_the_standard_checks() -> Result<()> {
+    let run = Run::start()?;
+    let site = &run.site;
+
+    // Only the required arguments, then an empty plan with and without a refresh.
+    site.apply(run.resources(0))?;
+    run.assert_exist(true)?;
+    site.assert_plan(&[]);
+    assert_eq!(site.tf.run(&["plan", "-refresh=false", "-detailed-exitcode"])?.code, 0);
+    let bare = run.texts()?;
+
+    // Each attribute is set, and changed in place.
+    let steps = 2 * CASES.iter().map(|case| case.updates.len()).max().unwrap();
+    for step in 0..steps {
+        assert_contains(&site.apply(run.resources(step + 1))?, &["0 added", "0 destroyed"]);
+        let texts = run.texts()?;
+        for (case, _) in &run.cases {
+            case.updates
+                .get(step / 2)
+                .into_iter()
+                .for_each(|(_, values)| assert_contains(&texts[case.kind], &[values[step % 2].1]));
+        }
+        site.assert_plan(&[]);
+    }
+
+    check_imports(&run, steps)?;
 
     // Every attribute is unset again.
     site.apply(run.resources(0))?;
