@@ -128,7 +128,12 @@ impl Workspace {
 
     /// What an apply would do to each address: `create`, `update`, `delete`, `replace` or `import`.
     pub fn plan(&self) -> Result<BTreeMap<String, String>> {
-        let output = self.run(&["plan", "-json"])?;
+        self.plan_with(&[])
+    }
+
+    /// As `plan`, with more options.
+    pub fn plan_with(&self, options: &[&str]) -> Result<BTreeMap<String, String>> {
+        let output = self.run(&[&["plan", "-json"], options].concat())?;
         ensure!(output.code == 0, "{} plan exited with {}: {}", self.cli, output.code, report::diagnostics(&output));
         Ok(report::planned_changes(&output.stdout))
     }

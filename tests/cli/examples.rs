@@ -81,6 +81,7 @@ fn connect(port: u16) -> Result<TcpStream> {
 #[test]
 fn https() -> Result<()> {
     real_api_only!();
+    cli_with!(WriteOnly);
     let (bed, machine) = (Bed::start(Options::default())?, Machine::start("the site")?);
     let root = Root::new(&bed, "https")?;
     let (http, https) = (root.port("port"), root.port("https_port"));

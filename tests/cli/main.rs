@@ -20,6 +20,7 @@ mod query;
 mod reloads;
 mod rules;
 mod sections;
+mod states;
 mod storage;
 mod support;
 mod unknowns;

@@ -1,5 +1,7 @@
 //! One case for each resource that stands for lines of the file.
 
+use std::ops::Range;
+
 /// In its texts, `{port}` stands for a free port and `{dir}` for the bed's folder.
 pub struct Case {
     /// The type, without `haproxy_`.
@@ -25,10 +27,13 @@ pub struct Case {
     pub probe: Option<(&'static str, &'static str)>,
 }
 
+/// The versions of a kind that every API and HAProxy has.
+pub const ALWAYS: Range<(u32, u32)> = (2, 6)..(99, 0);
+
 const SECTION: Case = Case {
     kind: "",
-    since: (2, 6),
-    until: (99, 0),
+    since: ALWAYS.start,
+    until: ALWAYS.end,
     basic: false,
     parents: "",
     identity: "name = \"it\"",

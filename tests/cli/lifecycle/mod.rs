@@ -3,6 +3,7 @@
 pub mod cases;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use self::cases::{CASES, Case};
 use crate::support::*;
@@ -21,19 +22,28 @@ fn address(case: &Case) -> String {
 pub fn setting(beds: impl IntoIterator<Item = Options>) -> Result<(Vec<&'static Case>, Options)> {
     let stand_in = testbed::Kind::choose()? == testbed::Kind::StandIn;
     let mut cases: Vec<&Case> = CASES.iter().filter(|case| case.basic || !stand_in).collect();
-    let mut deprecated = "";
+    let mut newest = (0, 0);
     for options in beds {
         let bed = Bed::start(options)?;
-        let versions = [bed.api_version(), bed.haproxy_version()];
-        cases.retain(|case| versions.iter().all(|version| (case.since..case.until).contains(version)));
-        if bed.haproxy_version() >= (3, 0) {
-            deprecated = "  expose-deprecated-directives\n";
-        }
+        cases.retain(|case| runs_within(&bed, &(case.since..case.until)));
+        newest = newest.max(bed.haproxy_version());
     }
+    let options = options_for(&cases, newest);
+    Ok((cases, options))
+}
+
+/// Whether the API and HAProxy are both of these versions.
+pub fn runs_within(bed: &Bed, versions: &Range<(u32, u32)>) -> bool {
+    versions.contains(&bed.api_version()) && versions.contains(&bed.haproxy_version())
+}
+
+/// A file that has what these cases need.
+pub fn options_for(cases: &[&Case], haproxy_version: (u32, u32)) -> Options {
+    let deprecated = if haproxy_version >= (3, 0) { "  expose-deprecated-directives\n" } else { "" };
     let global = "global\n  localpeer here\n  expose-experimental-directives\n  insecure-fork-wanted\n".to_owned();
     let mut options = Options::with(&cases.iter().map(|case| case.parents).collect::<String>());
     options.config = options.config.replacen("global\n", &(global + deprecated), 1);
-    Ok((cases, options))
+    options
 }
 
 /// Writes the files that the cases name.

@@ -1,0 +1,5 @@
+resource "haproxy_program" "it" {
+  name            = "it"
+  command         = "true"
+  start_on_reload = false
+}
