@@ -6,6 +6,7 @@ use crate::support::*;
 
 #[test]
 fn the_example_serves_the_moment_apply_returns() -> Result<()> {
+    cli_with!(TerraformData);
     let bed = Bed::start(example::options())?;
     for environment in example::ENVIRONMENTS {
         let deployment = environment.prepare(&bed, Cli::from_env(), provider_binary())?;

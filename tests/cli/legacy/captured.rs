@@ -60,6 +60,7 @@ fn all_types_plan_nothing_and_an_update_keeps_the_stats_socket() -> Result<()> {
 #[test]
 fn a_foreign_backend_survives_an_update_and_a_destroy() -> Result<()> {
     real_api_only!();
+    cli_with!(TerraformData);
     let site = start("servers-in-foreign-backend")?;
     plan_updates(&site, &[]);
     edit(&site, "modules/web_server/main.tf", "inter       = 2000", "weight = 7")?;
