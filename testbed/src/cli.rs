@@ -66,6 +66,8 @@ pub enum Feature {
     ImportBlocks,
     /// `check` blocks.
     CheckBlocks,
+    /// Opening a newer CLI's state that marks sensitive attributes. Terraform 1.3 plans an empty update for each.
+    SensitiveMarks,
     /// Write-only attributes.
     WriteOnly,
     /// Resource identities.
@@ -81,6 +83,8 @@ impl Feature {
             Self::Conditions => Some((1, 2)),
             Self::TerraformData => Some((1, 4)),
             Self::ImportBlocks | Self::CheckBlocks => Some((1, 5)),
+            // The oldest that were tried.
+            Self::SensitiveMarks => Some(if cli == Cli::Terraform { (1, 11) } else { (1, 9) }),
             Self::WriteOnly => Some((1, 11)),
             Self::Identity => Some((1, 12)),
             Self::Query => (cli == Cli::Terraform).then_some((1, 14)),

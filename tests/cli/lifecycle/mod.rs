@@ -39,11 +39,16 @@ pub fn runs_within(bed: &Bed, versions: &Range<(u32, u32)>) -> bool {
 
 /// A file that has what these cases need.
 pub fn options_for(cases: &[&Case], haproxy_version: (u32, u32)) -> Options {
-    let deprecated = if haproxy_version >= (3, 0) { "  expose-deprecated-directives\n" } else { "" };
-    let global = "global\n  localpeer here\n  expose-experimental-directives\n  insecure-fork-wanted\n".to_owned();
+    let global = "global\n  localpeer here\n  expose-experimental-directives\n  insecure-fork-wanted\n";
     let mut options = Options::with(&cases.iter().map(|case| case.parents).collect::<String>());
-    options.config = options.config.replacen("global\n", &(global + deprecated), 1);
+    options.config = allow_deprecated(&options.config.replacen("global\n", global, 1), haproxy_version);
     options
+}
+
+/// HAProxy 3 wants a directive for `program` sections, which older ones do not know.
+pub fn allow_deprecated(config: &str, haproxy_version: (u32, u32)) -> String {
+    let directive = if haproxy_version >= (3, 0) { "  expose-deprecated-directives\n" } else { "" };
+    config.replacen("global\n", &format!("global\n{directive}"), 1)
 }
 
 /// Writes the files that the cases name.

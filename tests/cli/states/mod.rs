@@ -24,6 +24,9 @@ fn assert_plans(tf: &Workspace, updates: &[String]) {
 
 fn open(fixture: &Fixture) -> Result<()> {
     let Fixture { terms, .. } = fixture;
+    if fixture.state.contains("\"sensitive_attributes\": [\n") {
+        cli_with!(SensitiveMarks);
+    }
     let Some(stage) = Stage::start(terms, fixture.nodes.len())? else { return Ok(()) };
     stage.install(&fixture.nodes)?;
     stage.tf.write(stage.fill(&fixture.configuration))?;

@@ -10,7 +10,7 @@ use regex_lite::{Captures, Regex};
 
 use super::fixture::{Files, Terms, read_files, write_file};
 use crate::fleet::Node;
-use crate::lifecycle::runs_within;
+use crate::lifecycle::{allow_deprecated, runs_within};
 use crate::support::*;
 
 const STATE: &str = "terraform.tfstate";
@@ -104,7 +104,11 @@ impl Stage {
             bed.stop_haproxy()?;
             let places = places(bed);
             for (name, text) in files {
-                write_file(&bed.dir().join(name), &rehash(fill(text, &places)))?;
+                let mut text = fill(text, &places);
+                if text.contains("\nprogram ") {
+                    text = allow_deprecated(&text, bed.haproxy_version());
+                }
+                write_file(&bed.dir().join(name), &rehash(text))?;
             }
             bed.start_haproxy()?;
             bed.start_api()?;
