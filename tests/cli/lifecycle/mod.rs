@@ -3,6 +3,7 @@
 pub mod cases;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use self::cases::{CASES, Case};
 use crate::support::*;
@@ -21,19 +22,33 @@ fn address(case: &Case) -> String {
 pub fn setting(beds: impl IntoIterator<Item = Options>) -> Result<(Vec<&'static Case>, Options)> {
     let stand_in = testbed::Kind::choose()? == testbed::Kind::StandIn;
     let mut cases: Vec<&Case> = CASES.iter().filter(|case| case.basic || !stand_in).collect();
-    let mut deprecated = "";
+    let mut newest = (0, 0);
     for options in beds {
         let bed = Bed::start(options)?;
-        let versions = [bed.api_version(), bed.haproxy_version()];
-        cases.retain(|case| versions.iter().all(|version| (case.since..case.until).contains(version)));
-        if bed.haproxy_version() >= (3, 0) {
-            deprecated = "  expose-deprecated-directives\n";
-        }
+        cases.retain(|case| runs_within(&bed, &(case.since..case.until)));
+        newest = newest.max(bed.haproxy_version());
     }
-    let global = "global\n  localpeer here\n  expose-experimental-directives\n  insecure-fork-wanted\n".to_owned();
-    let mut options = Options::with(&cases.iter().map(|case| case.parents).collect::<String>());
-    options.config = options.config.replacen("global\n", &(global + deprecated), 1);
+    let options = options_for(&cases, newest);
     Ok((cases, options))
+}
+
+/// Whether the API and HAProxy are both of these versions.
+pub fn runs_within(bed: &Bed, versions: &Range<(u32, u32)>) -> bool {
+    versions.contains(&bed.api_version()) && versions.contains(&bed.haproxy_version())
+}
+
+/// A file that has what these cases need.
+pub fn options_for(cases: &[&Case], haproxy_version: (u32, u32)) -> Options {
+    let global = "global\n  localpeer here\n  expose-experimental-directives\n  insecure-fork-wanted\n";
+    let mut options = Options::with(&cases.iter().map(|case| case.parents).collect::<String>());
+    options.config = allow_deprecated(&options.config.replacen("global\n", global, 1), haproxy_version);
+    options
+}
+
+/// HAProxy 3 wants a directive for `program` sections, which older ones do not know.
+pub fn allow_deprecated(config: &str, haproxy_version: (u32, u32)) -> String {
+    let directive = if haproxy_version >= (3, 0) { "  expose-deprecated-directives\n" } else { "" };
+    config.replacen("global\n", &format!("global\n{directive}"), 1)
 }
 
 /// Writes the files that the cases name.
@@ -113,31 +128,10 @@ impl Run {
     }
 }
 
-#[test]
-fn every_resource_passes_the_standard_checks() -> Result<()> {
-    let run = Run::start()?;
+/// An older CLI leaves out only this part.
+fn check_imports(run: &Run, steps: usize) -> Result<()> {
+    cli_with!(ImportBlocks);
     let site = &run.site;
-
-    // Only the required arguments, then an empty plan with and without a refresh.
-    site.apply(run.resources(0))?;
-    run.assert_exist(true)?;
-    site.assert_plan(&[]);
-    assert_eq!(site.tf.run(&["plan", "-refresh=false", "-detailed-exitcode"])?.code, 0);
-    let bare = run.texts()?;
-
-    // Each attribute is set, and changed in place.
-    let steps = 2 * CASES.iter().map(|case| case.updates.len()).max().unwrap();
-    for step in 0..steps {
-        assert_contains(&site.apply(run.resources(step + 1))?, &["0 added", "0 destroyed"]);
-        let texts = run.texts()?;
-        for (case, _) in &run.cases {
-            case.updates
-                .get(step / 2)
-                .into_iter()
-                .for_each(|(_, values)| assert_contains(&texts[case.kind], &[values[step % 2].1]));
-        }
-        site.assert_plan(&[]);
-    }
 
     // An import gives the applied state, and the data source the same values.
     let applied = site.tf.state()?;
@@ -183,6 +177,36 @@ fn every_resource_passes_the_standard_checks() -> Result<()> {
         "{plan:?}"
     );
     assert!(!refusals.contains("sesame'") && !blocks.concat().contains("sesame"));
+    Ok(())
+}
+
+#[test]
+fn every_resource_passes_the_standard_checks() -> Result<()> {
+    let run = Run::start()?;
+    let site = &run.site;
+
+    // Only the required arguments, then an empty plan with and without a refresh.
+    site.apply(run.resources(0))?;
+    run.assert_exist(true)?;
+    site.assert_plan(&[]);
+    assert_eq!(site.tf.run(&["plan", "-refresh=false", "-detailed-exitcode"])?.code, 0);
+    let bare = run.texts()?;
+
+    // Each attribute is set, and changed in place.
+    let steps = 2 * CASES.iter().map(|case| case.updates.len()).max().unwrap();
+    for step in 0..steps {
+        assert_contains(&site.apply(run.resources(step + 1))?, &["0 added", "0 destroyed"]);
+        let texts = run.texts()?;
+        for (case, _) in &run.cases {
+            case.updates
+                .get(step / 2)
+                .into_iter()
+                .for_each(|(_, values)| assert_contains(&texts[case.kind], &[values[step % 2].1]));
+        }
+        site.assert_plan(&[]);
+    }
+
+    check_imports(&run, steps)?;
 
     // Every attribute is unset again.
     site.apply(run.resources(0))?;
