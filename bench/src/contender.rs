@@ -8,6 +8,8 @@ use crate::job::{Form, Job, Step, Subject};
 pub enum Contender {
     /// This repository's provider.
     Ours,
+    /// The same, with `urls` over this many nodes.
+    Fleet(usize),
     /// One `terraform_data` for each resource, which is the CLI's own cost.
     Floor,
     /// The `serial` program of this package.
@@ -17,11 +19,15 @@ pub enum Contender {
 }
 
 impl Contender {
+    pub fn nodes(self) -> usize {
+        if let Self::Fleet(nodes) = self { nodes } else { 1 }
+    }
+
     /// What this contender runs to be compared with our `job`. One run may serve several rows.
     pub fn job_for(self, job: Job) -> Option<Job> {
         let single = Job { form: if job.form == Form::Pool { Form::Single } else { job.form }, ..job };
         match (self, job.subject, job.step) {
-            (Self::Ours, ..) => Some(job),
+            (Self::Ours | Self::Fleet(_), ..) => Some(job),
             (.., Step::Import) => None,
             (Self::Floor, ..) => Some(single),
             (_, Subject::Certificates | Subject::Map | Subject::Rules, _) => None,
@@ -36,6 +42,7 @@ impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Ours => "ours",
+            Self::Fleet(nodes) => return write!(f, "{nodes} nodes"),
             Self::Floor => "floor",
             Self::Serial => "serial",
             Self::Peer => "peer",

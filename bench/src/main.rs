@@ -52,6 +52,9 @@ struct Args {
     /// Add this many milliseconds to each request
     #[arg(long, value_name = "MS", default_value = "0")]
     rtt: u64,
+    /// Also run our jobs with `urls` over N nodes, and compare them with one node. Needs Linux
+    #[arg(long, value_name = "N", default_value = "1")]
+    nodes: NonZeroUsize,
     /// Also time this build of SepehrImanian/haproxy, which needs API 2.9
     #[arg(long, value_name = "PATH")]
     peer: Option<PathBuf>,
@@ -134,6 +137,7 @@ fn contenders(args: &Args) -> Result<Vec<(Contender, PathBuf)>> {
     let serial = std::env::current_exe()?.with_file_name("serial");
     let programs = [
         (Contender::Ours, Some(&args.provider)),
+        (Contender::Fleet(args.nodes.get()), (args.nodes.get() > 1).then_some(&args.provider)),
         // A workspace needs a provider, though the floor never starts it.
         (Contender::Floor, Some(&args.provider)),
         (Contender::Serial, (!args.no_serial).then_some(&serial)),

@@ -51,12 +51,15 @@ impl Results {
         let mut titles = vec!["Job".to_owned()];
         titles.extend(contenders.iter().map(|contender| format!("Seconds, {contender}")));
         titles.extend(["Times faster than serial", "Times the floor"].map(String::from));
+        let fleet = contenders.iter().copied().find(|contender| contender.nodes() > 1);
+        titles.extend(fleet.map(|fleet| format!("{fleet}, times one")));
         let rows = jobs.iter().map(|&job| {
             let time = |contender: Contender| Some(median(self.0.get(&(contender.job_for(job)?, contender))?).time);
-            let ratio = |above, below| Some(format!("{:.1}", time(above)?.div_duration_f64(time(below)?)));
+            let ratio = |above, below| Some(format!("{:.2}", time(above)?.div_duration_f64(time(below)?)));
             let mut cells = vec![Some(job.to_string())];
             cells.extend(contenders.iter().map(|contender| time(*contender).map(seconds)));
             cells.extend([ratio(Contender::Serial, Contender::Ours), ratio(Contender::Ours, Contender::Floor)]);
+            cells.extend(fleet.map(|fleet| ratio(fleet, Contender::Ours)));
             cells
         });
         table(&titles.iter().map(String::as_str).collect::<Vec<_>>(), 1, rows)
@@ -70,6 +73,7 @@ impl Results {
             "Seconds",
             "Until live",
             "Requests",
+            "Round trips",
             "Commits",
             "Forced reloads",
             "All reloads",
@@ -85,6 +89,7 @@ impl Results {
                 // These two change nothing, so there is nothing to go live.
                 (!matches!(job.step, Step::Plan | Step::Import)).then(|| seconds(effect.live)),
                 Some(effect.requests.to_string()),
+                Some(effect.round_trips.to_string()),
                 Some(effect.commits.to_string()),
                 Some(effect.forced_reloads.to_string()),
                 Some(effect.reloads.to_string()),

@@ -49,8 +49,8 @@ impl Trial<'_> {
             forget_provider(&workspace)?;
             None
         } else {
-            let site = Site::start(&*workload, self.rtt)?;
-            site.connect(&workspace);
+            let site = Site::start(&*workload, self.contender.nodes(), self.rtt)?;
+            site.connect(&workspace)?;
             Some(site)
         };
 

@@ -2,8 +2,9 @@
 
 use std::io::{self, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use ureq::Agent;
@@ -54,6 +55,7 @@ struct Shared {
     upstream: String,
     /// An entry is shared with its connection, which fills in the status even after a `clear`.
     seen: Mutex<Vec<Arc<Mutex<Seen>>>>,
+    spans: Mutex<Vec<Range<Instant>>>,
     delay: Mutex<Duration>,
     rule: Mutex<FaultRule>,
 }
@@ -64,7 +66,13 @@ impl Proxy {
         let upstream = upstream_url.as_ref().trim_end_matches('/').to_owned();
         ensure!(upstream.starts_with("http://"), "the proxy speaks only plain HTTP, so it cannot reach {upstream}");
         let rule: FaultRule = Box::new(|_| None);
-        let shared = Arc::new(Shared { upstream, seen: Mutex::default(), delay: Mutex::default(), rule: rule.into() });
+        let shared = Arc::new(Shared {
+            upstream,
+            seen: Mutex::default(),
+            spans: Mutex::default(),
+            delay: Mutex::default(),
+            rule: rule.into(),
+        });
         let port = Port::reserve();
         let server = Server::start((Ipv4Addr::LOCALHOST, port.number), {
             let shared = Arc::clone(&shared);
@@ -83,9 +91,15 @@ impl Proxy {
         lock(&self.shared.seen).iter().map(|seen| lock(seen).clone()).collect()
     }
 
+    /// When each request that was answered since the last `clear` arrived, and when its reply left.
+    pub fn spans(&self) -> Vec<Range<Instant>> {
+        lock(&self.shared.spans).clone()
+    }
+
     /// Forgets the requests seen so far. The delay and the fault stay.
     pub fn clear(&self) {
         lock(&self.shared.seen).clear();
+        lock(&self.shared.spans).clear();
     }
 
     /// Adds this much to each round trip.
@@ -104,6 +118,7 @@ impl Shared {
         let client = http::client(Duration::from_secs(600));
         let mut reader = BufReader::new(stream);
         while let Some(request) = http::read_request(&mut reader)? {
+            let arrived = Instant::now();
             let seen = Seen { method: request.method().to_string(), target: request.uri().to_string(), status: None };
             let entry = Arc::new(Mutex::new(seen.clone()));
             lock(&self.seen).push(Arc::clone(&entry));
@@ -121,6 +136,7 @@ impl Shared {
             lock(&entry).status = Some(response.status().as_u16());
             std::thread::sleep(one_way);
 
+            lock(&self.spans).push(arrived..Instant::now());
             let bytes = http::encode(&response);
             match fault {
                 Some(Fault::StallReply) => return stall(reader),

@@ -9,6 +9,7 @@ use super::{Workload, changed_by, names};
 use crate::hcl::{self, Hcl};
 use crate::job::{Form, Job, Step};
 use crate::servers::{self, ByBackend, FALL, INTER_MS, RISE, SERVERS_EACH, Servers};
+use crate::site::Node;
 
 /// The backend that exists.
 const TARGET: &str = "target";
@@ -33,7 +34,7 @@ impl Backends {
 
     /// The running backends, but for the other owner's. Fails if a server is in maintenance, draining, unchecked or
     /// on another port.
-    fn running(&self, bed: &Bed) -> Result<ByBackend> {
+    fn running(&self, Node { bed, port, .. }: &Node) -> Result<ByBackend> {
         const CHECK_ENABLED: u32 = 0x04;
         let (others, listing) = (servers::others(), bed.command("show backend")?);
         let backends = listing.lines().filter(|name| !name.is_empty() && !name.starts_with('#'));
@@ -47,7 +48,7 @@ impl Backends {
         let (_, table) = reply.split_once("# ").with_context(|| format!("HAProxy answered: {reply}"))?;
         let mut lines = table.lines().filter(|line| !line.is_empty());
         let header = lines.next().unwrap_or_default();
-        let port = bed.port(1).to_string();
+        let port = port.to_string();
         for line in lines {
             let column = |name| {
                 let cell = header.split(' ').zip(line.split(' ')).find(|(title, _)| *title == name);
@@ -124,8 +125,8 @@ impl Workload for Backends {
         text + &hcl::local("servers", servers) + &hcl.resource("server", &meta, &server)
     }
 
-    fn check_running(&self, bed: &Bed) -> Result<()> {
-        let running = self.running(bed)?;
+    fn check_running(&self, node: &Node) -> Result<()> {
+        let running = self.running(node)?;
         let count = |backends: &ByBackend| backends.values().map(|servers| servers.0.len()).sum::<usize>();
         ensure!(
             running == self.wanted,

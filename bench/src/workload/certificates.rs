@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rcgen::{CertificateParams, KeyPair};
@@ -13,6 +13,7 @@ use testbed::Bed;
 use super::{Workload, changed_by, names};
 use crate::hcl::{self, Hcl};
 use crate::job::Step;
+use crate::site::Node;
 
 pub struct Certificates(BTreeMap<String, Issued>);
 
@@ -41,8 +42,8 @@ impl Issued {
     }
 }
 
-fn path(bed: &Bed, name: &str) -> PathBuf {
-    bed.dir().join(format!("ssl/{name}.pem"))
+fn path(storage: &Path, name: &str) -> PathBuf {
+    storage.join(format!("ssl/{name}.pem"))
 }
 
 impl Workload for Certificates {
@@ -67,19 +68,19 @@ impl Workload for Certificates {
             + &hcl.resource("bind", "", &bind)
     }
 
-    fn check_running(&self, bed: &Bed) -> Result<()> {
+    fn check_running(&self, Node { bed, port, storage, .. }: &Node) -> Result<()> {
         for (name, issued) in &self.0 {
-            let reply = bed.command(&format!("show ssl cert {}", path(bed, name).display()))?;
+            let reply = bed.command(&format!("show ssl cert {}", path(storage, name).display()))?;
             let wanted = ["Status: Used".to_owned(), format!("Serial: {:X}", issued.serial)];
             let served = wanted.iter().all(|wanted| reply.lines().any(|line| line == wanted));
             ensure!(served, "HAProxy does not serve the wanted {name}: {reply}");
         }
-        TcpStream::connect(("127.0.0.1", bed.port(1))).map(drop).context("the bind does not listen")
+        TcpStream::connect(("127.0.0.1", *port)).map(drop).context("the bind does not listen")
     }
 
     fn check_saved(&self, bed: &Bed) -> Result<()> {
         for (name, issued) in &self.0 {
-            let saved = fs::read_to_string(path(bed, name))?;
+            let saved = fs::read_to_string(path(bed.dir(), name))?;
             ensure!(saved.contains(issued.certificate.trim()), "the file of {name} holds another certificate");
         }
         Ok(())

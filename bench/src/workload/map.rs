@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use testbed::Bed;
@@ -10,6 +10,7 @@ use testbed::Bed;
 use super::{Workload, changed_by, names};
 use crate::hcl::{self, Hcl};
 use crate::job::Step;
+use crate::site::Node;
 
 const NAME: &str = "paths.map";
 
@@ -29,8 +30,8 @@ impl Map {
     }
 }
 
-fn path(bed: &Bed) -> PathBuf {
-    bed.dir().join("maps").join(NAME)
+fn path(storage: &Path) -> PathBuf {
+    storage.join("maps").join(NAME)
 }
 
 impl Workload for Map {
@@ -49,15 +50,15 @@ impl Workload for Map {
         hcl.resource("map", "", &format!("name = \"{NAME}\"\nentries = {entries}")) + &hcl.resource("rules", "", &rules)
     }
 
-    fn check_running(&self, bed: &Bed) -> Result<()> {
+    fn check_running(&self, Node { bed, storage, .. }: &Node) -> Result<()> {
         // Each line starts with the entry's address in memory.
-        let listing = bed.command(&format!("show map {}", path(bed).display()))?;
+        let listing = bed.command(&format!("show map {}", path(storage).display()))?;
         ensure!(self.is_listed_in(&listing, 1), "the running map does not hold the wanted entries");
         Ok(())
     }
 
     fn check_saved(&self, bed: &Bed) -> Result<()> {
-        ensure!(self.is_listed_in(&fs::read_to_string(path(bed))?, 0), "{NAME} does not hold the wanted entries");
+        ensure!(self.is_listed_in(&fs::read_to_string(path(bed.dir()))?, 0), "{NAME} does not hold the wanted entries");
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ use testbed::Bed;
 
 use crate::hcl::Hcl;
 use crate::job::{Job, Step, Subject};
+use crate::site::Node;
 
 /// Another owner's frontend. The servers of the file have the first port.
 const FRONTEND: &str = "frontend www\n  bind 127.0.0.1:{port2}\n";
@@ -28,7 +29,7 @@ pub trait Workload {
     fn configuration(&self, hcl: Hcl, port: u16) -> String;
 
     /// Fails unless the running HAProxy holds it.
-    fn check_running(&self, bed: &Bed) -> Result<()>;
+    fn check_running(&self, node: &Node) -> Result<()>;
 
     /// Fails unless the disk holds it.
     fn check_saved(&self, bed: &Bed) -> Result<()>;

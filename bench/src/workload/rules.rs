@@ -8,6 +8,7 @@ use testbed::{Bed, http_get};
 use super::{Workload, changed_by, names};
 use crate::hcl::{self, Hcl};
 use crate::job::Step;
+use crate::site::Node;
 
 const GROUP: &str = r#"name = each.key
 parent_name = "www"
@@ -37,7 +38,7 @@ impl Workload for Rules {
         hcl::local("answers", answers) + &hcl.resource("rules", "for_each = local.answers", GROUP)
     }
 
-    fn check_running(&self, bed: &Bed) -> Result<()> {
+    fn check_running(&self, Node { bed, .. }: &Node) -> Result<()> {
         for (name, answer) in &self.0 {
             let (status, body) = http_get(bed.port(2), &format!("/{name}"))?;
             ensure!(status == 200 && body == *answer, "/{name} gave {status}: {body}");
