@@ -27,10 +27,13 @@ impl Contender {
     pub fn job_for(self, job: Job) -> Option<Job> {
         let single = Job { form: if job.form == Form::Pool { Form::Single } else { job.form }, ..job };
         match (self, job.subject, job.step) {
+            // `export` reads one node.
+            (Self::Fleet(_), _, Step::Export) => None,
             (Self::Ours | Self::Fleet(_), ..) => Some(job),
-            (.., Step::Import) => None,
+            _ if job.step.is_newcomer() => None,
+            (Self::Floor, Subject::Backends | Subject::Rules, _) => Some(job),
             (Self::Floor, ..) => Some(single),
-            (_, Subject::Certificates | Subject::Map | Subject::Rules, _) => None,
+            (_, Subject::Certificates | Subject::Map | Subject::Rules | Subject::File, _) => None,
             // Behind one lock, parallelism changes nothing.
             (.., Step::Apply64) => Some(Job { step: Step::Apply, ..single }),
             _ => Some(single),

@@ -30,6 +30,14 @@ impl Hcl {
     }
 }
 
+/// The one block for the data source `haproxy_<kind>`, which fails unless `condition` holds.
+pub fn data(kind: &str, arguments: &str, condition: &str) -> String {
+    format!(
+        "data \"haproxy_{kind}\" \"it\" {{\n{arguments}\nlifecycle {{\npostcondition {{\ncondition = {condition}\n\
+         error_message = \"Wrong answer.\"\n}}\n}}\n}}\n"
+    )
+}
+
 /// A local that holds a literal map, since the CLI works out an inline `for` again for each instance.
 pub fn local(name: &str, entries: impl IntoIterator<Item = (impl Display, impl Display)>) -> String {
     format!("locals {{\n{name} = {}\n}}\n", map(entries))

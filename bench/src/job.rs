@@ -1,12 +1,15 @@
 //! What is timed.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use clap::builder::PossibleValue;
 
-use self::Form::{DependsOn, Pool, Single};
-use self::Step::{Apply, Apply64, ChangeAll, ChangeFirst, Destroy, Import, Plan};
-use self::Subject::{Backends, Certificates, Map, Rules, Servers};
+use self::Form::{DependsOn, Entries, Pool, Single};
+use self::Step::{
+    Apply, Apply64, ChangeAll, ChangeFirst, Destroy, Export, Import, List, Lookup, Plan, Query, Validate,
+};
+use self::Subject::{Backends, Certificates, File, LongConfiguration, Map, Rules, Servers, StartUp};
 
 /// One command, and one row of the comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,22 +22,29 @@ pub struct Job {
 /// What a configuration holds many of. Each has its own tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
+    /// One server, so that the time is that of starting the provider and fetching its schema.
+    StartUp,
     Servers,
     Backends,
     Certificates,
     Map,
     Rules,
+    File,
+    /// A few servers, beside many lines of another owner.
+    LongConfiguration,
 }
 
-/// How servers are written.
+/// How the subject is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Form {
     /// One resource for each.
     Single,
     /// The same, after their backends by `depends_on`. For a reference the CLI decodes every backend, for each server.
     DependsOn,
-    /// One `haproxy_servers` for each backend.
+    /// One `haproxy_servers` for each backend, or one group for all rules.
     Pool,
+    /// A few `haproxy_map_entry` in another owner's map.
+    Entries,
 }
 
 /// What is done to the subject. The steps of a series run in this order.
@@ -42,52 +52,65 @@ pub enum Form {
 pub enum Step {
     Apply,
     Apply64,
+    Validate,
     Plan,
+    /// One data source for each.
+    Lookup,
+    /// The data sources that read them all at once.
+    List,
+    Query,
+    Export,
+    Import,
     ChangeFirst(usize),
     ChangeAll,
     Destroy,
-    Import,
 }
 
-/// Every job, with its name for `--jobs` and its title.
-const TABLE: &[(Job, &str, &str)] = &[
-    (job(Servers, Single, Apply), "apply", "Apply"),
-    (job(Servers, Single, Apply64), "apply-64", "Apply, `-parallelism=64`"),
-    (job(Servers, Single, Plan), "plan", "Empty plan"),
-    (job(Servers, Single, ChangeFirst(1)), "change-one", "Change one address"),
-    (job(Servers, Single, ChangeAll), "change-all", "Change all addresses"),
-    (job(Servers, Single, Destroy), "destroy", "Destroy"),
-    (job(Servers, Single, Import), "import", "Import"),
-    (job(Servers, Pool, Apply), "pool-apply", "Pool: apply"),
-    (job(Servers, Pool, Plan), "pool-plan", "Pool: empty plan"),
-    (job(Servers, Pool, ChangeFirst(1)), "pool-change-one", "Pool: change one address"),
-    (job(Servers, Pool, ChangeAll), "pool-change-all", "Pool: change all addresses"),
-    (job(Servers, Pool, Destroy), "pool-destroy", "Pool: destroy"),
-    (job(Backends, Single, Apply), "backends-apply", "Apply"),
-    (job(Backends, Single, Plan), "backends-plan", "Empty plan"),
-    (job(Backends, Single, Destroy), "backends-destroy", "Destroy"),
-    (job(Backends, DependsOn, Apply), "backends-depends-on-apply", "Apply, with `depends_on`"),
-    (job(Backends, Pool, Apply), "backends-pool-apply", "Pools: apply"),
-    (job(Backends, Pool, Plan), "backends-pool-plan", "Pools: empty plan"),
-    (job(Backends, Pool, Destroy), "backends-pool-destroy", "Pools: destroy"),
-    (job(Certificates, Single, Apply), "certificates-apply", "Apply"),
-    (job(Certificates, Single, ChangeAll), "certificates-rotate", "Rotate all"),
-    (job(Map, Single, Apply), "map-load", "Load"),
-    (job(Map, Single, Plan), "map-plan", "Empty plan"),
-    (job(Map, Single, ChangeFirst(10)), "map-change-ten", "Change 10 entries"),
-    (job(Rules, Single, Apply), "rules-apply", "Apply"),
-    (job(Rules, Single, Plan), "rules-plan", "Empty plan"),
-    (job(Rules, Single, ChangeFirst(1)), "rules-change-one", "Change one group"),
+/// Each subject in each form: the start of its jobs' names and titles, and its steps.
+#[rustfmt::skip]
+const TABLE: &[(Subject, Form, &str, &str, &[Step])] = &[
+    (StartUp, Single, "start-", "", &[Apply, Validate, Plan]),
+    (Servers, Single, "", "", &[Apply, Apply64, Validate, Plan, Lookup, List, Query, Export, Import, ChangeFirst(1), ChangeAll, Destroy]),
+    (Servers, Pool, "pool-", "Pool: ", &[Apply, Validate, Plan, Query, Import, ChangeFirst(1), ChangeAll, Destroy]),
+    (Backends, Single, "backends-", "", &[Apply, Validate, Plan, Destroy]),
+    (Backends, DependsOn, "backends-depends-on-", "With `depends_on`: ", &[Apply]),
+    (Backends, Pool, "backends-pool-", "Pools: ", &[Apply, Validate, Plan, Lookup, List, Query, Export, Import, Destroy]),
+    (Certificates, Single, "certificates-", "", &[Apply, Validate, Plan, Query, Import, ChangeAll, Destroy]),
+    (Map, Single, "map-", "", &[Apply, Validate, Plan, Query, Import, ChangeFirst(10), Destroy]),
+    (Map, Entries, "entries-", "20 single entries: ", &[Apply, Validate, Plan, Query, Import, ChangeAll, Destroy]),
+    (Rules, Single, "rules-", "", &[Apply, Validate, Plan, Lookup, List, Query, Export, Import, ChangeFirst(1), Destroy]),
+    (Rules, Pool, "one-group-", "As one group: ", &[Apply, Validate, Plan, Import, ChangeFirst(1), Destroy]),
+    (File, Single, "file-", "", &[Apply, Validate, Plan, Query, Import, ChangeFirst(1), Destroy]),
+    (LongConfiguration, Single, "long-", "", &[Apply, Plan, Lookup, List, Export, Import, ChangeFirst(1), Destroy]),
 ];
 
-const fn job(subject: Subject, form: Form, step: Step) -> Job {
-    Job { subject, form, step }
-}
+/// Every job, with its name for `--jobs` and its title.
+static JOBS: LazyLock<Vec<(Job, String, String)>> = LazyLock::new(|| {
+    let mut jobs = Vec::new();
+    for &(subject, form, prefix, heading, steps) in TABLE {
+        for &step in steps {
+            let (name, title) = match (subject, step) {
+                (Certificates, ChangeAll) => ("rotate", "rotate all"),
+                (Map, Apply) if form == Single => ("load", "load"),
+                _ => step.words(),
+            };
+            let mut title = format!("{heading}{title}");
+            title[..1].make_ascii_uppercase();
+            jobs.push((Job { subject, form, step }, format!("{prefix}{name}"), title));
+        }
+    }
+    jobs
+});
 
 impl Job {
-    /// The job that makes the state which this one needs, if it needs any.
+    /// The job that makes what this one needs, if it needs anything.
     pub fn prerequisite(self) -> Option<Self> {
-        (!matches!(self.step, Apply | Apply64 | Import)).then_some(Self { step: Apply, ..self })
+        (!matches!(self.step, Apply | Apply64)).then_some(Self { step: Apply, ..self })
+    }
+
+    /// At the large size, the CLI alone would take many minutes.
+    pub fn outgrows_the_cli(self) -> bool {
+        self.subject == Backends && self.form != Pool
     }
 
     /// Splits jobs into series, each of which shares a bed and a state.
@@ -101,30 +124,62 @@ impl Job {
 
     /// Its name and its title.
     fn words(self) -> (&'static str, &'static str) {
-        let row = TABLE.iter().find(|(job, ..)| *job == self);
-        row.map(|&(_, name, title)| (name, title)).expect("every job is in the table")
+        let row = JOBS.iter().find(|(job, ..)| *job == self);
+        row.map(|(_, name, title)| (name.as_str(), title.as_str())).expect("every job is in the table")
     }
 }
 
 impl Subject {
-    /// How many there are at `--scale 1`. Servers follow `--sizes`.
-    pub fn standard_size(self) -> Option<u16> {
+    /// How many there are at `--scale 1`, and with `--large`. Servers follow `--sizes`.
+    pub fn standard_sizes(self) -> Option<(u32, u32)> {
         match self {
-            Servers => None,
-            Backends => Some(100),
-            Certificates => Some(20),
-            Map => Some(10_000),
-            Rules => Some(50),
+            StartUp | Servers => None,
+            Backends => Some((100, 500)),
+            Certificates => Some((20, 200)),
+            Map => Some((10_000, 100_000)),
+            Rules => Some((50, 1_000)),
+            File | LongConfiguration => Some((5_000, 50_000)),
         }
     }
 }
 
 impl Step {
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Apply => ("apply", "apply"),
+            Apply64 => ("apply-64", "apply, `-parallelism=64`"),
+            Validate => ("validate", "validate"),
+            Plan => ("plan", "empty plan"),
+            Lookup => ("lookup", "a data source for each"),
+            List => ("list", "data sources for all"),
+            Query => ("query", "`query`"),
+            Export => ("export", "`export`"),
+            Import => ("import", "import"),
+            ChangeFirst(1) => ("change-one", "change one"),
+            ChangeFirst(_) => ("change-ten", "change ten"),
+            ChangeAll => ("change-all", "change all"),
+            Destroy => ("destroy", "destroy"),
+        }
+    }
+
+    /// Whether it starts from an empty state, on what the series has made.
+    pub fn is_newcomer(self) -> bool {
+        matches!(self, Lookup | List | Query | Export | Import)
+    }
+
+    /// Whether it has anything to make live.
+    pub fn writes(self) -> bool {
+        !self.is_newcomer() && !matches!(self, Validate | Plan)
+    }
+
     pub fn arguments(self) -> &'static [&'static str] {
         match self {
             Apply64 => &["apply", "-auto-approve", "-parallelism=64"],
+            Validate => &["validate"],
             // A plan that is not empty then exits with 2.
             Plan => &["plan", "-detailed-exitcode"],
+            Query => &["query"],
+            Export => &["export"],
             Destroy => &["destroy", "-auto-approve"],
             _ => &["apply", "-auto-approve"],
         }
@@ -133,9 +188,8 @@ impl Step {
 
 impl clap::ValueEnum for Job {
     fn value_variants<'a>() -> &'a [Self] {
-        static JOBS: std::sync::LazyLock<Vec<Job>> =
-            std::sync::LazyLock::new(|| TABLE.iter().map(|(job, ..)| *job).collect());
-        &JOBS
+        static ALL: LazyLock<Vec<Job>> = LazyLock::new(|| JOBS.iter().map(|(job, ..)| *job).collect());
+        &ALL
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
@@ -153,11 +207,14 @@ impl fmt::Display for Job {
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            StartUp => f.write_str("server, for the start-up"),
             Servers => f.write_str("servers"),
             Backends => write!(f, "backends of {} servers", crate::servers::SERVERS_EACH),
             Certificates => f.write_str("certificates and their bind"),
             Map => f.write_str("entries of one map"),
-            Rules => f.write_str("rule groups on one frontend"),
+            Rules => f.write_str("groups of an ACL and a rule, on one frontend"),
+            File => f.write_str("lines of one stored file"),
+            LongConfiguration => f.write_str("more lines in haproxy.cfg, and 10 servers"),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod contender;
 mod hcl;
 mod job;
+mod objects;
 mod report;
 mod servers;
 mod site;
@@ -20,7 +21,7 @@ use clap::{Parser, ValueEnum};
 use testbed::{Bed, Cli, Kind, Options};
 
 use crate::contender::Contender;
-use crate::job::{Job, Subject};
+use crate::job::{Job, Step, Subject};
 use crate::report::Results;
 use crate::trial::Trial;
 
@@ -30,13 +31,16 @@ use crate::trial::Trial;
 #[derive(Parser)]
 #[command(override_usage = "cargo xtask bench [OPTIONS]")]
 struct Args {
-    /// Numbers of servers
-    #[arg(long, value_delimiter = ',', default_value = "10,100,500,2000")]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    /// Numbers of servers [default: 10,100,500,2000]
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     sizes: Vec<u16>,
-    /// Multiplies the sizes of the backends-, certificates-, map- and rules- jobs, which ignore --sizes
+    /// Multiplies the sizes of the other jobs, which ignore --sizes
     #[arg(long, value_name = "N", default_value = "1")]
     scale: f64,
+    /// 500 servers, 500 backends, 2,000 rules, 200 certificates, 100,000 entries and 50,000 lines. Leaves out the
+    /// serial baseline, and backends of single servers unless --jobs names them
+    #[arg(long)]
+    large: bool,
     /// terraform, tofu or both
     #[arg(long, value_delimiter = ',', default_value = "terraform,tofu")]
     cli: Vec<Cli>,
@@ -90,6 +94,8 @@ fn run(args: &Args) -> Result<()> {
     for (&cli, version) in args.cli.iter().zip(versions) {
         println!("## {version}\n\n{setting}\n");
         for &Round { subject, size, ref jobs } in &rounds {
+            let jobs: &BTreeSet<Job> =
+                &jobs.iter().copied().filter(|job| job.step != Step::Query || has_query(&version)).collect();
             let mut results = Results::default();
             // The contenders take turns, so that a slow spell of the machine does not fall on one alone.
             for (contender, program) in (0..args.repeat.get()).flat_map(|_| &contenders) {
@@ -106,24 +112,33 @@ fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// Whether the CLI that prints this version is Terraform 1.14 or later.
+fn has_query(version: &str) -> bool {
+    let minor = version.strip_prefix("Terraform v1.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
+    minor.is_some_and(|minor| minor >= 14)
+}
+
 /// The jobs of one pair of tables.
 struct Round {
     subject: Subject,
-    size: u16,
+    size: u32,
     jobs: BTreeSet<Job>,
 }
 
 fn rounds(args: &Args) -> Result<Vec<Round>> {
-    let chosen = if args.jobs.is_empty() { Job::value_variants() } else { &args.jobs };
+    let all = Job::value_variants().iter().copied().filter(|job| !(args.large && job.outgrows_the_cli()));
+    let chosen: Vec<Job> = if args.jobs.is_empty() { all.collect() } else { args.jobs.clone() };
     let mut rounds = Vec::new();
     for subject in chosen.iter().map(|job| job.subject).collect::<BTreeSet<_>>() {
-        let sizes = match subject.standard_size() {
-            None => args.sizes.clone(),
-            Some(standard) => {
-                let size = (f64::from(standard) * args.scale).round();
-                let most = u16::MAX;
-                ensure!((1.0..=most.into()).contains(&size), "--scale gives {size} {subject}, and not 1 to {most}");
-                vec![size as u16]
+        let sizes = match subject.standard_sizes() {
+            None if subject == Subject::StartUp => vec![1],
+            None if !args.sizes.is_empty() => args.sizes.iter().copied().map(u32::from).collect(),
+            None if args.large => vec![500],
+            None => vec![10, 100, 500, 2000],
+            Some((usual, large)) => {
+                let size = (f64::from(if args.large { large } else { usual }) * args.scale).round();
+                ensure!((1.0..1e6).contains(&size), "--scale gives {size} {subject}, and not 1 to 999999");
+                vec![size as u32]
             }
         };
         let jobs: BTreeSet<Job> = chosen.iter().copied().filter(|job| job.subject == subject).collect();
@@ -140,7 +155,7 @@ fn contenders(args: &Args) -> Result<Vec<(Contender, PathBuf)>> {
         (Contender::Fleet(args.nodes.get()), (args.nodes.get() > 1).then_some(&args.provider)),
         // A workspace needs a provider, though the floor never starts it.
         (Contender::Floor, Some(&args.provider)),
-        (Contender::Serial, (!args.no_serial).then_some(&serial)),
+        (Contender::Serial, (!args.no_serial && !args.large).then_some(&serial)),
         (Contender::Peer, args.peer.as_ref()),
     ];
     let found = programs.into_iter().filter_map(|(contender, program)| {

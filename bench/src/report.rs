@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use testbed::{Bed, Cli, Kind};
 
 use crate::contender::Contender;
-use crate::job::{Job, Step};
+use crate::job::Job;
 use crate::servers::{OTHER_BACKENDS, OTHER_SERVERS_EACH};
 use crate::site::RELOAD_DELAY;
 use crate::trial::Sample;
@@ -86,8 +86,7 @@ impl Results {
                 Some(job.to_string()),
                 Some(contender.to_string()),
                 Some(seconds(sample.time)),
-                // These two change nothing, so there is nothing to go live.
-                (!matches!(job.step, Step::Plan | Step::Import)).then(|| seconds(effect.live)),
+                job.step.writes().then(|| seconds(effect.live)),
                 Some(effect.requests.to_string()),
                 Some(effect.round_trips.to_string()),
                 Some(effect.commits.to_string()),

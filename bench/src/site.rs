@@ -57,6 +57,7 @@ impl Site {
             let port = nodes.first().map_or_else(|| bed.port(1), |first| first.port);
             sections = sections.replace("{port}", &port.to_string());
             let storage = if count > 1 { Path::new(COMMON_DIR) } else { bed.dir() }.to_owned();
+            workload.prepare(&bed, &storage)?;
             let proxy = Proxy::start(bed.url())?;
             proxy.set_delay(rtt);
             nodes.push(Node { proxy, bed, port, storage });

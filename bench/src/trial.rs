@@ -1,7 +1,7 @@
 //! One contender, in one CLI, at one size.
 
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fmt, fs};
 
@@ -11,6 +11,7 @@ use testbed::{Cli, Workspace};
 use crate::contender::Contender;
 use crate::hcl::Hcl;
 use crate::job::{Job, Step, Subject};
+use crate::objects::Objects;
 use crate::site::{Effect, Site};
 use crate::workload::{self, Workload};
 use testbed::memory;
@@ -21,7 +22,7 @@ const FLOOR_PORT: u16 = 8080;
 pub struct Trial<'a> {
     pub cli: Cli,
     pub subject: Subject,
-    pub size: u16,
+    pub size: u32,
     pub contender: Contender,
     /// The provider, as a canonical path.
     pub program: &'a Path,
@@ -72,12 +73,33 @@ impl Trial<'_> {
         site: Option<&mut Site>,
     ) -> Result<Sample> {
         let port = site.as_deref().map_or(FLOOR_PORT, Site::port);
-        // A destroy is timed with the configuration that made its state.
-        if step != Step::Destroy {
-            workspace.write(wanted.configuration(Hcl(self.contender), port))?;
+        let newcomer = step.is_newcomer().then(|| Workspace::new(self.cli, self.program)).transpose()?;
+        if let Some((newcomer, site)) = newcomer.as_ref().zip(site.as_deref()) {
+            site.connect(newcomer)?;
+        }
+        let workspace = newcomer.as_ref().unwrap_or(workspace);
+        let objects = wanted.objects();
+        match step {
+            // A destroy is timed with the configuration that made its state.
+            Step::Destroy | Step::Export => {}
+            Step::Lookup | Step::List => workspace.write(wanted.lookups(step))?,
+            Step::Query => fs::write(
+                workspace.dir().join("all.tfquery.hcl"),
+                objects.iter().map(Objects::list).collect::<String>(),
+            )?,
+            Step::Import => {
+                let imports: String = objects.iter().map(Objects::imports).collect();
+                workspace.write(wanted.configuration(Hcl(self.contender), port) + &imports)?
+            }
+            _ => workspace.write(wanted.configuration(Hcl(self.contender), port))?,
         }
         let mut command = workspace.command(step.arguments());
-        command.stdout(Stdio::null()).stderr(Stdio::piped());
+        if step == Step::Export {
+            command = with_program(&command, self.program);
+        }
+        // Only these two have their result there.
+        command.stdout(if matches!(step, Step::Query | Step::Export) { Stdio::piped() } else { Stdio::null() });
+        command.stderr(Stdio::piped());
 
         let start = Instant::now();
         let child = command.spawn()?;
@@ -92,6 +114,12 @@ impl Trial<'_> {
             String::from_utf8_lossy(&output.stderr)
         );
 
+        let printed = String::from_utf8_lossy(&output.stdout);
+        match step {
+            Step::Query => objects.iter().try_for_each(|objects| objects.check_listed(&printed))?,
+            Step::Export => objects.iter().take(1).try_for_each(|objects| objects.check_exported(&printed))?,
+            _ => {}
+        }
         let effect = site.map(|site| site.conclude(start, wanted)).transpose()?;
         Ok(Sample { time, peak_memory, effect })
     }
@@ -101,6 +129,13 @@ impl fmt::Display for Trial<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}, {} {}, {}", self.cli, self.size, self.subject, self.contender)
     }
+}
+
+/// Another program, with the same arguments and variables.
+fn with_program(model: &Command, program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.args(model.get_args()).env_clear().envs(model.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
 }
 
 /// Empties a new root module. The CLI starts every provider that is declared or locked, even an unused one.

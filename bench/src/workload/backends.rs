@@ -8,6 +8,7 @@ use testbed::Bed;
 use super::{Workload, changed_by, names};
 use crate::hcl::{self, Hcl};
 use crate::job::{Form, Job, Step};
+use crate::objects::Objects;
 use crate::servers::{self, ByBackend, FALL, INTER_MS, RISE, SERVERS_EACH, Servers};
 use crate::site::Node;
 
@@ -18,18 +19,21 @@ pub struct Backends {
     wanted: ByBackend,
     form: Form,
     owns_backends: bool,
-    imports: bool,
+    /// More of the other owner's backends.
+    padding: ByBackend,
 }
 
 impl Backends {
-    pub fn one(first: Job, servers: u16) -> Self {
+    pub fn one(first: Job, servers: u16, more_lines: u32) -> Self {
+        // With its header, its one setting and a blank line, each backend is 50 lines.
+        let padding = names("long", more_lines / 50).map(|name| (name, Servers::new(47, 99))).collect();
         let wanted = [(TARGET.to_owned(), Servers::new(servers, 1))].into();
-        Self { wanted, form: first.form, owns_backends: false, imports: first.step == Step::Import }
+        Self { wanted, form: first.form, owns_backends: false, padding }
     }
 
-    pub fn many(first: Job, count: u16) -> Self {
+    pub fn many(first: Job, count: u32) -> Self {
         let wanted = names("b", count).map(|name| (name, Servers::new(SERVERS_EACH, 1))).collect();
-        Self { wanted, form: first.form, owns_backends: true, imports: false }
+        Self { wanted, form: first.form, owns_backends: true, padding: ByBackend::new() }
     }
 
     /// The running backends, but for the other owner's. Fails if a server is in maintenance, draining, unchecked or
@@ -39,7 +43,8 @@ impl Backends {
         let (others, listing) = (servers::others(), bed.command("show backend")?);
         let backends = listing.lines().filter(|name| !name.is_empty() && !name.starts_with('#'));
         // Some versions list the master's own proxy too.
-        let backends = backends.filter(|name| !others.contains_key(*name) && *name != "MASTER");
+        let backends = backends
+            .filter(|name| !others.contains_key(*name) && !self.padding.contains_key(*name) && *name != "MASTER");
         let mut running: ByBackend = backends.map(|name| (name.to_owned(), Servers::default())).collect();
 
         // Far cheaper than `show stat`, which matters while a reload is awaited.
@@ -66,11 +71,9 @@ impl Backends {
 
 impl Workload for Backends {
     fn sections(&self) -> String {
-        match (self.owns_backends, self.imports) {
-            (true, _) => String::new(),
-            (_, true) => servers::sections(&self.wanted),
-            _ => servers::sections(&[(TARGET.to_owned(), Servers::default())].into()),
-        }
+        let mut backends = self.padding.clone();
+        backends.extend((!self.owns_backends).then(|| (TARGET.to_owned(), Servers::default())));
+        servers::sections(&backends)
     }
 
     fn advance(&mut self, step: Step) -> Result<()> {
@@ -118,11 +121,35 @@ impl Workload for Backends {
             "{parent}\nname = each.value.name\naddress = each.value.address\nport = each.value.port\n\
              check = each.value.check\n{checks}"
         );
-        if self.imports {
-            text += "import {\nfor_each = local.servers\nto = haproxy_server.it[each.key]\n\
-                     id = \"backend/${each.key}\"\n}\n";
-        }
         text + &hcl::local("servers", servers) + &hcl.resource("server", &meta, &server)
+    }
+
+    fn objects(&self) -> Vec<Objects> {
+        let backends = self.owns_backends.then(|| Objects::each("backend", self.wanted.keys(), str::to_owned));
+        let singles = self
+            .wanted
+            .iter()
+            .flat_map(|(backend, servers)| servers.0.keys().map(move |name| format!("{backend}/{name}")));
+        let servers = match self.form {
+            Form::Pool => Objects::each("servers", self.wanted.keys(), |backend| format!("backend/{backend}/*")),
+            _ => Objects::each("server", singles, |key| format!("backend/{key}")),
+        };
+        backends.into_iter().chain([servers]).collect()
+    }
+
+    fn lookups(&self, step: Step) -> String {
+        let (kind, parent, names): (_, _, Vec<_>) = match self.wanted.get(TARGET) {
+            Some(servers) => ("server", format!("parent_name = \"{TARGET}\""), servers.0.keys().collect()),
+            None => ("backend", String::new(), self.wanted.keys().collect()),
+        };
+        if step == Step::List {
+            return hcl::data(&format!("{kind}s"), &parent, &format!("length(self.names) >= {}", names.len()))
+                + &hcl::data("configuration", "", "self.id != null")
+                + &hcl::data("info", "", "self.id != null")
+                + &hcl::data("backend_status", "name = \"other00\"", "length(self.servers) > 0");
+        }
+        hcl::local("names", names.iter().map(|name| (name, true)))
+            + &hcl::data(kind, &format!("for_each = local.names\nname = each.key\n{parent}"), "self.id == each.key")
     }
 
     fn check_running(&self, node: &Node) -> Result<()> {
@@ -141,7 +168,7 @@ impl Workload for Backends {
 
     fn check_saved(&self, bed: &Bed) -> Result<()> {
         let mut wanted = servers::others();
-        wanted.extend(self.wanted.clone());
+        wanted.extend(self.padding.clone().into_iter().chain(self.wanted.clone()));
         ensure!(servers::saved(&bed.file()?) == wanted, "haproxy.cfg does not hold the wanted servers");
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::fs;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rcgen::{CertificateParams, KeyPair};
 use serde_json::json;
 use testbed::Bed;
@@ -13,6 +13,7 @@ use testbed::Bed;
 use super::{Workload, changed_by, names};
 use crate::hcl::{self, Hcl};
 use crate::job::Step;
+use crate::objects::Objects;
 use crate::site::Node;
 
 pub struct Certificates(BTreeMap<String, Issued>);
@@ -25,7 +26,7 @@ struct Issued {
 }
 
 impl Certificates {
-    pub fn new(count: u16) -> Result<Self> {
+    pub fn new(count: u32) -> Result<Self> {
         let issued = names("c", count).zip(0x1000_0000..).map(|(name, serial)| {
             let issued = Issued::new(&name, serial)?;
             Ok((name, issued))
@@ -48,6 +49,7 @@ fn path(storage: &Path, name: &str) -> PathBuf {
 
 impl Workload for Certificates {
     fn advance(&mut self, step: Step) -> Result<()> {
+        self.0.retain(|_, _| step != Step::Destroy);
         for (name, issued) in self.0.iter_mut().take(changed_by(step)) {
             *issued = Issued::new(name, issued.serial + (1 << u16::BITS))?;
         }
@@ -68,6 +70,13 @@ impl Workload for Certificates {
             + &hcl.resource("bind", "", &bind)
     }
 
+    fn objects(&self) -> Vec<Objects> {
+        vec![
+            Objects::each("certificate", self.0.keys(), |name| format!("{name}.pem")),
+            Objects::one("bind", "frontend/www/tls"),
+        ]
+    }
+
     fn check_running(&self, Node { bed, port, storage, .. }: &Node) -> Result<()> {
         for (name, issued) in &self.0 {
             let reply = bed.command(&format!("show ssl cert {}", path(storage, name).display()))?;
@@ -75,10 +84,13 @@ impl Workload for Certificates {
             let served = wanted.iter().all(|wanted| reply.lines().any(|line| line == wanted));
             ensure!(served, "HAProxy does not serve the wanted {name}: {reply}");
         }
-        TcpStream::connect(("127.0.0.1", *port)).map(drop).context("the bind does not listen")
+        let listens = TcpStream::connect(("127.0.0.1", *port)).is_ok();
+        ensure!(listens != self.0.is_empty(), "the bind does not listen, or still does");
+        Ok(())
     }
 
     fn check_saved(&self, bed: &Bed) -> Result<()> {
+        ensure!(fs::read_dir(bed.dir().join("ssl"))?.count() == self.0.len(), "the number of files is wrong");
         for (name, issued) in &self.0 {
             let saved = fs::read_to_string(path(bed.dir(), name))?;
             ensure!(saved.contains(issued.certificate.trim()), "the file of {name} holds another certificate");

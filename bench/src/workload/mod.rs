@@ -2,14 +2,18 @@
 
 mod backends;
 mod certificates;
+mod file;
 mod map;
 mod rules;
+
+use std::path::Path;
 
 use anyhow::Result;
 use testbed::Bed;
 
 use crate::hcl::Hcl;
-use crate::job::{Job, Step, Subject};
+use crate::job::{Form, Job, Step, Subject};
+use crate::objects::Objects;
 use crate::site::Node;
 
 /// Another owner's frontend. The servers of the file have the first port.
@@ -22,11 +26,24 @@ pub trait Workload {
         FRONTEND.to_owned()
     }
 
+    /// Stores what another owner has there before the first job. HAProxy knows the bed's directory as `storage`.
+    fn prepare(&self, _bed: &Bed, _storage: &Path) -> Result<()> {
+        Ok(())
+    }
+
     /// Becomes what `step` is to leave behind.
     fn advance(&mut self, step: Step) -> Result<()>;
 
     /// The text of main.tf. Nothing listens on `port`.
     fn configuration(&self, hcl: Hcl, port: u16) -> String;
+
+    /// What each block of the configuration holds, the subject's first.
+    fn objects(&self) -> Vec<Objects>;
+
+    /// The text of main.tf for `Lookup` or `List`, where the subject has data sources.
+    fn lookups(&self, _: Step) -> String {
+        String::new()
+    }
 
     /// Fails unless the running HAProxy holds it.
     fn check_running(&self, node: &Node) -> Result<()>;
@@ -36,13 +53,15 @@ pub trait Workload {
 }
 
 /// The workload of the series that `first` belongs to.
-pub fn new(first: Job, size: u16) -> Result<Box<dyn Workload>> {
+pub fn new(first: Job, size: u32) -> Result<Box<dyn Workload>> {
     Ok(match first.subject {
-        Subject::Servers => Box::new(backends::Backends::one(first, size)),
+        Subject::StartUp | Subject::Servers => Box::new(backends::Backends::one(first, size.try_into()?, 0)),
+        Subject::LongConfiguration => Box::new(backends::Backends::one(first, 10, size)),
+        Subject::File => Box::new(file::File::new(size)),
         Subject::Backends => Box::new(backends::Backends::many(first, size)),
         Subject::Certificates => Box::new(certificates::Certificates::new(size)?),
-        Subject::Map => Box::new(map::Map::new(size)),
-        Subject::Rules => Box::new(rules::Rules::new(size)),
+        Subject::Map => Box::new(map::Map::new(size, first.form == Form::Entries)),
+        Subject::Rules => Box::new(rules::Rules::new(size, first.form == Form::Pool)),
     })
 }
 
@@ -56,6 +75,6 @@ fn changed_by(step: Step) -> usize {
 }
 
 /// Names that sort as their numbers do.
-fn names(prefix: &str, count: u16) -> impl Iterator<Item = String> {
-    (1..=count).map(move |n| format!("{prefix}{n:05}"))
+fn names(prefix: &str, count: u32) -> impl Iterator<Item = String> {
+    (1..=count).map(move |n| format!("{prefix}{n:06}"))
 }
