@@ -109,12 +109,25 @@ impl Client {
         objects: Vec<Object>,
         transaction: &Transaction,
     ) -> Result<(), Error> {
+        let within = Some(transaction);
+        if !of.kind.has_put || self.is_v2().await? {
+            for _ in self.objects(of, within).await? {
+                self.send(self.locate(Method::DELETE, of, Some("0"), within).await?).await?;
+            }
+        }
+        self.stage_new_list(of, objects, transaction).await
+    }
+
+    /// The same for a list that is known to be empty.
+    pub async fn stage_new_list(
+        &self,
+        of: Collection<'_>,
+        objects: Vec<Object>,
+        transaction: &Transaction,
+    ) -> Result<(), Error> {
         let (within, is_v2) = (Some(transaction), self.is_v2().await?);
         if of.kind.has_put && !is_v2 {
             return self.write(self.locate(Method::PUT, of, None, within).await?, objects.into()).await;
-        }
-        for _ in self.objects(of, within).await? {
-            self.send(self.locate(Method::DELETE, of, Some("0"), within).await?).await?;
         }
         for (index, mut object) in objects.into_iter().enumerate() {
             object.extend(is_v2.then(|| ("index".into(), index.into())));

@@ -103,6 +103,44 @@ fn two_states_change_one_frontend_at_once() -> Result<()> {
     Ok(())
 }
 
+fn ten_guards() -> String {
+    (0..10).map(|n| group(&format!("g{n}"), &guard(&format!("g{n}"), &format!("/g{n}")))).collect()
+}
+
+fn count_denied(site: &Site) -> usize {
+    (0..10).filter(|n| http_get(site.bed.port(1), &format!("/g{n}")).unwrap().0 == 403).count()
+}
+
+#[test]
+fn the_groups_of_one_commit_are_rendered_together() -> Result<()> {
+    real_api_only!();
+    let (site, _machine) = start()?;
+    site.bed.api().edit_raw(|text| text)?;
+    site.apply(ten_guards())?;
+    assert_eq!(count_denied(&site), 10);
+    let count = |part: &str| site.proxy.requests().iter().filter(|seen| seen.target.contains(part)).count();
+    let transactions = count("/transactions?");
+    // The scratch section, a read of each list, and the text. v3 writes a list at once, and v2 each of its lines.
+    let writes = if site.bed.api_version().0 == 2 { 20 } else { 2 * transactions };
+    assert_eq!(count("transaction_id="), 4 * transactions + writes);
+    assert!(transactions <= 4, "{transactions} transactions");
+    Ok(())
+}
+
+#[test]
+fn a_group_that_the_api_refuses_fails_alone() -> Result<()> {
+    real_api_only!();
+    let (site, _machine) = start()?;
+    let bad = group("bad", "http_request = [{ type = \"track-sc\", track_sc_key = \"src\" }]");
+    site.tf.write(ten_guards() + &bad)?;
+    let output = failure(&site.tf, &["apply", "-auto-approve", "-parallelism=11"])?;
+    assert_eq!(output.matches("Error:").count(), 1, "{output}");
+    assert_contains(&output, &["haproxy_rules.bad", "track_sc_stick_counter"]);
+    assert_eq!(count_denied(&site), 10);
+    site.assert_settled();
+    Ok(())
+}
+
 #[test]
 fn an_acl_is_renamed_together_with_its_rule() -> Result<()> {
     real_api_only!();

@@ -161,3 +161,23 @@ fn a_kind_that_the_api_lacks_names_the_version() -> Result<()> {
     assert_eq!(output.matches("Error:").count(), 1);
     Ok(())
 }
+
+#[test]
+fn the_sections_of_one_commit_are_read_with_one_listing() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    site.bed.api().edit_raw(|text| text)?;
+    // An update is rendered without the change and with it.
+    for (mode, renderings) in [("http", 1), ("tcp", 2)] {
+        site.proxy.clear();
+        site.apply(format!("resource \"haproxy_backend\" \"b\" {{\n count = 10\n name = \"b${{count.index}}\"\n mode = \"{mode}\"\n}}\n"))?;
+        let stats = site.bed.command("show stat -1 2 -1")?;
+        assert_eq!(stats.lines().filter(|row| row.starts_with('b') && row.contains(&format!(",{mode},"))).count(), 10);
+        let count = |part: &str| site.proxy.requests().iter().filter(|seen| seen.target.contains(part)).count();
+        let transactions = count("/transactions?");
+        // A write of each section, one read of them all, and the text.
+        assert_eq!(count("transaction_id="), renderings * (10 + 2 * transactions));
+        assert!(transactions <= 4, "{transactions} transactions");
+    }
+    Ok(())
+}

@@ -1,5 +1,7 @@
 //! What each job is told once its commit has gone through, been refused, or failed to load.
 
+use futures_util::future::join_all;
+
 use super::base::Base;
 use super::commit::Committer;
 use super::draft::Included;
@@ -17,7 +19,7 @@ impl Committer {
     /// Answers the jobs of a commit that went through. Gives those that now have to be undone.
     pub(super) async fn acknowledge(
         &mut self,
-        included: Vec<Included>,
+        mut included: Vec<Included>,
         reload: &Reload,
         version: u64,
         posted: &Document,
@@ -39,13 +41,17 @@ impl Committer {
         // A later version may hold somebody else's edit of the same object.
         let stored = self.base.as_ref().filter(|stored| stored.version == version + 1).map(|stored| &stored.document);
 
-        let mut to_undo = Vec::new();
-        for Included { mut job, mut swaps } in included {
-            let mut not_kept =
-                stored.and_then(|stored| settle(&mut swaps, stored)).filter(|_| matches!(job.work, Work::Changes(_)));
-            if stored.is_some() && not_kept.is_none() {
-                not_kept = self.link.unreadable(job.changes()).await;
+        let link = &self.link;
+        let checks = included.iter_mut().map(|Included { job, swaps }| async move {
+            match settle(swaps, stored?).filter(|_| matches!(job.work, Work::Changes(_))) {
+                None => link.unreadable(job.changes()).await,
+                lost => lost,
             }
+        });
+        let checks = join_all(checks).await;
+
+        let mut to_undo = Vec::new();
+        for (Included { mut job, swaps }, not_kept) in included.into_iter().zip(checks) {
             if !loaded {
                 self.journal.entries.push(Entry { operation: job.operation, swaps: swaps.clone(), at_runtime });
             }

@@ -3,46 +3,53 @@
 //! A PUT rewrites every setting of a section, and loses their comments. So an object is rendered without the
 //! change and with it, and only the directives that differ are carried over to the file.
 
+use std::collections::HashMap;
+
 use serde_json::Value as Json;
 
 use super::base::Base;
 use super::carry::{carry_over, lingering};
 use super::edit::{Job, Staged};
-use crate::catalog::{BACKEND, FRONTEND, Field, Kind, Layout, Shape};
-use crate::config_text::{Document, Image, Place, SectionId, directive_of, rules};
+use crate::catalog::{Field, Kind, Layout, Shape};
+use crate::config_text::{Document, Image, Place, SectionId, directive_of};
 use crate::dataplane::{self, Client, Collection, Object, Transaction};
 use crate::node::change::merge;
 use crate::node::{Action, Change, Error, Key, Link};
 
-struct Task {
+mod scratch;
+
+/// One object to render.
+struct Task<'a> {
     job: usize,
-    key: Key,
+    key: &'a Key,
     /// The object's lines in the file; none for a create.
     before: Image,
-    subject: Subject,
+    patch: &'a Object,
+    /// The object without the change.
+    object: Object,
     failure: Option<Error>,
 }
 
-enum Subject {
-    Object {
-        patch: Object,
-        object: Object,
-    },
-    /// Rendered in sections of their own, so that the real one may be a `listen` section, or change meanwhile.
-    Rules(Vec<(&'static Kind, Vec<Object>)>),
+/// What the API says about one object fails that one. Anything else is the outer error, which fails them all and may
+/// be retried.
+fn own<T>(result: Result<T, Error>) -> Result<Result<T, Error>, Error> {
+    match result {
+        Err(Error::Api(error)) if !matches!(error, dataplane::Error::Api { .. }) => Err(error.into()),
+        other => Ok(other),
+    }
 }
 
 impl Link {
     /// Fills in `staged` for every change of these jobs that the API has to render.
     pub(super) async fn stage(&self, base: &Base, jobs: &mut [Job]) -> Result<(), Error> {
         let document = &base.document;
-        let pending = jobs.iter().enumerate().filter(|(_, job)| !job.has_landed(document));
-        let mut tasks: Vec<Task> = pending
-            .flat_map(|(at, job)| {
-                let unstaged = job.changes().iter().filter(|change| job.staging_of(change, document).is_none());
-                unstaged.filter_map(move |change| Task::new(at, change, document))
-            })
-            .collect();
+        let (mut tasks, mut groups) = (Vec::new(), Vec::new());
+        for (at, job) in jobs.iter().enumerate().filter(|(_, job)| !job.has_landed(document)) {
+            for change in job.changes().iter().filter(|change| job.staging_of(change, document).is_none()) {
+                tasks.extend(Task::new(at, change, document));
+                groups.extend(scratch::Group::new(at, change));
+            }
+        }
         // A section that is deleted and made again loses its lines in the transaction, so those wait for the next.
         let remade: Vec<SectionId> = tasks
             .iter()
@@ -50,17 +57,23 @@ impl Link {
             .map(|task| task.key.place.section.clone())
             .collect();
         tasks.retain(|task| task.key.place.line.is_none() || !remade.contains(&task.key.place.section));
-        if tasks.is_empty() {
+        if tasks.is_empty() && groups.is_empty() {
             return Ok(());
         }
-        let transaction = self.client.begin(base.version).await?;
-        let rendered = render(&self.client, &transaction, &mut tasks).await;
+        let (client, transaction) = (&self.client, self.client.begin(base.version).await?);
+        // The API allows one request at a time in a transaction.
+        let rendered = async {
+            let mut lines = render(client, &transaction, &mut tasks).await?;
+            lines.extend(scratch::render(client, &transaction, &groups).await?);
+            Ok::<_, Error>(lines)
+        };
+        let rendered = rendered.await;
         self.discard(&transaction).await;
-        let (unchanged, changed) = rendered?;
-        for task in tasks {
-            let after = task.failure.clone().map_or_else(|| task.lines(&unchanged, &changed), Err);
-            if let Some(job) = jobs.get_mut(task.job) {
-                job.staged.insert(task.key.place, Staged { before: task.before, after });
+        let objects = tasks.into_iter().map(|task| (task.job, task.key.place.clone(), task.before));
+        let rules = groups.iter().map(|group| (group.job, group.place.clone(), Image::new()));
+        for ((job, place, before), after) in objects.chain(rules).collect::<Vec<_>>().into_iter().zip(rendered?) {
+            if let Some(job) = jobs.get_mut(job) {
+                job.staged.insert(place, Staged { before, after });
             }
         }
         Ok(())
@@ -86,43 +99,43 @@ impl Link {
     }
 }
 
-impl Task {
-    /// `None` if there is nothing to render, or if the edit will fail anyway.
-    fn new(job: usize, Change { key, action }: &Change, document: &Document) -> Option<Task> {
+impl<'a> Task<'a> {
+    /// `None` if there is no object to render, or if the edit will fail anyway.
+    fn new(job: usize, Change { key, action }: &'a Change, document: &Document) -> Option<Self> {
+        let (Action::Create(patch) | Action::Update(patch)) = action else { return None };
         let before = document.image(&key.place);
         let orphan = key.place.line.is_some() && document.section(&key.place.section).is_none();
-        let (subject, failure) = match action {
-            Action::Rules(edit) if edit.lists.iter().any(|(_, rules)| !rules.is_empty()) => {
-                (Subject::Rules(edit.lists.clone()), None)
-            }
+        let object = match action {
             _ if key.kind.layout == Layout::Line || orphan => return None,
-            Action::Create(patch) if before.is_empty() => {
-                let object = new_object(key, patch, document);
-                (Subject::Object { patch: patch.clone(), object: object.clone().unwrap_or_default() }, object.err())
-            }
-            Action::Update(patch) if !before.is_empty() || key.kind.layout == Layout::Singleton => {
-                (Subject::Object { patch: patch.clone(), object: Object::new() }, None)
-            }
+            Action::Create(_) if before.is_empty() => new_object(key, patch, document),
+            Action::Update(_) if !before.is_empty() || key.kind.layout == Layout::Singleton => Ok(Object::new()),
             _ => return None,
         };
-        Some(Task { job, key: key.clone(), before, subject, failure })
+        Some(Task { job, key, before, patch, object: object.clone().unwrap_or_default(), failure: object.err() })
     }
 
     fn updates(&self) -> bool {
-        matches!(self.subject, Subject::Object { .. })
-            && (!self.before.is_empty() || self.key.kind.layout == Layout::Singleton)
+        !self.before.is_empty() || self.key.kind.layout == Layout::Singleton
+    }
+
+    /// The section's own lists that the change is about.
+    fn lists(&self) -> impl Iterator<Item = (&'a String, Collection<'a>)> + use<'a> {
+        let Task { key, patch, .. } = *self;
+        let list = move |kind| Collection { kind, parent: Some(&key.place.section) };
+        patch.keys().filter_map(move |name| Some((name, list(key.kind.field(name)?.rows?))))
     }
 
     /// Writes the object as it is, apart from nested objects that the change is not about:
     /// the API refuses some of those although it made them.
-    async fn stage_unchanged(&mut self, client: &Client, transaction: &Transaction) -> Result<(), Error> {
-        let (Subject::Object { patch, object }, key) = (&mut self.subject, &self.key) else { return Ok(()) };
-        *object = client.object(key.collection(), key.place.name(), Some(transaction)).await?;
+    async fn stage_unchanged(&mut self, reader: &mut Reader<'_>) -> Result<(), Error> {
+        let Task { key, patch, .. } = *self;
+        let Reader { client, transaction, .. } = *reader;
+        self.object = reader.object(key).await?;
         // A line that the API skips is in no plan, so nobody has agreed to its going.
-        for kind in patch.keys().filter_map(|name| key.kind.field(name)?.rows) {
-            let read = client.objects(Collection { kind, parent: Some(&key.place.section) }, Some(transaction)).await?;
-            if read.len() < self.before.iter().filter(|line| directive_of(line) == kind.keyword).count() {
-                return Err(Error::Lossy { place: key.place.clone(), directive: kind.keyword.into() });
+        for (_, list) in self.lists() {
+            let read = client.objects(list, Some(transaction)).await?;
+            if read.len() < self.before.iter().filter(|line| directive_of(line) == list.kind.keyword).count() {
+                return Err(Error::Lossy { place: key.place.clone(), directive: list.kind.keyword.into() });
             }
         }
         let apart = |name: &str| {
@@ -130,97 +143,81 @@ impl Task {
                 field.shape == Shape::Object && !field.required && field.needs.is_empty() && field.twins.is_empty()
             })
         };
-        object.retain(|name, _| patch.contains_key(name) || !apart(name));
-        Ok(client
-            .stage(key.collection(), Some(key.place.name()), completed(key.kind, object.clone()), transaction)
-            .await?)
+        self.object.retain(|name, _| patch.contains_key(name) || !apart(name));
+        let object = completed(key.kind, self.object.clone());
+        Ok(client.stage(key.collection(), Some(key.place.name()), object, transaction).await?)
+    }
+
+    /// The object with the change, lists included.
+    fn changed(&self) -> Object {
+        let mut object = self.object.clone();
+        merge(self.key.kind.fields(), &mut object, self.patch);
+        object
     }
 
     async fn stage_changed(&self, client: &Client, transaction: &Transaction) -> Result<(), Error> {
-        let (key, mut sent, mut stored) = (&self.key, Object::new(), Object::new());
-        let mut lists = Vec::new();
-        match &self.subject {
-            Subject::Object { patch, object: old } => {
-                let mut object = old.clone();
-                merge(key.kind.fields(), &mut object, patch);
-                for (field, kind) in key.kind.fields().iter().filter_map(|field| Some((field, field.rows?))) {
-                    let rows = object
-                        .remove(&field.key)
-                        .and_then(|rows| serde_json::from_value(rows).ok())
-                        .unwrap_or_default();
-                    lists.extend(
-                        patch
-                            .contains_key(&field.key)
-                            .then(|| (field.key.as_str(), kind, key.place.section.clone(), rows)),
-                    );
-                }
-                client
-                    .stage(
-                        key.collection(),
-                        self.updates().then(|| key.place.name()),
-                        completed(key.kind, object),
-                        transaction,
-                    )
-                    .await?;
-                (sent, stored) =
-                    (patch.clone(), client.object(key.collection(), key.place.name(), Some(transaction)).await?);
-                // A value that is still the old one was not written either.
-                stored.retain(|name, value| {
-                    value.is_object() || old.get(name) != Some(value) || patch.get(name) == Some(value)
-                });
-            }
-            Subject::Rules(changed) => {
-                for (kind, rows) in changed.iter().filter(|(_, rows)| !rows.is_empty()) {
-                    let (parent, section) = self.scratch(kind);
-                    if lists.iter().all(|(_, _, other, _)| *other != section) {
-                        let object = Object::from_iter([("name".into(), section.name.as_str().into())]);
-                        client.stage(Collection { kind: parent, parent: None }, None, object, transaction).await?;
-                    }
-                    sent.insert(kind.name.into(), rows.clone().into());
-                    lists.push((kind.name, *kind, section, rows.clone()));
-                }
-            }
-        }
-        for (name, kind, section, rows) in lists {
-            let list = Collection { kind, parent: Some(&section) };
-            client.stage_list(list, rows, transaction).await?;
-            let read = client.objects(list, Some(transaction)).await?;
-            if let (Subject::Rules(_), Some(Json::Array(rules))) = (&self.subject, sent.get_mut(name)) {
-                keep_unexplained(rules, &read);
-            }
-            stored.insert(name.into(), read.into());
-        }
-        // The API answers 2xx to a field that it does not write.
-        Error::not_kept(&key.place, &sent, &stored).map_or(Ok(()), Err)
+        let (key, mut object) = (self.key, self.changed());
+        object.retain(|name, _| key.kind.field(name).is_none_or(|field| field.rows.is_none()));
+        let existing = self.updates().then(|| key.place.name());
+        Ok(client.stage(key.collection(), existing, completed(key.kind, object), transaction).await?)
     }
 
-    /// The section in which this task's rules of one kind are rendered.
-    fn scratch(&self, rules: &Kind) -> (&'static Kind, SectionId) {
-        let keyword = rules.parents.first().copied().unwrap_or(&self.key.place.section.keyword);
-        let kind = if keyword == FRONTEND.keyword { &FRONTEND } else { &BACKEND };
-        (kind, SectionId::new(kind.keyword, &format!("terraform-scratch-{}", self.job)))
+    /// Writes the lists, and reads everything back: the API answers 2xx to a field that it does not write.
+    async fn complete(&self, reader: &mut Reader<'_>) -> Result<(), Error> {
+        let (mut stored, mut changed) = (reader.object(self.key).await?, self.changed());
+        // A value that is still the old one was not written either.
+        stored.retain(|name, value| {
+            value.is_object() || self.object.get(name) != Some(value) || self.patch.get(name) == Some(value)
+        });
+        for (name, list) in self.lists() {
+            let rows = changed.remove(name).and_then(|rows| serde_json::from_value(rows).ok()).unwrap_or_default();
+            reader.client.stage_list(list, rows, reader.transaction).await?;
+            stored.insert(name.clone(), reader.client.objects(list, Some(reader.transaction)).await?.into());
+        }
+        Error::not_kept(&self.key.place, self.patch, &stored).map_or(Ok(()), Err)
     }
 
     fn lines(&self, unchanged: &Document, changed: &Document) -> Result<Image, Error> {
-        let place = &self.key.place;
-        match &self.subject {
-            Subject::Object { patch, object } => {
-                carry_over(&self.key, &self.before, unchanged.image(place), changed.image(place), patch, object)
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let [unchanged, changed] = [unchanged, changed].map(|file| file.image(&self.key.place));
+        carry_over(self.key, &self.before, unchanged, changed, self.patch, &self.object)
+    }
+}
+
+/// Reads objects in a transaction, with one listing for all those of a collection.
+struct Reader<'a> {
+    client: &'a Client,
+    transaction: &'a Transaction,
+    listed: HashMap<Place, Object>,
+}
+
+impl<'a> Reader<'a> {
+    async fn new(client: &'a Client, transaction: &'a Transaction, mut keys: Vec<&Key>) -> Result<Self, Error> {
+        let mut listed = HashMap::new();
+        while let Some(first) = keys.pop() {
+            let (of, kind) = (first.collection(), first.kind);
+            let is_alike = |key: &mut &Key| key.kind.name == kind.name && key.collection().parent == of.parent;
+            let alike: Vec<&Key> = keys.extract_if(.., is_alike).chain([first]).collect();
+            if alike.len() == 1 {
+                continue;
             }
-            Subject::Rules(lists) => {
-                let lines = |kind: &Kind| -> Image {
-                    rules::list(&changed.image(&Place::rules(&self.scratch(kind).1, "")), kind.keyword)
-                        .into_iter()
-                        .cloned()
-                        .collect()
-                };
-                match lists.iter().find(|(kind, rules)| lines(kind).len() != rules.len()) {
-                    Some((kind, _)) => {
-                        Err(Error::NotKept { place: place.clone(), what: format!("every `{}` line", kind.keyword) })
-                    }
-                    None => Ok(lists.iter().flat_map(|(kind, _)| lines(kind)).collect()),
+            let objects = own(client.objects(of, Some(transaction)).await.map_err(Error::from))?;
+            for mut object in objects.unwrap_or_default() {
+                let name = object.get(kind.key).and_then(Json::as_str);
+                if let Some(key) = alike.iter().find(|key| Some(key.place.name()) == name) {
+                    kind.to_catalog(client.line().await?, &mut object);
+                    listed.entry(key.place.clone()).or_insert(object);
                 }
             }
+        }
+        Ok(Reader { client, transaction, listed })
+    }
+
+    /// One that no listing showed is asked for by itself, which gives the API's reason.
+    async fn object(&mut self, key: &Key) -> Result<Object, Error> {
+        match self.listed.remove(&key.place) {
+            Some(object) => Ok(object),
+            None => Ok(self.client.object(key.collection(), key.place.name(), Some(self.transaction)).await?),
         }
     }
 }
@@ -238,20 +235,6 @@ fn new_object(key: &Key, patch: &Object, document: &Document) -> Result<Object, 
     Ok(object)
 }
 
-/// Rules are followed by their text, so it is no loss if the API reads a value into another field, or skips a line.
-/// Leaves in `sent` only the values that it shows nowhere.
-fn keep_unexplained(sent: &mut Vec<Json>, read: &[Object]) {
-    if sent.len() != read.len() {
-        sent.clear();
-    }
-    let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    for (sent, read) in sent.iter_mut().filter_map(Json::as_object_mut).zip(read) {
-        sent.retain(|key, value| {
-            key != "type" && (value.is_boolean() || !read.values().any(|other| text(other) == text(value)))
-        });
-    }
-}
-
 /// The API demands a required boolean even when it is false.
 fn completed(kind: &Kind, mut object: Object) -> Object {
     for field in kind.fields().iter().filter(|field| field.required && field.shape == Shape::Boolean) {
@@ -260,22 +243,32 @@ fn completed(kind: &Kind, mut object: Object) -> Object {
     object
 }
 
-/// Gives the file without the changes and with them. The API allows one request at a time in a transaction.
-async fn render(client: &Client, transaction: &Transaction, tasks: &mut [Task]) -> Result<(Document, Document), Error> {
-    // What the API says about one object fails that one. Anything else fails them all, and may be retried.
-    let own = |result: Result<(), Error>| match result {
-        Err(Error::Api(error)) if !matches!(error, dataplane::Error::Api { .. }) => Err(error),
-        other => Ok(other.err()),
-    };
+/// The new lines of each task's object.
+async fn render(
+    client: &Client,
+    transaction: &Transaction,
+    tasks: &mut [Task<'_>],
+) -> Result<Vec<Result<Image, Error>>, Error> {
+    if tasks.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut unchanged = Document::default();
     if tasks.iter().any(Task::updates) {
+        let keys = tasks.iter().filter(|task| task.updates()).map(|task| task.key).collect();
+        let mut reader = Reader::new(client, transaction, keys).await?;
         for task in tasks.iter_mut().filter(|task| task.updates()) {
-            task.failure = own(task.stage_unchanged(client, transaction).await)?;
+            task.failure = own(task.stage_unchanged(&mut reader).await)?.err();
         }
         unchanged = Document::parse(&client.raw(Some(transaction)).await?.text);
     }
     for task in tasks.iter_mut().filter(|task| task.failure.is_none()) {
-        task.failure = own(task.stage_changed(client, transaction).await)?;
+        task.failure = own(task.stage_changed(client, transaction).await)?.err();
     }
-    Ok((unchanged, Document::parse(&client.raw(Some(transaction)).await?.text)))
+    let keys = tasks.iter().filter(|task| task.failure.is_none()).map(|task| task.key).collect();
+    let mut reader = Reader::new(client, transaction, keys).await?;
+    for task in tasks.iter_mut().filter(|task| task.failure.is_none()) {
+        task.failure = own(task.complete(&mut reader).await)?.err();
+    }
+    let changed = Document::parse(&client.raw(Some(transaction)).await?.text);
+    Ok(tasks.iter().map(|task| task.lines(&unchanged, &changed)).collect())
 }
