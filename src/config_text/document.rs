@@ -123,7 +123,17 @@ impl From<SectionId> for Place {
 
 pub(super) fn keyword_of(line: &str) -> &str {
     let line = line.trim_start_matches(words::is_blank);
-    line.split(|c| c == '#' || words::is_blank(c)).next().unwrap_or_default()
+    line.bytes().position(ends_keyword).and_then(|end| line.get(..end)).unwrap_or(line)
+}
+
+/// The same as comparing with [`keyword_of`], but it mostly stops at the first letter.
+pub(super) fn has_keyword(line: &str, keyword: &str) -> bool {
+    let rest = line.trim_start_matches(words::is_blank).strip_prefix(keyword);
+    rest.is_some_and(|rest| rest.bytes().next().is_none_or(ends_keyword))
+}
+
+fn ends_keyword(byte: u8) -> bool {
+    byte == b'#' || words::is_blank(byte.into())
 }
 
 /// Where a header's `from` is. Anywhere else, that word is the section's name.
@@ -150,7 +160,7 @@ fn named_keywords(section: &str) -> &'static [&'static str] {
 
 impl Section {
     fn line_id(&self, line: &str) -> Option<LineId> {
-        let keyword = *named_keywords(&self.id.keyword).iter().find(|keyword| **keyword == keyword_of(line))?;
+        let keyword = *named_keywords(&self.id.keyword).iter().find(|keyword| has_keyword(line, keyword))?;
         let words = words::split(line).words;
         let after = |label, from| words.iter().skip(from).skip_while(|word| **word != label).nth(1);
         let name = match keyword {
@@ -170,6 +180,13 @@ impl Section {
         self.lines().filter(|line| is_rule(keyword_of(line))).map(str::to_owned).collect()
     }
 
+    fn group(&self, name: &str) -> Image {
+        self.lines()
+            .filter(|line| rules::is_marked(line, name) && is_rule(keyword_of(line)))
+            .map(str::to_owned)
+            .collect()
+    }
+
     /// Each list that changes stays where it was. ACLs go above all rules, since a rule can use only those above it.
     fn put_rules(&mut self, image: &[String]) {
         let old = self.rules();
@@ -181,10 +198,10 @@ impl Section {
             }
             let end = match keyword {
                 "acl" => lines.iter().position(|line| is_rule(keyword_of(line))),
-                _ => lines.iter().rposition(|line| keyword_of(line) == keyword),
+                _ => lines.iter().rposition(|line| has_keyword(line, keyword)),
             };
-            let at = lines.iter().take(end.unwrap_or(lines.len())).filter(|line| keyword_of(line) != keyword).count();
-            lines.retain(|line| keyword_of(line) != keyword);
+            let at = lines.iter().take(end.unwrap_or(lines.len())).filter(|line| !has_keyword(line, keyword)).count();
+            lines.retain(|line| !has_keyword(line, keyword));
             lines.splice(at..at, new.into_iter().cloned());
         }
         self.put_all(lines);
@@ -310,7 +327,7 @@ impl Document {
         let Some(section) = self.section(&place.section) else { return Image::new() };
         match &place.line {
             Some(_) if place.is_all_rules() => section.rules(),
-            Some(id) if id.keyword == RULES => rules::marked(&section.rules(), &id.name),
+            Some(id) if id.keyword == RULES => section.group(&id.name),
             Some(id) => section.named.get(id).and_then(|at| section.lines.get(*at)?.clone()).into_iter().collect(),
             None => section.lines().filter(|line| !section.is_child(line)).map(str::to_owned).collect(),
         }

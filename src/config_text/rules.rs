@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Map, Value as Json};
 
-use super::document::keyword_of;
+use super::document::{has_keyword, keyword_of};
 use super::words;
 
 const MARK: &str = "terraform_rules";
@@ -15,9 +15,15 @@ pub fn group_of(line: &str) -> Option<String> {
     Some(serde_json::from_str::<Json>(comment).ok()?.get(MARK)?.as_str()?.to_owned())
 }
 
+/// Whether a line is marked with `group`. Most lines are ruled out without being parsed.
+pub fn is_marked(line: &str, group: &str) -> bool {
+    // JSON may spell the name with escapes.
+    (line.contains(group) || line.contains('\\')) && group_of(line).as_deref() == Some(group)
+}
+
 /// The lines that are marked with `group`.
 pub fn marked(lines: &[String], group: &str) -> Vec<String> {
-    lines.iter().filter(|line| group_of(line).as_deref() == Some(group)).cloned().collect()
+    lines.iter().filter(|line| is_marked(line, group)).cloned().collect()
 }
 
 /// `line` with the mark of `group`. Any comment that it has is kept, the way the API keeps it.
@@ -34,7 +40,14 @@ pub fn with_mark(line: &str, group: &str) -> String {
 
 /// The lines with this keyword.
 pub fn list<'a>(lines: &'a [String], keyword: &str) -> Vec<&'a String> {
-    lines.iter().filter(|line| keyword_of(line) == keyword).collect()
+    lines.iter().filter(|line| has_keyword(line, keyword)).collect()
+}
+
+/// `all` with another list for one keyword. The lists are in the order of their keywords, as [`put_group`] has them.
+pub fn put_list(all: &mut Vec<String>, keyword: &str, lines: Vec<String>) {
+    all.retain(|line| !has_keyword(line, keyword));
+    all.extend(lines);
+    all.sort_by(|one, other| keyword_of(one).cmp(keyword_of(other)));
 }
 
 /// Whether two lists have the same words, line by line.
@@ -48,9 +61,8 @@ pub fn same_words(left: &[&String], right: &[&String]) -> bool {
 /// Marked lines are. So is a run of lines that matches `known`, for a group that was imported or has lost its marks.
 /// `None` if there are several such runs, and no mark tells them apart.
 pub fn locate(list: &[&String], group: &str, known: &[&String]) -> Option<BTreeSet<usize>> {
-    let marks: Vec<Option<String>> = list.iter().map(|line| group_of(line)).collect();
-    let ours = |at: &usize| marks.get(*at).is_some_and(|mark| mark.as_deref() == Some(group));
-    let free = |at: usize| ours(&at) || marks.get(at) == Some(&None);
+    let ours = |at: &usize| list.get(*at).is_some_and(|line| is_marked(line, group));
+    let free = |at: usize| ours(&at) || list.get(at).is_some_and(|line| group_of(line).is_none());
     let mut found: BTreeSet<usize> = (0..list.len()).filter(ours).collect();
     if found.len() >= known.len() {
         return Some(found);

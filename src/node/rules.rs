@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::change::Swap;
 use super::{Error, Key, Node, order};
 use crate::catalog::{ACL, Kind, RULE_LISTS};
-use crate::config_text::{Document, Image, Place, rules, same_lines, words};
+use crate::config_text::{Document, Place, rules, same_lines, words};
 use crate::dataplane::Object;
 
 /// A change to a group of rules.
@@ -77,6 +77,9 @@ impl GroupEdit {
                 false => owned.iter().filter_map(|at| list.get(*at).copied()).collect(),
             };
             let lines: Vec<String> = lines.into_iter().map(|line| rules::with_mark(line, group)).collect();
+            if owned.is_empty() && lines.is_empty() {
+                continue;
+            }
             let model = rules::list(&model, kind.keyword);
             let there = rules::locate(&model, group, &rules::list(rendered, kind.keyword)).unwrap_or_default();
             let list = match there.first().filter(|_| owned.is_empty()) {
@@ -86,7 +89,7 @@ impl GroupEdit {
                 }
                 None => rules::splice(&list, &owned, lines, self.first),
             };
-            replace_list(&mut after, kind, list);
+            rules::put_list(&mut after, kind.keyword, list);
         }
         require_distinct_acls(place, &after, rendered)?;
 
@@ -99,23 +102,21 @@ impl GroupEdit {
     }
 }
 
-fn replace_list(all: &mut Image, kind: &Kind, lines: Vec<String>) {
-    all.retain(|line| words::split(line).words.first() != Some(&kind.keyword));
-    all.extend(lines);
-}
-
 /// HAProxy joins all ACL lines of one name, so each owner's rules would match the other's traffic too.
 fn require_distinct_acls(place: &Place, all: &[String], written: &[String]) -> Result<(), Error> {
     let mut definitions: BTreeMap<(&str, Option<String>), BTreeSet<Vec<&str>>> = BTreeMap::new();
+    let names =
+        rules::list(written, ACL.keyword).into_iter().filter_map(|line| words::split(line).words.get(1).copied());
+    let names: BTreeSet<&str> = names.collect();
     for line in rules::list(all, ACL.keyword) {
-        if let [_, name, definition @ ..] = words::split(line).words.as_slice() {
+        if let [_, name, definition @ ..] = words::split(line).words.as_slice()
+            && names.contains(name)
+        {
             definitions.entry((name, rules::group_of(line))).or_default().insert(definition.to_vec());
         }
     }
     let group = Some(place.name().to_owned());
-    for name in
-        rules::list(written, ACL.keyword).into_iter().filter_map(|line| words::split(line).words.get(1).copied())
-    {
+    for name in names {
         let ours = definitions.get(&(name, group.clone()));
         let same_name = definitions.range((name, None)..).take_while(|((other, _), _)| *other == name);
         if let Some(((_, owner), _)) = same_name.into_iter().find(|(_, theirs)| Some(*theirs) != ours) {
@@ -145,7 +146,7 @@ impl AclEdit {
             lines.insert(old.unwrap_or(self.index).min(lines.len()), new.clone());
         }
         let mut after = before.clone();
-        replace_list(&mut after, &ACL, lines);
+        rules::put_list(&mut after, ACL.keyword, lines);
         Ok(Swap { place: all_rules, before, after })
     }
 }
