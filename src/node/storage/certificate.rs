@@ -17,7 +17,10 @@ impl Operation<'_> {
         let running = || link.patiently(|| link.client.running_certificate(&path));
         let text = bundle.text();
 
-        if running().await?.is_some() {
+        // Asked ahead of the turn, so that rotations overlap. A swap is checked anyway, and a "no" is asked again.
+        let was_running = running().await?.is_some();
+        let _turn = self.storage_turn().await?;
+        if was_running || running().await?.is_some() {
             let swapped = link.patiently(|| link.client.swap_certificate(file, &text)).await?;
             if swapped && running().await?.is_some_and(|running| bundle.chain().is_running_as(&running)) {
                 return Ok(None);

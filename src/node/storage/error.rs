@@ -4,7 +4,7 @@ use super::StoredFile;
 use crate::node::Error;
 
 /// Each message gives the cause and the next step.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum StorageError {
     #[error(transparent)]

@@ -1,5 +1,6 @@
 //! Creating, overwriting and deleting a file, whatever it holds.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -85,6 +86,11 @@ impl Link {
 }
 
 impl Node {
+    /// The configuration as it is now, in a request that concurrent changes share.
+    async fn usage(&self) -> Result<Arc<Usage>, Error> {
+        self.storage.usage.get(async { self.link.usage().await.map(Arc::new) }).await
+    }
+
     /// Puts a file's old content back after a reload that failed: the file may be why, and would fail the next too.
     /// Gives the error to report, which is `NotUndone` if the new content is still there. Runs after Ctrl-C too.
     pub async fn take_back(&self, file: &StoredFile, previous: &Previous, cause: Error) -> Error {
@@ -105,8 +111,8 @@ impl Operation<'_> {
         content: &Content,
         trace: &mut Trace,
     ) -> Result<(), StorageError> {
-        let (link, _turn) = (&self.node.link, self.storage_turn().await?);
-        let usage = link.usage().await?;
+        let (link, _turn) = (&self.node.link, self.turn_to_create(file).await?);
+        let usage = self.node.usage().await?;
         let path = trace.created.insert(link.upload(file, content).await?);
         // Most new files are loaded by the commit that first names them. One that had vanished has no such commit.
         if !usage.lines_naming(path).is_empty()
@@ -120,6 +126,7 @@ impl Operation<'_> {
 
     /// Always reloads, since a file can be named in places that cannot be seen from here, such as a crt-list.
     pub(super) async fn replace_text(&self, file: &StoredFile, text: &str) -> Result<Option<Previous>, StorageError> {
+        let _turn = self.storage_turn().await?;
         if text.is_empty() && self.node.api_line().await? < ApiLine(3, 0) {
             return Err(StorageError::CannotEmpty(file.clone()));
         }
@@ -164,7 +171,7 @@ impl Operation<'_> {
     async fn delete_if_unused(&self, file: &StoredFile, path: &str) -> Result<(), StorageError> {
         let link = &self.node.link;
         let in_use = |users: &str| Err(StorageError::InUse { file: file.clone(), users: users.to_owned() });
-        let usage = link.usage().await?;
+        let usage = self.node.usage().await?;
         if let Some(line) = usage.lines_naming(path).first() {
             return in_use(&format!("line {line} of haproxy.cfg"));
         }

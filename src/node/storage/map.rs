@@ -1,6 +1,6 @@
 //! Replacing a whole map: the file in one step, then the running map by its differences.
 
-use super::map_text::{by_key, first_word};
+use super::map_text::{by_key, first_word, value_of};
 use super::{Entries, MapContent, Previous, StorageError, StoredFile};
 use crate::dataplane::storage::MapEdit;
 use crate::node::{Error, Link, Operation};
@@ -40,11 +40,10 @@ impl Link {
         edits: &[MapEdit<'_>],
         running: &Entries,
     ) -> Result<bool, Error> {
-        let running = by_key(running);
         for edit in edits {
             let shows_later =
-                matches!(edit, MapEdit::Set { key, value } if running.get(key) != Some(&first_word(value)));
-            if !self.client.edit_running_map(map, *edit).await? && !shows_later {
+                || matches!(edit, MapEdit::Set { key, value } if value_of(running, key) != Some(first_word(value)));
+            if !self.client.edit_running_map(map, *edit).await? && !shows_later() {
                 return Ok(false);
             }
         }
@@ -90,8 +89,9 @@ impl Operation<'_> {
         map: &StoredFile,
         new: &MapContent,
     ) -> Result<Option<Previous>, StorageError> {
-        let link = &self.node.link;
-        let (text, usage) = (link.map_text(map).await?, link.usage().await?);
+        let (link, _turn) = (&self.node.link, self.storage_turn().await?);
+        let (text, usage) = tokio::join!(link.map_text(map), link.usage());
+        let (text, usage) = (text?, usage?);
         let old = MapContent::parse(&text).entries;
         let ordered = new.ordered || usage.takes_first_match(map);
         // The file comes first, so that a reload at any moment brings the new entries.

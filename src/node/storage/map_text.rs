@@ -1,5 +1,6 @@
 //! A map file as text. No I/O.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 /// Keys with their values, in order.
@@ -40,14 +41,19 @@ pub fn by_key(entries: &Entries) -> HashMap<&str, &str> {
     entries.iter().rev().map(|(key, value)| (key.as_str(), value.as_str())).collect()
 }
 
+/// The same for one key.
+pub fn value_of<'a>(entries: &'a Entries, key: &str) -> Option<&'a str> {
+    entries.iter().find(|(found, _)| found == key).map(|(_, value)| value.as_str())
+}
+
 /// `text` with one key set or removed, and every other line as it was.
 pub fn with_entry(text: &str, key: &str, value: Option<&str>) -> String {
-    let mut new_line = value.map(|value| line_of(key, value));
-    let edit = |line: &str| match entry(line) {
+    let mut new_line = value.map(|value| Cow::from(line_of(key, value)));
+    let edit = |line| match entry(line) {
         Some((found, _)) if found == key => new_line.take(),
-        _ => Some(line.to_owned()),
+        _ => Some(Cow::from(line)),
     };
-    let mut lines: Vec<String> = text.split_terminator('\n').filter_map(edit).collect();
+    let mut lines: Vec<Cow<str>> = text.split_terminator('\n').filter_map(edit).collect();
     lines.extend(new_line);
     lines.join("\n") + "\n"
 }
@@ -67,7 +73,7 @@ impl MapContent {
 
     /// The value that a lookup of exactly this key finds.
     pub fn value(&self, key: &str) -> Option<&str> {
-        self.entries.iter().find(|(found, _)| found == key).map(|(_, value)| value.as_str())
+        value_of(&self.entries, key)
     }
 }
 

@@ -10,22 +10,26 @@ mod map;
 mod map_text;
 mod pem;
 mod reads;
+mod turns;
 mod usage;
+
+use std::sync::Arc;
 
 pub use self::error::StorageError;
 pub use self::files::Previous;
 pub use self::map_text::{Entries, MapContent};
 pub use self::pem::{Bundle, Chain, PemError, PrivateKey};
 pub use self::reads::{CertificateView, MapView};
-use super::{Error, Operation};
+use super::Operation;
 pub use crate::dataplane::storage::{Shelf, StoredFile};
 
 /// What a node's operations on storage share.
 #[derive(Default)]
 pub(super) struct Shared {
     reads: reads::Cache,
-    /// One write at a time: HAProxy has a single transaction for certificates, and a failed check needs one suspect.
-    turn: tokio::sync::Mutex<()>,
+    turns: turns::Turns,
+    usage: turns::Fresh<Arc<usage::Usage>>,
+    entries: entry::Queue,
 }
 
 /// What a file is to hold.
@@ -122,17 +126,11 @@ impl Operation<'_> {
         previous: Option<&Bundle>,
         trace: &mut Trace,
     ) -> Result<(), StorageError> {
-        let _turn = self.storage_turn().await?;
         trace.previous = match content {
             Content::Certificate(bundle) => self.rotate(file, bundle, previous).await?,
             Content::Map(map) => self.replace_map(file, map).await?,
             Content::Text(text) => self.replace_text(file, text).await?,
         };
         Ok(())
-    }
-
-    async fn storage_turn(&self) -> Result<tokio::sync::MutexGuard<'_, ()>, Error> {
-        let turn = self.node.storage.turn.lock().await;
-        if self.node.link.patience.is_stopped() { Err(Error::Interrupted) } else { Ok(turn) }
     }
 }

@@ -12,15 +12,17 @@ const FIRST_MATCH: [&str; 5] = ["map_reg", "map_sub", "map_dir", "map_dom", "map
 pub struct Usage(pub String);
 
 impl Usage {
-    /// The words of each line, without quotes or comments.
-    fn lines(&self) -> impl Iterator<Item = Vec<String>> {
+    /// The words of each line, without quotes or comments. A line that cannot hold `text` has none.
+    fn lines(&self, text: &str) -> impl Iterator<Item = Vec<String>> {
         let unquoted = |word| words::unquote_word(word).into_owned();
-        self.0.lines().map(move |line| words::split(line).words.into_iter().map(unquoted).collect())
+        let may_hold = move |line: &str| line.contains(text) || ['"', '\'', '\\'].into_iter().any(|c| line.contains(c));
+        let lines = self.0.lines().map(move |line| if may_hold(line) { line } else { "" });
+        lines.map(move |line| words::split(line).words.into_iter().map(unquoted).collect())
     }
 
     /// The argument of each `crt`.
     fn certificates(&self) -> impl Iterator<Item = String> {
-        self.lines().flat_map(|words| {
+        self.lines("crt").flat_map(|words| {
             words
                 .iter()
                 .zip(words.iter().skip(1))
@@ -39,12 +41,13 @@ impl Usage {
             let skipped = if words.first().is_some_and(is_text) { 2 } else { 0 };
             words.iter().skip(skipped).flat_map(|word| word.split(['(', ')', ',', '@'])).any(is_it)
         };
-        self.lines().zip(1..).filter(|(words, _)| names(words)).map(|(_, number)| number).collect()
+        let name = path.rsplit('/').next().unwrap_or(path);
+        self.lines(name).zip(1..).filter(|(words, _)| names(words)).map(|(_, number)| number).collect()
     }
 
     /// Whether any line may mean the file, however it spells the directory.
     pub fn mentions(&self, file: &StoredFile) -> bool {
-        self.lines().flatten().any(|word| word.contains(file.name()))
+        self.lines(file.name()).flatten().any(|word| word.contains(file.name()))
     }
 
     /// Whether a `crt` loads the whole directory that `path` is in.
@@ -55,7 +58,7 @@ impl Usage {
 
     /// Whether a bind takes a list of certificates, whose lines cannot be seen from here.
     pub fn has_crt_list(&self) -> bool {
-        self.lines().flatten().any(|word| word == "crt-list")
+        self.lines("crt-list").flatten().any(|word| word == "crt-list")
     }
 
     /// Whether a certificate may be loaded: by name, with its directory, or through a list.
@@ -71,7 +74,7 @@ impl Usage {
             let path = call.split(['(', ',', ')']).nth(1).unwrap_or_default();
             path.rsplit('/').next() == Some(map.name())
         };
-        self.lines()
+        self.lines(map.name())
             .flatten()
             .any(|word| FIRST_MATCH.iter().any(|converter| word.split(converter).skip(1).any(reads_it)))
     }

@@ -239,3 +239,18 @@ fn two_names_that_would_be_one_file_are_refused() -> Result<()> {
     assert_contains(&site.on_disk("ssl/a_example_com.pem")?, &[&first.leaf]);
     Ok(())
 }
+
+#[test]
+fn new_certificates_share_their_reads_of_the_configuration() -> Result<()> {
+    real_api_only!();
+    let (site, authority) = (https_site()?, Authority::new()?);
+    let certificate = |n| Ok(authority.issue(HOST, 2090)?.resource(&format!("c{n}"), &format!("c{n}.pem")));
+    site.proxy.set_delay(std::time::Duration::from_millis(100));
+    site.apply((0..10).map(certificate).collect::<Result<String>>()?)?;
+    let reads = site.proxy.requests().iter().filter(|seen| seen.target.contains("/configuration/raw")).count();
+    assert!(reads <= 4, "{reads} reads");
+    assert_eq!(site.writes().len(), 10);
+    site.serve(&format!("bind 127.0.0.1:{} ssl crt {{dir}}/ssl/", site.bed.port(3)))?;
+    assert_eq!(site.bed.command("show ssl cert")?.matches(".pem").count(), 10);
+    Ok(())
+}

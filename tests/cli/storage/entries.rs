@@ -91,3 +91,26 @@ fn a_map_whose_order_matters_or_that_is_missing_is_refused() -> Result<()> {
     assert_eq!(site.writes(), []);
     Ok(())
 }
+
+#[test]
+fn entries_that_come_together_share_their_reads_and_a_bad_one_fails_alone() -> Result<()> {
+    real_api_only!();
+    let site = site_with_map("/taken theirs\n", "map")?;
+    let mut wanted: BTreeMap<_, _> = (0..8).map(|n| (format!("/e{n}"), "ours".to_owned())).collect();
+    let again = |label, key| resource("map_entry", label, &format!("map = \"m\"\nkey = \"{key}\"\nvalue = \"ours\""));
+    // So that all have arrived before the first turn ends.
+    site.proxy.set_delay(std::time::Duration::from_millis(100));
+    let output = site.refused(entries(&wanted) + &again("theirs", "/taken") + &again("twice", "/e0"))?;
+    assert_eq!(output.matches("map entry already exists").count(), 2, "{output}");
+    wanted.insert("/taken".into(), "theirs".into());
+    assert_eq!(site.agreed_map(), wanted);
+    let count = |method: &str, part: &str| {
+        site.proxy.requests().iter().filter(|seen| seen.method == method && seen.target.contains(part)).count()
+    };
+    let saves = count("PUT", "/storage/maps/");
+    assert!(saves <= 2, "{saves} saves");
+    assert_eq!(count("POST", "/runtime/"), 8);
+    // Three reads around each save, and one for each refusal that came alone.
+    assert!(count("GET", "/storage/maps/") <= 3 * saves + 2);
+    Ok(())
+}
