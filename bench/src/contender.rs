@@ -8,6 +8,8 @@ use crate::job::{Form, Job, Step, Subject};
 pub enum Contender {
     /// This repository's provider.
     Ours,
+    /// The same, with `urls` over this many nodes.
+    Fleet(usize),
     /// One `terraform_data` for each resource, which is the CLI's own cost.
     Floor,
     /// The `serial` program of this package.
@@ -17,14 +19,21 @@ pub enum Contender {
 }
 
 impl Contender {
+    pub fn nodes(self) -> usize {
+        if let Self::Fleet(nodes) = self { nodes } else { 1 }
+    }
+
     /// What this contender runs to be compared with our `job`. One run may serve several rows.
     pub fn job_for(self, job: Job) -> Option<Job> {
         let single = Job { form: if job.form == Form::Pool { Form::Single } else { job.form }, ..job };
         match (self, job.subject, job.step) {
-            (Self::Ours, ..) => Some(job),
-            (.., Step::Import) => None,
+            // `export` reads one node.
+            (Self::Fleet(_), _, Step::Export) => None,
+            (Self::Ours | Self::Fleet(_), ..) => Some(job),
+            _ if job.step.is_newcomer() => None,
+            (Self::Floor, Subject::Backends | Subject::Rules, _) => Some(job),
             (Self::Floor, ..) => Some(single),
-            (_, Subject::Certificates | Subject::Map | Subject::Rules, _) => None,
+            (_, Subject::Certificates | Subject::Map | Subject::Rules | Subject::File, _) => None,
             // Behind one lock, parallelism changes nothing.
             (.., Step::Apply64) => Some(Job { step: Step::Apply, ..single }),
             _ => Some(single),
@@ -36,6 +45,7 @@ impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Ours => "ours",
+            Self::Fleet(nodes) => return write!(f, "{nodes} nodes"),
             Self::Floor => "floor",
             Self::Serial => "serial",
             Self::Peer => "peer",
