@@ -192,8 +192,8 @@ fn a_reply_lost_or_stalled_at_any_step_changes_nothing() -> Result<()> {
         assert_contains(&site.bed.command("show stat")?, &[&format!("\nb{},BACKEND", round - 1)]);
         site.assert_plan(&[]);
     }
-    // Only the two whose ids never reached the provider.
-    assert_eq!(site.bed.api().open_transactions()?, 2);
+    // Not even the two whose ids never reached the provider.
+    assert_eq!(site.bed.api().open_transactions()?, 0);
     Ok(())
 }
 

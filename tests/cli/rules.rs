@@ -186,6 +186,7 @@ fn a_bad_group_fails_alone_and_changes_nothing() -> Result<()> {
 #[test]
 fn an_import_takes_the_lines_that_its_id_names() -> Result<()> {
     real_api_only!();
+    cli_with!(ImportBlocks);
     let (site, _machine) = start()?;
     site.replace_in_file(
         "X-Seen hand\n",

@@ -5,6 +5,7 @@ use crate::support::*;
 #[test]
 fn global_changes_only_what_is_configured() -> Result<()> {
     real_api_only!();
+    cli_with!(ImportBlocks);
     let mut options = Options::with(SHOP);
     options.config =
         options.config.replacen("global\n", "global\n  tune.ssl.lifetime 600 # ten minutes\n  log stdout local0\n", 1);
@@ -92,6 +93,7 @@ fn a_sections_lists_are_owned_whole_or_left_alone() -> Result<()> {
 #[test]
 fn a_frontends_lists_take_effect() -> Result<()> {
     real_api_only!();
+    cli_with!(ImportBlocks);
     let site = Site::start(SHOP)?;
     let mut lists = "captures = [{ type = \"request\", length = 9 }]\nlog_targets = [{ nolog = true }]\n\
                      http_error_rules = [{ type = \"status\", status = 503, return_content_type = \"text/plain\", return_content_format = \"string\", return_content = \"back soon\" }]\n"
@@ -122,6 +124,7 @@ fn a_frontends_lists_take_effect() -> Result<()> {
 #[test]
 fn a_write_only_password_works_and_never_reaches_the_state() -> Result<()> {
     real_api_only!();
+    cli_with!(WriteOnly);
     let site = Site::start(
         "userlist staff\nfrontend www\n  bind 127.0.0.1:{port}\n  http-request return status 200 if { http_auth(staff) }\n  http-request auth\n",
     )?;

@@ -182,6 +182,7 @@ fn objects_are_forgotten_only_when_no_node_answers() -> Result<()> {
 
 #[test]
 fn one_apply_makes_the_machine_and_configures_it() -> Result<()> {
+    cli_with!(TerraformData);
     let bed = Bed::start(Options::with(SHOP))?;
     let (tf, machine) = (workspace("http://127.0.0.1:9")?, Machine::start("web")?);
     let hcl = |wait: &str| {

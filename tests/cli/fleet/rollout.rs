@@ -77,6 +77,7 @@ fn a_create_that_a_follower_refuses_is_undone_everywhere() -> Result<()> {
 #[test]
 fn an_object_that_every_node_has_is_refused_and_can_be_imported() -> Result<()> {
     real_api_only!();
+    cli_with!(ImportBlocks);
     let cluster = Cluster::start(2, &format!("{SHOP}  server old 127.0.0.1:9\n"))?;
     assert_contains(&cluster.refused(server("old", 9, ""))?, &["already exists", "backend/shop/old"]);
     cluster.assert_running(&["old"]);

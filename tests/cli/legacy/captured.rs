@@ -51,7 +51,10 @@ fn all_types_plan_nothing_and_an_update_keeps_the_stats_socket() -> Result<()> {
     assert_contains(&lines(&site, "server app1")?.concat(), &["no-send-proxy"]);
     assert_contains(&site.bed.command("show info")?, &["Maxconn: 1600"]);
     let state = site.tf.state()?;
-    assert_eq!(state["data.haproxy_health.node"], json!({"id": "node", "name": "node", "health": true}));
+    assert_eq!(
+        state["data.haproxy_health.node"],
+        json!({"id": "node", "name": "node", "health": true, "out_of_sync_nodes": []})
+    );
     assert_eq!(state["data.haproxy_global.main"]["name"], "global");
     plan_updates(&site, &[]);
     Ok(())

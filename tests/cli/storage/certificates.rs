@@ -47,6 +47,7 @@ fn twenty_certificates_and_their_bind_cost_two_reloads_and_rotate_together() -> 
 #[test]
 fn a_write_only_key_rotates_and_reaches_no_state_or_log() -> Result<()> {
     real_api_only!();
+    cli_with!(WriteOnly);
     let (site, authority) = (https_site()?, Authority::new()?);
     let log = site.tf.dir().join("log");
     site.tf.env("TF_LOG_PROVIDER", "trace").env("TF_LOG_PATH", &log);
@@ -194,6 +195,7 @@ fn pem_as_people_save_it_is_stored_as_a_clean_one() -> Result<()> {
 #[test]
 fn a_bad_pair_is_named_and_never_sent() -> Result<()> {
     real_api_only!();
+    cli_with!(TerraformData);
     let (site, authority) = (https_site()?, Authority::new()?);
     let (good, other) = (authority.issue(HOST, 2090)?, authority.issue(HOST, 2090)?);
     let edwards = authority.issue_for(&KeyPair::generate_for(&rcgen::PKCS_ED25519)?, HOST, 2090)?;

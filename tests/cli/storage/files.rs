@@ -62,6 +62,7 @@ fn a_file_in_use_is_not_deleted_and_comes_back_if_it_vanishes() -> Result<()> {
 #[test]
 fn sensitive_content_shows_in_no_output() -> Result<()> {
     real_api_only!();
+    cli_with!(ImportBlocks);
     let site = empty_site()?;
     let hcl = "variable \"list\" {}\n".to_owned()
         + &resource("file", "list", "name = \"list\"\nsensitive_content = var.list");

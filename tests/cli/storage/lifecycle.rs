@@ -151,6 +151,7 @@ fn file() -> Result<()> {
 #[test]
 fn any_argument_may_be_unknown_at_plan_time() -> Result<()> {
     real_api_only!();
+    cli_with!(TerraformData);
     let (site, issued) = (empty_site()?, Authority::new()?.issue("a.example.com", 2090)?);
     let late = |text: &str| format!("terraform_data.late.id == \"\" ? \"\" : {}", quoted(text));
     let hcl = |word: &str| {
