@@ -11,6 +11,7 @@ use serde::Deserialize;
 pub use self::running::{MapEdit, RunningCertificate};
 use super::client::parse;
 use super::{Client, Error, Reply, Request};
+use crate::catalog::ApiLine;
 
 /// One of the API's storage directories.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +40,8 @@ pub struct CertificateInfo {
     /// The earliest end in the chain, in RFC 3339.
     pub not_after: Option<String>,
     /// The common and DNS names of all that is no CA, with commas between, in any order.
-    pub domains: String,
+    /// API 2.8 tells nothing but the path.
+    pub domains: Option<String>,
     /// In decimal. Only from 3.0, and not for a CA.
     pub serial: Option<String>,
     /// Of the whole file, in bytes.
@@ -132,7 +134,12 @@ impl Client {
 
     /// A certificate on disk, if it exists.
     pub async fn stored_certificate(&self, file: &StoredFile) -> Result<Option<CertificateInfo>, Error> {
-        self.send_if_there(file.request(Method::GET)).await?.as_ref().map(parse).transpose()
+        let Some(reply) = self.send_if_there(file.request(Method::GET)).await? else { return Ok(None) };
+        let mut info: CertificateInfo = parse(&reply)?;
+        if self.line().await? >= ApiLine(2, 9) {
+            info.domains.get_or_insert_default();
+        }
+        Ok(Some(info))
     }
 
     /// Stores a new file, and gives its path. `None` if the name is taken. For a certificate, v2 queues a reload.

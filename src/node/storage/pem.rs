@@ -165,8 +165,9 @@ impl Chain {
         agrees(&info.not_after, self.all().map(|it| it.not_after).min())
             && agrees(&info.not_before, self.all().map(|it| it.not_before).max())
             && info.serial.as_ref().is_none_or(|serial| self.all().any(|it| it.serial == *serial))
-            && names.flat_map(|name| pieces(name)).collect::<BTreeSet<_>>()
-                == BTreeSet::from_iter(pieces(&info.domains))
+            && info.domains.as_ref().is_none_or(|told| {
+                names.flat_map(|name| pieces(name)).collect::<BTreeSet<_>>() == BTreeSet::from_iter(pieces(told))
+            })
     }
 }
 

@@ -71,7 +71,7 @@ impl CertificateView {
 
     /// The names in the stored certificate, sorted.
     pub fn domains(&self) -> BTreeSet<&str> {
-        self.stored.domains.split(", ").filter(|name| !name.is_empty()).collect()
+        self.stored.domains.iter().flat_map(|names| names.split(", ")).filter(|name| !name.is_empty()).collect()
     }
 }
 
