@@ -71,7 +71,11 @@ impl Client {
     pub async fn raw(&self, transaction: Option<&Transaction>) -> Result<RawFile, Error> {
         let reply = self.send(within(Request::new(Method::GET, &["configuration", "raw"]), transaction)).await?;
         let text = if self.is_v2().await? { Some(self.unwrap(&reply).await?) } else { None };
-        raw_file(reply, text)
+        let mut file = raw_file(reply, text)?;
+        if transaction.is_some() {
+            file.text = without_empty_settings(&file.text);
+        }
+        Ok(file)
     }
 
     /// Replaces the file, if the API is still at `version`. Gives the file as it is afterwards.
@@ -118,6 +122,19 @@ impl Client {
             _ => Ok(()),
         }
     }
+}
+
+/// Once it has been asked for a ring, the API renders each setting that the ring lacks with no value.
+fn without_empty_settings(text: &str) -> String {
+    const OF_A_RING: [&str; 5] = ["format", "maxlen 0", "size", "timeout connect", "timeout server"];
+    let mut is_in_ring = false;
+    let kept = text.split_inclusive('\n').filter(|line| {
+        if line.starts_with(char::is_alphabetic) {
+            is_in_ring = line.starts_with("ring ");
+        }
+        !(is_in_ring && OF_A_RING.contains(&line.trim()))
+    });
+    kept.collect()
 }
 
 /// `text` is given where the body is JSON around the file, and not the file itself.

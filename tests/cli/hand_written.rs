@@ -100,9 +100,35 @@ fn a_listen_section_can_be_looked_up() -> Result<()> {
     let lookup = |name| format!("data \"haproxy_listen\" \"{name}\" {{ name = \"{name}\" }}\n");
     site.apply(lookup("web") + &lookup("db"))?;
     let state = site.tf.state()?;
-    let web = json!({"id": "web", "name": "web", "mode": "http", "servers": ["z", "a"], "binds": ["public"]});
+    let web = json!({"id": "web", "name": "web", "mode": "http", "servers": ["z", "a"], "binds": ["public"], "out_of_sync_nodes": []});
     assert_eq!(state["data.haproxy_listen.web"], web);
     assert_eq!(state["data.haproxy_listen.db"]["mode"], "tcp");
     assert_contains(&site.refused(lookup("wbe"))?, &["HAProxy listen not found"]);
+    Ok(())
+}
+
+#[test]
+fn reading_a_ring_adds_no_setting_to_it() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&format!("ring old\n  maxlen 600\nring bare\n  size 32768\n{SHOP}"))?;
+    // The backend's list is written after the new ring has been read back.
+    site.apply(
+        r#"
+        data "haproxy_ring" "old" { name = "old" }
+        data "haproxy_ring" "bare" { name = "bare" }
+        resource "haproxy_ring" "new" {
+          name   = "new"
+          maxlen = data.haproxy_ring.old.maxlen
+        }
+        resource "haproxy_backend" "new" {
+          name        = "after-${data.haproxy_ring.old.name}"
+          log_targets = [{ nolog = true }]
+        }
+        "#,
+    )?;
+    assert_contains(&site.bed.command("show events")?, &[" old ", " bare ", " new "]);
+    let file = site.bed.file()?;
+    assert_eq!([file.matches("maxlen").count(), file.matches("  size").count()], [2, 1], "{file}");
+    site.assert_plan(&[]);
     Ok(())
 }
