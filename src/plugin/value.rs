@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value as Json;
+
 /// The attributes of an object, or the entries of a map.
 pub type Object = BTreeMap<String, Value>;
 
@@ -114,6 +116,20 @@ impl From<serde_json::Value> for Value {
             Json::String(text) => Value::String(text),
             Json::Array(list) => Value::List(list.into_iter().map(Value::from).collect()),
             Json::Object(object) => object.into_iter().map(|(name, value)| (name, value.into())).collect(),
+        }
+    }
+}
+
+impl From<&Value> for Json {
+    fn from(value: &Value) -> Json {
+        match value {
+            Value::Null | Value::Unknown => Json::Null,
+            Value::Bool(flag) => (*flag).into(),
+            Value::Int(number) => (*number).into(),
+            Value::Float(number) => (*number).into(),
+            Value::String(text) => text.as_str().into(),
+            Value::List(list) => list.iter().map(Json::from).collect(),
+            Value::Object(object) => object.iter().map(|(name, value)| (name.clone(), Json::from(value))).collect(),
         }
     }
 }

@@ -138,17 +138,3 @@ fn same(left: &Value, right: &Value, ty: &Type) -> bool {
         }
     }
 }
-
-impl From<&Value> for Json {
-    fn from(value: &Value) -> Json {
-        match value {
-            Value::Null | Value::Unknown => Json::Null,
-            Value::Bool(flag) => (*flag).into(),
-            Value::Int(number) => (*number).into(),
-            Value::Float(number) => (*number).into(),
-            Value::String(text) => text.as_str().into(),
-            Value::List(list) => list.iter().map(Json::from).collect(),
-            Value::Object(object) => object.iter().map(|(name, value)| (name.clone(), Json::from(value))).collect(),
-        }
-    }
-}

@@ -3,7 +3,7 @@
 use super::inventory::{Item, Sort};
 use crate::catalog::{Field, Kind, Layout, SERVER};
 use crate::config_text::{directive_of, meaning, words};
-use crate::node::Node;
+use crate::fleet::Node;
 use crate::plugin::Value;
 use crate::provider::encode::unblocked;
 use crate::provider::identity::Identity;
