@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::alerts::Secrets;
 use super::directive::gist;
-use super::document::from_position;
+use super::section::from_position;
 use super::{Document, SectionId, directive_of, is_rule, words};
 
 /// Besides rules, the keywords whose lines take effect in the order written.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Map, Value as Json};
 
-use super::document::{has_keyword, keyword_of};
+use super::section::{has_keyword, keyword_of};
 use super::words;
 
 const MARK: &str = "terraform_rules";

@@ -107,6 +107,9 @@ impl Line {
                 object.extend(value.map(|value| (field.key.clone(), value)));
             }
         }
+        for field in kind.fields().iter().filter(|field| field.form == Some(Form::Repeated) && !field.list) {
+            object.get_mut(&field.key).into_iter().for_each(join_repeats);
+        }
         let metadata = self.comment.as_deref().and_then(|comment| serde_json::from_str::<Object>(comment).ok());
         object.extend(metadata.map(|metadata| ("metadata".into(), metadata.into())));
         object
@@ -153,17 +156,25 @@ fn read_setting(kind: &Kind, field: &Field, word: &str, argument: &str, earlier:
             Some(if field.off.as_deref() == Some(word) { "disabled" } else { "enabled" }.into())
         }
         (_, Some(Form::Labelled)) => Some(serde_json::json!({ "id": inside(word)?, "value": argument })),
-        (_, Some(Form::Repeated)) => Some(match earlier {
-            Some(Json::Array(list)) => list.into_iter().chain([argument.into()]).collect(),
-            Some(Json::String(first)) => quote(&format!("{}:{}", unquote(&first), unquote(argument))).into(),
-            _ if field.list => vec![argument].into(),
-            _ => argument.into(),
-        }),
+        (_, Some(Form::Repeated)) => {
+            let mut list = if let Some(Json::Array(list)) = earlier { list } else { Vec::new() };
+            list.push(argument.into());
+            Some(list.into())
+        }
         (_, Some(_)) => read_scalar(field, inside(argument)?.split(',').nth(parameter_index(field)?)?),
         _ if field.list => Some(argument.split(',').collect()),
         _ if parameters(kind, field).next().is_some() => read_scalar(field, argument.split('(').next()?),
         _ => read_scalar(field, argument),
     }
+}
+
+/// The API holds a bind's several `crt` as one word, with colons between.
+fn join_repeats(list: &mut Json) {
+    let words: Vec<&str> = list.as_array().into_iter().flatten().filter_map(Json::as_str).collect();
+    *list = match *words {
+        [word] => word.into(),
+        _ => quote(&words.into_iter().map(unquote).collect::<Vec<_>>().join(":")).into(),
+    };
 }
 
 fn read_scalar(field: &Field, text: &str) -> Option<Json> {
