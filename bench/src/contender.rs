@@ -25,7 +25,12 @@ impl Contender {
 
     /// What this contender runs to be compared with our `job`. One run may serve several rows.
     pub fn job_for(self, job: Job) -> Option<Job> {
-        let single = Job { form: if job.form == Form::Pool { Form::Single } else { job.form }, ..job };
+        let form = match job.form {
+            Form::Pool => Form::Single,
+            Form::PoolDependsOn => Form::DependsOn,
+            other => other,
+        };
+        let single = Job { form, ..job };
         match (self, job.subject, job.step) {
             // `export` reads one node.
             (Self::Fleet(_), _, Step::Export) => None,

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use clap::builder::PossibleValue;
 
-use self::Form::{DependsOn, Entries, Pool, Single};
+use self::Form::{DependsOn, Entries, Pool, PoolDependsOn, Single};
 use self::Step::{
     Apply, Apply64, ChangeAll, ChangeFirst, Destroy, Export, Import, List, Lookup, Plan, Query, Validate,
 };
@@ -43,6 +43,8 @@ pub enum Form {
     DependsOn,
     /// One `haproxy_servers` for each backend, or one group for all rules.
     Pool,
+    /// Pools, after their backends by `depends_on`.
+    PoolDependsOn,
     /// A few `haproxy_map_entry` in another owner's map.
     Entries,
 }
@@ -73,8 +75,9 @@ const TABLE: &[(Subject, Form, &str, &str, &[Step])] = &[
     (Servers, Single, "", "", &[Apply, Apply64, Validate, Plan, Lookup, List, Query, Export, Import, ChangeFirst(1), ChangeAll, Destroy]),
     (Servers, Pool, "pool-", "Pool: ", &[Apply, Validate, Plan, Query, Import, ChangeFirst(1), ChangeAll, Destroy]),
     (Backends, Single, "backends-", "", &[Apply, Validate, Plan, Destroy]),
-    (Backends, DependsOn, "backends-depends-on-", "With `depends_on`: ", &[Apply]),
+    (Backends, DependsOn, "backends-depends-on-", "With `depends_on`: ", &[Apply, Plan, Destroy]),
     (Backends, Pool, "backends-pool-", "Pools: ", &[Apply, Validate, Plan, Lookup, List, Query, Export, Import, Destroy]),
+    (Backends, PoolDependsOn, "backends-pool-depends-on-", "Pools with `depends_on`: ", &[Apply, Plan, Import, Destroy]),
     (Certificates, Single, "certificates-", "", &[Apply, Validate, Plan, Query, Import, ChangeAll, Destroy]),
     (Map, Single, "map-", "", &[Apply, Validate, Plan, Query, Import, ChangeFirst(10), Destroy]),
     (Map, Entries, "entries-", "20 single entries: ", &[Apply, Validate, Plan, Query, Import, ChangeAll, Destroy]),
@@ -110,7 +113,7 @@ impl Job {
 
     /// At the large size, the CLI alone would take many minutes.
     pub fn outgrows_the_cli(self) -> bool {
-        self.subject == Backends && self.form != Pool
+        self.subject == Backends && !self.form.is_pool()
     }
 
     /// Splits jobs into series, each of which shares a bed and a state.
@@ -126,6 +129,12 @@ impl Job {
     fn words(self) -> (&'static str, &'static str) {
         let row = JOBS.iter().find(|(job, ..)| *job == self);
         row.map(|(_, name, title)| (name.as_str(), title.as_str())).expect("every job is in the table")
+    }
+}
+
+impl Form {
+    pub fn is_pool(self) -> bool {
+        matches!(self, Pool | PoolDependsOn)
     }
 }
 

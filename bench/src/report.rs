@@ -78,6 +78,7 @@ impl Results {
             "Forced reloads",
             "All reloads",
             "Peak MB",
+            "CPU seconds",
         ];
         let rows = self.0.iter().filter_map(|((job, contender), samples)| {
             let sample = median(samples);
@@ -92,7 +93,8 @@ impl Results {
                 Some(effect.commits.to_string()),
                 Some(effect.forced_reloads.to_string()),
                 Some(effect.reloads.to_string()),
-                sample.peak_memory.map(|bytes| format!("{:.1}", bytes as f64 / 1e6)),
+                sample.usage.map(|usage| format!("{:.1}", usage.memory as f64 / 1e6)),
+                sample.usage.map(|usage| seconds(usage.processor)),
             ])
         });
         table(&titles, 2, rows)

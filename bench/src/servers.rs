@@ -47,13 +47,14 @@ pub fn others() -> ByBackend {
     (0..OTHER_BACKENDS).map(|n| (format!("other{n:02}"), Servers::new(OTHER_SERVERS_EACH, 100 + n))).collect()
 }
 
-/// The backends as text for a bed's haproxy.cfg.
-pub fn sections(backends: &ByBackend) -> String {
+/// The backends as text for a bed's haproxy.cfg. HAProxy reserves a file descriptor for each server that is checked.
+pub fn sections(backends: &ByBackend, checked: bool) -> String {
+    let check = if checked { "check" } else { "no-check" };
     let mut text = String::new();
     for (backend, servers) in backends {
         text += &format!("backend {backend}\n  balance roundrobin\n");
         for (name, address) in &servers.0 {
-            text += &format!("  server {name} {address}:{{port}} check inter {INTER_MS} rise {RISE} fall {FALL}\n");
+            text += &format!("  server {name} {address}:{{port}} {check} inter {INTER_MS} rise {RISE} fall {FALL}\n");
         }
     }
     text

@@ -49,7 +49,7 @@ pub struct Effect {
 impl Site {
     /// `rtt` is added to each request of a provider.
     pub fn start(workload: &dyn Workload, count: usize, rtt: Duration) -> Result<Self> {
-        let mut sections = servers::sections(&servers::others()) + &workload.sections();
+        let mut sections = servers::sections(&servers::others(), true) + &workload.sections();
         let mut nodes: Vec<Node> = Vec::new();
         for at in 0..count {
             let options = Options { reload_delay: RELOAD_DELAY, ..Options::with(&sections) };

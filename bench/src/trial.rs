@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
+use testbed::usage::{self, Usage};
 use testbed::{Cli, Workspace};
 
 use crate::contender::Contender;
@@ -14,7 +15,6 @@ use crate::job::{Job, Step, Subject};
 use crate::objects::Objects;
 use crate::site::{Effect, Site};
 use crate::workload::{self, Workload};
-use testbed::memory;
 
 /// The floor only stores the number.
 const FLOOR_PORT: u16 = 8080;
@@ -34,8 +34,8 @@ pub struct Trial<'a> {
 pub struct Sample {
     /// From the command's start to its exit.
     pub time: Duration,
-    /// In bytes.
-    pub peak_memory: Option<u64>,
+    /// The provider's own.
+    pub usage: Option<Usage>,
     /// The floor has none.
     pub effect: Option<Effect>,
 }
@@ -103,8 +103,8 @@ impl Trial<'_> {
 
         let start = Instant::now();
         let child = command.spawn()?;
-        let ((output, time), peak_memory) =
-            memory::peak_during(child.id(), self.program, || (child.wait_with_output(), start.elapsed()));
+        let ((output, time), usage) =
+            usage::during(child.id(), self.program, || (child.wait_with_output(), start.elapsed()));
         let output = output?;
         ensure!(
             output.status.success(),
@@ -121,7 +121,7 @@ impl Trial<'_> {
             _ => {}
         }
         let effect = site.map(|site| site.conclude(start, wanted)).transpose()?;
-        Ok(Sample { time, peak_memory, effect })
+        Ok(Sample { time, usage, effect })
     }
 }
 

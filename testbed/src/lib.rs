@@ -13,7 +13,6 @@ mod http;
 mod kind;
 mod load;
 mod machine;
-pub mod memory;
 mod mock;
 mod port;
 mod process;
@@ -21,6 +20,7 @@ mod proxy;
 mod server;
 mod skip;
 mod standin;
+pub mod usage;
 mod wait;
 mod workspace;
 

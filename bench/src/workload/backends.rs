@@ -73,7 +73,7 @@ impl Workload for Backends {
     fn sections(&self) -> String {
         let mut backends = self.padding.clone();
         backends.extend((!self.owns_backends).then(|| (TARGET.to_owned(), Servers::default())));
-        servers::sections(&backends)
+        servers::sections(&backends, false)
     }
 
     fn advance(&mut self, step: Step) -> Result<()> {
@@ -89,12 +89,12 @@ impl Workload for Backends {
     fn configuration(&self, hcl: Hcl, port: u16) -> String {
         let mut text = String::new();
         let mut parent = "each.value.backend".to_owned();
-        let mut meta = "for_each = local.servers".to_owned();
+        let mut after = String::new();
         if self.owns_backends {
             text += &hcl::local("backends", self.wanted.keys().map(|name| (name, true)));
             text += &hcl.resource("backend", "for_each = local.backends", "name = each.key\nmode = \"http\"");
             match self.form {
-                Form::DependsOn => meta += &format!("\ndepends_on = [{}]", hcl.address("backend")),
+                Form::DependsOn | Form::PoolDependsOn => after = format!("depends_on = [{}]", hcl.address("backend")),
                 _ => parent = hcl.reference("backend", &format!("[{parent}]"), "name"),
             }
         }
@@ -102,13 +102,15 @@ impl Workload for Backends {
         let checks = format!("inter = {INTER_MS}\nrise = {RISE}\nfall = {FALL}");
         let place = |address| format!("address = \"{address}\", port = {port}, check = true");
 
-        if self.form == Form::Pool {
+        if self.form.is_pool() {
             let pools = self.wanted.iter().map(|(backend, servers)| {
                 let servers = hcl::map(servers.0.iter().map(|(name, at)| (name, format!("{{ {} }}", place(at)))));
                 (backend, format!("{{ backend = \"{backend}\", servers = {servers} }}"))
             });
             let pool = format!("{parent}\nservers = each.value.servers\noptions = {{\n{checks}\n}}");
-            return text + &hcl::local("pools", pools) + &hcl.resource("servers", "for_each = local.pools", &pool);
+            return text
+                + &hcl::local("pools", pools)
+                + &hcl.resource("servers", &format!("for_each = local.pools\n{after}"), &pool);
         }
         let mut servers = BTreeMap::new();
         for (backend, Servers(addresses)) in &self.wanted {
@@ -121,7 +123,8 @@ impl Workload for Backends {
             "{parent}\nname = each.value.name\naddress = each.value.address\nport = each.value.port\n\
              check = each.value.check\n{checks}"
         );
-        text + &hcl::local("servers", servers) + &hcl.resource("server", &meta, &server)
+        text + &hcl::local("servers", servers)
+            + &hcl.resource("server", &format!("for_each = local.servers\n{after}"), &server)
     }
 
     fn objects(&self) -> Vec<Objects> {
@@ -131,7 +134,9 @@ impl Workload for Backends {
             .iter()
             .flat_map(|(backend, servers)| servers.0.keys().map(move |name| format!("{backend}/{name}")));
         let servers = match self.form {
-            Form::Pool => Objects::each("servers", self.wanted.keys(), |backend| format!("backend/{backend}/*")),
+            Form::Pool | Form::PoolDependsOn => {
+                Objects::each("servers", self.wanted.keys(), |backend| format!("backend/{backend}/*"))
+            }
             _ => Objects::each("server", singles, |key| format!("backend/{key}")),
         };
         backends.into_iter().chain([servers]).collect()

@@ -31,6 +31,8 @@ impl Operation<'_> {
     async fn try_purge(&mut self, receipt: &Receipt, timeout: Duration) -> Result<bool, Error> {
         // Idle connections to a server close a moment after it enters maintenance.
         const IDLE_CLOSE_TRIES: usize = 8;
+        // Each removal is a request of its own, so a pool on a distant node needs many in flight.
+        const AT_ONCE: usize = 16;
         let removed = receipt.swaps.iter().filter(|swap| takes_traffic(&swap.place) && swap.after.is_empty());
         let mut left: Vec<Place> = removed.map(|swap| swap.place.clone()).collect();
         if left.is_empty() {
@@ -54,7 +56,7 @@ impl Operation<'_> {
             if !receipt.at_runtime {
                 return Ok(true);
             }
-            let results: Vec<_> = stream::iter(left).map(remove).buffer_unordered(4).try_collect().await?;
+            let results: Vec<_> = stream::iter(left).map(remove).buffer_unordered(AT_ONCE).try_collect().await?;
             left = results
                 .iter()
                 .filter(|(_, removal)| *removal == Removal::Busy)

@@ -52,12 +52,12 @@ fn assert_too_large(mock: &Mock, hcl: &str, most_mib: u64) -> Result<()> {
     let tf = workspace(&mock.url())?;
     tf.write(format!("provider \"haproxy\" {{ request_timeout = \"2m\" }}\n{hcl}"))?;
     let cli = tf.command(&["apply", "-auto-approve"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let (output, peak) =
-        testbed::memory::peak_during(cli.id(), &provider_binary().canonicalize()?, || cli.wait_with_output());
+    let (output, usage) =
+        testbed::usage::during(cli.id(), &provider_binary().canonicalize()?, || cli.wait_with_output());
     let output = Output::from(output?);
     assert_eq!(output.code, 1, "{}", output.text);
     assert_contains(&output.text, &["larger than the limit of 128 MiB", "Check that `url`"]);
-    match peak {
+    match usage.map(|usage| usage.memory) {
         Some(bytes) => assert!(bytes >> 20 < most_mib, "the provider held {} MiB", bytes >> 20),
         None => testbed::skip("the provider's peak memory cannot be read here"),
     }
