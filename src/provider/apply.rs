@@ -170,6 +170,7 @@ impl Apply<'_> {
     }
 
     async fn leftover(&self, node: &Node, absent: &Instance) -> Option<Instance> {
+        node.api_line().await.ok().filter(|api| self.resource.sees_content(*api))?;
         node.forget_snapshots();
         let sought = Instance { state: self.planned.clone(), private: absent.private.clone() };
         let mut found = self.resource.read(node, &sought).await.ok().filter(|found| !found.state.is_null())?;

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 
 use super::encode::Limited;
+use crate::catalog::ApiLine;
 use crate::config_text::Place;
 use crate::fleet::storage::StorageError;
 use crate::fleet::{Error, Node, Outcome, Rollout};
@@ -21,6 +22,11 @@ pub trait Resource: Send + Sync {
     -> (Plan, Vec<Limited>);
 
     async fn read(&self, node: &Node, prior: &Instance) -> Result<Instance, Error>;
+
+    /// Whether `read` on this API tells one object of a name from another.
+    fn sees_content(&self, _api: ApiLine) -> bool {
+        true
+    }
 
     /// What to look for on a node that had `own`, and may since have been given `other`.
     fn either(&self, own: &Value, other: &Value) -> Value {

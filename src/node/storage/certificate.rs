@@ -31,6 +31,6 @@ impl Operation<'_> {
                 return Ok(None);
             }
         }
-        self.reload_if_sound(file, previous.map(|bundle| Previous(bundle.text()))).await
+        self.reload_if_sound(file, &text, previous.map(|bundle| Previous(bundle.text()))).await
     }
 }

@@ -245,12 +245,13 @@ impl Operation<'_> {
         let Route::File { old_value, is_loaded, is_mentioned } = route else { return Ok(true) };
 
         let text = link.map_text(map).await?;
-        link.overwrite(map, &with_entry(&text, key, value)).await?;
+        let new_text = with_entry(&text, key, value);
+        link.overwrite(map, &new_text).await?;
         if !is_loaded && !is_mentioned {
             return Ok(false);
         }
         let previous = || Previous(with_entry(&text, key, old_value.as_deref()));
-        self.reload_if_sound(map, Some(previous())).await?;
+        self.reload_if_sound(map, &new_text, Some(previous())).await?;
         // Left to a later reload, this entry would be taken by the next for a difference to mend.
         if is_loaded && let Err(error) = self.live().await {
             return Err(self.node.take_back(map, &previous(), error).await.into());

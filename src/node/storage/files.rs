@@ -132,14 +132,15 @@ impl Operation<'_> {
         }
         let previous = String::from_utf8(self.node.link.content(file).await?).ok().map(Previous);
         self.node.link.overwrite(file, text).await?;
-        self.reload_if_sound(file, previous).await
+        self.reload_if_sound(file, text, previous).await
     }
 
-    /// Has the next reload load a file that was just overwritten, and gives `previous` back.
+    /// Has the next reload load a file that was just overwritten with `text`, and gives `previous` back.
     /// If HAProxy would refuse the file, it is restored at once, so that the reload that others share goes through.
     pub(super) async fn reload_if_sound(
         &self,
         file: &StoredFile,
+        text: &str,
         previous: Option<Previous>,
     ) -> Result<Option<Previous>, StorageError> {
         let link = &self.node.link;
@@ -151,7 +152,17 @@ impl Operation<'_> {
             Some(previous) => link.overwrite(file, &previous.0).await.is_ok(),
             None => false,
         };
-        Err(StorageError::Rejected { file: file.clone(), alerts: failure?, restored })
+        let alerts = failure?;
+        // API 2.x leaves `-W` and `validate_cmd` out of this check, so that a `program` section is enough to fail it.
+        // Unless it passes with the old content, only the reload can tell.
+        if self.node.api_line().await? < ApiLine(3, 0)
+            && (previous.is_none() || (restored && link.alerts().await?.is_some()))
+        {
+            link.overwrite(file, text).await?;
+            self.require_reload();
+            return Ok(previous);
+        }
+        Err(StorageError::Rejected { file: file.clone(), alerts, restored })
     }
 
     pub(super) async fn delete_file(&self, file: &StoredFile) -> Result<(), StorageError> {

@@ -95,7 +95,8 @@ impl Operation<'_> {
         let old = MapContent::parse(&text).entries;
         let ordered = new.ordered || usage.takes_first_match(map);
         // The file comes first, so that a reload at any moment brings the new entries.
-        link.overwrite(map, &new.text()).await?;
+        let new_text = new.text();
+        link.overwrite(map, &new_text).await?;
         if link.converge(map, &old, &new.entries, ordered).await? {
             return Ok(None);
         }
@@ -104,7 +105,7 @@ impl Operation<'_> {
         }
         // The line break keeps an empty file from being an empty body.
         let previous = Previous(if text.is_empty() { "\n".into() } else { text });
-        let result = self.reload_if_sound(map, Some(previous)).await;
+        let result = self.reload_if_sound(map, &new_text, Some(previous)).await;
         // The entries before the bad one may be live already.
         if result.is_err() && !link.converge(map, &new.entries, &old, ordered).await.unwrap_or(false) {
             self.require_reload();

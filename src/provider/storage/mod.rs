@@ -11,6 +11,7 @@ use super::encode::Limited;
 use super::problems::or_fail;
 use super::resource::Resource;
 use super::{identity, ours};
+use crate::catalog::ApiLine;
 use crate::fleet::storage::{Shelf, StorageChange, StorageError, StoredFile};
 use crate::fleet::{Error, Node, Outcome, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
@@ -137,6 +138,10 @@ impl Resource for Stored {
             certificate::describe(&mut state);
         }
         (Plan { state, replace }, Vec::new())
+    }
+
+    fn sees_content(&self, api: ApiLine) -> bool {
+        *self != Stored::Certificate || api >= ApiLine(2, 9)
     }
 
     async fn read(&self, node: &Node, prior: &Instance) -> Result<Instance, Error> {

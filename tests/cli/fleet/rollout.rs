@@ -75,6 +75,19 @@ fn a_create_that_a_follower_refuses_is_undone_everywhere() -> Result<()> {
 }
 
 #[test]
+fn another_owners_certificate_on_one_node_is_no_leftover() -> Result<()> {
+    real_api_only!();
+    let (cluster, authority) = (Cluster::start(2, SHOP)?, crate::storage::authority::Authority::new()?);
+    let (ours, theirs) = (authority.issue("a.example.com", 2090)?, authority.issue("b.example.com", 2091)?);
+    let stored = |node: &super::Node| node.bed.dir().join("ssl/site.pem");
+    let theirs = theirs.chain() + &theirs.key;
+    std::fs::write(stored(&cluster.nodes[1]), &theirs)?;
+    assert_contains(&cluster.refused(ours.resource("it", "site.pem"))?, &["already"]);
+    assert_eq!(cluster.each(|node| std::fs::read_to_string(stored(node)).ok()), [None, Some(theirs)]);
+    Ok(())
+}
+
+#[test]
 fn an_object_that_every_node_has_is_refused_and_can_be_imported() -> Result<()> {
     real_api_only!();
     cli_with!(ImportBlocks);

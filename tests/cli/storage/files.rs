@@ -36,6 +36,28 @@ fn a_new_page_is_live_and_a_broken_one_fails_alone() -> Result<()> {
 }
 
 #[test]
+fn a_program_section_does_not_keep_a_page_from_changing() -> Result<()> {
+    real_api_only!();
+    let site = site_with_page()?;
+    if site.bed.api_version().max(site.bed.haproxy_version()) >= (3, 3) {
+        testbed::skip("needs an API and a HAProxy before 3.3");
+        return Ok(());
+    }
+    site.bed.api().edit_raw(|text| {
+        crate::lifecycle::allow_deprecated(&text, site.bed.haproxy_version())
+            + "\nprogram helper\n  command true\n  no option start-on-reload\n"
+    })?;
+    site.apply(page("content", &response("second")))?;
+    assert_eq!(site.get("/")?, "second");
+
+    assert_contains(&site.refused(page("content", "no HTTP"))?, &["busy.http"]);
+    assert_eq!(site.tf.state()?["haproxy_file.page"]["content"], response("second"));
+    site.reload()?;
+    assert_eq!(site.get("/")?, "second");
+    Ok(())
+}
+
+#[test]
 fn a_page_is_put_back_when_its_reload_fails() -> Result<()> {
     real_api_only!();
     let site = site_with_page()?;

@@ -50,9 +50,11 @@ fn check(case: Case) -> Result<()> {
     );
     assert_contains(&failure(&other, &["import", &address, &format!("{id}x")])?, &["Nothing to import"]);
     assert_eq!(other.run(&["import", &address, id])?.code, 0);
+    let tells_only_the_path = kind == "certificate" && site.bed.api_version() < (2, 9);
     if kind == "certificate" {
         // The API never gives a PEM back, so the first apply sends it again.
-        assert_eq!(other.state()?[&address]["expiry"], applied["expiry"]);
+        let expiry = if tells_only_the_path { &json!(null) } else { &applied["expiry"] };
+        assert_eq!(other.state()?[&address]["expiry"], *expiry);
         other.apply()?;
     }
     assert_eq!(other.state()?[&address], applied);
@@ -65,9 +67,11 @@ fn check(case: Case) -> Result<()> {
     assert_contains(&site.apply(hcl(&second.0))?, &["0 added, 1 changed, 0 destroyed"]);
     assert!(holds(&second.1) && !holds(&first.1));
 
-    std::fs::write(site.stored(file), drifted)?;
-    assert_contains(&site.tf.apply()?.text, &["0 added, 1 changed, 0 destroyed"]);
-    assert!(holds(&second.1));
+    if !tells_only_the_path {
+        std::fs::write(site.stored(file), drifted)?;
+        assert_contains(&site.tf.apply()?.text, &["0 added, 1 changed, 0 destroyed"]);
+        assert!(holds(&second.1));
+    }
     vanish()?;
     assert_contains(&site.tf.apply()?.text, &["1 added, 0 changed, 0 destroyed"]);
     site.tf.destroy()?;
