@@ -13,6 +13,8 @@ const FORGOTTEN: &str = "The object was removed from the state only.";
 
 const WITHDRAWN: &str = "\n\nThe create was undone on the nodes that answer. Apply again once this one is back, which also takes over whatever it has kept.";
 
+const LEFTOVER_READS: usize = 4;
+
 /// One call.
 pub struct Apply<'a> {
     pub resource: &'a dyn Resource,
@@ -146,7 +148,13 @@ impl Apply<'_> {
     ) -> Option<Vec<Held>> {
         let mut found = Vec::new();
         for (node, (held, outcome)) in self.fleet().nodes().zip(held.iter().zip(&round.outcomes)) {
-            let leftover = if held.instance.state.is_null() { self.leftover(node, &held.instance).await } else { None };
+            let mut leftover = None;
+            // Rules take two reads, which disagree if another resource's commit falls between them.
+            for _ in 0..if outcome.found_existing() { LEFTOVER_READS } else { 1 } {
+                if leftover.is_none() && held.instance.state.is_null() {
+                    leftover = self.leftover(node, &held.instance).await;
+                }
+            }
             if outcome.failed() && !(outcome.found_existing() && leftover.is_some()) {
                 return None;
             }

@@ -208,12 +208,17 @@ impl Resource for Rules {
         let mut state = prior.state.clone();
         for ((field, kind), owned) in LISTS.iter().zip(&owned) {
             let lines: Vec<&String> = owned.iter().map(|(_, line)| line).collect();
-            if rules::same_words(&lines, &rules::list(&claim.known, kind.keyword)) {
+            let before = state.get(&field.name);
+            // On a node that was never written to, no lines are known of a list that has rules.
+            let is_as_known = match lines.is_empty() {
+                true => quietly(field, before).is_none(),
+                false => rules::same_words(&lines, &rules::list(&claim.known, kind.keyword)),
+            };
+            if is_as_known {
                 continue;
             }
             // Where the API cannot say what stands there now, null still makes the plan write the list again.
             let live = node.rule_objects(&key, kind, owned).await?.map(Json::from);
-            let before = state.get(&field.name);
             if live.is_none() || !decode::same(field, quietly(field, before).as_ref(), live.as_ref()) {
                 state.set(&field.name, decode::decode(field, live.as_ref(), Reading::Everything));
             }

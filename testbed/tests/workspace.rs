@@ -15,7 +15,7 @@ fn the_provider_is_found_before_and_after_init() -> Result<()> {
     workspace.write(r#"resource "haproxy_backend" "shop" {}"#)?;
 
     let error = workspace.connect("before").plan().unwrap_err().to_string();
-    assert!(error.contains("Failed to load plugin schemas"), "{error}");
+    assert!(error.contains("Unrecognized remote plugin message"), "{error}");
     assert_eq!(std::fs::read_to_string(&mark)?, "before\n");
     workspace.init()?;
     assert!(workspace.connect("after").apply().is_err());
@@ -25,6 +25,7 @@ fn the_provider_is_found_before_and_after_init() -> Result<()> {
 
 #[test]
 fn plans_and_state_are_read_by_address() -> Result<()> {
+    testbed::cli_with!(TerraformData);
     let workspace = Workspace::new(Cli::from_env(), &std::env::current_exe()?)?;
     // Requiring no provider keeps the CLI from starting this test binary as one.
     let source = tempfile::tempdir()?;

@@ -62,8 +62,11 @@ impl Node {
 
 impl Cluster {
     fn start(count: usize, sections: &str) -> Result<Cluster> {
-        let options = |at| Options::with(sections).as_node(at);
-        let nodes = (0..count).map(|at| Node::start(options(at))).collect::<Result<_>>()?;
+        Cluster::with(count, &Options::with(sections))
+    }
+
+    fn with(count: usize, options: &Options) -> Result<Cluster> {
+        let nodes = (0..count).map(|at| Node::start(options.clone().as_node(at))).collect::<Result<_>>()?;
         // `urls` wins over the variable.
         let cluster = Cluster { nodes, tf: workspace("http://127.0.0.1:9")? };
         cluster.list(&Vec::from_iter(0..count), "")?;

@@ -1,6 +1,7 @@
 //! A node that is down, goes down halfway, or is not up yet.
 
 use super::Cluster;
+use crate::lifecycle;
 use crate::support::*;
 
 fn impatient(count: usize) -> Result<Cluster> {
@@ -52,6 +53,57 @@ fn a_create_that_loses_a_node_is_undone_and_the_next_apply_converges() -> Result
         cluster.assert_running(&["old", "s0", "s1", "s2"]);
         cluster.assert_converged();
     }
+    Ok(())
+}
+
+#[test]
+fn every_type_takes_over_what_a_lost_node_has_kept() -> Result<()> {
+    real_api_only!();
+    let (cases, mut options) = lifecycle::setting([0, 1].map(|at| Options::default().as_node(at)))?;
+    options.config = options.config.replace("backend shop\n", SHOP);
+    let cluster = Cluster::with(2, &options)?;
+    cluster.nodes.iter().try_for_each(|node| lifecycle::write_files(&node.bed))?;
+    let bed = &cluster.nodes[1].bed;
+    let mut hcl: String =
+        cases.iter().map(|case| case.resource(0).replace("{port}", &bed.free_port().to_string())).collect();
+    hcl = hcl.replace("{dir}", testbed::COMMON_DIR)
+        + r#"
+        resource "haproxy_servers" "kept" {
+          parent_name = "shop"
+          servers     = { pooled = { address = "127.0.0.1", port = 9 } }
+        }
+        resource "haproxy_rules" "kept" {
+          for_each            = toset(["a", "b", "c"])
+          name                = each.key
+          parent_name         = "www"
+          http_after_response = [{ type = "add-header", hdr_name = "X-Kept", hdr_format = each.key }]
+        }
+        resource "haproxy_map" "kept" {
+          name    = "kept"
+          entries = { k = "v" }
+        }
+        resource "haproxy_map" "shared" { name = "shared" }
+        resource "haproxy_map_entry" "kept" {
+          map   = haproxy_map.shared.name
+          key   = "k"
+          value = "v"
+        }
+        resource "haproxy_file" "kept" {
+          name    = "kept.txt"
+          content = "kept"
+        }
+        "#;
+    // To the provider, another state's objects on one node are just what a lost node keeps.
+    let lost = workspace(&bed.url())?;
+    lost.write(&hcl)?;
+    lost.apply()?;
+
+    assert_contains(&cluster.apply(hcl)?, &["Leftover of an earlier apply", "0 changed, 0 destroyed"]);
+    for node in &cluster.nodes {
+        assert!(node.running().contains("pooled"));
+        assert_eq!(exchange(node.bed.port(1), "/", "")?.matches("x-kept").count(), 3);
+    }
+    cluster.assert_converged();
     Ok(())
 }
 
