@@ -25,7 +25,9 @@ fn the_provider_is_found_before_and_after_init() -> Result<()> {
 
 #[test]
 fn plans_and_state_are_read_by_address() -> Result<()> {
-    testbed::cli_with!(TerraformData);
+    if testbed::needs_cli_with(testbed::Feature::TerraformData) {
+        return Ok(());
+    }
     let workspace = Workspace::new(Cli::from_env(), &std::env::current_exe()?)?;
     // Requiring no provider keeps the CLI from starting this test binary as one.
     let source = tempfile::tempdir()?;
