@@ -62,6 +62,13 @@ pub struct ServerStats {
     pub lastsess: Option<i64>,
 }
 
+impl ServerStats {
+    /// Whether it is neither down nor in maintenance.
+    pub fn is_up(&self) -> bool {
+        !self.status.starts_with("DOWN") && !self.status.starts_with("MAINT")
+    }
+}
+
 /// A server's settings in the current worker.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

@@ -2,7 +2,7 @@
 //!
 //! After a reload the old worker goes on serving its requests, and the statistics show only the new worker.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,10 +107,13 @@ impl Sample {
                 }
             }
         }
+        let used: HashSet<String> = rows.iter().filter(|(.., stats)| stats.stot > 0).map(|row| row.0.clone()).collect();
         for (backend, name, stats) in rows {
+            // Traffic in this worker suggests traffic in the last one, whoever reloaded it. A server's turn may not
+            // have come yet, so that of its backend counts.
+            let may_have_served = stats.stot > 0 || (used.contains(&backend) && stats.is_up());
             let server = backends.entry(backend).or_default().entry(name).or_default();
-            // Traffic in this worker suggests traffic in the last one, whoever reloaded it.
-            if stats.stot > 0 {
+            if may_have_served {
                 server.hidden_since = worker_started;
             }
             server.stats = Some(stats);
@@ -137,6 +140,16 @@ impl Link {
             state.has_socket = Some(state.worker.is_some());
         }
         Ok(state.worker.clone().map(|(_, worker)| worker))
+    }
+
+    /// A worker that has only just started may have no traffic yet, though the old one has. This gives it a second.
+    /// Gives the time from which answers count: `not_before`, or the end of that wait.
+    pub(super) async fn await_evidence(&self, not_before: Instant, drain_timeout: Duration) -> Result<Instant, Error> {
+        if drain_timeout.is_zero() || self.worker(not_before).await?.is_none_or(|worker| worker.uptime > 0) {
+            return Ok(not_before);
+        }
+        self.patience.pause(drain_timeout.min(Duration::from_secs(1))).await?;
+        Ok(Instant::now())
     }
 
     /// Whether no server at all can have a session, in any worker. This costs the API a hundredth of a sample.

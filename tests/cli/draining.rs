@@ -1,5 +1,6 @@
 //! No request is lost when servers go or move.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
 use crate::support::*;
@@ -96,6 +97,56 @@ fn another_clients_reload_neither_clears_the_drain_nor_ends_the_wait() -> Result
     assert!(destroy.wait_with_output()?.status.success());
     machine.stop();
     assert_eq!(request.join().unwrap()?.0, 200);
+    Ok(())
+}
+
+#[test]
+fn a_request_that_only_the_old_worker_has_is_waited_for() -> Result<()> {
+    real_api_only!();
+    let (site, machine, request) = busy("8s", 6000)?;
+    // Holds back the first two questions about the worker.
+    let ((ask, asked), (resume, resumed)) = (mpsc::channel(), mpsc::channel());
+    site.proxy.set_fault(move |seen| {
+        if seen.target.contains("runtime/info") && ask.send(()).is_ok() {
+            resumed.recv().ok();
+        }
+        None
+    });
+    let (destroy, other) = (spawn(&site.tf, &["destroy", "-auto-approve"])?, Machine::start("other")?);
+    asked.recv_timeout(Duration::from_secs(60))?;
+    // The new worker gives the server nothing, and the backend's first request comes only in a moment.
+    let first = format!("balance first\n  server other 127.0.0.1:{} id 1", other.port());
+    site.replace_in_file("balance roundrobin", &first)?;
+    resume.send(())?;
+    asked.recv_timeout(Duration::from_secs(60))?;
+    assert_eq!(site.visit()?.trim(), "other");
+    drop(resume);
+    assert!(destroy.wait_with_output()?.status.success());
+    machine.stop();
+    assert_eq!(request.join().unwrap()?.0, 200);
+    Ok(())
+}
+
+#[test]
+fn a_slow_commit_takes_nothing_from_drain_timeout() -> Result<()> {
+    real_api_only!();
+    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    site.apply(server("a", machine.port(), "drain_timeout = \"2s\""))?;
+    site.visit()?;
+    let (port, (started, requests)) = (site.bed.port(1), mpsc::channel());
+    let mut is_first = true;
+    site.proxy.set_fault(move |seen| {
+        if is_commit(seen) && std::mem::take(&mut is_first) {
+            std::thread::sleep(Duration::from_secs(2));
+            started.send(std::thread::spawn(move || http_get(port, "/slow?ms=1500"))).unwrap();
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        None
+    });
+    let _keeps_it_busy = std::thread::spawn(move || http_get(port, "/slow?ms=3000"));
+    site.tf.destroy()?;
+    machine.stop();
+    assert_eq!(requests.try_recv()?.join().unwrap()?.0, 200);
     Ok(())
 }
 

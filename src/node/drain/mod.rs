@@ -15,6 +15,7 @@ use super::writer::Work;
 use super::{Action, Change, Error, Key, Operation, Receipt, Wanted, Warning, line};
 use crate::catalog::SERVER;
 use crate::config_text::{Place, SectionId};
+use crate::dataplane::ServerStats;
 
 const POLL: Duration = Duration::from_millis(25);
 
@@ -98,17 +99,14 @@ impl<'a> Operation<'a> {
     ) -> Result<bool, Error> {
         // What is this old only chooses the way. On either, HAProxy refuses to drop a server that has sessions.
         let mut recent = Instant::now().checked_sub(Duration::from_secs(1)).unwrap_or_else(Instant::now);
-        let is_up = |sample: &Sample, place: &Place| {
-            sample
-                .stats(place)
-                .is_some_and(|stats| !stats.status.starts_with("DOWN") && !stats.status.starts_with("MAINT"))
-        };
+        let is_up = |sample: &Sample, place: &Place| sample.stats(place).is_some_and(ServerStats::is_up);
         let has_additions =
             self.node.under_way.with(section, |activity| activity.adding > 0 || !activity.added.is_empty());
         if has_additions && self.any_server(keys, recent, is_up).await? {
             self.await_replacements(section, timeout).await?;
             recent = Instant::now();
         }
+        let recent = self.node.link.await_evidence(recent, timeout).await?;
         let is_busy = |sample: &Sample, place: &Place| sample.may_be_serving(place, timeout);
         Ok(!self.node.link.is_quiet(recent, timeout).await? && self.any_server(keys, recent, is_busy).await?)
     }
@@ -118,29 +116,30 @@ impl<'a> Operation<'a> {
         if !leaving.drains {
             return Ok(());
         }
-        let deadline = Instant::now() + leaving.timeout;
         // In the file too, since any reload would clear a drain that only the running HAProxy knows of.
         let receipt = self.submit(Work::Drain(leaving.keys.clone()), Wanted::Live).await?;
-        let (receipt, _) = leaving.drain.insert((receipt, deadline));
+        let (receipt, deadline) = leaving.drain.insert((receipt, Instant::now()));
         if !receipt.at_runtime && !receipt.swaps.is_empty() {
             self.live().await?;
         }
+        // New requests have arrived until now, however long the commit took.
+        *deadline = Instant::now() + leaving.timeout;
         let places = leaving.keys.iter().map(|key| key.place.clone()).collect();
-        let busy = self.await_quiet(places, leaving.timeout, deadline).await?;
+        let busy = self.await_quiet(places, leaving.timeout, *deadline).await?;
         self.warnings.extend(busy);
         Ok(())
     }
 
     /// Removes the lines, and their servers from the running HAProxy.
     pub async fn delete(&mut self, leaving: &mut Leaving<'_>) -> Result<(), Error> {
-        let deadline = leaving.drain.as_ref().map_or(Instant::now() + leaving.timeout, |(_, deadline)| *deadline);
         let delete = |key: &Key| Change { key: key.clone(), action: Action::Delete { force: false } };
         let receipt = self.commit(leaving.keys.iter().map(delete).collect(), Wanted::Eventually).await?;
-        leaving.drain = None;
+        let drain = leaving.drain.take();
         if !leaving.drains {
             return Ok(());
         }
-        self.purge(&receipt, deadline.saturating_duration_since(Instant::now())).await
+        let left = drain.map_or(leaving.timeout, |(_, deadline)| deadline.saturating_duration_since(Instant::now()));
+        self.purge(&receipt, left).await
     }
 
     /// Gives servers that were drained and not deleted their traffic back.
@@ -219,7 +218,7 @@ impl<'a> Operation<'a> {
         deadline: Instant,
     ) -> Result<Option<Warning>, Error> {
         let link = &self.node.link;
-        let start = Instant::now();
+        let start = link.await_evidence(Instant::now(), timeout).await?;
         if link.is_quiet(start, timeout).await? {
             return Ok(None);
         }
