@@ -64,8 +64,9 @@ fn every_type_takes_over_what_a_lost_node_has_kept() -> Result<()> {
     let cluster = Cluster::with(2, &options)?;
     cluster.nodes.iter().try_for_each(|node| lifecycle::write_files(&node.bed))?;
     let bed = &cluster.nodes[1].bed;
-    let mut hcl: String =
-        cases.iter().map(|case| case.resource(0).replace("{port}", &bed.free_port().to_string())).collect();
+    // The table's own server has no port, and would send requests back to the frontend.
+    let cases = cases.iter().filter(|case| case.kind != "server");
+    let mut hcl: String = cases.map(|case| case.resource(0).replace("{port}", &bed.free_port().to_string())).collect();
     hcl = hcl.replace("{dir}", testbed::COMMON_DIR)
         + r#"
         resource "haproxy_servers" "kept" {

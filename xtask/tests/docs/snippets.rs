@@ -94,6 +94,9 @@ fn write_all(workspace: &Workspace) -> Result<BTreeMap<String, String>> {
 
 #[test]
 fn docs_snippets_are_formatted_and_valid() -> Result<()> {
+    if testbed::needs_cli_with(testbed::Feature::WriteOnly) {
+        return Ok(());
+    }
     let workspace = workspace()?;
     let folders = write_all(&workspace)?;
     succeed(&workspace, &["fmt", "-check", "-diff", "-recursive"])?;
