@@ -94,8 +94,13 @@ fn run(args: &Args) -> Result<()> {
     for (&cli, version) in args.cli.iter().zip(versions) {
         println!("## {version}\n\n{setting}\n");
         for &Round { subject, size, ref jobs } in &rounds {
-            let jobs: &BTreeSet<Job> =
-                &jobs.iter().copied().filter(|job| job.step != Step::Query || has_query(&version)).collect();
+            let can_run = |job: &Job| match (job.subject, job.step) {
+                (_, Step::Query) => has_query(&version),
+                // To show the diff, OpenTofu takes memory in proportion to the square of the lines.
+                (Subject::File, Step::ChangeFirst(_)) => cli == Cli::Terraform || size <= 10_000,
+                _ => true,
+            };
+            let jobs: &BTreeSet<Job> = &jobs.iter().copied().filter(can_run).collect();
             let mut results = Results::default();
             // The contenders take turns, so that a slow spell of the machine does not fall on one alone.
             for (contender, program) in (0..args.repeat.get()).flat_map(|_| &contenders) {
