@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
-use testbed::{Bed, Cli, Kind, Options};
+use testbed::{Bed, Cli, Feature, Kind, Options};
 
 use crate::contender::Contender;
 use crate::job::{Job, Step, Subject};
@@ -93,9 +93,11 @@ fn run(args: &Args) -> Result<()> {
 
     for (&cli, version) in args.cli.iter().zip(versions) {
         println!("## {version}\n\n{setting}\n");
+        let release = cli.version()?;
+        let has_query = Feature::Query.since(cli).is_some_and(|since| release >= since);
         for &Round { subject, size, ref jobs } in &rounds {
             let can_run = |job: &Job| match (job.subject, job.step) {
-                (_, Step::Query) => has_query(&version),
+                (_, Step::Query) => has_query,
                 // To show the diff, OpenTofu takes memory in proportion to the square of the lines.
                 (Subject::File, Step::ChangeFirst(_)) => cli == Cli::Terraform || size <= 10_000,
                 _ => true,
@@ -115,12 +117,6 @@ fn run(args: &Args) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Whether the CLI that prints this version is Terraform 1.14 or later.
-fn has_query(version: &str) -> bool {
-    let minor = version.strip_prefix("Terraform v1.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
-    minor.is_some_and(|minor| minor >= 14)
 }
 
 /// The jobs of one pair of tables.

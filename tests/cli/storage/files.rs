@@ -1,6 +1,7 @@
 //! `haproxy_file`, judged by the error page that is served.
 
 use super::*;
+use crate::lifecycle::{allow_deprecated, runs_within};
 
 fn page(attribute: &str, text: &str) -> String {
     resource("file", "page", &format!("name = \"busy.http\"\n{attribute} = {}", quoted(text)))
@@ -39,12 +40,12 @@ fn a_new_page_is_live_and_a_broken_one_fails_alone() -> Result<()> {
 fn a_program_section_does_not_keep_a_page_from_changing() -> Result<()> {
     real_api_only!();
     let site = site_with_page()?;
-    if site.bed.api_version().max(site.bed.haproxy_version()) >= (3, 3) {
+    if !runs_within(&site.bed, &((0, 0)..(3, 3))) {
         testbed::skip("needs an API and a HAProxy before 3.3");
         return Ok(());
     }
     site.bed.api().edit_raw(|text| {
-        crate::lifecycle::allow_deprecated(&text, site.bed.haproxy_version())
+        allow_deprecated(&text, site.bed.haproxy_version())
             + "\nprogram helper\n  command true\n  no option start-on-reload\n"
     })?;
     site.apply(page("content", &response("second")))?;
