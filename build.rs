@@ -5,6 +5,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // The crate embeds this folder, and the compiler does not notice a new file in it.
     println!("cargo::rerun-if-changed=catalog");
     let files = protox::compile(["tfplugin6.proto", "controller.proto"], ["proto"])?;
-    tonic_prost_build::configure().build_client(false).compile_fds(files)?;
+    tonic_prost_build::configure()
+        .build_client(false)
+        .compile_fds(files)?;
     Ok(())
 }

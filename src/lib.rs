@@ -2,12 +2,20 @@
 
 #![warn(missing_docs)]
 // Input must never be able to crash the provider, and stdout carries the plugin handshake.
-#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::unwrap_used,
+        clippy::expect_used,
+        clippy::panic,
+        clippy::indexing_slicing
+    )
+)]
 #![warn(clippy::print_stdout)]
 
 pub mod catalog;
 pub mod commands;
-pub mod config_text;
+pub mod config;
 pub mod dataplane;
 pub mod fleet;
 pub mod node;

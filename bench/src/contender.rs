@@ -20,7 +20,11 @@ pub enum Contender {
 
 impl Contender {
     pub fn nodes(self) -> usize {
-        if let Self::Fleet(nodes) = self { nodes } else { 1 }
+        if let Self::Fleet(nodes) = self {
+            nodes
+        } else {
+            1
+        }
     }
 
     /// What this contender runs to be compared with our `job`. One run may serve several rows.
@@ -40,7 +44,10 @@ impl Contender {
             (Self::Floor, ..) => Some(single),
             (_, Subject::Certificates | Subject::Map | Subject::Rules | Subject::File, _) => None,
             // Behind one lock, parallelism changes nothing.
-            (.., Step::Apply64) => Some(Job { step: Step::Apply, ..single }),
+            (.., Step::Apply64) => Some(Job {
+                step: Step::Apply,
+                ..single
+            }),
             _ => Some(single),
         }
     }

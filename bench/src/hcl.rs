@@ -13,7 +13,9 @@ impl Hcl {
     pub fn resource(self, kind: &str, meta: &str, arguments: &str) -> String {
         match self.0 {
             Contender::Floor => {
-                format!("resource \"terraform_data\" \"{kind}\" {{\n{meta}\ninput = {{\n{arguments}\n}}\n}}\n")
+                format!(
+                    "resource \"terraform_data\" \"{kind}\" {{\n{meta}\ninput = {{\n{arguments}\n}}\n}}\n"
+                )
             }
             _ => format!("resource \"haproxy_{kind}\" \"it\" {{\n{meta}\n{arguments}\n}}\n"),
         }
@@ -21,12 +23,24 @@ impl Hcl {
 
     /// The address of that block.
     pub fn address(self, kind: &str) -> String {
-        if self.0 == Contender::Floor { format!("terraform_data.{kind}") } else { format!("haproxy_{kind}.it") }
+        if self.0 == Contender::Floor {
+            format!("terraform_data.{kind}")
+        } else {
+            format!("haproxy_{kind}.it")
+        }
     }
 
     /// An attribute of that block. `index` is empty, or a key in brackets.
     pub fn reference(self, kind: &str, index: &str, attribute: &str) -> String {
-        format!("{}{index}.{}", self.address(kind), if self.0 == Contender::Floor { "id" } else { attribute })
+        format!(
+            "{}{index}.{}",
+            self.address(kind),
+            if self.0 == Contender::Floor {
+                "id"
+            } else {
+                attribute
+            }
+        )
     }
 }
 
@@ -39,12 +53,18 @@ pub fn data(kind: &str, arguments: &str, condition: &str) -> String {
 }
 
 /// A local that holds a literal map, since the CLI works out an inline `for` again for each instance.
-pub fn local(name: &str, entries: impl IntoIterator<Item = (impl Display, impl Display)>) -> String {
+pub fn local(
+    name: &str,
+    entries: impl IntoIterator<Item = (impl Display, impl Display)>,
+) -> String {
     format!("locals {{\n{name} = {}\n}}\n", map(entries))
 }
 
 /// The keys are text, and the values expressions.
 pub fn map(entries: impl IntoIterator<Item = (impl Display, impl Display)>) -> String {
-    let lines: String = entries.into_iter().map(|(key, value)| format!("\"{key}\" = {value}\n")).collect();
+    let lines: String = entries
+        .into_iter()
+        .map(|(key, value)| format!("\"{key}\" = {value}\n"))
+        .collect();
     format!("{{\n{lines}}}")
 }

@@ -7,9 +7,12 @@ use clap::builder::PossibleValue;
 
 use self::Form::{DependsOn, Entries, Pool, PoolDependsOn, Single};
 use self::Step::{
-    Apply, Apply64, ChangeAll, ChangeFirst, Destroy, Export, Import, List, Lookup, Plan, Query, Validate,
+    Apply, Apply64, ChangeAll, ChangeFirst, Destroy, Export, Import, List, Lookup, Plan, Query,
+    Validate,
 };
-use self::Subject::{Backends, Certificates, File, LongConfiguration, Map, Rules, Servers, StartUp};
+use self::Subject::{
+    Backends, Certificates, File, LongConfiguration, Map, Rules, Servers, StartUp,
+};
 
 /// One command, and one row of the comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,7 +102,15 @@ static JOBS: LazyLock<Vec<(Job, String, String)>> = LazyLock::new(|| {
             };
             let mut title = format!("{heading}{title}");
             title[..1].make_ascii_uppercase();
-            jobs.push((Job { subject, form, step }, format!("{prefix}{name}"), title));
+            jobs.push((
+                Job {
+                    subject,
+                    form,
+                    step,
+                },
+                format!("{prefix}{name}"),
+                title,
+            ));
         }
     }
     jobs
@@ -108,7 +119,10 @@ static JOBS: LazyLock<Vec<(Job, String, String)>> = LazyLock::new(|| {
 impl Job {
     /// The job that makes what this one needs, if it needs anything.
     pub fn prerequisite(self) -> Option<Self> {
-        (!matches!(self.step, Apply | Apply64)).then_some(Self { step: Apply, ..self })
+        (!matches!(self.step, Apply | Apply64)).then_some(Self {
+            step: Apply,
+            ..self
+        })
     }
 
     /// At the large size, the CLI alone would take many minutes.
@@ -122,13 +136,16 @@ impl Job {
         let mut jobs: Vec<Self> = jobs.into_iter().collect();
         jobs.sort_by_key(|job| (opener(job), *job));
         jobs.dedup();
-        jobs.chunk_by(|a, b| opener(a) == opener(b)).map(<[Self]>::to_vec).collect()
+        jobs.chunk_by(|a, b| opener(a) == opener(b))
+            .map(<[Self]>::to_vec)
+            .collect()
     }
 
     /// Its name and its title.
     fn words(self) -> (&'static str, &'static str) {
         let row = JOBS.iter().find(|(job, ..)| *job == self);
-        row.map(|(_, name, title)| (name.as_str(), title.as_str())).expect("every job is in the table")
+        row.map(|(_, name, title)| (name.as_str(), title.as_str()))
+            .expect("every job is in the table")
     }
 }
 
@@ -197,7 +214,8 @@ impl Step {
 
 impl clap::ValueEnum for Job {
     fn value_variants<'a>() -> &'a [Self] {
-        static ALL: LazyLock<Vec<Job>> = LazyLock::new(|| JOBS.iter().map(|(job, ..)| *job).collect());
+        static ALL: LazyLock<Vec<Job>> =
+            LazyLock::new(|| JOBS.iter().map(|(job, ..)| *job).collect());
         &ALL
     }
 
@@ -239,16 +257,31 @@ mod tests {
     fn every_job_that_another_leads_to_is_in_the_table() {
         let all = Job::value_variants();
         for job in all {
-            let others = [job.prerequisite(), Contender::Floor.job_for(*job), Contender::Serial.job_for(*job)];
-            assert!(others.iter().flatten().all(|other| all.contains(other)), "{job:?}");
+            let others = [
+                job.prerequisite(),
+                Contender::Floor.job_for(*job),
+                Contender::Serial.job_for(*job),
+            ];
+            assert!(
+                others.iter().flatten().all(|other| all.contains(other)),
+                "{job:?}"
+            );
         }
     }
 
     #[test]
     fn a_series_holds_the_jobs_that_share_a_state_in_order() {
         let named = |name| Job::from_str(name, false).unwrap();
-        let series = Job::series(["destroy", "map-plan", "apply-64", "plan", "apply", "plan"].map(named));
-        let expected = [&["apply", "plan", "destroy"][..], &["apply-64"], &["map-plan"]];
-        assert_eq!(series, expected.map(|names| names.iter().copied().map(named).collect::<Vec<_>>()));
+        let series =
+            Job::series(["destroy", "map-plan", "apply-64", "plan", "apply", "plan"].map(named));
+        let expected = [
+            &["apply", "plan", "destroy"][..],
+            &["apply-64"],
+            &["map-plan"],
+        ];
+        assert_eq!(
+            series,
+            expected.map(|names| names.iter().copied().map(named).collect::<Vec<_>>())
+        );
     }
 }

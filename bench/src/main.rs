@@ -82,20 +82,35 @@ fn run(args: &Args) -> Result<()> {
     );
     let setting = {
         let bed = Bed::start(Options::default())?;
-        ensure!(args.peer.is_none() || bed.api_version().0 == 2, "--peer speaks only v2, so it needs API 2.9");
+        ensure!(
+            args.peer.is_none() || bed.api_version().0 == 2,
+            "--peer speaks only v2, so it needs API 2.9"
+        );
         report::setting(kind, &bed, args.rtt, args.repeat)?
     };
     let contenders = contenders(args)?;
     let columns: Vec<Contender> = contenders.iter().map(|(contender, _)| *contender).collect();
     let rtt = Duration::from_millis(args.rtt);
     // Asked now, so that a missing CLI does not fail the run an hour in.
-    let versions: Vec<String> = args.cli.iter().copied().map(report::cli_version).collect::<Result<_>>()?;
+    let versions: Vec<String> = args
+        .cli
+        .iter()
+        .copied()
+        .map(report::cli_version)
+        .collect::<Result<_>>()?;
 
     for (&cli, version) in args.cli.iter().zip(versions) {
         println!("## {version}\n\n{setting}\n");
         let release = cli.version()?;
-        let has_query = Feature::Query.since(cli).is_some_and(|since| release >= since);
-        for &Round { subject, size, ref jobs } in &rounds {
+        let has_query = Feature::Query
+            .since(cli)
+            .is_some_and(|since| release >= since);
+        for &Round {
+            subject,
+            size,
+            ref jobs,
+        } in &rounds
+        {
             let can_run = |job: &Job| match (job.subject, job.step) {
                 (_, Step::Query) => has_query,
                 // To show the diff, OpenTofu takes memory in proportion to the square of the lines.
@@ -106,14 +121,25 @@ fn run(args: &Args) -> Result<()> {
             let mut results = Results::default();
             // The contenders take turns, so that a slow spell of the machine does not fall on one alone.
             for (contender, program) in (0..args.repeat.get()).flat_map(|_| &contenders) {
-                let trial = Trial { cli, subject, size, contender: *contender, program, rtt };
+                let trial = Trial {
+                    cli,
+                    subject,
+                    size,
+                    contender: *contender,
+                    program,
+                    rtt,
+                };
                 for series in Job::series(jobs.iter().filter_map(|job| contender.job_for(*job))) {
                     for (job, sample) in trial.run(&series).with_context(|| trial.to_string())? {
                         results.add(*contender, job, sample);
                     }
                 }
             }
-            println!("### {size} {subject}\n\n{}\n{}", results.comparison(jobs, &columns), results.details());
+            println!(
+                "### {size} {subject}\n\n{}\n{}",
+                results.comparison(jobs, &columns),
+                results.details()
+            );
         }
     }
     Ok(())
@@ -127,10 +153,21 @@ struct Round {
 }
 
 fn rounds(args: &Args) -> Result<Vec<Round>> {
-    let all = Job::value_variants().iter().copied().filter(|job| !(args.large && job.outgrows_the_cli()));
-    let chosen: Vec<Job> = if args.jobs.is_empty() { all.collect() } else { args.jobs.clone() };
+    let all = Job::value_variants()
+        .iter()
+        .copied()
+        .filter(|job| !(args.large && job.outgrows_the_cli()));
+    let chosen: Vec<Job> = if args.jobs.is_empty() {
+        all.collect()
+    } else {
+        args.jobs.clone()
+    };
     let mut rounds = Vec::new();
-    for subject in chosen.iter().map(|job| job.subject).collect::<BTreeSet<_>>() {
+    for subject in chosen
+        .iter()
+        .map(|job| job.subject)
+        .collect::<BTreeSet<_>>()
+    {
         let sizes = match subject.standard_sizes() {
             None if subject == Subject::StartUp => vec![1],
             None if !args.sizes.is_empty() => args.sizes.iter().copied().map(u32::from).collect(),
@@ -138,12 +175,23 @@ fn rounds(args: &Args) -> Result<Vec<Round>> {
             None => vec![10, 100, 500, 2000],
             Some((usual, large)) => {
                 let size = (f64::from(if args.large { large } else { usual }) * args.scale).round();
-                ensure!((1.0..1e6).contains(&size), "--scale gives {size} {subject}, and not 1 to 999999");
+                ensure!(
+                    (1.0..1e6).contains(&size),
+                    "--scale gives {size} {subject}, and not 1 to 999999"
+                );
                 vec![size as u32]
             }
         };
-        let jobs: BTreeSet<Job> = chosen.iter().copied().filter(|job| job.subject == subject).collect();
-        rounds.extend(sizes.into_iter().map(|size| Round { subject, size, jobs: jobs.clone() }));
+        let jobs: BTreeSet<Job> = chosen
+            .iter()
+            .copied()
+            .filter(|job| job.subject == subject)
+            .collect();
+        rounds.extend(sizes.into_iter().map(|size| Round {
+            subject,
+            size,
+            jobs: jobs.clone(),
+        }));
     }
     Ok(rounds)
 }
@@ -153,15 +201,23 @@ fn contenders(args: &Args) -> Result<Vec<(Contender, PathBuf)>> {
     let serial = std::env::current_exe()?.with_file_name("serial");
     let programs = [
         (Contender::Ours, Some(&args.provider)),
-        (Contender::Fleet(args.nodes.get()), (args.nodes.get() > 1).then_some(&args.provider)),
+        (
+            Contender::Fleet(args.nodes.get()),
+            (args.nodes.get() > 1).then_some(&args.provider),
+        ),
         // A workspace needs a provider, though the floor never starts it.
         (Contender::Floor, Some(&args.provider)),
-        (Contender::Serial, (!args.no_serial && !args.large).then_some(&serial)),
+        (
+            Contender::Serial,
+            (!args.no_serial && !args.large).then_some(&serial),
+        ),
         (Contender::Peer, args.peer.as_ref()),
     ];
     let found = programs.into_iter().filter_map(|(contender, program)| {
         let program = program?;
-        let real = program.canonicalize().with_context(|| format!("no provider at {}", program.display()));
+        let real = program
+            .canonicalize()
+            .with_context(|| format!("no provider at {}", program.display()));
         Some(real.map(|program| (contender, program)))
     });
     found.collect()

@@ -13,7 +13,10 @@ pub struct Objects {
 
 impl Objects {
     pub fn one(kind: &'static str, id: &str) -> Self {
-        Self { kind, ids: vec![(None, id.to_owned())] }
+        Self {
+            kind,
+            ids: vec![(None, id.to_owned())],
+        }
     }
 
     pub fn each(
@@ -21,8 +24,14 @@ impl Objects {
         keys: impl IntoIterator<Item = impl ToString>,
         id: impl Fn(&str) -> String,
     ) -> Self {
-        let ids = keys.into_iter().map(|key| key.to_string()).map(|key| (Some(key.clone()), id(&key)));
-        Self { kind, ids: ids.collect() }
+        let ids = keys
+            .into_iter()
+            .map(|key| key.to_string())
+            .map(|key| (Some(key.clone()), id(&key)));
+        Self {
+            kind,
+            ids: ids.collect(),
+        }
     }
 
     pub fn imports(&self) -> String {
@@ -30,7 +39,10 @@ impl Objects {
         if let [(None, id)] = self.ids.as_slice() {
             return format!("import {{\nto = haproxy_{kind}.it\nid = {id:?}\n}}\n");
         }
-        let ids = self.ids.iter().filter_map(|(key, id)| Some((key.as_ref()?, format!("{id:?}"))));
+        let ids = self
+            .ids
+            .iter()
+            .filter_map(|(key, id)| Some((key.as_ref()?, format!("{id:?}"))));
         hcl::local(&format!("{kind}_ids"), ids)
             + &format!(
                 "import {{\nfor_each = local.{kind}_ids\nto = haproxy_{kind}.it[each.key]\nid = each.value\n}}\n"
@@ -49,18 +61,33 @@ impl Objects {
     pub fn check_listed(&self, printed: &str) -> Result<()> {
         let address = format!("list.haproxy_{}.all ", self.kind);
         let last_word = |line| str::split_whitespace(line).last();
-        let listed: Vec<&str> =
-            printed.lines().filter(|line| line.starts_with(&address)).filter_map(last_word).collect();
+        let listed: Vec<&str> = printed
+            .lines()
+            .filter(|line| line.starts_with(&address))
+            .filter_map(last_word)
+            .collect();
         // A pool is shown without the servers that its id selects.
         let is_listed = |id: &str| listed.contains(&id.trim_end_matches("/*"));
-        ensure!(self.ids.iter().all(|(_, id)| is_listed(id)), "`query` does not list every {}", self.kind);
+        ensure!(
+            self.ids.iter().all(|(_, id)| is_listed(id)),
+            "`query` does not list every {}",
+            self.kind
+        );
         Ok(())
     }
 
     /// By name, since `export` chooses between servers and pools.
     pub fn check_exported(&self, printed: &str) -> Result<()> {
-        let is_exported = |id: &str| id.rsplit('/').next().is_some_and(|name| printed.contains(name));
-        ensure!(self.ids.iter().all(|(_, id)| is_exported(id)), "`export` does not print every {}", self.kind);
+        let is_exported = |id: &str| {
+            id.rsplit('/')
+                .next()
+                .is_some_and(|name| printed.contains(name))
+        };
+        ensure!(
+            self.ids.iter().all(|(_, id)| is_exported(id)),
+            "`export` does not print every {}",
+            self.kind
+        );
         Ok(())
     }
 }

@@ -16,9 +16,16 @@ use crate::trial::Sample;
 
 /// The CLI's name and version, in its own words.
 pub fn cli_version(cli: Cli) -> Result<String> {
-    let output = Command::new(cli.program()?).arg("version").env("CHECKPOINT_DISABLE", "1").output()?;
+    let output = Command::new(cli.program()?)
+        .arg("version")
+        .env("CHECKPOINT_DISABLE", "1")
+        .output()?;
     let text = String::from_utf8(output.stdout)?;
-    Ok(text.lines().next().with_context(|| format!("`{cli} version` printed nothing"))?.to_owned())
+    Ok(text
+        .lines()
+        .next()
+        .with_context(|| format!("`{cli} version` printed nothing"))?
+        .to_owned())
 }
 
 /// What the figures were measured on.
@@ -26,8 +33,11 @@ pub fn setting(kind: Kind, bed: &Bed, rtt_ms: u64, repeat: NonZeroUsize) -> Resu
     let dotted = |(major, minor)| format!("{major}.{minor}");
     let (api, haproxy) = (dotted(bed.api_version()), dotted(bed.haproxy_version()));
     let cores = std::thread::available_parallelism()?;
-    let runs =
-        if repeat.get() == 1 { "One run of each job".to_owned() } else { format!("The median of {repeat} runs") };
+    let runs = if repeat.get() == 1 {
+        "One run of each job".to_owned()
+    } else {
+        format!("The median of {repeat} runs")
+    };
     Ok(format!(
         "Bed: {kind}, Data Plane API {api} (`reload_delay` {RELOAD_DELAY}), HAProxy {haproxy}, {cores} cores, \
          {rtt_ms} ms added to each request.\n\
@@ -49,20 +59,45 @@ impl Results {
     /// Each job's seconds for every contender, and the ratios.
     pub fn comparison(&self, jobs: &BTreeSet<Job>, contenders: &[Contender]) -> String {
         let mut titles = vec!["Job".to_owned()];
-        titles.extend(contenders.iter().map(|contender| format!("Seconds, {contender}")));
+        titles.extend(
+            contenders
+                .iter()
+                .map(|contender| format!("Seconds, {contender}")),
+        );
         titles.extend(["Times faster than serial", "Times the floor"].map(String::from));
-        let fleet = contenders.iter().copied().find(|contender| contender.nodes() > 1);
+        let fleet = contenders
+            .iter()
+            .copied()
+            .find(|contender| contender.nodes() > 1);
         titles.extend(fleet.map(|fleet| format!("{fleet}, times one")));
         let rows = jobs.iter().map(|&job| {
-            let time = |contender: Contender| Some(median(self.0.get(&(contender.job_for(job)?, contender))?).time);
-            let ratio = |above, below| Some(format!("{:.2}", time(above)?.div_duration_f64(time(below)?)));
+            let time = |contender: Contender| {
+                Some(median(self.0.get(&(contender.job_for(job)?, contender))?).time)
+            };
+            let ratio = |above, below| {
+                Some(format!(
+                    "{:.2}",
+                    time(above)?.div_duration_f64(time(below)?)
+                ))
+            };
             let mut cells = vec![Some(job.to_string())];
-            cells.extend(contenders.iter().map(|contender| time(*contender).map(seconds)));
-            cells.extend([ratio(Contender::Serial, Contender::Ours), ratio(Contender::Ours, Contender::Floor)]);
+            cells.extend(
+                contenders
+                    .iter()
+                    .map(|contender| time(*contender).map(seconds)),
+            );
+            cells.extend([
+                ratio(Contender::Serial, Contender::Ours),
+                ratio(Contender::Ours, Contender::Floor),
+            ]);
             cells.extend(fleet.map(|fleet| ratio(fleet, Contender::Ours)));
             cells
         });
-        table(&titles.iter().map(String::as_str).collect::<Vec<_>>(), 1, rows)
+        table(
+            &titles.iter().map(String::as_str).collect::<Vec<_>>(),
+            1,
+            rows,
+        )
     }
 
     /// What each provider's jobs cost.
@@ -93,7 +128,9 @@ impl Results {
                 Some(effect.commits.to_string()),
                 Some(effect.forced_reloads.to_string()),
                 Some(effect.reloads.to_string()),
-                sample.usage.map(|usage| format!("{:.1}", usage.memory as f64 / 1e6)),
+                sample
+                    .usage
+                    .map(|usage| format!("{:.1}", usage.memory as f64 / 1e6)),
                 sample.usage.map(|usage| seconds(usage.processor)),
             ])
         });
@@ -111,9 +148,23 @@ fn seconds(time: Duration) -> String {
 }
 
 /// The first `labels` columns hold words, and the rest numbers.
-fn table(titles: &[&str], labels: usize, rows: impl Iterator<Item = Vec<Option<String>>>) -> String {
+fn table(
+    titles: &[&str],
+    labels: usize,
+    rows: impl Iterator<Item = Vec<Option<String>>>,
+) -> String {
     let line = |cells: Vec<&str>| format!("| {} |\n", cells.join(" | "));
-    let rule = (0..titles.len()).map(|column| if column < labels { "---" } else { "--:" }).collect();
-    let body: String = rows.map(|row| line(row.iter().map(|cell| cell.as_deref().unwrap_or("-")).collect())).collect();
+    let rule = (0..titles.len())
+        .map(|column| if column < labels { "---" } else { "--:" })
+        .collect();
+    let body: String = rows
+        .map(|row| {
+            line(
+                row.iter()
+                    .map(|cell| cell.as_deref().unwrap_or("-"))
+                    .collect(),
+            )
+        })
+        .collect();
     line(titles.to_vec()) + &line(rule) + &body
 }

@@ -44,7 +44,14 @@ impl Servers {
 
 /// The other owner's backends.
 pub fn others() -> ByBackend {
-    (0..OTHER_BACKENDS).map(|n| (format!("other{n:02}"), Servers::new(OTHER_SERVERS_EACH, 100 + n))).collect()
+    (0..OTHER_BACKENDS)
+        .map(|n| {
+            (
+                format!("other{n:02}"),
+                Servers::new(OTHER_SERVERS_EACH, 100 + n),
+            )
+        })
+        .collect()
 }
 
 /// The backends as text for a bed's haproxy.cfg. HAProxy reserves a file descriptor for each server that is checked.
@@ -54,7 +61,9 @@ pub fn sections(backends: &ByBackend, checked: bool) -> String {
     for (backend, servers) in backends {
         text += &format!("backend {backend}\n  balance roundrobin\n");
         for (name, address) in &servers.0 {
-            text += &format!("  server {name} {address}:{{port}} {check} inter {INTER_MS} rise {RISE} fall {FALL}\n");
+            text += &format!(
+                "  server {name} {address}:{{port}} {check} inter {INTER_MS} rise {RISE} fall {FALL}\n"
+            );
         }
     }
     text
@@ -64,11 +73,18 @@ pub fn sections(backends: &ByBackend, checked: bool) -> String {
 pub fn saved(file: &str) -> ByBackend {
     let mut backends: Vec<(String, Servers)> = Vec::new();
     for line in file.lines() {
-        match (line.split_whitespace().collect::<Vec<_>>().as_slice(), backends.last_mut()) {
+        match (
+            line.split_whitespace().collect::<Vec<_>>().as_slice(),
+            backends.last_mut(),
+        ) {
             (["backend", name, ..], _) => backends.push(((*name).to_owned(), Servers::default())),
             (["server", name, address, ..], Some((_, servers))) => {
-                let address = address.split_once(':').and_then(|(host, _)| host.parse().ok());
-                servers.0.extend(address.map(|address| ((*name).to_owned(), address)));
+                let address = address
+                    .split_once(':')
+                    .and_then(|(host, _)| host.parse().ok());
+                servers
+                    .0
+                    .extend(address.map(|address| ((*name).to_owned(), address)));
             }
             _ => {}
         }

@@ -52,17 +52,39 @@ impl Site {
         let mut sections = servers::sections(&servers::others(), true) + &workload.sections();
         let mut nodes: Vec<Node> = Vec::new();
         for at in 0..count {
-            let options = Options { reload_delay: RELOAD_DELAY, ..Options::with(&sections) };
-            let bed = Bed::start(if count > 1 { options.as_node(at) } else { options })?;
-            let port = nodes.first().map_or_else(|| bed.port(1), |first| first.port);
+            let options = Options {
+                reload_delay: RELOAD_DELAY,
+                ..Options::with(&sections)
+            };
+            let bed = Bed::start(if count > 1 {
+                options.as_node(at)
+            } else {
+                options
+            })?;
+            let port = nodes
+                .first()
+                .map_or_else(|| bed.port(1), |first| first.port);
             sections = sections.replace("{port}", &port.to_string());
-            let storage = if count > 1 { Path::new(COMMON_DIR) } else { bed.dir() }.to_owned();
+            let storage = if count > 1 {
+                Path::new(COMMON_DIR)
+            } else {
+                bed.dir()
+            }
+            .to_owned();
             workload.prepare(&bed, &storage)?;
             let proxy = Proxy::start(bed.url())?;
             proxy.set_delay(rtt);
-            nodes.push(Node { proxy, bed, port, storage });
+            nodes.push(Node {
+                proxy,
+                bed,
+                port,
+                storage,
+            });
         }
-        Ok(Self { reloads_counted: reloads(&nodes)?, nodes })
+        Ok(Self {
+            reloads_counted: reloads(&nodes)?,
+            nodes,
+        })
     }
 
     /// A port that nothing listens on at first.
@@ -72,7 +94,9 @@ impl Site {
 
     pub fn connect(&self, workspace: &Workspace) -> Result<()> {
         let Node { proxy, bed, .. } = &self.nodes[0];
-        workspace.connect(proxy.url()).env("SERIAL_API_MAJOR", bed.api_version().0.to_string());
+        workspace
+            .connect(proxy.url())
+            .env("SERIAL_API_MAJOR", bed.api_version().0.to_string());
         if self.nodes.len() > 1 {
             let urls: Vec<String> = self.nodes.iter().map(|node| node.proxy.url()).collect();
             std::fs::write(
@@ -87,11 +111,17 @@ impl Site {
     /// and on disk. Returns once no reload is queued, so that none falls in the next job.
     pub fn conclude(&mut self, start: Instant, wanted: &dyn Workload) -> Result<Effect> {
         // While HAProxy reloads, the socket may give no answer.
-        let live = wait_until(|| self.nodes.iter().try_for_each(|node| wanted.check_running(node)))?;
+        let live = wait_until(|| {
+            self.nodes
+                .iter()
+                .try_for_each(|node| wanted.check_running(node))
+        })?;
         let (mut requests, mut spans) = (Vec::new(), Vec::new());
         for node in &self.nodes {
             wait_until(|| check_settled(&node.bed))?;
-            wanted.check_running(node).context("after the last reload")?;
+            wanted
+                .check_running(node)
+                .context("after the last reload")?;
             wanted.check_saved(&node.bed)?;
             requests.extend(node.proxy.requests());
             spans.extend(node.proxy.spans());
@@ -103,7 +133,10 @@ impl Site {
             requests: requests.len(),
             round_trips: longest_chain(spans),
             commits: requests.iter().filter(|request| is_commit(request)).count(),
-            forced_reloads: requests.iter().filter(|request| request.target.contains("force_reload=true")).count(),
+            forced_reloads: requests
+                .iter()
+                .filter(|request| request.target.contains("force_reload=true"))
+                .count(),
             reloads: self.reloads_counted - counted,
         })
     }
@@ -116,7 +149,12 @@ fn reloads(nodes: &[Node]) -> Result<u64> {
 fn check_settled(bed: &Bed) -> Result<()> {
     let reloads = bed.api().get("reloads")?;
     let reloads = reloads.as_array().context("the reloads are not a list")?;
-    ensure!(reloads.iter().all(|reload| reload["status"] != "in_progress"), "a reload is still queued");
+    ensure!(
+        reloads
+            .iter()
+            .all(|reload| reload["status"] != "in_progress"),
+        "a reload is still queued"
+    );
     Ok(())
 }
 
@@ -129,7 +167,10 @@ fn longest_chain<T: Ord + Copy>(mut spans: Vec<Range<T>>) -> usize {
 
 fn is_commit(request: &Seen) -> bool {
     match request.method.as_str() {
-        "POST" => request.target.contains("/configuration/raw") && !request.target.contains("only_validate"),
+        "POST" => {
+            request.target.contains("/configuration/raw")
+                && !request.target.contains("only_validate")
+        }
         "PUT" => request.target.contains("/transactions/"),
         _ => false,
     }
@@ -142,7 +183,9 @@ fn wait_until(mut look: impl FnMut() -> Result<()>) -> Result<Instant> {
         let now = Instant::now();
         match look() {
             Ok(()) => return Ok(now),
-            Err(error) if now - start >= PATIENCE => return Err(error.context(format!("waited {PATIENCE:?}"))),
+            Err(error) if now - start >= PATIENCE => {
+                return Err(error.context(format!("waited {PATIENCE:?}")));
+            }
             Err(_) => std::thread::sleep(POLL),
         }
     }

@@ -43,7 +43,9 @@ pub struct Sample {
 impl Trial<'_> {
     /// Runs some of the jobs of one series, on a fresh bed and with a fresh state.
     pub fn run(&self, jobs: &[Job]) -> Result<Vec<(Job, Sample)>> {
-        let Some(&first) = jobs.first() else { return Ok(Vec::new()) };
+        let Some(&first) = jobs.first() else {
+            return Ok(Vec::new());
+        };
         let mut workload = workload::new(first, self.size)?;
         let workspace = Workspace::new(self.cli, self.program)?;
         let mut site = if self.contender == Contender::Floor {
@@ -58,7 +60,9 @@ impl Trial<'_> {
         let mut samples = Vec::new();
         for job in first.prerequisite().into_iter().chain(jobs.iter().copied()) {
             workload.advance(job.step)?;
-            let sample = self.measure(job.step, &*workload, &workspace, site.as_mut()).context(job)?;
+            let sample = self
+                .measure(job.step, &*workload, &workspace, site.as_mut())
+                .context(job)?;
             eprintln!("{self}: {job}: {:.2?}", sample.time);
             samples.extend(jobs.contains(&job).then_some((job, sample)));
         }
@@ -73,7 +77,10 @@ impl Trial<'_> {
         site: Option<&mut Site>,
     ) -> Result<Sample> {
         let port = site.as_deref().map_or(FLOOR_PORT, Site::port);
-        let newcomer = step.is_newcomer().then(|| Workspace::new(self.cli, self.program)).transpose()?;
+        let newcomer = step
+            .is_newcomer()
+            .then(|| Workspace::new(self.cli, self.program))
+            .transpose()?;
         if let Some((newcomer, site)) = newcomer.as_ref().zip(site.as_deref()) {
             site.connect(newcomer)?;
         }
@@ -98,13 +105,18 @@ impl Trial<'_> {
             command = with_program(&command, self.program);
         }
         // Only these two have their result there.
-        command.stdout(if matches!(step, Step::Query | Step::Export) { Stdio::piped() } else { Stdio::null() });
+        command.stdout(if matches!(step, Step::Query | Step::Export) {
+            Stdio::piped()
+        } else {
+            Stdio::null()
+        });
         command.stderr(Stdio::piped());
 
         let start = Instant::now();
         let child = command.spawn()?;
-        let ((output, time), usage) =
-            usage::during(child.id(), self.program, || (child.wait_with_output(), start.elapsed()));
+        let ((output, time), usage) = usage::during(child.id(), self.program, || {
+            (child.wait_with_output(), start.elapsed())
+        });
         let output = output?;
         ensure!(
             output.status.success(),
@@ -116,25 +128,42 @@ impl Trial<'_> {
 
         let printed = String::from_utf8_lossy(&output.stdout);
         match step {
-            Step::Query => objects.iter().try_for_each(|objects| objects.check_listed(&printed))?,
-            Step::Export => objects.iter().take(1).try_for_each(|objects| objects.check_exported(&printed))?,
+            Step::Query => objects
+                .iter()
+                .try_for_each(|objects| objects.check_listed(&printed))?,
+            Step::Export => objects
+                .iter()
+                .take(1)
+                .try_for_each(|objects| objects.check_exported(&printed))?,
             _ => {}
         }
         let effect = site.map(|site| site.conclude(start, wanted)).transpose()?;
-        Ok(Sample { time, usage, effect })
+        Ok(Sample {
+            time,
+            usage,
+            effect,
+        })
     }
 }
 
 impl fmt::Display for Trial<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {} {}, {}", self.cli, self.size, self.subject, self.contender)
+        write!(
+            f,
+            "{}, {} {}, {}",
+            self.cli, self.size, self.subject, self.contender
+        )
     }
 }
 
 /// Another program, with the same arguments and variables.
 fn with_program(model: &Command, program: &Path) -> Command {
     let mut command = Command::new(program);
-    command.args(model.get_args()).env_clear().envs(model.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.args(model.get_args()).env_clear().envs(
+        model
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
     command
 }
 

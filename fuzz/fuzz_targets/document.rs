@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use terraform_provider_haproxy::config_text::{Document, Place, alerts, meaning, rules, words};
+use terraform_provider_haproxy::config::{Document, Place, alerts, meaning, rules, words};
 
 const SECRET: &str = "kX7qZ0vR9w";
 
@@ -17,7 +17,11 @@ fn others(document: &Document, place: &Place) -> Vec<String> {
 }
 
 fn check_edit(document: &Document, place: &Place) {
-    let image: Vec<String> = document.image(place).iter().map(|line| format!("{line} ")).collect();
+    let image: Vec<String> = document
+        .image(place)
+        .iter()
+        .map(|line| format!("{line} "))
+        .collect();
     if image.is_empty() {
         return;
     }
@@ -29,7 +33,12 @@ fn check_edit(document: &Document, place: &Place) {
     };
     assert_eq!(sorted(edited.image(place)), sorted(image));
     assert_eq!(others(&edited, place), others(document, place));
-    assert!(Document::parse(&edited.to_string()).sections().map(|it| &it.id).eq(document.sections().map(|it| &it.id)));
+    assert!(
+        Document::parse(&edited.to_string())
+            .sections()
+            .map(|it| &it.id)
+            .eq(document.sections().map(|it| &it.id))
+    );
 }
 
 fn check_secrets(text: &str) {
@@ -41,7 +50,9 @@ fn check_secrets(text: &str) {
     let file = Document::parse(&format!("{text}\nbackend z\n{}", secret_lines.join("\n")));
     let hazards = meaning::hazards(&file, &Document::default());
     let report = format!("line=1 msg=\"'u:{SECRET}' and '{SECRET} 2'\"\n[ALERT] {text}");
-    let alerts = alerts::parse(&report, &file).into_iter().map(|alert| alert.text);
+    let alerts = alerts::parse(&report, &file)
+        .into_iter()
+        .map(|alert| alert.text);
     for shown in hazards.iter().map(ToString::to_string).chain(alerts) {
         assert!(!shown.contains(SECRET), "{shown}");
     }
@@ -50,7 +61,10 @@ fn check_secrets(text: &str) {
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let document = Document::parse(text);
     let places: Vec<Place> = document.places().collect();
-    assert_eq!(places.len(), text.trim_start_matches('\u{feff}').lines().count());
+    assert_eq!(
+        places.len(),
+        text.trim_start_matches('\u{feff}').lines().count()
+    );
     assert_eq!(meaning::hazards(&document, &document), []);
     if !text.contains(SECRET) {
         check_secrets(text);
@@ -71,7 +85,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
 
     for place in places.iter().rev().step_by(5).take(3) {
         // A blank after these would become part of the word.
-        if !document.image(place).iter().any(|line| words::split(line).unfinished) {
+        if !document
+            .image(place)
+            .iter()
+            .any(|line| words::split(line).unfinished)
+        {
             check_edit(&document, place);
         }
         let all = document.image(&Place::rules(&place.section, ""));
@@ -81,8 +99,13 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert_eq!(edited.image(&Place::rules(&place.section, "g")), own);
         let foreign = |lines: &[String]| -> Vec<String> {
             let list = rules::list(lines, "http-request").into_iter();
-            list.filter(|line| rules::group_of(line).as_deref() != Some("g")).cloned().collect()
+            list.filter(|line| rules::group_of(line).as_deref() != Some("g"))
+                .cloned()
+                .collect()
         };
-        assert_eq!(foreign(&edited.image(&Place::rules(&place.section, ""))), foreign(&all));
+        assert_eq!(
+            foreign(&edited.image(&Place::rules(&place.section, ""))),
+            foreign(&all)
+        );
     }
 });

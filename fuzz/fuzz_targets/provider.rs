@@ -16,11 +16,16 @@ const FILE: &str = "# _version=1\nfrontend f\n  bind :80 name a\n  acl a path /\
 
 /// An API that can only be read, and that has little but the file.
 fn serve(mut stream: TcpStream) {
-    let mut lines = BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
+    let mut lines = BufReader::new(stream.try_clone().unwrap())
+        .lines()
+        .map_while(Result::ok);
     while let Some(request) = lines.next() {
         lines.find(String::is_empty);
         let path = request.split([' ', '?']).nth(1).unwrap();
-        assert!(path == "/v3/info" || path.starts_with("/v3/services/haproxy/"), "{request}");
+        assert!(
+            path == "/v3/info" || path.starts_with("/v3/services/haproxy/"),
+            "{request}"
+        );
         assert!(request.starts_with("GET "), "{request}");
         let (status, body) = match path.rsplit('/').next().unwrap() {
             "info" => (200, r#"{"api":{"version":"v3.2.0"}}"#),
@@ -32,8 +37,13 @@ fn serve(mut stream: TcpStream) {
             "acls" => (200, r#"[{"acl_name":"a","criterion":"path","value":"/"}]"#),
             _ => (404, r#"{"code":404,"message":"missing"}"#),
         };
-        let head = format!("HTTP/1.1 {status} \r\nConfiguration-Version: 1\r\nContent-Length: {}", body.len());
-        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        let head = format!(
+            "HTTP/1.1 {status} \r\nConfiguration-Version: 1\r\nContent-Length: {}",
+            body.len()
+        );
+        stream
+            .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
+            .unwrap();
     }
 }
 
@@ -45,9 +55,16 @@ static PROVIDER: LazyLock<(Runtime, HaproxyProvider)> = LazyLock::new(|| {
             std::thread::spawn(|| serve(stream));
         }
     });
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     let (provider, mut report) = (HaproxyProvider::default(), Diagnostics::default());
-    let config = Value::from_iter([("url", url.into()), ("username", "u".into()), ("password", "p".into())]);
+    let config = Value::from_iter([
+        ("url", url.into()),
+        ("username", "u".into()),
+        ("password", "p".into()),
+    ]);
     runtime.block_on(async { provider.configure(&config, &mut report) });
     assert!(!report.has_errors());
     (runtime, provider)
@@ -61,27 +78,47 @@ async fn check_import(provider: &HaproxyProvider, name: &str, id: &str) {
 
 /// The calls that follow an upgrade. With no private state, the value counts as the old provider's.
 async fn check_state(provider: &HaproxyProvider, name: &str, stored: &Value) {
-    let upgrade = |value: &Value| msgpack::encode(value, &provider.schemas().resources[name].attributes).unwrap();
+    let upgrade = |value: &Value| {
+        msgpack::encode(value, &provider.schemas().resources[name].attributes).unwrap()
+    };
     let bytes = upgrade(stored);
     let state = msgpack::decode(&bytes).unwrap();
     assert_eq!(upgrade(&state), bytes);
 
     let report = &mut Diagnostics::default();
     provider.validate_resource(name, &state, report);
-    let prior = provider.read(name, Instance { state: state.clone(), private: Vec::new() }, report).await;
-    provider.plan(name, &prior, &state, state.clone(), report).await;
+    let prior = provider
+        .read(
+            name,
+            Instance {
+                state: state.clone(),
+                private: Vec::new(),
+            },
+            report,
+        )
+        .await;
+    provider
+        .plan(name, &prior, &state, state.clone(), report)
+        .await;
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (runtime, provider) = &*PROVIDER;
-    let [name, rest] = input.splitn(2, |byte| *byte == b'\n').collect::<Vec<_>>()[..] else { return };
+    let [name, rest] = input.splitn(2, |byte| *byte == b'\n').collect::<Vec<_>>()[..] else {
+        return;
+    };
     let name = String::from_utf8_lossy(name);
     if !provider.schemas().resources.contains_key(&*name) {
         return;
     }
     let json = serde_json::from_slice::<serde_json::Value>(rest).map(Value::from);
-    match (json.or_else(|_| msgpack::decode(rest)), str::from_utf8(rest)) {
-        (Ok(stored @ Value::Object(_)), _) => runtime.block_on(check_state(provider, &name, &stored)),
+    match (
+        json.or_else(|_| msgpack::decode(rest)),
+        str::from_utf8(rest),
+    ) {
+        (Ok(stored @ Value::Object(_)), _) => {
+            runtime.block_on(check_state(provider, &name, &stored))
+        }
         (_, Ok(id)) => runtime.block_on(check_import(provider, &name, id)),
         _ => {}
     }

@@ -8,13 +8,28 @@ use terraform_provider_haproxy::node::storage::{Chain, PrivateKey};
 fn check_map(text: &str) {
     let content = parse_map(text);
     assert_eq!(parse_map(&print_map(&content)), content);
-    assert_eq!(parse_map(&text.replace('\n', "\r\n")).entries, content.entries);
-    for key in content.entries.first().map(|(key, _)| key.as_str()).into_iter().chain(["new"]) {
+    assert_eq!(
+        parse_map(&text.replace('\n', "\r\n")).entries,
+        content.entries
+    );
+    for key in content
+        .entries
+        .first()
+        .map(|(key, _)| key.as_str())
+        .into_iter()
+        .chain(["new"])
+    {
         for value in [None, Some("two # words")] {
             let edited = parse_map(&with_entry(text, key, value));
             assert_eq!(edited.value(key), value);
             let is_other = |entry: &&(String, String)| entry.0 != key;
-            assert!(edited.entries.iter().filter(is_other).eq(content.entries.iter().filter(is_other)));
+            assert!(
+                edited
+                    .entries
+                    .iter()
+                    .filter(is_other)
+                    .eq(content.entries.iter().filter(is_other))
+            );
         }
     }
 }

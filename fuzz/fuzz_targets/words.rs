@@ -2,12 +2,16 @@
 
 #![no_main]
 
-use terraform_provider_haproxy::config_text::rules;
-use terraform_provider_haproxy::config_text::units::{MILLISECOND, Measure, SECOND};
-use terraform_provider_haproxy::config_text::words::{self, Split, split, unquote, unquote_word};
+use terraform_provider_haproxy::catalog::units::{MILLISECOND, Measure, SECOND};
+use terraform_provider_haproxy::config::rules;
+use terraform_provider_haproxy::config::words::{self, Split, split, unquote, unquote_word};
 
 fn arguments(line: &str) -> Vec<String> {
-    split(line).words.into_iter().map(|word| unquote_word(word).into_owned()).collect()
+    split(line)
+        .words
+        .into_iter()
+        .map(|word| unquote_word(word).into_owned())
+        .collect()
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -21,7 +25,14 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
 
     let quoted = words::quote(text);
-    assert_eq!(split(&quoted), Split { words: vec![&quoted], comment: None, unfinished: false });
+    assert_eq!(
+        split(&quoted),
+        Split {
+            words: vec![&quoted],
+            comment: None,
+            unfinished: false
+        }
+    );
     assert_eq!(unquote(&quoted), text);
     assert!(!words::is_interpreted(&quoted), "{quoted}");
     assert_eq!(unquote(&words::quote_around_line_ends(text)), text);
@@ -33,9 +44,16 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert_eq!(arguments(&marked), arguments(text));
     }
 
-    for (measure, unit) in [(Measure::Time, MILLISECOND), (Measure::Time, SECOND), (Measure::Size, 1024)] {
+    for (measure, unit) in [
+        (Measure::Time, MILLISECOND),
+        (Measure::Time, SECOND),
+        (Measure::Size, 1024),
+    ] {
         if let Some(count) = measure.parse(text, unit) {
-            assert_eq!(measure.parse(&measure.format(count, unit), unit), Some(count));
+            assert_eq!(
+                measure.parse(&measure.format(count, unit), unit),
+                Some(count)
+            );
         }
     }
 });

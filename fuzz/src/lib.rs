@@ -4,14 +4,8 @@
 #![cfg(not(test))]
 #![allow(dead_code, reason = "each file brings more than the targets use")]
 
-use terraform_provider_haproxy::node::{AclEdit, GroupEdit};
 use terraform_provider_haproxy::plugin::{Attribute, Nesting, Type, Usage, Value};
-use terraform_provider_haproxy::{catalog, config_text, dataplane};
 
-#[path = "../../src/node/change.rs"]
-mod change;
-#[path = "../../src/node/line.rs"]
-pub mod line;
 #[path = "../../src/node/storage/map_text.rs"]
 mod map_text;
 #[path = "../../src/plugin/msgpack.rs"]

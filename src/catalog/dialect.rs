@@ -1,10 +1,8 @@
 //! Fields that v2 and v3 keep at different paths. The provider shows one path, and the JSON is moved to match.
 
-use serde_json::{Map, Value as Json};
+use serde_json::Value as Json;
 
-use super::{ApiLine, Field, Kind, Shape};
-
-type Object = Map<String, Json>;
+use super::{ApiLine, Field, Fields, Kind, Shape};
 
 /// Where the other dialect has a field.
 #[derive(Debug)]
@@ -16,26 +14,46 @@ pub struct Moved {
 
 impl Kind {
     /// Rearranges an object from this API into the catalog's shape.
-    pub fn to_catalog(&self, api: ApiLine, object: &mut Object) {
+    pub fn to_catalog(&self, api: ApiLine, object: &mut Fields) {
         let moves = moves(self.fields(), "", api).into_iter();
-        rearrange(object, moves.map(|(path, field, moved)| (moved.path.clone(), path, field.shape)).collect());
+        rearrange(
+            object,
+            moves
+                .map(|(path, field, moved)| (moved.path.clone(), path, field.shape))
+                .collect(),
+        );
     }
 
     /// Rearranges an object in the catalog's shape for this API.
-    pub fn to_api(&self, api: ApiLine, object: &mut Object) {
+    pub fn to_api(&self, api: ApiLine, object: &mut Fields) {
         let moves = moves(self.fields(), "", api).into_iter();
-        rearrange(object, moves.map(|(path, _, moved)| (path, moved.path.clone(), moved.shape)).collect());
+        rearrange(
+            object,
+            moves
+                .map(|(path, _, moved)| (path, moved.path.clone(), moved.shape))
+                .collect(),
+        );
     }
 }
 
-fn moves<'a>(fields: &'a [Field], prefix: &str, api: ApiLine) -> Vec<(String, &'a Field, &'a Moved)> {
+fn moves<'a>(
+    fields: &'a [Field],
+    prefix: &str,
+    api: ApiLine,
+) -> Vec<(String, &'a Field, &'a Moved)> {
     let mut found = Vec::new();
     for field in fields {
-        match field.moved.as_ref().filter(|moved| moved.on_v2 == (api.0 == 2)) {
+        match field
+            .moved
+            .as_ref()
+            .filter(|moved| moved.on_v2 == (api.0 == 2))
+        {
             Some(moved) => found.push((format!("{prefix}{}", field.key), field, moved)),
-            None if !field.list && !field.fields.is_empty() => {
-                found.extend(moves(&field.fields, &format!("{prefix}{}.", field.key), api))
-            }
+            None if !field.list && !field.fields.is_empty() => found.extend(moves(
+                &field.fields,
+                &format!("{prefix}{}.", field.key),
+                api,
+            )),
             None => {}
         }
     }
@@ -43,21 +61,27 @@ fn moves<'a>(fields: &'a [Field], prefix: &str, api: ApiLine) -> Vec<(String, &'
 }
 
 /// Each move is a path, the new path, and the shape wanted there.
-fn rearrange(object: &mut Object, moves: Vec<(String, String, Shape)>) {
-    let taken: Vec<_> =
-        moves.into_iter().filter_map(|(from, to, shape)| Some((take(object, &from)?, to, shape))).collect();
+fn rearrange(object: &mut Fields, moves: Vec<(String, String, Shape)>) {
+    let taken: Vec<_> = moves
+        .into_iter()
+        .filter_map(|(from, to, shape)| Some((take(object, &from)?, to, shape)))
+        .collect();
     for (value, path, shape) in taken {
         let value = match (shape, value) {
             (Shape::Boolean, Json::String(state)) => (state == "enabled").into(),
-            (Shape::Switch | Shape::On, Json::Bool(on)) => if on { "enabled" } else { "disabled" }.into(),
+            (Shape::Switch | Shape::On, Json::Bool(on)) => {
+                if on { "enabled" } else { "disabled" }.into()
+            }
             (_, value) => value,
         };
         put(object, &path, value);
     }
 }
 
-fn take(object: &mut Object, path: &str) -> Option<Json> {
-    let Some((key, rest)) = path.split_once('.') else { return object.remove(path) };
+fn take(object: &mut Fields, path: &str) -> Option<Json> {
+    let Some((key, rest)) = path.split_once('.') else {
+        return object.remove(path);
+    };
     let inner = object.get_mut(key)?.as_object_mut()?;
     let value = take(inner, rest);
     if inner.is_empty() {
@@ -66,11 +90,11 @@ fn take(object: &mut Object, path: &str) -> Option<Json> {
     value
 }
 
-fn put(object: &mut Object, path: &str, value: Json) {
+fn put(object: &mut Fields, path: &str, value: Json) {
     match path.split_once('.') {
         None => drop(object.insert(path.to_owned(), value)),
         Some((key, rest)) => {
-            if let Json::Object(inner) = object.entry(key).or_insert_with(|| Object::new().into()) {
+            if let Json::Object(inner) = object.entry(key).or_insert_with(|| Fields::new().into()) {
                 put(inner, rest, value);
             }
         }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::Kind;
 use super::dialect::Moved;
-use crate::config_text::units::{MILLISECOND, Measure, SECOND};
+use crate::catalog::units::{MILLISECOND, Measure, SECOND};
 
 /// A release line of the Data Plane API, such as 3.2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -143,7 +143,9 @@ pub struct Field {
 impl Field {
     /// `pattern`, compiled when it is first needed.
     pub fn matcher(&self) -> Option<&Regex> {
-        self.matcher.get_or_init(|| Regex::new(self.pattern.as_deref()?).ok()).as_ref()
+        self.matcher
+            .get_or_init(|| Regex::new(self.pattern.as_deref()?).ok())
+            .as_ref()
     }
 
     /// For a duration or a size: its family of units, and the one that the API counts in.
@@ -171,7 +173,11 @@ impl Field {
     pub fn api_in_words(&self) -> String {
         match self.api.as_slice() {
             [first, ..] if ApiLine::ALL.ends_with(&self.api) => format!("{first} or later"),
-            lines => lines.iter().map(ApiLine::to_string).collect::<Vec<_>>().join(", "),
+            lines => lines
+                .iter()
+                .map(ApiLine::to_string)
+                .collect::<Vec<_>>()
+                .join(", "),
         }
     }
 }
@@ -180,13 +186,23 @@ impl ApiLine {
     /// The oldest line that the catalog covers.
     pub const OLDEST: ApiLine = ApiLine(2, 8);
     const NEWEST: ApiLine = ApiLine(3, 4);
-    pub(super) const ALL: &[ApiLine] =
-        &[ApiLine::OLDEST, ApiLine(2, 9), ApiLine(3, 0), ApiLine(3, 1), ApiLine(3, 2), ApiLine(3, 3), ApiLine::NEWEST];
+    pub(super) const ALL: &[ApiLine] = &[
+        ApiLine::OLDEST,
+        ApiLine(2, 9),
+        ApiLine(3, 0),
+        ApiLine(3, 1),
+        ApiLine(3, 2),
+        ApiLine(3, 3),
+        ApiLine::NEWEST,
+    ];
     const COUNT: usize = ApiLine::ALL.len();
 
     /// Reads `3.2`, or a tag such as `v3.0.4-ee1 abc123`.
     pub fn parse(text: &str) -> Option<ApiLine> {
-        let mut numbers = text.trim_start_matches('v').split(|c: char| !c.is_ascii_digit()).map(str::parse);
+        let mut numbers = text
+            .trim_start_matches('v')
+            .split(|c: char| !c.is_ascii_digit())
+            .map(str::parse);
         Some(ApiLine(numbers.next()?.ok()?, numbers.next()?.ok()?))
     }
 }

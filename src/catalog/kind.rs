@@ -90,7 +90,11 @@ impl Kind {
     ///
     /// `{parent}` stands for the parent's name, `{type}` for its type, and `{parents}` for its collection.
     pub fn endpoint(&self, api: ApiLine) -> Option<&'static str> {
-        self.endpoints.iter().rfind(|(since, _)| *since <= api).map(|(_, path)| *path).filter(|path| !path.is_empty())
+        self.endpoints
+            .iter()
+            .rfind(|(since, _)| *since <= api)
+            .map(|(_, path)| *path)
+            .filter(|path| !path.is_empty())
     }
 }
 

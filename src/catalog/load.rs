@@ -1,6 +1,10 @@
 //! Joins the facts and the words of a kind into its fields.
 
-#![allow(clippy::expect_used, clippy::panic, reason = "the files are built in, and a test loads them all")]
+#![allow(
+    clippy::expect_used,
+    clippy::panic,
+    reason = "the files are built in, and a test loads them all"
+)]
 
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, OnceLock};
@@ -76,38 +80,61 @@ fn file(path: &str) -> Option<&'static str> {
 /// Each words file by its name, parsed when it is first needed.
 static GLOSSARIES: LazyLock<BTreeMap<&str, OnceLock<Glossary>>> = LazyLock::new(|| {
     let files = FILES.get_dir("words").expect("a words folder").files();
-    files.filter_map(|file| Some((file.path().file_stem()?.to_str()?, OnceLock::new()))).collect()
+    files
+        .filter_map(|file| Some((file.path().file_stem()?.to_str()?, OnceLock::new())))
+        .collect()
 });
 
 fn glossary(name: &str) -> Glossary {
     let mut glossary: Glossary =
-        toml::from_str(file(&format!("words/{name}.toml")).unwrap_or_default()).expect("valid words");
+        toml::from_str(file(&format!("words/{name}.toml")).unwrap_or_default())
+            .expect("valid words");
     // On these lines a switch can be turned off only by a keyword of its own.
     if matches!(name, "server" | "bind") {
-        glossary.values_mut().for_each(|words| words.on_only = words.off.is_none());
+        glossary
+            .values_mut()
+            .for_each(|words| words.on_only = words.off.is_none());
     }
     glossary
 }
 
 fn words(file: &str, path: &str) -> Option<&'static Words> {
-    GLOSSARIES.get(file)?.get_or_init(|| glossary(file)).get(path)
+    GLOSSARIES
+        .get(file)?
+        .get_or_init(|| glossary(file))
+        .get(path)
 }
 
 pub fn fields(kind: &Kind) -> Vec<Field> {
     let facts: Vec<Fact> =
-        serde_json::from_str(file(&format!("facts/{}.json", kind.name)).expect("a facts file")).expect("valid facts");
-    let by_path: BTreeMap<&str, &Fact> = facts.iter().map(|fact| (fact.path.as_str(), fact)).collect();
+        serde_json::from_str(file(&format!("facts/{}.json", kind.name)).expect("a facts file"))
+            .expect("valid facts");
+    let by_path: BTreeMap<&str, &Fact> = facts
+        .iter()
+        .map(|fact| (fact.path.as_str(), fact))
+        .collect();
     let mut fields = Vec::new();
     for fact in &facts {
         // The children of a skipped object find no parent.
-        let Some((siblings, key)) = siblings_of(&mut fields, &fact.path) else { continue };
-        let sources =
-            [("", kind.name), ("", kind.shared_words), ("default_server.", "server"), ("default_bind.", "bind")];
+        let Some((siblings, key)) = siblings_of(&mut fields, &fact.path) else {
+            continue;
+        };
+        let sources = [
+            ("", kind.name),
+            ("", kind.shared_words),
+            ("default_server.", "server"),
+            ("default_bind.", "bind"),
+        ];
         let words = sources.into_iter().find_map(|(prefix, name)| {
             let path = fact.path.strip_prefix(prefix)?;
             words(name, path).cloned()
         });
-        let words = words.unwrap_or_else(|| panic!("catalog/words has no entry for {} of {}", fact.path, kind.name));
+        let words = words.unwrap_or_else(|| {
+            panic!(
+                "catalog/words has no entry for {} of {}",
+                fact.path, kind.name
+            )
+        });
         if words.skip.is_none() {
             siblings.push(join(key, fact, words, &by_path));
         }
@@ -116,7 +143,8 @@ pub fn fields(kind: &Kind) -> Vec<Field> {
     fields.retain(is_usable);
     for (name, rows) in kind.lists {
         let mut list = rows.as_list(name);
-        list.api.retain(|api| words(kind.name, name).is_none_or(|words| !words.broken.contains(api)));
+        list.api
+            .retain(|api| words(kind.name, name).is_none_or(|words| !words.broken.contains(api)));
         fields.push(list);
     }
     fields
@@ -126,10 +154,19 @@ pub fn fields(kind: &Kind) -> Vec<Field> {
 fn widen(field: &mut Field) {
     field.fields.iter_mut().for_each(widen);
     field.fields.retain(is_usable);
-    field.api.extend(field.fields.iter().filter(|child| child.moved.is_some()).flat_map(|child| &child.api));
+    field.api.extend(
+        field
+            .fields
+            .iter()
+            .filter(|child| child.moved.is_some())
+            .flat_map(|child| &child.api),
+    );
     // What is inside a moved list goes with it.
     if field.moved.is_some() {
-        field.fields.iter_mut().for_each(|child| child.api.clone_from(&field.api));
+        field
+            .fields
+            .iter_mut()
+            .for_each(|child| child.api.clone_from(&field.api));
     }
     field.api.sort_unstable();
     field.api.dedup();
@@ -142,28 +179,69 @@ fn is_usable(field: &Field) -> bool {
 impl Kind {
     /// A list of this ordered kind as one field.
     pub fn as_list(&'static self, name: &str) -> Field {
-        let api = ApiLine::ALL.iter().copied().filter(|api| self.endpoint(*api).is_some()).collect();
-        let fact = Fact { path: name.into(), shape: Shape::Object, list: true, api, ..Fact::default() };
-        let words = Words { doc: self.description.into(), keyword: Some(self.keyword.into()), ..Words::default() };
-        Field { rows: Some(self), fields: fields(self), ..join(name, &fact, words, &BTreeMap::new()) }
+        let api = ApiLine::ALL
+            .iter()
+            .copied()
+            .filter(|api| self.endpoint(*api).is_some())
+            .collect();
+        let fact = Fact {
+            path: name.into(),
+            shape: Shape::Object,
+            list: true,
+            api,
+            ..Fact::default()
+        };
+        let words = Words {
+            doc: self.description.into(),
+            keyword: Some(self.keyword.into()),
+            ..Words::default()
+        };
+        Field {
+            rows: Some(self),
+            fields: fields(self),
+            ..join(name, &fact, words, &BTreeMap::new())
+        }
     }
 }
 
-fn siblings_of<'a, 'p>(fields: &'a mut Vec<Field>, path: &'p str) -> Option<(&'a mut Vec<Field>, &'p str)> {
+fn siblings_of<'a, 'p>(
+    fields: &'a mut Vec<Field>,
+    path: &'p str,
+) -> Option<(&'a mut Vec<Field>, &'p str)> {
     match path.split_once('.') {
-        Some((parent, rest)) => siblings_of(&mut fields.iter_mut().find(|field| field.key == parent)?.fields, rest),
+        Some((parent, rest)) => siblings_of(
+            &mut fields.iter_mut().find(|field| field.key == parent)?.fields,
+            rest,
+        ),
         None => Some((fields, path)),
     }
 }
 
 fn join(key: &str, fact: &Fact, words: Words, facts: &BTreeMap<&str, &Fact>) -> Field {
-    let other = words.moved.as_deref().map(|path| *facts.get(path).unwrap_or_else(|| panic!("{path} is no field")));
+    let other = words.moved.as_deref().map(|path| {
+        *facts
+            .get(path)
+            .unwrap_or_else(|| panic!("{path} is no field"))
+    });
     let moved = other.map(|other| match other.path == fact.path {
         // One path with two types: the facts have v3's boolean, and v2 has a switch.
-        true => Moved { path: other.path.clone(), on_v2: true, shape: Shape::Switch },
-        false => Moved { path: other.path.clone(), on_v2: other.api.iter().all(|api| api.0 == 2), shape: other.shape },
+        true => Moved {
+            path: other.path.clone(),
+            on_v2: true,
+            shape: Shape::Switch,
+        },
+        false => Moved {
+            path: other.path.clone(),
+            on_v2: other.api.iter().all(|api| api.0 == 2),
+            shape: other.shape,
+        },
     });
-    let mut api: Vec<ApiLine> = fact.api.iter().chain(other.iter().flat_map(|other| &other.api)).copied().collect();
+    let mut api: Vec<ApiLine> = fact
+        .api
+        .iter()
+        .chain(other.iter().flat_map(|other| &other.api))
+        .copied()
+        .collect();
     api.retain(|line| !words.broken.contains(line));
     Field {
         key: key.to_owned(),
@@ -183,7 +261,8 @@ fn join(key: &str, fact: &Fact, words: Words, facts: &BTreeMap<&str, &Fact>) -> 
         api,
         moved,
         rows: None,
-        is_host: key == "address" && facts.contains_key(fact.path.replace("address", "port").as_str()),
+        is_host: key == "address"
+            && facts.contains_key(fact.path.replace("address", "port").as_str()),
         keyword: words.keyword,
         off: words.off,
         form: words.form,

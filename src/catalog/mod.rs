@@ -7,10 +7,15 @@ mod field;
 mod kind;
 mod kinds;
 mod load;
+mod patch;
+pub mod units;
 
 pub use field::{ApiLine, Field, Form, Shape, Text, Unit};
 pub use kind::{Kind, Layout};
-pub use kinds::{ACL, BACKEND, BIND, DEFAULTS, FRONTEND, GLOBAL, OBJECTS, RULE_LISTS, SERVER, USER};
+pub use kinds::{
+    ACL, BACKEND, BIND, DEFAULTS, FRONTEND, GLOBAL, OBJECTS, RULE_LISTS, SERVER, USER,
+};
+pub use patch::{Fields, merge};
 
 #[cfg(test)]
 mod tests {
@@ -20,27 +25,57 @@ mod tests {
 
     fn check(kind: &Kind, fields: &[Field]) {
         let names: BTreeSet<_> = fields.iter().map(|field| &field.name).collect();
-        assert_eq!(names.len(), fields.len(), "two fields of {} share a name", kind.name);
+        assert_eq!(
+            names.len(),
+            fields.len(),
+            "two fields of {} share a name",
+            kind.name
+        );
         for field in fields {
             let name = format!("{}.{}", kind.name, field.key);
             assert!(!field.doc.is_empty() && !field.api.is_empty(), "{name}");
-            assert_eq!(field.shape == Shape::Object, !field.fields.is_empty(), "{name}");
-            assert!(field.pattern.is_none() || field.matcher().is_some(), "{name}");
+            assert_eq!(
+                field.shape == Shape::Object,
+                !field.fields.is_empty(),
+                "{name}"
+            );
+            assert!(
+                field.pattern.is_none() || field.matcher().is_some(),
+                "{name}"
+            );
             check(kind, &field.fields);
         }
     }
 
     #[test]
     fn every_kind_that_has_facts_is_offered() {
-        let offered = OBJECTS.iter().chain(RULE_LISTS.iter().map(|(_, kind)| kind));
-        let with_lists = offered.flat_map(|kind| kind.lists.iter().map(|(_, rows)| rows.name).chain([kind.name]));
-        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/catalog/facts")).unwrap();
-        let files: BTreeSet<_> = files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
-        assert_eq!(with_lists.map(|name| format!("{name}.json")).collect::<BTreeSet<_>>(), files);
+        let offered = OBJECTS
+            .iter()
+            .chain(RULE_LISTS.iter().map(|(_, kind)| kind));
+        let with_lists = offered.flat_map(|kind| {
+            kind.lists
+                .iter()
+                .map(|(_, rows)| rows.name)
+                .chain([kind.name])
+        });
+        let files =
+            std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/catalog/facts")).unwrap();
+        let files: BTreeSet<_> = files
+            .map(|file| file.unwrap().file_name().into_string().unwrap())
+            .collect();
+        assert_eq!(
+            with_lists
+                .map(|name| format!("{name}.json"))
+                .collect::<BTreeSet<_>>(),
+            files
+        );
     }
 
     #[test]
     fn every_field_is_described_and_usable() {
-        OBJECTS.iter().chain(RULE_LISTS.iter().map(|(_, kind)| kind)).for_each(|kind| check(kind, kind.fields()));
+        OBJECTS
+            .iter()
+            .chain(RULE_LISTS.iter().map(|(_, kind)| kind))
+            .for_each(|kind| check(kind, kind.fields()));
     }
 }

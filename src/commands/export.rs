@@ -49,7 +49,8 @@ impl Arguments {
     fn provider_block(&self) -> Result<Value, String> {
         let read = |path: &Option<PathBuf>| {
             let read = |path: &PathBuf| {
-                std::fs::read_to_string(path).map_err(|error| format!("Cannot read {}: {error}", path.display()))
+                std::fs::read_to_string(path)
+                    .map_err(|error| format!("Cannot read {}: {error}", path.display()))
             };
             path.as_ref().map(read).transpose()
         };
@@ -62,8 +63,12 @@ impl Arguments {
             ("client_certificate", read(&self.client_certificate)?),
             ("client_key", read(&self.client_key)?),
         ];
-        let texts = texts.into_iter().filter_map(|(name, text)| Some((name, text?.into())));
-        Ok(texts.chain(self.insecure.then_some(("insecure", Value::Bool(true)))).collect())
+        let texts = texts
+            .into_iter()
+            .filter_map(|(name, text)| Some((name, text?.into())));
+        Ok(texts
+            .chain(self.insecure.then_some(("insecure", Value::Bool(true))))
+            .collect())
     }
 }
 
@@ -71,21 +76,37 @@ impl Arguments {
 pub async fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     let (provider, mut report) = (HaproxyProvider::default(), Diagnostics::default());
     provider.configure(&arguments.provider_block()?, &mut report);
-    let export = if report.has_errors() { None } else { provider.export(&arguments.sections, &mut report).await };
+    let export = if report.has_errors() {
+        None
+    } else {
+        provider.export(&arguments.sections, &mut report).await
+    };
     for diagnostic in report.0 {
-        let severity = if diagnostic.severity == Severity::Error { "Error" } else { "Warning" };
+        let severity = if diagnostic.severity == Severity::Error {
+            "Error"
+        } else {
+            "Warning"
+        };
         eprintln!("{severity}: {}. {}", diagnostic.summary, diagnostic.detail);
     }
     let export = export.ok_or("Nothing was exported. `export --help` lists the flags.")?;
 
     match &arguments.secrets_file {
-        Some(path) => write_private(path, &export.secrets)
-            .map_err(|error| format!("Cannot create {}: {error}. Give --secrets-file a new path.", path.display()))?,
+        Some(path) => write_private(path, &export.secrets).map_err(|error| {
+            format!(
+                "Cannot create {}: {error}. Give --secrets-file a new path.",
+                path.display()
+            )
+        })?,
         None if export.secrets.is_empty() => {}
-        None => eprintln!("Secrets became variables. To get their values, run this again with --secrets-file PATH."),
+        None => eprintln!(
+            "Secrets became variables. To get their values, run this again with --secrets-file PATH."
+        ),
     }
     if export.configuration.is_empty() {
-        eprintln!("Warning: The export is empty. The node's file has nothing that a resource can stand for.");
+        eprintln!(
+            "Warning: The export is empty. The node's file has nothing that a resource can stand for."
+        );
     }
     if !export.left_out.is_empty() {
         eprintln!(
@@ -101,5 +122,9 @@ fn write_private(path: &Path, text: &str) -> std::io::Result<()> {
     let mut options = std::fs::File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create_new(true).open(path)?.write_all(text.as_bytes())
+    options
+        .write(true)
+        .create_new(true)
+        .open(path)?
+        .write_all(text.as_bytes())
 }

@@ -21,10 +21,14 @@ pub struct Arguments {
 
 /// Copies the program, and says where to.
 pub fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
-    let mirror = arguments.mirror.or_else(plugin_folder).ok_or("There is no home folder. Give --mirror.")?;
+    let mirror = arguments
+        .mirror
+        .or_else(plugin_folder)
+        .ok_or("There is no home folder. Give --mirror.")?;
     let folder = mirror.join(Platform::HOST.folder(VERSION));
     let target = folder.join(Platform::HOST.program(VERSION));
-    copy_self(&folder, &target).map_err(|error| format!("Cannot write {}: {error}", target.display()))?;
+    copy_self(&folder, &target)
+        .map_err(|error| format!("Cannot write {}: {error}", target.display()))?;
     eprintln!(
         "Installed {}\nUse source = \"{SOURCE}\".\n\
          Where .terraform.lock.hcl names an earlier build, remove that entry and run init again.",
@@ -35,16 +39,25 @@ pub fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
 
 /// A folder that both CLIs search when they have no configuration file.
 fn plugin_folder() -> Option<PathBuf> {
-    let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let variable = |name| {
+        env::var_os(name)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+    };
     if cfg!(windows) {
         return Some(variable("APPDATA")?.join("terraform.d").join("plugins"));
     }
     let home = env::home_dir()?;
     let usual = home.join(".terraform.d");
     // OpenTofu stops reading its XDG folder, and the logins in it, as soon as the usual one exists.
-    let tofu_uses_xdg = !usual.exists() && variable("XDG_CONFIG_HOME").is_some_and(|xdg| xdg.join("opentofu").exists());
+    let tofu_uses_xdg = !usual.exists()
+        && variable("XDG_CONFIG_HOME").is_some_and(|xdg| xdg.join("opentofu").exists());
     if cfg!(target_os = "linux") && tofu_uses_xdg {
-        return Some(variable("XDG_DATA_HOME").unwrap_or_else(|| home.join(".local/share")).join("terraform/plugins"));
+        return Some(
+            variable("XDG_DATA_HOME")
+                .unwrap_or_else(|| home.join(".local/share"))
+                .join("terraform/plugins"),
+        );
     }
     Some(usual.join("plugins"))
 }
@@ -53,7 +66,9 @@ fn plugin_folder() -> Option<PathBuf> {
 fn copy_self(folder: &Path, target: &Path) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     // One level up, since a leftover in the folder would change the checksum in lock files.
-    let scratch = || NamedTempFile::new_in(folder.parent().unwrap_or(folder)).map(NamedTempFile::into_temp_path);
+    let scratch = || {
+        NamedTempFile::new_in(folder.parent().unwrap_or(folder)).map(NamedTempFile::into_temp_path)
+    };
     let fresh = scratch()?;
     fs::copy(env::current_exe()?, &fresh)?;
     // Windows lets a running program be moved, but not replaced.

@@ -44,13 +44,22 @@ struct Envelope<T> {
 impl RawFile {
     /// The version that the text states. A hand-written file has none.
     pub fn stated_version(&self) -> Option<u64> {
-        self.text.lines().find_map(|line| line.strip_prefix("# _version="))?.trim().parse().ok()
+        self.text
+            .lines()
+            .find_map(|line| line.strip_prefix("# _version="))?
+            .trim()
+            .parse()
+            .ok()
     }
 
     /// Whether the API wrote this very text. It starts each file with a hash of the rest.
     pub fn is_rendered(&self) -> bool {
-        let Some((first, rest)) = self.text.split_once('\n') else { return false };
-        let hash = first.strip_prefix("# _md5hash=").and_then(|hash| u128::from_str_radix(hash, 16).ok());
+        let Some((first, rest)) = self.text.split_once('\n') else {
+            return false;
+        };
+        let hash = first
+            .strip_prefix("# _md5hash=")
+            .and_then(|hash| u128::from_str_radix(hash, 16).ok());
         hash == Some(u128::from_be_bytes(Md5::digest(rest).into()))
     }
 }
@@ -64,13 +73,26 @@ pub(super) fn within(request: Request, transaction: Option<&Transaction>) -> Req
 
 impl Client {
     pub(super) async fn unwrap<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T, Error> {
-        if self.is_v2().await? { parse(reply).map(|envelope: Envelope<T>| envelope.data) } else { parse(reply) }
+        if self.is_v2().await? {
+            parse(reply).map(|envelope: Envelope<T>| envelope.data)
+        } else {
+            parse(reply)
+        }
     }
 
     /// The file on disk, or as a transaction has it.
     pub async fn raw(&self, transaction: Option<&Transaction>) -> Result<RawFile, Error> {
-        let reply = self.send(within(Request::new(Method::GET, &["configuration", "raw"]), transaction)).await?;
-        let text = if self.is_v2().await? { Some(self.unwrap(&reply).await?) } else { None };
+        let reply = self
+            .send(within(
+                Request::new(Method::GET, &["configuration", "raw"]),
+                transaction,
+            ))
+            .await?;
+        let text = if self.is_v2().await? {
+            Some(self.unwrap(&reply).await?)
+        } else {
+            None
+        };
         let mut file = raw_file(reply, text)?;
         if transaction.is_some() {
             file.text = without_empty_settings(&file.text);
@@ -79,26 +101,51 @@ impl Client {
     }
 
     /// Replaces the file, if the API is still at `version`. Gives the file as it is afterwards.
-    pub async fn commit(&self, text: String, version: u64, reload: &Reload) -> Result<RawFile, Error> {
-        let mut request = Request::new(Method::POST, &["configuration", "raw"]).query("version", version).slow();
+    pub async fn commit(
+        &self,
+        text: String,
+        version: u64,
+        reload: &Reload,
+    ) -> Result<RawFile, Error> {
+        let mut request = Request::new(Method::POST, &["configuration", "raw"])
+            .query("version", version)
+            .slow();
         request.body = Some(("text/plain", text));
         match reload {
             Reload::Queue => {}
             Reload::Force => request = request.query("force_reload", true),
             Reload::Skip(actions) => {
                 request = request.query("skip_reload", true);
-                request.runtime_actions = Some(actions.iter().map(ToString::to_string).collect::<Vec<_>>().join(";"))
-                    .filter(|all| !all.is_empty());
+                request.runtime_actions = Some(
+                    actions
+                        .iter()
+                        .map(ToString::to_string)
+                        .collect::<Vec<_>>()
+                        .join(";"),
+                )
+                .filter(|all| !all.is_empty());
             }
         }
         let reply = self.send(request).await?;
-        let text = if self.is_v2().await? { Some(parse(&reply)?) } else { None };
+        let text = if self.is_v2().await? {
+            Some(parse(&reply)?)
+        } else {
+            None
+        };
         raw_file(reply, text)
     }
 
     /// Opens a transaction on the configuration in the API's memory, if that is still at `version`.
     pub async fn begin(&self, version: u64) -> Result<Transaction, Error> {
-        parse(&self.send(Request::new(Method::POST, &["transactions"]).query("version", version).slow()).await?)
+        parse(
+            &self
+                .send(
+                    Request::new(Method::POST, &["transactions"])
+                        .query("version", version)
+                        .slow(),
+                )
+                .await?,
+        )
     }
 
     /// Every client's open transactions, each with the version that it was opened at.
@@ -109,15 +156,25 @@ impl Client {
             #[serde(rename = "_version")]
             version: Option<u64>,
         }
-        let reply = self.send(Request::new(Method::GET, &["transactions"]).query("status", "in_progress")).await?;
+        let reply = self
+            .send(Request::new(Method::GET, &["transactions"]).query("status", "in_progress"))
+            .await?;
         let listed = parse::<Option<Vec<Listed>>>(&reply)?.into_iter().flatten();
         // One that a crash cut short has an empty file, and so no version.
-        Ok(listed.map(|Listed { id, version }| (Transaction { id }, version.unwrap_or(0))).collect())
+        Ok(listed
+            .map(|Listed { id, version }| (Transaction { id }, version.unwrap_or(0)))
+            .collect())
     }
 
     /// Deletes a transaction. One that is already gone is no error.
     pub async fn discard(&self, transaction: &Transaction) -> Result<(), Error> {
-        match self.send(Request::new(Method::DELETE, &["transactions", &transaction.id])).await {
+        match self
+            .send(Request::new(
+                Method::DELETE,
+                &["transactions", &transaction.id],
+            ))
+            .await
+        {
             Err(error) if !error.is_not_found() && !matches!(error, Error::Conflict) => Err(error),
             _ => Ok(()),
         }
@@ -126,7 +183,13 @@ impl Client {
 
 /// Once it has been asked for a ring, the API renders each setting that the ring lacks with no value.
 fn without_empty_settings(text: &str) -> String {
-    const OF_A_RING: [&str; 5] = ["format", "maxlen 0", "size", "timeout connect", "timeout server"];
+    const OF_A_RING: [&str; 5] = [
+        "format",
+        "maxlen 0",
+        "size",
+        "timeout connect",
+        "timeout server",
+    ];
     let mut is_in_ring = false;
     let kept = text.split_inclusive('\n').filter(|line| {
         if line.starts_with(char::is_alphabetic) {
@@ -139,8 +202,9 @@ fn without_empty_settings(text: &str) -> String {
 
 /// `text` is given where the body is JSON around the file, and not the file itself.
 fn raw_file(reply: Reply, text: Option<String>) -> Result<RawFile, Error> {
-    let api_version =
-        reply.version.ok_or_else(|| Error::NotTheApi("its reply has no Configuration-Version header".into()))?;
+    let api_version = reply
+        .version
+        .ok_or_else(|| Error::NotTheApi("its reply has no Configuration-Version header".into()))?;
     let text = text.unwrap_or_else(|| String::from_utf8_lossy(&reply.body).into_owned());
     Ok(RawFile { text, api_version })
 }

@@ -14,13 +14,17 @@ pub enum Error {
         "The connection was refused. Check that the Data Plane API is running, and that `url` has its host and port, or its socket."
     )]
     Refused,
-    #[error("It cannot be reached: {0}. Check the host in `url`, and the network on the way to it.")]
+    #[error(
+        "It cannot be reached: {0}. Check the host in `url`, and the network on the way to it."
+    )]
     Unreachable(String),
     #[error(
         "There is no socket at that path. Check that the Data Plane API is running on this machine, with `unix` in its `scheme`, and that `url` has its `socket_path`."
     )]
     NoSocket,
-    #[error("Its socket cannot be opened: {0}. Check the path in `url`, and that this user may write to the socket.")]
+    #[error(
+        "Its socket cannot be opened: {0}. Check the path in `url`, and that this user may write to the socket."
+    )]
     Socket(String),
     #[error(
         "{0} cannot be used. Write it as http://host:port or https://host:port, with any login percent-encoded, or list the API's host in NO_PROXY. SOCKS is not supported."
@@ -74,7 +78,9 @@ pub enum Error {
         "The TLS handshake failed: {0}. If the API demands a client certificate, set `client_certificate` and `client_key`."
     )]
     Tls(String),
-    #[error("It refused the login (HTTP {0}). Check `username` and `password`, or HAPROXY_USER and HAPROXY_PASSWORD.")]
+    #[error(
+        "It refused the login (HTTP {0}). Check `username` and `password`, or HAPROXY_USER and HAPROXY_PASSWORD."
+    )]
     Login(u16),
     #[error(
         "It refused the login (HTTP 401), although a client certificate is set. Without `tls_ca` in its settings, the API needs the right `username` and `password`. With it, some releases before 3.4, such as 2.9.27 and 3.2.15, refuse every login: upgrade the API, or have a proxy in front of it check the certificate."
@@ -92,7 +98,9 @@ pub enum Error {
         "What answers there is not a Data Plane API: {0}. Check the port and the path in `url`; the API's usual port is 5555."
     )]
     NotTheApi(String),
-    #[error("It is version {0}, and this provider needs Data Plane API 2.8 or later. Upgrade the API.")]
+    #[error(
+        "It is version {0}, and this provider needs Data Plane API 2.8 or later. Upgrade the API."
+    )]
     TooOld(String),
     #[error(
         "Its reply is larger than the limit of {0} MiB, which no real configuration is. Check that `url` leads to a Data Plane API."
@@ -108,7 +116,10 @@ pub enum Error {
     TooManyTransactions,
     /// `haproxy -c` refused the file, which stays in the API under `transaction`.
     #[error("HAProxy refused the configuration: {report}")]
-    Invalid { report: String, transaction: Option<String> },
+    Invalid {
+        report: String,
+        transaction: Option<String>,
+    },
     /// The file was committed, and then rolled back on disk.
     #[error("HAProxy could not reload: {0}")]
     ReloadFailed(String),
@@ -123,24 +134,36 @@ impl Error {
     /// Whether nothing answered at all. A refused login or a TLS error is an answer.
     /// Never true through a forward proxy, whose own failure would look the same.
     pub fn is_unreachable(&self) -> bool {
-        matches!(self, Error::Refused | Error::Unreachable(_) | Error::NoSocket | Error::Timeout(_))
+        matches!(
+            self,
+            Error::Refused | Error::Unreachable(_) | Error::NoSocket | Error::Timeout(_)
+        )
     }
 
     /// Whether the request cannot have been carried out, although the API did not refuse its content.
     pub fn was_not_sent(&self) -> bool {
-        matches!(self, Error::Refused | Error::NoSocket | Error::Login(_) | Error::LoginWithCertificate)
+        matches!(
+            self,
+            Error::Refused | Error::NoSocket | Error::Login(_) | Error::LoginWithCertificate
+        )
     }
 
     /// Whether a whole timeout was spent on it, which makes it costly to repeat.
     pub fn is_timeout(&self) -> bool {
-        matches!(self, Error::Timeout(_) | Error::SlowReply(_) | Error::ProxySilent { .. })
+        matches!(
+            self,
+            Error::Timeout(_) | Error::SlowReply(_) | Error::ProxySilent { .. }
+        )
     }
 
     /// Whether the API may be restarting, or the network at fault. A write that ends so may have been carried out.
     pub fn is_transient(&self) -> bool {
         self.is_unreachable()
             || self.is_timeout()
-            || matches!(self, Error::CutShort(_) | Error::Gateway(_) | Error::ProxyFailed { .. })
+            || matches!(
+                self,
+                Error::CutShort(_) | Error::Gateway(_) | Error::ProxyFailed { .. }
+            )
     }
 
     /// Whether the API itself answered 404.
@@ -156,8 +179,8 @@ impl Error {
             message: String,
         }
         // Some versions wrap the JSON in a string, or in a list.
-        let text =
-            serde_json::from_slice::<String>(&reply.body).map_or_else(|_| reply.body.clone(), String::into_bytes);
+        let text = serde_json::from_slice::<String>(&reply.body)
+            .map_or_else(|_| reply.body.clone(), String::into_bytes);
         let body = serde_json::from_slice::<Body>(&text).ok();
         let body = body.or_else(|| serde_json::from_slice::<Vec<Body>>(&text).ok()?.pop());
         match (reply.status, body.map(|body| body.message)) {
@@ -165,7 +188,9 @@ impl Error {
             (status @ (401 | 403 | 407), _) => Error::Login(status),
             (status @ 502..=504, _) => Error::Gateway(status),
             (400, None) if String::from_utf8_lossy(&text).contains("HTTPS") => Error::OnlyTls,
-            (status, None) => Error::NotTheApi(format!("it answered HTTP {status} without the API's JSON")),
+            (status, None) => {
+                Error::NotTheApi(format!("it answered HTTP {status} without the API's JSON"))
+            }
             (status, Some(message)) => Error::from_message(status, message),
         }
     }
@@ -173,17 +198,31 @@ impl Error {
     fn from_message(status: u16, message: String) -> Error {
         match status {
             // 2.8 numbers the classes of error that later versions name, so the details are what tells them apart.
-            409 if message.contains("version") && !message.contains("already exist") => Error::Conflict,
+            409 if message.contains("version") && !message.contains("already exist") => {
+                Error::Conflict
+            }
             // An explicit commit by someone else closes every open transaction, the one behind a raw POST too.
-            400 if message.starts_with("transaction does not exist") || message.starts_with("20: ") => Error::Conflict,
+            400 if message.starts_with("transaction does not exist")
+                || message.starts_with("20: ") =>
+            {
+                Error::Conflict
+            }
             429 => Error::TooManyTransactions,
             400 if message.contains("transactionId=") => {
-                let id = message.split_once("transactionId=").and_then(|(_, rest)| rest.split_whitespace().next());
-                Error::Invalid { transaction: id.map(str::to_owned), report: message }
+                let id = message
+                    .split_once("transactionId=")
+                    .and_then(|(_, rest)| rest.split_whitespace().next());
+                Error::Invalid {
+                    transaction: id.map(str::to_owned),
+                    report: message,
+                }
             }
             _ if message.starts_with("Reload failed") => Error::ReloadFailed(message),
             500 if message.starts_with("cannot execute") => Error::RuntimeAction(message),
-            _ => Error::Api { status, message: message.trim_end_matches(['.', '\n']).to_owned() },
+            _ => Error::Api {
+                status,
+                message: message.trim_end_matches(['.', '\n']).to_owned(),
+            },
         }
     }
 }

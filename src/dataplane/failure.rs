@@ -10,46 +10,75 @@ use super::proxy::Proxy;
 use super::{Connection, Error};
 
 /// An error and all that lies under it. `io::Error::source` skips the error that it wraps, so that is asked for.
-fn chain<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    std::iter::successors(Some(error), |error| match error.downcast_ref::<io::Error>() {
-        Some(io) => io.get_ref().map(|inner| inner as _),
-        None => (*error).source(),
+fn chain<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |error| {
+        match error.downcast_ref::<io::Error>() {
+            Some(io) => io.get_ref().map(|inner| inner as _),
+            None => (*error).source(),
+        }
     })
 }
 
 pub fn cause(error: &reqwest::Error) -> String {
-    chain(error).last().map(ToString::to_string).unwrap_or_default()
+    chain(error)
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
 }
 
 /// A failure before the head of a reply.
-pub fn of_request(error: &reqwest::Error, connection: &Connection, proxy: Option<&Proxy>, timeout: Duration) -> Error {
+pub fn of_request(
+    error: &reqwest::Error,
+    connection: &Connection,
+    proxy: Option<&Proxy>,
+    timeout: Duration,
+) -> Error {
     let direct = of_direct_request(error, connection, timeout);
-    let Some(proxy) = proxy.map(|proxy| proxy.name.clone()) else { return direct };
+    let Some(proxy) = proxy.map(|proxy| proxy.name.clone()) else {
+        return direct;
+    };
     // The library's errors for a tunnel are private, so only their text tells them apart.
     let in_tunnel = chain(error).any(|error| error.to_string().starts_with("tunnel error"));
     let at_proxy = in_tunnel || (error.is_connect() && !connection.endpoint.is_https());
     match cause(error).as_str() {
         _ if error.is_timeout() => Error::ProxySilent { proxy, timeout },
         "tunnel error: proxy authorization required" => Error::ProxyRefused { proxy, status: 407 },
-        "tunnel error: unsuccessful" => {
-            Error::ProxyFailed { proxy, cause: "it would not or could not connect to the API".into() }
-        }
-        cause if at_proxy || direct.is_unreachable() => Error::ProxyFailed { proxy, cause: cause.into() },
+        "tunnel error: unsuccessful" => Error::ProxyFailed {
+            proxy,
+            cause: "it would not or could not connect to the API".into(),
+        },
+        cause if at_proxy || direct.is_unreachable() => Error::ProxyFailed {
+            proxy,
+            cause: cause.into(),
+        },
         _ => direct,
     }
 }
 
 /// A failure in the body of a reply. Something has answered, so it is never one of an API that is gone.
 pub fn of_body(error: &reqwest::Error, timeout: Duration) -> Error {
-    if error.is_timeout() { Error::SlowReply(timeout) } else { Error::CutShort(cause(error)) }
+    if error.is_timeout() {
+        Error::SlowReply(timeout)
+    } else {
+        Error::CutShort(cause(error))
+    }
 }
 
 fn of_direct_request(error: &reqwest::Error, connection: &Connection, timeout: Duration) -> Error {
     if let Some(tls) = chain(error).find_map(|error| error.downcast_ref::<rustls::Error>()) {
         return of_tls(tls, connection.identity.is_some());
     }
-    let is = |kind| chain(error).filter_map(|error| error.downcast_ref::<io::Error>()).any(|io| io.kind() == kind);
-    let (cause, at_socket) = (cause(error), error.is_connect() && connection.endpoint.socket().is_some());
+    let is = |kind| {
+        chain(error)
+            .filter_map(|error| error.downcast_ref::<io::Error>())
+            .any(|io| io.kind() == kind)
+    };
+    let (cause, at_socket) = (
+        cause(error),
+        error.is_connect() && connection.endpoint.socket().is_some(),
+    );
     if is(io::ErrorKind::ConnectionRefused) {
         Error::Refused
     } else if error.is_timeout() {
@@ -58,7 +87,9 @@ fn of_direct_request(error: &reqwest::Error, connection: &Connection, timeout: D
         Error::NoSocket
     } else if at_socket {
         Error::Socket(cause)
-    } else if error.is_connect() && (cause.contains("handshake") || is(io::ErrorKind::ConnectionReset)) {
+    } else if error.is_connect()
+        && (cause.contains("handshake") || is(io::ErrorKind::ConnectionReset))
+    {
         // A server that hangs up on a TLS greeting has still answered.
         Error::Tls(cause)
     } else if error.is_connect() {

@@ -44,7 +44,9 @@ pub enum SetupError {
     CaCertificate,
     #[error("The client certificate cannot be used: {0}.")]
     Identity(String),
-    #[error("The HTTP client cannot be set up: {0}. If this machine has no trust store, set `ca_certificate`.")]
+    #[error(
+        "The HTTP client cannot be set up: {0}. If this machine has no trust store, set `ca_certificate`."
+    )]
     Other(String),
 }
 
@@ -60,12 +62,20 @@ pub struct Http {
 }
 
 impl Connection {
-    fn client(&self, proxy: Option<&Proxy>, most_idle: usize) -> Result<reqwest::Client, SetupError> {
+    fn client(
+        &self,
+        proxy: Option<&Proxy>,
+        most_idle: usize,
+    ) -> Result<reqwest::Client, SetupError> {
         let other = |error| SetupError::Other(failure::cause(&error));
         let mut builder = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .no_proxy()
-            .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
+            .user_agent(concat!(
+                env!("CARGO_PKG_NAME"),
+                "/",
+                env!("CARGO_PKG_VERSION")
+            ))
             .pool_idle_timeout(IDLE_TIMEOUT)
             .pool_max_idle_per_host(most_idle)
             .connect_timeout(self.request_timeout)
@@ -75,7 +85,9 @@ impl Connection {
         }
         if let Some(pem) = &self.ca_certificate {
             builder = builder.tls_certs_only(tls::roots(pem)?);
-        } else if !self.endpoint.is_https() && proxy.is_none_or(|proxy| proxy.url().scheme() == "http") {
+        } else if !self.endpoint.is_https()
+            && proxy.is_none_or(|proxy| proxy.url().scheme() == "http")
+        {
             // Loading the system's trust store would cost more than a whole plan.
             builder = builder.tls_certs_only([]);
         }
@@ -98,14 +110,22 @@ impl Http {
             None => Proxy::choose(connection.endpoint.base(), |name| std::env::var(name).ok()),
         };
         let pooled = connection.client(proxy.as_ref().ok().and_then(Option::as_ref), usize::MAX)?;
-        Ok(Http { pooled, unpooled: OnceLock::new(), connection, proxy, limit: Limit::default() })
+        Ok(Http {
+            pooled,
+            unpooled: OnceLock::new(),
+            connection,
+            proxy,
+            limit: Limit::default(),
+        })
     }
 
     /// A server may close an idle connection just as it is used again: without a word, or with a 408.
     async fn despite_closes(&self, request: &Request) -> Result<Reply, Error> {
         for _ in 1..MOST_TRIES {
             let result = self.exchange(request).await;
-            let unread = result.as_ref().is_ok_and(|reply| reply.status == StatusCode::REQUEST_TIMEOUT);
+            let unread = result
+                .as_ref()
+                .is_ok_and(|reply| reply.status == StatusCode::REQUEST_TIMEOUT);
             if !unread && !matches!(result, Err(Error::CutShort(_))) {
                 return result;
             }
@@ -120,21 +140,34 @@ impl Http {
 
     async fn exchange(&self, request: &Request) -> Result<Reply, Error> {
         let proxy = self.proxy.as_ref().map_err(Error::clone)?.as_ref();
-        let timeout = self.connection.request_timeout.saturating_mul(if request.slow { SLOW_FACTOR } else { 1 });
+        let timeout = self
+            .connection
+            .request_timeout
+            .saturating_mul(if request.slow { SLOW_FACTOR } else { 1 });
         // A write still goes out, since it may be the one that deletes our transaction.
         if request.method == Method::GET {
             self.limit.check()?;
         }
         let response = self.prepare(request).timeout(timeout).send().await;
-        let response = response.map_err(|error| failure::of_request(&error, &self.connection, proxy, timeout))?;
+        let response = response
+            .map_err(|error| failure::of_request(&error, &self.connection, proxy, timeout))?;
         if let Some(error) = self.rejection(&response, proxy) {
             return Err(error);
         }
         let status = response.status().as_u16();
-        let version =
-            response.headers().get("Configuration-Version").and_then(|value| value.to_str().ok()?.parse().ok());
-        let body = self.limit.read(response, |error| failure::of_body(&error, timeout)).await?;
-        Ok(Reply { status, version, body })
+        let version = response
+            .headers()
+            .get("Configuration-Version")
+            .and_then(|value| value.to_str().ok()?.parse().ok());
+        let body = self
+            .limit
+            .read(response, |error| failure::of_body(&error, timeout))
+            .await?;
+        Ok(Reply {
+            status,
+            version,
+            body,
+        })
     }
 
     fn prepare(&self, request: &Request) -> reqwest::RequestBuilder {
@@ -143,15 +176,20 @@ impl Http {
             segments.pop_if_empty().extend(&request.path);
         }
         let client = self.unpooled.get().unwrap_or(&self.pooled);
-        let mut builder = client.request(request.method.clone(), url).query(&request.query);
+        let mut builder = client
+            .request(request.method.clone(), url)
+            .query(&request.query);
         if let Some((user, password)) = &self.connection.login {
             builder = builder.basic_auth(user, Some(password.expose_secret()));
         }
         if let Some((content_type, content)) = request.body.clone() {
-            builder = builder.header(header::CONTENT_TYPE, content_type).body(content);
+            builder = builder
+                .header(header::CONTENT_TYPE, content_type)
+                .body(content);
         }
         if let Some((name, content)) = request.upload.clone() {
-            builder = builder.multipart(Form::new().part("file_upload", Part::text(content).file_name(name)));
+            builder = builder
+                .multipart(Form::new().part("file_upload", Part::text(content).file_name(name)));
         }
         if let Some(actions) = &request.runtime_actions {
             builder = builder.header("X-Runtime-Actions", actions);
@@ -161,28 +199,48 @@ impl Http {
 
     fn stop_pooling(&self) {
         let proxy = self.proxy.as_ref().ok().and_then(Option::as_ref);
-        self.unpooled.get_or_init(|| self.connection.client(proxy, 0).unwrap_or_else(|_| self.pooled.clone()));
+        self.unpooled.get_or_init(|| {
+            self.connection
+                .client(proxy, 0)
+                .unwrap_or_else(|_| self.pooled.clone())
+        });
     }
 
     /// The error for a reply that takes its headers or our settings to explain.
     fn rejection(&self, response: &Response, proxy: Option<&Proxy>) -> Option<Error> {
-        let text = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let text = |name| {
+            response
+                .headers()
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+        };
         let status = response.status().as_u16();
         if response.status().is_redirection() {
-            let target = text(header::LOCATION).and_then(|location| response.url().join(location).ok());
+            let target =
+                text(header::LOCATION).and_then(|location| response.url().join(location).ok());
             // A login or a query in it may be secret.
-            let to = target.map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path()));
-            return Some(Error::Redirect { status, to: to.unwrap_or_else(|| "no valid address".into()) });
+            let to =
+                target.map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path()));
+            return Some(Error::Redirect {
+                status,
+                to: to.unwrap_or_else(|| "no valid address".into()),
+            });
         }
         if status == 401 && self.connection.identity.is_some() {
             return Some(Error::LoginWithCertificate);
         }
         // In a tunnel, a proxy has no voice.
-        let proxy = proxy.filter(|_| !self.connection.endpoint.is_https())?.name.clone();
+        let proxy = proxy
+            .filter(|_| !self.connection.endpoint.is_https())?
+            .name
+            .clone();
         match status {
             403 if text(header::CONTENT_TYPE).is_some_and(|kind| kind.contains("json")) => None,
             403 | 407 => Some(Error::ProxyRefused { proxy, status }),
-            502..=504 => Some(Error::ProxyFailed { proxy, cause: format!("it answered HTTP {status}") }),
+            502..=504 => Some(Error::ProxyFailed {
+                proxy,
+                cause: format!("it answered HTTP {status}"),
+            }),
             _ => None,
         }
     }

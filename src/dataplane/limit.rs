@@ -22,7 +22,11 @@ pub struct Limit {
 impl Limit {
     /// Fails once any reply has been too large, so that not every resource fetches it again.
     pub fn check(&self) -> Result<(), Error> {
-        if self.passed.load(Ordering::Relaxed) { Err(Error::TooLarge(MAX_REPLY_MIB)) } else { Ok(()) }
+        if self.passed.load(Ordering::Relaxed) {
+            Err(Error::TooLarge(MAX_REPLY_MIB))
+        } else {
+            Ok(())
+        }
     }
 
     fn admit(&self, size: u64) -> Result<(), Error> {
@@ -34,7 +38,11 @@ impl Limit {
     }
 
     /// The whole body. `explain` is for a failure of the connection.
-    pub async fn read(&self, mut reply: Response, explain: impl Fn(reqwest::Error) -> Error) -> Result<Vec<u8>, Error> {
+    pub async fn read(
+        &self,
+        mut reply: Response,
+        explain: impl Fn(reqwest::Error) -> Error,
+    ) -> Result<Vec<u8>, Error> {
         self.admit(reply.content_length().unwrap_or(0))?;
         let (mut turn, mut body) = (None, Vec::new());
         while let Some(chunk) = reply.chunk().await.map_err(&explain)? {

@@ -23,5 +23,4 @@ pub use objects::Collection;
 pub use runtime::{Removal, RunningServer, RuntimeAction, ServerStats, WorkerInfo};
 pub use transport::{Reply, Request, Transport};
 
-/// A configuration object in the API's JSON. Its strings are as they stand in the file, quotes included.
-pub type Object = serde_json::Map<String, serde_json::Value>;
+pub use crate::catalog::Fields;

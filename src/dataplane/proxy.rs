@@ -18,20 +18,43 @@ pub struct Proxy {
 
 impl Proxy {
     /// The proxy for `target`. `read` gives the value of a variable.
-    pub fn choose(target: &Url, read: impl Fn(&str) -> Option<String>) -> Result<Option<Proxy>, Error> {
+    pub fn choose(
+        target: &Url,
+        read: impl Fn(&str) -> Option<String>,
+    ) -> Result<Option<Proxy>, Error> {
         let first = |names: [&'static str; 2]| {
-            names.into_iter().find_map(|name| Some((name, read(name).filter(|value| !value.trim().is_empty())?)))
+            names
+                .into_iter()
+                .find_map(|name| Some((name, read(name).filter(|value| !value.trim().is_empty())?)))
         };
-        let names =
-            if target.scheme() == "https" { ["HTTPS_PROXY", "https_proxy"] } else { ["HTTP_PROXY", "http_proxy"] };
-        let exceptions = first(["NO_PROXY", "no_proxy"]).unwrap_or_default().1.to_lowercase();
-        let Some((variable, value)) = first(names).filter(|_| !is_direct(target, &exceptions)) else { return Ok(None) };
-        let url = Url::parse(&if value.contains("://") { value } else { format!("http://{}", value.trim()) }).ok();
+        let names = if target.scheme() == "https" {
+            ["HTTPS_PROXY", "https_proxy"]
+        } else {
+            ["HTTP_PROXY", "http_proxy"]
+        };
+        let exceptions = first(["NO_PROXY", "no_proxy"])
+            .unwrap_or_default()
+            .1
+            .to_lowercase();
+        let Some((variable, value)) = first(names).filter(|_| !is_direct(target, &exceptions))
+        else {
+            return Ok(None);
+        };
+        let url = Url::parse(&if value.contains("://") {
+            value
+        } else {
+            format!("http://{}", value.trim())
+        })
+        .ok();
         // An unescaped `/`, `?` or `#` in a password makes its start pass for the port, which messages show.
-        let is_whole = |url: &Url| url.path() == "/" && url.query().is_none() && url.fragment().is_none();
+        let is_whole =
+            |url: &Url| url.path() == "/" && url.query().is_none() && url.fragment().is_none();
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https") && is_whole(url));
         let url = url.ok_or(Error::ProxyVariable(variable))?;
-        Ok(Some(Proxy { name: format!("{} ({variable})", url.origin().ascii_serialization()), url }))
+        Ok(Some(Proxy {
+            name: format!("{} ({variable})", url.origin().ascii_serialization()),
+            url,
+        }))
     }
 
     pub fn url(&self) -> &Url {
@@ -41,16 +64,25 @@ impl Proxy {
 
 /// Loopback is always direct: a proxy would take the login to its own machine.
 fn is_direct(target: &Url, exceptions: &str) -> bool {
-    let host = target.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let host = target
+        .host_str()
+        .unwrap_or_default()
+        .trim_matches(['[', ']']);
     host == "localhost"
-        || host.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
-        || exceptions.split(',').any(|entry| covers(entry.trim(), host, target.port_or_known_default()))
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
+        || exceptions
+            .split(',')
+            .any(|entry| covers(entry.trim(), host, target.port_or_known_default()))
 }
 
 /// Whether one entry of NO_PROXY covers a host and port.
 fn covers(entry: &str, host: &str, port: Option<u16>) -> bool {
     let (entry, only_port) = match entry.rsplit_once(':') {
-        Some((name, port)) if name.ends_with(']') || !name.contains(':') => (name, port.parse().ok()),
+        Some((name, port)) if name.ends_with(']') || !name.contains(':') => {
+            (name, port.parse().ok())
+        }
         _ => (entry, None),
     };
     let entry = entry.trim_matches(['[', ']']);
@@ -68,8 +100,12 @@ fn covers(entry: &str, host: &str, port: Option<u16>) -> bool {
 fn is_in_network(address: IpAddr, network: &str) -> Option<bool> {
     let (start, length) = network.split_once('/').unwrap_or((network, "128"));
     let (shared, all) = match (address, start.parse().ok()?) {
-        (IpAddr::V4(ours), IpAddr::V4(start)) => ((ours.to_bits() ^ start.to_bits()).leading_zeros(), 32),
-        (IpAddr::V6(ours), IpAddr::V6(start)) => ((ours.to_bits() ^ start.to_bits()).leading_zeros(), 128),
+        (IpAddr::V4(ours), IpAddr::V4(start)) => {
+            ((ours.to_bits() ^ start.to_bits()).leading_zeros(), 32)
+        }
+        (IpAddr::V6(ours), IpAddr::V6(start)) => {
+            ((ours.to_bits() ^ start.to_bits()).leading_zeros(), 128)
+        }
         _ => return None,
     };
     Some(shared >= length.parse::<u32>().ok()?.min(all))
@@ -80,22 +116,52 @@ mod tests {
     use super::*;
 
     fn choose(target: &str, variables: &[(&str, &str)]) -> Result<Option<String>, Error> {
-        let read = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned());
+        let read = |name: &str| {
+            variables
+                .iter()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| (*value).to_owned())
+        };
         Ok(Proxy::choose(&target.parse().unwrap(), read)?.map(|proxy| proxy.name))
     }
 
     #[test]
     fn the_scheme_chooses_the_variable() {
-        let variables = [("HTTPS_PROXY", ""), ("https_proxy", "me:p@ss@one:3128"), ("HTTP_PROXY", "https://two/")];
-        assert_eq!(choose("https://lb", &variables).unwrap().unwrap(), "http://one:3128 (https_proxy)");
-        assert_eq!(choose("http://lb", &variables).unwrap().unwrap(), "https://two (HTTP_PROXY)");
-        assert_eq!(choose("http://lb", &[("HTTPS_PROXY", "one"), ("ALL_PROXY", "one")]).unwrap(), None);
+        let variables = [
+            ("HTTPS_PROXY", ""),
+            ("https_proxy", "me:p@ss@one:3128"),
+            ("HTTP_PROXY", "https://two/"),
+        ];
+        assert_eq!(
+            choose("https://lb", &variables).unwrap().unwrap(),
+            "http://one:3128 (https_proxy)"
+        );
+        assert_eq!(
+            choose("http://lb", &variables).unwrap().unwrap(),
+            "https://two (HTTP_PROXY)"
+        );
+        assert_eq!(
+            choose("http://lb", &[("HTTPS_PROXY", "one"), ("ALL_PROXY", "one")]).unwrap(),
+            None
+        );
     }
 
     #[test]
     fn a_value_that_cannot_be_used_is_refused() {
-        for value in ["socks5://one:1080", "http://me:12/34@one", "http://me:12#34@one", "me:a?b@one", "http://"] {
-            assert!(matches!(choose("http://lb", &[("HTTP_PROXY", value)]), Err(Error::ProxyVariable(_))), "{value}");
+        for value in [
+            "socks5://one:1080",
+            "http://me:12/34@one",
+            "http://me:12#34@one",
+            "me:a?b@one",
+            "http://",
+        ] {
+            assert!(
+                matches!(
+                    choose("http://lb", &[("HTTP_PROXY", value)]),
+                    Err(Error::ProxyVariable(_))
+                ),
+                "{value}"
+            );
         }
     }
 
@@ -123,8 +189,15 @@ mod tests {
             ("[fd00::5]", "fd00::4", false),
         ];
         for (host, exceptions, direct) in cases {
-            let proxy = choose(&format!("http://{host}"), &[("HTTP_PROXY", "one"), ("no_proxy", exceptions)]);
-            assert_eq!(proxy.unwrap().is_none(), direct, "{host} with {exceptions:?}");
+            let proxy = choose(
+                &format!("http://{host}"),
+                &[("HTTP_PROXY", "one"), ("no_proxy", exceptions)],
+            );
+            assert_eq!(
+                proxy.unwrap().is_none(),
+                direct,
+                "{host} with {exceptions:?}"
+            );
         }
     }
 }

@@ -15,9 +15,21 @@ use super::{Client, Error, Request};
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub enum RuntimeAction {
-    Weight { backend: String, server: String, weight: i64 },
-    Address { backend: String, server: String, address: SocketAddr },
-    Maintenance { backend: String, server: String, on: bool },
+    Weight {
+        backend: String,
+        server: String,
+        weight: i64,
+    },
+    Address {
+        backend: String,
+        server: String,
+        address: SocketAddr,
+    },
+    Maintenance {
+        backend: String,
+        server: String,
+        on: bool,
+    },
 }
 
 /// The current worker process.
@@ -105,14 +117,35 @@ pub enum Removal {
 impl fmt::Display for RuntimeAction {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            RuntimeAction::Weight { backend, server, weight } => {
+            RuntimeAction::Weight {
+                backend,
+                server,
+                weight,
+            } => {
                 write!(out, "SetServerWeight {backend} {server} {weight}")
             }
-            RuntimeAction::Address { backend, server, address } => {
-                write!(out, "SetServerAddr {backend} {server} {} {}", address.ip(), address.port())
+            RuntimeAction::Address {
+                backend,
+                server,
+                address,
+            } => {
+                write!(
+                    out,
+                    "SetServerAddr {backend} {server} {} {}",
+                    address.ip(),
+                    address.port()
+                )
             }
-            RuntimeAction::Maintenance { backend, server, on } => {
-                write!(out, "SetServerState {backend} {server} {}", if *on { "maint" } else { "ready" })
+            RuntimeAction::Maintenance {
+                backend,
+                server,
+                on,
+            } => {
+                write!(
+                    out,
+                    "SetServerState {backend} {server} {}",
+                    if *on { "maint" } else { "ready" }
+                )
             }
         }
     }
@@ -125,7 +158,9 @@ impl Client {
             Err(Error::Api { .. }) => Ok(None),
             Err(error) => Err(error),
             // v2 gives a list, from the time of several processes.
-            Ok(reply) if self.is_v2().await? => Ok(parse::<Option<Vec<T>>>(&reply)?.and_then(|mut all| all.pop())),
+            Ok(reply) if self.is_v2().await? => {
+                Ok(parse::<Option<Vec<T>>>(&reply)?.and_then(|mut all| all.pop()))
+            }
             Ok(reply) => parse(&reply),
         }
     }
@@ -136,7 +171,9 @@ impl Client {
         struct Process {
             info: Option<WorkerInfo>,
         }
-        let process = self.runtime::<Process>(Request::new(Method::GET, &["runtime", "info"])).await?;
+        let process = self
+            .runtime::<Process>(Request::new(Method::GET, &["runtime", "info"]))
+            .await?;
         Ok(process.and_then(|process| process.info))
     }
 
@@ -152,17 +189,30 @@ impl Client {
             name: String,
             stats: ServerStats,
         }
-        let table =
-            self.runtime::<Table>(Request::new(Method::GET, &["stats", "native"]).query("type", "server")).await?;
+        let table = self
+            .runtime::<Table>(
+                Request::new(Method::GET, &["stats", "native"]).query("type", "server"),
+            )
+            .await?;
         let flatten = |row: Row| (row.backend_name, row.name, row.stats);
         Ok(table.map(|table| table.stats.into_iter().flatten().map(flatten).collect()))
     }
 
     /// The running servers of a backend, by name. Far cheaper than the statistics.
-    pub async fn running_servers(&self, backend: &str) -> Result<HashMap<String, RunningServer>, Error> {
-        let servers: Option<Vec<RunningServer>> =
-            parse(&self.send(self.servers_request(Method::GET, backend).await?).await?)?;
-        Ok(servers.into_iter().flatten().map(|server| (server.name.clone(), server)).collect())
+    pub async fn running_servers(
+        &self,
+        backend: &str,
+    ) -> Result<HashMap<String, RunningServer>, Error> {
+        let servers: Option<Vec<RunningServer>> = parse(
+            &self
+                .send(self.servers_request(Method::GET, backend).await?)
+                .await?,
+        )?;
+        Ok(servers
+            .into_iter()
+            .flatten()
+            .map(|server| (server.name.clone(), server))
+            .collect())
     }
 
     /// Puts a running server in maintenance, then removes it.
@@ -171,7 +221,9 @@ impl Client {
         request.path.push(server.to_owned());
         match self.send(request).await {
             Ok(_) | Err(Error::Api { status: 404, .. }) => Ok(Removal::Gone),
-            Err(Error::Api { message, .. }) if message.contains("still has connections") => Ok(Removal::Busy),
+            Err(Error::Api { message, .. }) if message.contains("still has connections") => {
+                Ok(Removal::Busy)
+            }
             Err(Error::Api { .. }) => Ok(Removal::Refused),
             Err(error) => Err(error),
         }
@@ -179,7 +231,9 @@ impl Client {
 
     /// Returns once no reload from the API's timer is under way: the list of reloads is locked during one.
     pub async fn await_timer_reload(&self) -> Result<(), Error> {
-        self.send(Request::new(Method::GET, &["reloads"]).slow()).await.map(drop)
+        self.send(Request::new(Method::GET, &["reloads"]).slow())
+            .await
+            .map(drop)
     }
 
     async fn servers_request(&self, method: Method, backend: &str) -> Result<Request, Error> {

@@ -22,14 +22,18 @@ pub fn roots(text: &str) -> Result<Vec<Certificate>, SetupError> {
         X509Certificate::from_der(block.contents()).ok()?;
         Certificate::from_der(block.contents()).ok()
     };
-    blocks(text, "CERTIFICATE").and_then(|all| all.iter().map(read).collect()).ok_or(SetupError::CaCertificate)
+    blocks(text, "CERTIFICATE")
+        .and_then(|all| all.iter().map(read).collect())
+        .ok_or(SetupError::CaCertificate)
 }
 
 /// Either text may hold both parts, and the client's own certificate may stand anywhere in its chain.
 pub fn identity(certificate: &str, key: &str) -> Result<Identity, SetupError> {
     let refuse = |problem: &str| SetupError::Identity(problem.to_owned());
     if key.contains("BEGIN ENCRYPTED") || key.contains("Proc-Type: 4,ENCRYPTED") {
-        return Err(refuse("`client_key` is encrypted. Decrypt it, as with `openssl pkey -in key.pem`"));
+        return Err(refuse(
+            "`client_key` is encrypted. Decrypt it, as with `openssl pkey -in key.pem`",
+        ));
     }
     let mut chain = blocks(certificate, "CERTIFICATE").ok_or_else(|| {
         refuse(
@@ -60,11 +64,17 @@ pub fn identity(certificate: &str, key: &str) -> Result<Identity, SetupError> {
     }
     chain.swap(0, at);
     chain.push(key);
-    Identity::from_pem(pem::encode_many(&chain).as_bytes()).map_err(|error| refuse(&super::failure::cause(&error)))
+    Identity::from_pem(pem::encode_many(&chain).as_bytes())
+        .map_err(|error| refuse(&super::failure::cause(&error)))
 }
 
 /// As a certificate holds it.
 fn public_key(key: &Pem) -> Option<Vec<u8>> {
     let der = PrivateKeyDer::from_pem_slice(pem::encode(key).as_bytes()).ok()?;
-    Some(rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).ok()?.public_key()?.to_vec())
+    Some(
+        rustls::crypto::aws_lc_rs::sign::any_supported_type(&der)
+            .ok()?
+            .public_key()?
+            .to_vec(),
+    )
 }

@@ -44,7 +44,15 @@ pub struct Reply {
 impl Request {
     pub(super) fn new(method: Method, path: &[&str]) -> Request {
         let path = path.iter().map(|segment| (*segment).to_owned()).collect();
-        Request { method, path, query: Vec::new(), body: None, upload: None, runtime_actions: None, slow: false }
+        Request {
+            method,
+            path,
+            query: Vec::new(),
+            body: None,
+            upload: None,
+            runtime_actions: None,
+            slow: false,
+        }
     }
 
     pub(super) fn query(mut self, name: &'static str, value: impl ToString) -> Request {

@@ -2,7 +2,7 @@
 //!
 //! A single `url` is a fleet of one. Whatever is given or returned for each node is in the order of [`Fleet::nodes`].
 
-mod part;
+mod node_rollout;
 mod rollout;
 
 use std::sync::{Arc, Mutex};
@@ -10,13 +10,13 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use self::part::{Part, Step};
+use self::node_rollout::{NodeRollout, Step};
 pub use self::rollout::{Outcome, Progress, Rollout};
 use crate::dataplane::Http;
-pub use crate::dataplane::{Connection, Endpoint, Object, SetupError};
+pub use crate::dataplane::{Connection, Endpoint, Fields, SetupError};
 pub use crate::node::{
-    AclEdit, Action, Change, Claim, Error, GroupEdit, Key, Node, Owned, Receipt, ServerStatus, Timeouts, Warning,
-    storage,
+    AclEdit, Action, Change, Claim, Error, GroupEdit, Key, Node, Owned, Receipt, ServerStatus,
+    Timeouts, Warning, storage,
 };
 
 /// The balancers that one provider block manages.
@@ -35,13 +35,23 @@ impl Fleet {
         timeouts: Timeouts,
         stop: &CancellationToken,
     ) -> Result<Fleet, SetupError> {
-        let has_peers = !followers.is_empty();
+        let is_one_of_several = !followers.is_empty();
         let start = |connection: Connection| {
             let name = connection.endpoint.to_string();
-            Ok(Node::start(name, Arc::new(Http::new(connection)?), timeouts, has_peers, stop.clone()))
+            Ok(Node::start(
+                name,
+                Arc::new(Http::new(connection)?),
+                timeouts,
+                is_one_of_several,
+                stop.clone(),
+            ))
         };
         let followers = followers.into_iter().map(start).collect::<Result<_, _>>()?;
-        Ok(Fleet { canary: start(canary)?, followers, ending: Mutex::default() })
+        Ok(Fleet {
+            canary: start(canary)?,
+            followers,
+            ending: Mutex::default(),
+        })
     }
 
     /// The first node, which gets each change before the others.
@@ -62,10 +72,16 @@ impl Fleet {
     /// Makes each node's changes. If this may be the apply's last rollout, it returns only once all of them are live.
     pub async fn roll_out(&self, rollouts: Vec<Rollout>) -> Vec<Outcome> {
         if rollouts.iter().all(Rollout::is_empty) {
-            return self.nodes().map(|_| Outcome { progress: Progress::Done, ..Outcome::default() }).collect();
+            return self
+                .nodes()
+                .map(|_| Outcome {
+                    progress: Progress::Done,
+                    ..Outcome::default()
+                })
+                .collect();
         }
-        let begin = |(node, rollout)| Part::begin(node, rollout, Outcome::default());
-        let mut parts: Vec<Part> = self.nodes().zip(rollouts).map(begin).collect();
+        let begin = |(node, rollout)| NodeRollout::begin(node, rollout, Outcome::default());
+        let mut parts: Vec<NodeRollout> = self.nodes().zip(rollouts).map(begin).collect();
         follow_the_fullest(&mut parts);
 
         let written = canary_first(&mut parts, Step::Write).await;
@@ -74,7 +90,7 @@ impl Fleet {
             && written
             && together(&mut parts, Step::PrepareRemoval).await
             // A server that is idle on one node would not stay so while it drains on another.
-            && (!parts.iter().any(Part::is_busy) || together(&mut parts, Step::Drain).await)
+            && (!parts.iter().any(NodeRollout::is_busy) || together(&mut parts, Step::Drain).await)
             && canary_first(&mut parts, Step::Remove).await;
         if !succeeded {
             together(&mut parts, Step::CallOff).await;
@@ -84,39 +100,55 @@ impl Fleet {
 
     /// Undoes a create on the nodes that it reached. An outcome keeps its progress where that fails.
     pub async fn take_back(&self, outcomes: Vec<Outcome>) -> Vec<Outcome> {
-        if outcomes.iter().all(|outcome| outcome.progress == Progress::Nothing) {
+        if outcomes
+            .iter()
+            .all(|outcome| outcome.progress == Progress::Nothing)
+        {
             return outcomes;
         }
-        let begin = |(node, outcome)| Part::begin(node, Rollout::default(), outcome);
-        let mut parts: Vec<Part> = self.nodes().zip(outcomes).map(begin).collect();
+        let begin = |(node, outcome)| NodeRollout::begin(node, Rollout::default(), outcome);
+        let mut parts: Vec<NodeRollout> = self.nodes().zip(outcomes).map(begin).collect();
         together(&mut parts, Step::Revert).await;
         self.finish(parts).await
     }
 
     /// No node's operation ends before all are done, or a quick node would take each for the last and reload.
-    async fn finish(&self, parts: Vec<Part<'_>>) -> Vec<Outcome> {
+    async fn finish(&self, parts: Vec<NodeRollout<'_>>) -> Vec<Outcome> {
         let outcomes = {
             let _turn = self.ending.lock();
-            join_all(parts.into_iter().map(Part::finish))
+            join_all(parts.into_iter().map(NodeRollout::finish))
         };
         outcomes.await
     }
 }
 
 /// Has the nodes order new lines as the one does that lacks the fewest. That is the canary, unless it is being filled.
-fn follow_the_fullest(parts: &mut [Part]) {
-    let lacks = |part: &&Part| part.rollout.writes.iter().filter(|change| change.is_create()).count();
-    let Some(model) = parts.iter().min_by_key(lacks).map(|part| part.node) else { return };
-    parts.iter_mut().filter(|part| !std::ptr::eq(part.node, model)).for_each(|part| part.operation.follow(model));
+fn follow_the_fullest(parts: &mut [NodeRollout]) {
+    let lacks = |part: &&NodeRollout| {
+        part.rollout
+            .writes
+            .iter()
+            .filter(|change| change.is_create())
+            .count()
+    };
+    let Some(model) = parts.iter().min_by_key(lacks).map(|part| part.node) else {
+        return;
+    };
+    parts
+        .iter_mut()
+        .filter(|part| !std::ptr::eq(part.node, model))
+        .for_each(|part| part.operation.follow(model));
 }
 
 /// False if the step fails on any node.
-async fn together(parts: &mut [Part<'_>], step: Step) -> bool {
+async fn together(parts: &mut [NodeRollout<'_>], step: Step) -> bool {
     let steps: Vec<_> = parts.iter_mut().map(|part| part.take(step)).collect();
     !join_all(steps).await.contains(&false)
 }
 
-async fn canary_first(parts: &mut [Part<'_>], step: Step) -> bool {
-    let Some((canary, followers)) = parts.split_first_mut() else { return true };
+async fn canary_first(parts: &mut [NodeRollout<'_>], step: Step) -> bool {
+    let Some((canary, followers)) = parts.split_first_mut() else {
+        return true;
+    };
     canary.take(step).await && together(followers, step).await
 }

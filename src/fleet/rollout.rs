@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use crate::config_text::SectionId;
+use crate::config::SectionId;
 use crate::node::storage::{StorageChange, StorageError, StoredFile};
 use crate::node::{Change, Error, Key, Receipt, Warning};
 
@@ -79,8 +79,13 @@ impl Outcome {
 
     /// Whether a create failed because its object was there already.
     pub fn found_existing(&self) -> bool {
-        self.errors.iter().any(|error| matches!(error, Error::Exists(_)))
-            || matches!(self.refusal, Some(StorageError::Exists(_) | StorageError::KeyExists { .. }))
+        self.errors
+            .iter()
+            .any(|error| matches!(error, Error::Exists(_)))
+            || matches!(
+                self.refusal,
+                Some(StorageError::Exists(_) | StorageError::KeyExists { .. })
+            )
     }
 
     /// Whether the node may have something on disk that its running HAProxy lacks.

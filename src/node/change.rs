@@ -1,11 +1,9 @@
 //! Changes as data. The writer can make one again on a newer file, so a retry never calls back up.
 
-use serde_json::Value as Json;
-
 use super::{AclEdit, GroupEdit};
-use crate::catalog::{ACL, Field, Kind, Shape};
-use crate::config_text::{Image, LineId, Place, SectionId, rules, words};
-use crate::dataplane::{Collection, Object};
+use crate::catalog::{ACL, Kind};
+use crate::config::{Image, LineId, Place, SectionId, rules, words};
+use crate::dataplane::{Collection, Fields};
 
 /// Which object.
 #[derive(Clone, Debug)]
@@ -29,9 +27,9 @@ pub struct Change {
 #[derive(Clone, Debug)]
 pub enum Action {
     /// Fails if it exists.
-    Create(Object),
+    Create(Fields),
     /// Fails if it does not exist.
-    Update(Object),
+    Update(Fields),
     /// Succeeds if it does not exist.
     Delete {
         /// A section goes even if it has servers, binds or rules.
@@ -45,7 +43,7 @@ pub enum Action {
 
 /// How soon committed changes must be in effect.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wanted {
+pub enum Urgency {
     /// By the end of the apply.
     Eventually,
     /// Before the commit returns.
@@ -56,7 +54,7 @@ pub enum Wanted {
 
 /// One object's lines before and after a change.
 #[derive(Clone, Debug)]
-pub(super) struct Swap {
+pub(super) struct LineEdit {
     pub place: Place,
     pub before: Image,
     pub after: Image,
@@ -65,7 +63,7 @@ pub(super) struct Swap {
 /// What a commit changed.
 #[derive(Clone, Debug, Default)]
 pub struct Receipt {
-    pub(super) swaps: Vec<Swap>,
+    pub(super) edits: Vec<LineEdit>,
     /// It took effect through the runtime socket. A removed server then still runs, with weight 0.
     pub(super) at_runtime: bool,
     /// The file has `on-marked-down shutdown-sessions`, under which maintenance cuts requests off.
@@ -75,29 +73,50 @@ pub struct Receipt {
 impl Key {
     /// A group of rules.
     pub fn rules(parent: &SectionId, name: &str) -> Key {
-        Key { kind: &ACL, place: Place::rules(parent, name) }
+        Key {
+            kind: &ACL,
+            place: Place::rules(parent, name),
+        }
     }
 
     pub(super) fn collection(&self) -> Collection<'_> {
-        Collection { kind: self.kind, parent: self.place.line.as_ref().map(|_| &self.place.section) }
+        Collection {
+            kind: self.kind,
+            parent: self.place.line.as_ref().map(|_| &self.place.section),
+        }
     }
 
     /// A section.
     pub fn section(kind: &'static Kind, name: &str) -> Key {
-        Key { kind, place: SectionId::new(kind.keyword, name).into() }
+        Key {
+            kind,
+            place: SectionId::new(kind.keyword, name).into(),
+        }
     }
 
     /// A line of a section.
     pub fn line(kind: &'static Kind, parent: &SectionId, name: &str) -> Key {
-        let line = LineId { keyword: kind.keyword, name: name.to_owned() };
-        Key { kind, place: Place { section: parent.clone(), line: Some(line) } }
+        let line = LineId {
+            keyword: kind.keyword,
+            name: name.to_owned(),
+        };
+        Key {
+            kind,
+            place: Place {
+                section: parent.clone(),
+                line: Some(line),
+            },
+        }
     }
 }
 
 impl Change {
     /// Whether its object is new on the node.
     pub fn is_create(&self) -> bool {
-        matches!(self.action, Action::Create(_) | Action::Rules(GroupEdit { create: true, .. }))
+        matches!(
+            self.action,
+            Action::Create(_) | Action::Rules(GroupEdit { create: true, .. })
+        )
     }
 
     /// Whether it may add lines to a section, where their order counts.
@@ -113,47 +132,40 @@ impl Change {
 impl Receipt {
     /// The lines that a group of rules has now. `None` if no rule changed.
     pub fn rules_of(&self, group: &str) -> Option<Vec<String>> {
-        self.swaps.first().map(|swap| rules::marked(&swap.after, group))
+        self.edits
+            .first()
+            .map(|swap| rules::marked(&swap.after, group))
     }
 
     /// The `defaults` section that a newly written section inherits from.
     pub fn inherits(&self) -> Option<String> {
-        let header = self.swaps.iter().find(|swap| swap.place.line.is_none())?.after.first()?;
-        words::split(header).words.into_iter().skip(2).skip_while(|word| *word != "from").nth(1).map(str::to_owned)
+        let header = self
+            .edits
+            .iter()
+            .find(|swap| swap.place.line.is_none())?
+            .after
+            .first()?;
+        words::split(header)
+            .words
+            .into_iter()
+            .skip(2)
+            .skip_while(|word| *word != "from")
+            .nth(1)
+            .map(str::to_owned)
     }
 }
 
-impl Swap {
-    pub fn reversed(&self) -> Swap {
-        Swap { place: self.place.clone(), before: self.after.clone(), after: self.before.clone() }
+impl LineEdit {
+    pub fn reversed(&self) -> LineEdit {
+        LineEdit {
+            place: self.place.clone(),
+            before: self.after.clone(),
+            after: self.before.clone(),
+        }
     }
 }
 
 /// Whether traffic is balanced to the server at `place`. Those of peers and rings have no runtime state.
 pub(super) fn takes_traffic(place: &Place) -> bool {
     place.keyword() == "server" && matches!(place.section.keyword.as_str(), "backend" | "listen")
-}
-
-/// Applies a merge patch. Fields that the catalog does not know stay as they are.
-pub(super) fn merge(fields: &[Field], object: &mut Object, patch: &Object) {
-    let patched = || fields.iter().filter_map(|field| Some((field, patch.get(&field.key)?)));
-    // The API reads one keyword into all its twins, and would write the stale ones back.
-    for twin in patched().flat_map(|(field, _)| &field.twins) {
-        object.remove(twin);
-    }
-    for (field, value) in patched() {
-        let old = object.remove(&field.key);
-        let new = match value {
-            Json::Object(patch) if field.shape == Shape::Object => {
-                let mut inner = if let Some(Json::Object(inner)) = old { inner } else { Object::new() };
-                merge(&field.fields, &mut inner, patch);
-                let whole = field.fields.iter().all(|child| !child.required || inner.contains_key(&child.key));
-                if whole && !inner.is_empty() { inner.into() } else { Json::Null }
-            }
-            other => other.clone(),
-        };
-        if !new.is_null() {
-            object.insert(field.key.clone(), new);
-        }
-    }
 }

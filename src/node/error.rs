@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 
-use crate::config_text::meaning::Hazard;
-use crate::config_text::{Document, MAX_LINE_BYTES, Place, SectionId};
-use crate::dataplane::{self, Object};
+use crate::config::meaning::Hazard;
+use crate::config::{Document, MAX_LINE_BYTES, Place, SectionId};
+use crate::dataplane::{self, Fields};
 
 /// Each message gives the cause and the next step.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -20,13 +20,19 @@ pub enum Error {
     )]
     Unsure(dataplane::Error),
     #[error("The API did not come up within `wait_for_api_timeout`, {waited:?}. {cause}")]
-    NeverUp { waited: Duration, cause: dataplane::Error },
+    NeverUp {
+        waited: Duration,
+        cause: dataplane::Error,
+    },
     #[error("The {place} was not found. {hint}")]
     NotFound { place: Place, hint: String },
     #[error("The {0} already exists.")]
     Exists(Place),
     #[error("The {section} still holds:{}\n\nRemove them first, or set `force_destroy = true` and apply that before you destroy.", listed(.children))]
-    NotEmpty { section: SectionId, children: Vec<String> },
+    NotEmpty {
+        section: SectionId,
+        children: Vec<String>,
+    },
     #[error(
         "The {place} bears no mark, and its `{keyword}` lines stand there more than once, so it is not clear which are its own. Remove the copy by hand, or remove the group from the state and import it by position."
     )]
@@ -34,13 +40,23 @@ pub enum Error {
     #[error(
         "The {place} defines the ACL {name:?}, which {owner} defines differently. HAProxy would merge the two, so nothing was changed. Give it another name."
     )]
-    AclTaken { place: Place, name: String, owner: String },
+    AclTaken {
+        place: Place,
+        name: String,
+        owner: String,
+    },
     #[error("The file has several defaults sections. Set `from` to the one to inherit from:{}", listed(.0))]
     SeveralDefaults(Vec<String>),
     #[error("HAProxy refused the change, so nothing was changed. Correct what it names, and apply again:{}", listed(.alerts))]
-    Refused { place: Option<Place>, alerts: Vec<String> },
+    Refused {
+        place: Option<Place>,
+        alerts: Vec<String>,
+    },
     #[error("HAProxy could not reload:{}\n\nThese changes were taken out again, and the next plan shows them:{}\n\nRemove the cause, and apply again.", listed(.alerts), listed(.undone))]
-    ReloadFailed { alerts: Vec<String>, undone: Vec<String> },
+    ReloadFailed {
+        alerts: Vec<String>,
+        undone: Vec<String>,
+    },
     #[error("The changes are saved, but the reload that makes them live is not confirmed. {0}")]
     NotLive(Box<Error>),
     #[error("The API rewrites the whole file with its first change, and here that would alter what the file means. Nothing was changed.\n\n{}", paragraphs(.0))]
@@ -60,7 +76,11 @@ pub enum Error {
     #[error(
         "The {place} was not healthy within {waited:?}, so the change was undone. Its last check: {last}. Check the machine and the health check, or raise `wait_for_healthy_timeout`."
     )]
-    Unhealthy { place: Place, waited: Duration, last: String },
+    Unhealthy {
+        place: Place,
+        waited: Duration,
+        last: String,
+    },
     #[error(
         "Health shows only in HAProxy's statistics, and the API has no runtime socket. Nothing was changed. Add a `stats socket` with `level admin` to the global section."
     )]
@@ -86,7 +106,11 @@ pub enum Warning {
     #[error(
         "The {place} still had {sessions} session(s) after {waited:?}, and was removed all the same. Raise `drain_timeout` to wait longer."
     )]
-    StillBusy { place: Place, sessions: u64, waited: Duration },
+    StillBusy {
+        place: Place,
+        sessions: u64,
+        waited: Duration,
+    },
     #[error(
         "The new {place} had not passed a check after {waited:?}, and an old server was removed all the same. Set `wait_for_healthy_timeout` to fail instead."
     )]
@@ -100,7 +124,11 @@ pub enum Warning {
 /// Indented, so that Terraform does not wrap them. A long list is cut short.
 fn listed(lines: &[String]) -> String {
     const MOST: usize = 20;
-    let mut text: String = lines.iter().take(MOST).flat_map(|line| ["\n  ", line]).collect();
+    let mut text: String = lines
+        .iter()
+        .take(MOST)
+        .flat_map(|line| ["\n  ", line])
+        .collect();
     if lines.len() > MOST {
         let _ = write!(text, "\n  and {} more", lines.len() - MOST);
     }
@@ -108,7 +136,11 @@ fn listed(lines: &[String]) -> String {
 }
 
 fn paragraphs(hazards: &[Hazard]) -> String {
-    hazards.iter().map(Hazard::to_string).collect::<Vec<_>>().join("\n\n")
+    hazards
+        .iter()
+        .map(Hazard::to_string)
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }
 
 impl Error {
@@ -130,25 +162,45 @@ impl Error {
     pub(super) fn not_found(document: &Document, place: &Place) -> Error {
         let SectionId { keyword, name } = &place.section;
         if let (Some(section), Some(line)) = (document.section(&place.section), &place.line) {
-            let names = section.named_lines(line.keyword).into_iter().map(|(name, _)| name);
-            return Error::NotFound { place: place.clone(), hint: nearest(&line.name, names, line.keyword) };
+            let names = section
+                .named_lines(line.keyword)
+                .into_iter()
+                .map(|(name, _)| name);
+            return Error::NotFound {
+                place: place.clone(),
+                hint: nearest(&line.name, names, line.keyword),
+            };
         }
-        let other = document.sections().map(|section| &section.id).find(|id| id.name == *name);
+        let other = document
+            .sections()
+            .map(|section| &section.id)
+            .find(|id| id.name == *name);
         let hint = match other.map(|id| id.keyword.as_str()) {
             Some("listen") => format!(
                 "{name:?} is a listen section, which the API does not show as a {keyword}. Its servers and binds take parent_type = \"listen\"."
             ),
-            Some(other) => format!("{name:?} is a {other}. {}", nearest(name, document.names(keyword), keyword)),
+            Some(other) => format!(
+                "{name:?} is a {other}. {}",
+                nearest(name, document.names(keyword), keyword)
+            ),
             None => nearest(name, document.names(keyword), keyword),
         };
-        Error::NotFound { place: place.section.clone().into(), hint }
+        Error::NotFound {
+            place: place.section.clone().into(),
+            hint,
+        }
     }
 
     /// Names the fields of `sent` that `stored` lacks, if there are any.
-    pub(super) fn not_kept(place: &Place, sent: &Object, stored: &Object) -> Option<Error> {
-        let lacking: Vec<String> =
-            sent.iter().flat_map(|(key, value)| lacking(key.clone(), value, stored.get(key))).collect();
-        (!lacking.is_empty()).then(|| Error::NotKept { place: place.clone(), what: lacking.join(", ") })
+    pub(super) fn not_kept(place: &Place, sent: &Fields, stored: &Fields) -> Option<Error> {
+        let lacking: Vec<String> = sent
+            .iter()
+            .flat_map(|(key, value)| lacking(key.clone(), value, stored.get(key)))
+            .collect();
+        (!lacking.is_empty()).then(|| Error::NotKept {
+            place: place.clone(),
+            what: lacking.join(", "),
+        })
     }
 }
 
@@ -156,12 +208,24 @@ fn lacking(path: String, sent: &Json, stored: Option<&Json>) -> Vec<String> {
     match sent {
         Json::Object(fields) => fields
             .iter()
-            .flat_map(|(key, value)| lacking(format!("{path}.{key}"), value, stored.and_then(|stored| stored.get(key))))
+            .flat_map(|(key, value)| {
+                lacking(
+                    format!("{path}.{key}"),
+                    value,
+                    stored.and_then(|stored| stored.get(key)),
+                )
+            })
             .collect(),
         Json::Array(list) => list
             .iter()
             .enumerate()
-            .flat_map(|(at, value)| lacking(format!("{path}[{at}]"), value, stored.and_then(|stored| stored.get(at))))
+            .flat_map(|(at, value)| {
+                lacking(
+                    format!("{path}[{at}]"),
+                    value,
+                    stored.and_then(|stored| stored.get(at)),
+                )
+            })
             .collect(),
         Json::Null => Vec::new(),
         _ if stored.is_some_and(|stored| !stored.is_null()) => Vec::new(),
@@ -172,9 +236,18 @@ fn lacking(path: String, sent: &Json, stored: Option<&Json>) -> Vec<String> {
 fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>, keyword: &str) -> String {
     let mut names: Vec<&str> = names.collect();
     names.sort_by_cached_key(|name| (strsim::damerau_levenshtein(wanted, name), *name));
-    let names: Vec<String> = names.iter().take(3).map(|name| format!("{name:?}")).collect();
+    let names: Vec<String> = names
+        .iter()
+        .take(3)
+        .map(|name| format!("{name:?}"))
+        .collect();
     match names.as_slice() {
-        [] => format!("There is no {keyword} at all. Create it first, or check that this is the right node."),
-        _ => format!("The nearest names are {}. Correct the name, or create it first.", names.join(", ")),
+        [] => format!(
+            "There is no {keyword} at all. Create it first, or check that this is the right node."
+        ),
+        _ => format!(
+            "The nearest names are {}. Correct the name, or create it first.",
+            names.join(", ")
+        ),
     }
 }

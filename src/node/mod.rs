@@ -4,11 +4,11 @@ mod change;
 mod drain;
 mod error;
 mod health;
-mod line;
+use crate::config::grammar as line;
 mod monitor;
 mod operation;
 mod order;
-mod patience;
+mod retry;
 mod rules;
 mod snapshot;
 pub mod storage;
@@ -19,12 +19,12 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-pub use change::{Action, Change, Key, Receipt, Wanted};
+pub use change::{Action, Change, Key, Receipt, Urgency};
 pub use drain::Leaving;
 pub use error::{Error, Warning};
 pub use health::ServerStatus;
 pub use operation::{Operation, Verdict};
-pub use patience::Timeouts;
+pub use retry::Timeouts;
 pub use rules::{AclEdit, Claim, GroupEdit, Owned};
 
 use crate::catalog::ApiLine;
@@ -44,10 +44,10 @@ struct Link {
     client: Client,
     snapshots: snapshot::Snapshots,
     monitor: monitor::Monitor,
-    patience: patience::Patience,
+    patience: retry::RetryPolicy,
     latest: order::Latest,
     /// It is one of several, so its operations also wait for the others.
-    has_peers: bool,
+    is_one_of_several: bool,
 }
 
 impl Node {
@@ -56,16 +56,16 @@ impl Node {
         name: String,
         transport: Arc<dyn Transport>,
         timeouts: Timeouts,
-        has_peers: bool,
+        is_one_of_several: bool,
         stop: CancellationToken,
     ) -> Node {
         let link = Arc::new(Link {
             client: Client::new(transport),
             snapshots: snapshot::Snapshots::default(),
             monitor: monitor::Monitor::default(),
-            patience: patience::Patience::new(timeouts, stop),
+            patience: retry::RetryPolicy::new(timeouts, stop),
             latest: order::Latest::default(),
-            has_peers,
+            is_one_of_several,
         });
         Node {
             name,
@@ -74,6 +74,16 @@ impl Node {
             under_way: drain::UnderWay::default(),
             storage: storage::Shared::default(),
         }
+    }
+
+    /// Reads of the configuration.
+    pub fn config(&self) -> &Self {
+        self
+    }
+
+    /// The certificates, maps and other files.
+    pub fn storage(&self) -> &Self {
+        self
     }
 
     /// Its address, for messages. It holds no secret.
@@ -89,5 +99,7 @@ impl Node {
 
 /// Locks a mutex whose data stays usable after a panic elsewhere.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

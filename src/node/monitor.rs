@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::{Error, Link};
-use crate::config_text::Place;
+use crate::config::Place;
 use crate::dataplane::{ServerStats, WorkerInfo};
 
 /// How often a socket that has worked is asked again, a tenth of a second apart.
@@ -70,14 +70,23 @@ impl Sample {
 
     /// The last reload that may have left sessions of any of a backend's servers in an old worker.
     pub fn hidden_since(&self, backend: &str) -> Option<Instant> {
-        self.backends.get(backend)?.values().filter_map(|server| server.hidden_since).max()
+        self.backends
+            .get(backend)?
+            .values()
+            .filter_map(|server| server.hidden_since)
+            .max()
     }
 
     /// Whether it has sessions, or may have some in an old worker, given that requests are over within `drain_timeout`.
     pub fn may_be_serving(&self, place: &Place, drain_timeout: Duration) -> bool {
-        let server = self.backends.get(&place.section.name).and_then(|servers| servers.get(place.name()));
+        let server = self
+            .backends
+            .get(&place.section.name)
+            .and_then(|servers| servers.get(place.name()));
         self.sessions(place) > 0
-            || server.and_then(|server| server.hidden_since).is_some_and(|since| since.elapsed() < drain_timeout)
+            || server
+                .and_then(|server| server.hidden_since)
+                .is_some_and(|since| since.elapsed() < drain_timeout)
     }
 
     fn new(
@@ -96,30 +105,57 @@ impl Sample {
         for (backend, servers) in previous.iter().flat_map(|previous| &previous.backends) {
             for (name, server) in servers {
                 // A request that began just before the sample suggests another just after it.
-                let busy = |stats: &ServerStats| stats.scur + stats.qcur > 0 || matches!(stats.lastsess, Some(0..=1));
+                let busy = |stats: &ServerStats| {
+                    stats.scur + stats.qcur > 0 || matches!(stats.lastsess, Some(0..=1))
+                };
                 let cut_off = same_worker.is_none() && server.stats.as_ref().is_some_and(busy);
-                let hidden_since = if cut_off { worker_started } else { server.hidden_since };
+                let hidden_since = if cut_off {
+                    worker_started
+                } else {
+                    server.hidden_since
+                };
                 if hidden_since.is_some() {
-                    backends
-                        .entry(backend.clone())
-                        .or_default()
-                        .insert(name.clone(), Observed { stats: None, hidden_since });
+                    backends.entry(backend.clone()).or_default().insert(
+                        name.clone(),
+                        Observed {
+                            stats: None,
+                            hidden_since,
+                        },
+                    );
                 }
             }
         }
-        let used: HashSet<String> = rows.iter().filter(|(.., stats)| stats.stot > 0).map(|row| row.0.clone()).collect();
+        let used: HashSet<String> = rows
+            .iter()
+            .filter(|(.., stats)| stats.stot > 0)
+            .map(|row| row.0.clone())
+            .collect();
         for (backend, name, stats) in rows {
             // Traffic in this worker suggests traffic in the last one, whoever reloaded it. A server's turn may not
             // have come yet, so that of its backend counts.
             let may_have_served = stats.stot > 0 || (used.contains(&backend) && stats.is_up());
-            let server = backends.entry(backend).or_default().entry(name).or_default();
+            let server = backends
+                .entry(backend)
+                .or_default()
+                .entry(name)
+                .or_default();
             if may_have_served {
                 server.hidden_since = worker_started;
             }
             server.stats = Some(stats);
         }
-        let saw_traffic = backends.values().flat_map(HashMap::values).any(|server| server.hidden_since.is_some());
-        Sample { asked_at, took: now - asked_at, saw_traffic, pid: worker.pid, worker_started, backends }
+        let saw_traffic = backends
+            .values()
+            .flat_map(HashMap::values)
+            .any(|server| server.hidden_since.is_some());
+        Sample {
+            asked_at,
+            took: now - asked_at,
+            saw_traffic,
+            pid: worker.pid,
+            worker_started,
+            backends,
+        }
     }
 }
 
@@ -127,16 +163,34 @@ impl Link {
     /// Whether the API can reach the running HAProxy.
     pub(super) async fn has_runtime_socket(&self) -> Result<bool, Error> {
         let known = self.monitor.0.lock().await.has_socket;
-        Ok(if let Some(known) = known { known } else { self.worker(Instant::now()).await?.is_some() })
+        Ok(if let Some(known) = known {
+            known
+        } else {
+            self.worker(Instant::now()).await?.is_some()
+        })
     }
 
     /// The current worker as it was no earlier than `not_before`, shared with other callers.
     pub(super) async fn worker(&self, not_before: Instant) -> Result<Option<WorkerInfo>, Error> {
         let mut state = self.monitor.0.lock().await;
-        if state.has_socket != Some(false) && state.worker.as_ref().is_none_or(|(asked_at, _)| *asked_at < not_before) {
-            let (asked_at, retries) = (Instant::now(), if state.has_socket.is_some() { RELOAD_RETRIES } else { 2 });
-            state.worker =
-                self.despite_reloads(retries, || self.client.worker()).await?.map(|worker| (asked_at, worker));
+        if state.has_socket != Some(false)
+            && state
+                .worker
+                .as_ref()
+                .is_none_or(|(asked_at, _)| *asked_at < not_before)
+        {
+            let (asked_at, retries) = (
+                Instant::now(),
+                if state.has_socket.is_some() {
+                    RELOAD_RETRIES
+                } else {
+                    2
+                },
+            );
+            state.worker = self
+                .despite_reloads(retries, || self.client.worker())
+                .await?
+                .map(|worker| (asked_at, worker));
             state.has_socket = Some(state.worker.is_some());
         }
         Ok(state.worker.clone().map(|(_, worker)| worker))
@@ -144,19 +198,44 @@ impl Link {
 
     /// A worker that has only just started may have no traffic yet, though the old one has. This gives it a second.
     /// Gives the time from which answers count: `not_before`, or the end of that wait.
-    pub(super) async fn await_evidence(&self, not_before: Instant, drain_timeout: Duration) -> Result<Instant, Error> {
-        if drain_timeout.is_zero() || self.worker(not_before).await?.is_none_or(|worker| worker.uptime > 0) {
+    pub(super) async fn await_evidence(
+        &self,
+        not_before: Instant,
+        drain_timeout: Duration,
+    ) -> Result<Instant, Error> {
+        if drain_timeout.is_zero()
+            || self
+                .worker(not_before)
+                .await?
+                .is_none_or(|worker| worker.uptime > 0)
+        {
             return Ok(not_before);
         }
-        self.patience.pause(drain_timeout.min(Duration::from_secs(1))).await?;
+        self.patience
+            .pause(drain_timeout.min(Duration::from_secs(1)))
+            .await?;
         Ok(Instant::now())
     }
 
     /// Whether no server at all can have a session, in any worker. This costs the API a hundredth of a sample.
-    pub(super) async fn is_quiet(&self, not_before: Instant, drain_timeout: Duration) -> Result<bool, Error> {
-        let Some(worker) = self.worker(not_before).await? else { return Ok(false) };
-        let settled = worker.max_conn_rate == 0 || Duration::from_secs(worker.uptime) >= drain_timeout;
-        let seen_busy = self.monitor.0.lock().await.last.as_ref().is_some_and(|last| last.saw_traffic);
+    pub(super) async fn is_quiet(
+        &self,
+        not_before: Instant,
+        drain_timeout: Duration,
+    ) -> Result<bool, Error> {
+        let Some(worker) = self.worker(not_before).await? else {
+            return Ok(false);
+        };
+        let settled =
+            worker.max_conn_rate == 0 || Duration::from_secs(worker.uptime) >= drain_timeout;
+        let seen_busy = self
+            .monitor
+            .0
+            .lock()
+            .await
+            .last
+            .as_ref()
+            .is_some_and(|last| last.saw_traffic);
         Ok(worker.curr_conns == 0 && settled && !seen_busy)
     }
 
@@ -166,17 +245,32 @@ impl Link {
             return Ok(None);
         }
         let mut state = self.monitor.0.lock().await;
-        if let Some(last) = state.last.as_ref().filter(|last| last.asked_at >= not_before) {
+        if let Some(last) = state
+            .last
+            .as_ref()
+            .filter(|last| last.asked_at >= not_before)
+        {
             return Ok(Some(last.clone()));
         }
         let asked_at = Instant::now();
         // In this order a reload between the two counts as before both, which errs towards waiting.
-        let Some(rows) = self.despite_reloads(RELOAD_RETRIES, || self.client.server_stats()).await? else {
+        let Some(rows) = self
+            .despite_reloads(RELOAD_RETRIES, || self.client.server_stats())
+            .await?
+        else {
             state.has_socket = Some(false);
             return Ok(None);
         };
-        let worker = self.despite_reloads(RELOAD_RETRIES, || self.client.worker()).await?.unwrap_or_default();
-        state.last = Some(Arc::new(Sample::new(asked_at, &worker, rows, state.last.as_deref())));
+        let worker = self
+            .despite_reloads(RELOAD_RETRIES, || self.client.worker())
+            .await?
+            .unwrap_or_default();
+        state.last = Some(Arc::new(Sample::new(
+            asked_at,
+            &worker,
+            rows,
+            state.last.as_deref(),
+        )));
         Ok(state.last.clone())
     }
 
@@ -191,7 +285,10 @@ impl Link {
     /// Notes who is busy, since the reload that follows hides that. Gives the worker that it will replace.
     pub(super) async fn before_reload(&self) -> Result<Option<WorkerInfo>, Error> {
         let worker = self.worker(Instant::now()).await?;
-        if worker.as_ref().is_some_and(|worker| worker.curr_conns + worker.conn_rate > 0) {
+        if worker
+            .as_ref()
+            .is_some_and(|worker| worker.curr_conns + worker.conn_rate > 0)
+        {
             self.sample(Instant::now()).await?;
         }
         Ok(worker)
@@ -200,9 +297,16 @@ impl Link {
     /// Confirms a reload that the API has called good. A reload command that only sends a signal always is.
     pub(super) async fn await_new_worker(&self, old: &WorkerInfo) -> Result<(), Error> {
         const LONGEST_START: Duration = Duration::from_secs(30);
-        let (start, limit) = (Instant::now(), LONGEST_START.min(self.patience.timeouts.apply));
+        let (start, limit) = (
+            Instant::now(),
+            LONGEST_START.min(self.patience.timeouts.apply),
+        );
         // A restart in a container can bring the same pid back.
-        while self.worker(Instant::now()).await?.is_some_and(|now| now.pid == old.pid && now.uptime >= old.uptime) {
+        while self
+            .worker(Instant::now())
+            .await?
+            .is_some_and(|now| now.pid == old.pid && now.uptime >= old.uptime)
+        {
             if start.elapsed() > limit {
                 let report = format!(
                     "The API's reload command succeeded, but the same worker still runs after {limit:?}. HAProxy's log may say why."
@@ -215,7 +319,11 @@ impl Link {
     }
 
     /// The socket can fail for a moment during a reload, and the API reports that as it does a missing socket.
-    async fn despite_reloads<T, F>(&self, retries: u32, request: impl Fn() -> F) -> Result<Option<T>, Error>
+    async fn despite_reloads<T, F>(
+        &self,
+        retries: u32,
+        request: impl Fn() -> F,
+    ) -> Result<Option<T>, Error>
     where
         F: Future<Output = Result<Option<T>, crate::dataplane::Error>>,
     {

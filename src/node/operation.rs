@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::oneshot;
 
-use super::change::Swap;
+use super::change::LineEdit;
 use super::writer::{Job, Message, Work};
-use super::{Change, Error, Link, Node, Receipt, Wanted, Warning};
+use super::{Change, Error, Link, Node, Receipt, Urgency, Warning};
 
 pub(super) type OperationId = u64;
 
@@ -37,7 +37,9 @@ impl Node {
     pub fn begin(&self) -> Operation<'_> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         // If the writer is gone, the first request says so.
-        let _ = self.writer.send(Message::Begin(tokio::time::Instant::now()));
+        let _ = self
+            .writer
+            .send(Message::Begin(tokio::time::Instant::now()));
         Operation {
             node: self,
             warnings: Vec::new(),
@@ -49,14 +51,23 @@ impl Node {
 }
 
 impl Operation<'_> {
-    async fn ask<T>(&self, message: impl FnOnce(oneshot::Sender<T>) -> Message) -> Result<T, Error> {
+    async fn ask<T>(
+        &self,
+        message: impl FnOnce(oneshot::Sender<T>) -> Message,
+    ) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
-        self.node.writer.send(message(reply)).map_err(|_| Error::WriterGone)?;
+        self.node
+            .writer
+            .send(message(reply))
+            .map_err(|_| Error::WriterGone)?;
         answer.await.map_err(|_| Error::WriterGone)
     }
 
-    pub(super) async fn submit(&self, work: Work, wanted: Wanted) -> Result<Receipt, Error> {
-        self.ask(|reply| Message::Commit(Job::new(self.id, work, wanted, self.model.clone(), reply).into())).await?
+    pub(super) async fn submit(&self, work: Work, wanted: Urgency) -> Result<Receipt, Error> {
+        self.ask(|reply| {
+            Message::Commit(Job::new(self.id, work, wanted, self.model.clone(), reply).into())
+        })
+        .await?
     }
 
     /// Has new lines go where `model` has them.
@@ -66,8 +77,12 @@ impl Operation<'_> {
 
     /// Commits all of these changes or none, in a group with other operations' changes.
     /// `wanted` only lets the writer plan its reloads: [`Operation::live`] is what waits.
-    pub async fn commit(&self, changes: Vec<Change>, wanted: Wanted) -> Result<Receipt, Error> {
-        if changes.is_empty() { Ok(Receipt::default()) } else { self.submit(Work::Changes(changes), wanted).await }
+    pub async fn commit(&self, changes: Vec<Change>, wanted: Urgency) -> Result<Receipt, Error> {
+        if changes.is_empty() {
+            Ok(Receipt::default())
+        } else {
+            self.submit(Work::Changes(changes), wanted).await
+        }
     }
 
     /// Returns once everything committed so far is in effect, reloading if that takes a reload.
@@ -77,12 +92,12 @@ impl Operation<'_> {
 
     /// Puts back what `receipt` changed, where nobody has changed it since. Runs after Ctrl-C too.
     pub async fn revert(&mut self, receipt: &Receipt) -> Result<(), Error> {
-        if receipt.swaps.is_empty() {
+        if receipt.edits.is_empty() {
             return Ok(());
         }
-        let swaps = receipt.swaps.iter().rev().map(Swap::reversed).collect();
+        let edits = receipt.edits.iter().rev().map(LineEdit::reversed).collect();
         // A server that goes back to its old address must not stay down for the new one's failed checks.
-        let undone = self.submit(Work::Undo(swaps), Wanted::Rechecked).await?;
+        let undone = self.submit(Work::Undo(edits), Urgency::Rechecked).await?;
         self.purge(&undone, std::time::Duration::ZERO).await
     }
 
@@ -90,7 +105,10 @@ impl Operation<'_> {
     pub async fn undo(&mut self, receipt: &Receipt, cause: Error) -> Error {
         match self.revert(receipt).await {
             Ok(()) => cause,
-            Err(undo) => Error::NotUndone { cause: cause.into(), undo: undo.into() },
+            Err(undo) => Error::NotUndone {
+                cause: cause.into(),
+                undo: undo.into(),
+            },
         }
     }
 
@@ -106,7 +124,10 @@ impl Operation<'_> {
         let _ = self.node.writer.send(Message::End(self.id, reply));
         let mut warnings = std::mem::take(&mut self.warnings);
         async move {
-            let gone = |_| Verdict { failure: Some(Error::WriterGone), ..Verdict::default() };
+            let gone = |_| Verdict {
+                failure: Some(Error::WriterGone),
+                ..Verdict::default()
+            };
             let mut verdict = answer.await.unwrap_or_else(gone);
             verdict.warnings.append(&mut warnings);
             verdict
@@ -118,7 +139,10 @@ impl Drop for Operation<'_> {
     /// After a panic or a cancelled call, so that the writer does not wait for it.
     fn drop(&mut self) {
         if !self.finished {
-            let _ = self.node.writer.send(Message::End(self.id, oneshot::channel().0));
+            let _ = self
+                .node
+                .writer
+                .send(Message::End(self.id, oneshot::channel().0));
         }
     }
 }

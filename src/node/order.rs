@@ -9,9 +9,9 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::change::Swap;
+use super::change::LineEdit;
 use super::{Error, Link};
-use crate::config_text::{Document, rules, words};
+use crate::config::{Document, rules, words};
 
 /// This node's file as it was last seen, and when, for other nodes to follow.
 #[derive(Default)]
@@ -37,11 +37,22 @@ impl Link {
     }
 }
 
-/// Moves the named lines that `swaps` added to where `model` has them.
-pub fn align_lines(document: &mut Document, swaps: &[Swap], model: &Document) {
-    let added = swaps.iter().filter(|swap| swap.before.is_empty()).map(|swap| &swap.place);
-    let Some(first) = added.clone().next() else { return };
-    document.align(&first.section, &added.filter_map(|place| place.line.as_ref()).collect::<HashSet<_>>(), model);
+/// Moves the named lines that `edits` added to where `model` has them.
+pub fn align_lines(document: &mut Document, edits: &[LineEdit], model: &Document) {
+    let added = edits
+        .iter()
+        .filter(|swap| swap.before.is_empty())
+        .map(|swap| &swap.place);
+    let Some(first) = added.clone().next() else {
+        return;
+    };
+    document.align(
+        &first.section,
+        &added
+            .filter_map(|place| place.line.as_ref())
+            .collect::<HashSet<_>>(),
+        model,
+    );
 }
 
 /// Where in `list` a group goes that starts at `own` in the `model` list. With `first` as early as it can, else as late.
@@ -62,8 +73,12 @@ pub fn slot(list: &[&String], model: &[&String], own: usize, first: bool) -> usi
     };
     let mut ranks = list.iter().map(rank);
     match first {
-        true => ranks.rposition(|rank| rank.is_some_and(|rank| rank < own)).map_or(0, |at| at + 1),
-        false => ranks.position(|rank| rank.is_some_and(|rank| rank > own)).unwrap_or(list.len()),
+        true => ranks
+            .rposition(|rank| rank.is_some_and(|rank| rank < own))
+            .map_or(0, |at| at + 1),
+        false => ranks
+            .position(|rank| rank.is_some_and(|rank| rank > own))
+            .unwrap_or(list.len()),
     }
 }
 
@@ -77,8 +92,14 @@ mod tests {
             Some((name, group)) => rules::with_mark(&format!("acl {name}"), group),
             None => format!("acl {text}"),
         };
-        let [list, model] = [list, model].map(|text| text.split_whitespace().map(line).collect::<Vec<_>>());
-        slot(&rules::list(&list, "acl"), &rules::list(&model, "acl"), own, first)
+        let [list, model] =
+            [list, model].map(|text| text.split_whitespace().map(line).collect::<Vec<_>>());
+        slot(
+            &rules::list(&list, "acl"),
+            &rules::list(&model, "acl"),
+            own,
+            first,
+        )
     }
 
     #[test]

@@ -7,8 +7,8 @@ use tokio::sync::OnceCell;
 
 use super::{Error, Key, Link, Node, line, lock};
 use crate::catalog::{Field, GLOBAL, Kind, Layout};
-use crate::config_text::{Document, SectionId, directive_of, words};
-use crate::dataplane::{self, Collection, Object};
+use crate::config::{Document, SectionId, directive_of, words};
+use crate::dataplane::{self, Collection, Fields};
 
 type Cached<T> = OnceCell<Result<Arc<T>, dataplane::Error>>;
 
@@ -17,7 +17,7 @@ pub type Lists<'a> = dyn Fn(&Field) -> bool + Sync + 'a;
 
 /// The objects of one collection.
 pub struct Listing {
-    pub objects: Vec<Object>,
+    pub objects: Vec<Fields>,
     by_name: BTreeMap<String, usize>,
 }
 
@@ -45,7 +45,10 @@ impl Snapshots {
         cached: &Cached<T>,
         fetch: impl Future<Output = Result<T, dataplane::Error>>,
     ) -> Result<Arc<T>, Error> {
-        let result = cached.get_or_init(|| async { fetch.await.map(Arc::new) }).await.clone();
+        let result = cached
+            .get_or_init(|| async { fetch.await.map(Arc::new) })
+            .await
+            .clone();
         if result.as_ref().is_err_and(|error| !error.is_timeout()) {
             self.clear();
         }
@@ -60,30 +63,57 @@ impl Link {
         self.snapshots.get(&generation.file, fetch).await
     }
 
-    pub(super) async fn listing(&self, kind: &'static Kind, parent: Option<&SectionId>) -> Result<Arc<Listing>, Error> {
-        let cached = lock(&lock(&self.snapshots.0).listings).entry((kind.name, parent.cloned())).or_default().clone();
+    pub(super) async fn listing(
+        &self,
+        kind: &'static Kind,
+        parent: Option<&SectionId>,
+    ) -> Result<Arc<Listing>, Error> {
+        let cached = lock(&lock(&self.snapshots.0).listings)
+            .entry((kind.name, parent.cloned()))
+            .or_default()
+            .clone();
         let fetch = async {
-            let objects = self.client.objects(Collection { kind, parent }, None).await?;
-            let name = |object: &Object| {
-                words::unquote(object.get(kind.key).and_then(|name| name.as_str()).unwrap_or_default())
+            let objects = self
+                .client
+                .objects(Collection { kind, parent }, None)
+                .await?;
+            let name = |object: &Fields| {
+                words::unquote(
+                    object
+                        .get(kind.key)
+                        .and_then(|name| name.as_str())
+                        .unwrap_or_default(),
+                )
             };
-            Ok(Listing { by_name: objects.iter().map(name).zip(0..).collect(), objects })
+            Ok(Listing {
+                by_name: objects.iter().map(name).zip(0..).collect(),
+                objects,
+            })
         };
         self.snapshots.get(&cached, fetch).await
     }
 
-    pub(super) async fn get(&self, key: &Key, lists: &Lists<'_>) -> Result<Option<Object>, Error> {
+    pub(super) async fn get(&self, key: &Key, lists: &Lists<'_>) -> Result<Option<Fields>, Error> {
         let Key { kind, place } = key;
         // The API answers the list of a missing parent in several ways, and `traces` as if it were there.
-        let needs_section =
-            kind.layout == Layout::Child || (kind.layout == Layout::Singleton && kind.name != GLOBAL.name);
+        let needs_section = kind.layout == Layout::Child
+            || (kind.layout == Layout::Singleton && kind.name != GLOBAL.name);
         if kind.layout == Layout::Line {
-            return Ok(self.file().await?.image(place).first().map(|text| line::read(kind, text)));
+            return Ok(self
+                .file()
+                .await?
+                .image(place)
+                .first()
+                .map(|text| line::read(kind, text)));
         } else if needs_section && self.file().await?.section(&place.section).is_none() {
             return Ok(None);
         }
         let listing = self.listing(kind, key.collection().parent).await?;
-        let Some(mut object) = listing.by_name.get(place.name()).and_then(|at| listing.objects.get(*at)).cloned()
+        let Some(mut object) = listing
+            .by_name
+            .get(place.name())
+            .and_then(|at| listing.objects.get(*at))
+            .cloned()
         else {
             return Ok(None);
         };
@@ -95,9 +125,21 @@ impl Link {
             .filter_map(|field| Some((field, field.rows?)))
         {
             // Most sections have none of most lists, and one read of the file tells that for all of them.
-            if self.file().await?.image(place).iter().any(|line| directive_of(line) == rows.keyword) {
-                object
-                    .insert(field.key.clone(), self.listing(rows, Some(&place.section)).await?.objects.clone().into());
+            if self
+                .file()
+                .await?
+                .image(place)
+                .iter()
+                .any(|line| directive_of(line) == rows.keyword)
+            {
+                object.insert(
+                    field.key.clone(),
+                    self.listing(rows, Some(&place.section))
+                        .await?
+                        .objects
+                        .clone()
+                        .into(),
+                );
             }
         }
         Ok(Some(object))
@@ -106,17 +148,17 @@ impl Link {
 
 impl Node {
     /// One object with the chosen lists, or `None` if the node really does not have it.
-    pub async fn get(&self, key: &Key, lists: &Lists<'_>) -> Result<Option<Object>, Error> {
+    pub async fn get(&self, key: &Key, lists: &Lists<'_>) -> Result<Option<Fields>, Error> {
         self.link.get(key, lists).await
     }
 
     /// One object that is expected to exist, with all its lists.
-    pub async fn find(&self, key: &Key) -> Result<Object, Error> {
+    pub async fn find(&self, key: &Key) -> Result<Fields, Error> {
         if let Some(object) = self.get(key, &|_| true).await? {
             return Ok(object);
         }
         // During an apply, another provider block may have made it since the snapshot.
-        self.forget_snapshots();
+        self.forget_reads();
         match self.get(key, &|_| true).await? {
             Some(object) => Ok(object),
             None => Err(Error::not_found(&*self.link.file().await?, &key.place)),
@@ -124,7 +166,7 @@ impl Node {
     }
 
     /// Every section of a kind, without its lists, sorted by name.
-    pub async fn sections(&self, kind: &'static Kind) -> Result<Vec<(String, Object)>, Error> {
+    pub async fn sections(&self, kind: &'static Kind) -> Result<Vec<(String, Fields)>, Error> {
         let listing = self.link.listing(kind, None).await?;
         Ok(listing
             .by_name
@@ -134,9 +176,15 @@ impl Node {
     }
 
     /// The lines of a kind in one section, in the file's order. Fails with `NotFound` if there is no such section.
-    pub async fn lines(&self, kind: &Kind, parent: &SectionId) -> Result<Vec<(String, Object)>, Error> {
+    pub async fn lines(
+        &self,
+        kind: &Kind,
+        parent: &SectionId,
+    ) -> Result<Vec<(String, Fields)>, Error> {
         let file = self.link.file().await?;
-        let section = file.section(parent).ok_or_else(|| Error::not_found(&file, &parent.clone().into()))?;
+        let section = file
+            .section(parent)
+            .ok_or_else(|| Error::not_found(&file, &parent.clone().into()))?;
         Ok(section
             .named_lines(kind.keyword)
             .into_iter()
@@ -150,7 +198,7 @@ impl Node {
     }
 
     /// The `server` or `bind` line that a create with these fields writes.
-    pub fn new_line(kind: &Kind, name: &str, fields: &Object) -> String {
+    pub fn new_line(kind: &Kind, name: &str, fields: &Fields) -> String {
         line::write(kind, name, None, fields)
     }
 
@@ -161,7 +209,7 @@ impl Node {
     }
 
     /// Makes the next read ask the node.
-    pub fn forget_snapshots(&self) {
+    pub fn forget_reads(&self) {
         self.link.snapshots.clear();
         self.storage.forget_reads();
     }

@@ -34,12 +34,15 @@ impl Path {
 
 impl std::fmt::Display for Path {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.iter().enumerate().try_for_each(|(position, step)| match step {
-            Selector::Attribute(name) if position == 0 => write!(out, "{name}"),
-            Selector::Attribute(name) => write!(out, ".{name}"),
-            Selector::Key(key) => write!(out, "[{key:?}]"),
-            Selector::Index(index) => write!(out, "[{index}]"),
-        })
+        self.0
+            .iter()
+            .enumerate()
+            .try_for_each(|(position, step)| match step {
+                Selector::Attribute(name) if position == 0 => write!(out, "{name}"),
+                Selector::Attribute(name) => write!(out, ".{name}"),
+                Selector::Key(key) => write!(out, "[{key:?}]"),
+                Selector::Index(index) => write!(out, "[{index}]"),
+            })
     }
 }
 
@@ -72,29 +75,47 @@ pub struct Diagnostics(pub Vec<Diagnostic>);
 impl Diagnostics {
     /// Adds an error.
     pub fn error(&mut self, path: Path, summary: impl Into<String>, detail: impl Into<String>) {
-        self.0.push(Diagnostic { severity: Severity::Error, summary: summary.into(), detail: detail.into(), path });
+        self.0.push(Diagnostic {
+            severity: Severity::Error,
+            summary: summary.into(),
+            detail: detail.into(),
+            path,
+        });
     }
 
     /// Adds a warning.
     pub fn warning(&mut self, path: Path, summary: impl Into<String>, detail: impl Into<String>) {
-        self.0.push(Diagnostic { severity: Severity::Warning, summary: summary.into(), detail: detail.into(), path });
+        self.0.push(Diagnostic {
+            severity: Severity::Warning,
+            summary: summary.into(),
+            detail: detail.into(),
+            path,
+        });
     }
 
     /// The errors alone.
     pub fn into_errors(self) -> impl Iterator<Item = Diagnostic> {
-        self.0.into_iter().filter(|diagnostic| diagnostic.severity == Severity::Error)
+        self.0
+            .into_iter()
+            .filter(|diagnostic| diagnostic.severity == Severity::Error)
     }
 
     /// Whether any message is an error.
     pub fn has_errors(&self) -> bool {
-        self.0.iter().any(|diagnostic| diagnostic.severity == Severity::Error)
+        self.0
+            .iter()
+            .any(|diagnostic| diagnostic.severity == Severity::Error)
     }
 }
 
 impl From<Path> for proto::AttributePath {
     fn from(path: Path) -> Self {
-        let step = |selector| proto::attribute_path::Step { selector: Some(selector) };
-        proto::AttributePath { steps: path.0.into_iter().map(step).collect() }
+        let step = |selector| proto::attribute_path::Step {
+            selector: Some(selector),
+        };
+        proto::AttributePath {
+            steps: path.0.into_iter().map(step).collect(),
+        }
     }
 }
 

@@ -51,20 +51,32 @@ pub trait Discovery: Provider {
     fn validate_list(&self, _name: &str, _config: &Value, _report: &mut Diagnostics) {}
 
     /// Finds the resources of a type.
-    fn list(&self, _name: &str, _query: &Query, _report: &mut Diagnostics) -> impl Future<Output = Vec<Found>> + Send {
+    fn list(
+        &self,
+        _name: &str,
+        _query: &Query,
+        _report: &mut Diagnostics,
+    ) -> impl Future<Output = Vec<Found>> + Send {
         async { Vec::new() }
     }
 }
 
 impl IdentitySchema {
     pub(super) fn of(&self, state: &Value) -> Value {
-        let lasting = self.attributes.iter().filter(|attribute| attribute.usage != Usage::Optional);
-        lasting.map(|attribute| (attribute.name.as_str(), state.get(&attribute.name).clone())).collect()
+        let lasting = self
+            .attributes
+            .iter()
+            .filter(|attribute| attribute.usage != Usage::Optional);
+        lasting
+            .map(|attribute| (attribute.name.as_str(), state.get(&attribute.name).clone()))
+            .collect()
     }
 
     pub(super) fn encode(&self, identity: &Value) -> std::io::Result<proto::Identity> {
         Ok(proto::Identity {
-            value: Some(proto::DynamicValue { msgpack: msgpack::encode(identity, &self.attributes)? }),
+            value: Some(proto::DynamicValue {
+                msgpack: msgpack::encode(identity, &self.attributes)?,
+            }),
         })
     }
 }
@@ -72,9 +84,24 @@ impl IdentitySchema {
 impl From<&IdentitySchema> for proto::IdentitySchema {
     fn from(schema: &IdentitySchema) -> Self {
         let part = |attribute: &Attribute| {
-            let proto::Attribute { name, type_json, description, required, optional, .. } = attribute.into();
-            proto::identity_schema::Part { name, type_json, required, optional, description }
+            let proto::Attribute {
+                name,
+                type_json,
+                description,
+                required,
+                optional,
+                ..
+            } = attribute.into();
+            proto::identity_schema::Part {
+                name,
+                type_json,
+                required,
+                optional,
+                description,
+            }
         };
-        proto::IdentitySchema { parts: schema.attributes.iter().map(part).collect() }
+        proto::IdentitySchema {
+            parts: schema.attributes.iter().map(part).collect(),
+        }
     }
 }

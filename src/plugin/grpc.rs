@@ -7,8 +7,8 @@ use futures_util::{FutureExt, stream};
 use tonic::{Request, Response, Status};
 
 use super::{
-    Attribute, Diagnostics, Discovery, IdentitySchema, Instance, Lazy, Path, Query, Schema, Type, Usage, Value,
-    msgpack, proto,
+    Attribute, Diagnostics, Discovery, IdentitySchema, Instance, Lazy, Path, Query, Schema, Type,
+    Usage, Value, msgpack, proto,
 };
 
 pub struct Service<P>(pub P);
@@ -21,7 +21,10 @@ async fn guard<T>(call: impl Future<Output = T>, panics: &mut Diagnostics) -> Op
         Ok(result) => return Some(result),
         Err(panic) => panic,
     };
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
     let detail = format!(
         "The provider panicked: {}. The resource's state was kept. Please report this as a bug.",
         text.unwrap_or("no message")
@@ -42,12 +45,19 @@ macro_rules! call {
 }
 
 fn decode(value: &Option<proto::DynamicValue>) -> Result<Value, Status> {
-    let bytes = value.as_ref().map(|value| value.msgpack.as_slice()).unwrap_or_default();
+    let bytes = value
+        .as_ref()
+        .map(|value| value.msgpack.as_slice())
+        .unwrap_or_default();
     msgpack::decode(bytes).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
 fn stored(request: &proto::UpgradeRequest) -> Result<Value, Status> {
-    let json = request.stored.as_ref().map(|stored| stored.json.as_slice()).unwrap_or_default();
+    let json = request
+        .stored
+        .as_ref()
+        .map(|stored| stored.json.as_slice())
+        .unwrap_or_default();
     serde_json::from_slice::<serde_json::Value>(json)
         .map(Value::from)
         .map_err(|error| Status::invalid_argument(format!("the stored state is not JSON: {error}")))
@@ -58,13 +68,20 @@ fn encode(
     schemas: &BTreeMap<String, Lazy<Schema>>,
     name: &str,
 ) -> Result<Option<proto::DynamicValue>, Status> {
-    let schema = schemas.get(name).ok_or_else(|| Status::not_found(format!("this provider has no type {name}")))?;
-    Ok(Some(proto::DynamicValue { msgpack: msgpack::encode(value, &schema.attributes)? }))
+    let schema = schemas
+        .get(name)
+        .ok_or_else(|| Status::not_found(format!("this provider has no type {name}")))?;
+    Ok(Some(proto::DynamicValue {
+        msgpack: msgpack::encode(value, &schema.attributes)?,
+    }))
 }
 
 impl<P: Discovery> Service<P> {
     fn identity_schema(&self, name: &str) -> Result<&IdentitySchema, Status> {
-        self.0.identities().get(name).ok_or_else(|| Status::not_found(format!("{name} has no identity")))
+        self.0
+            .identities()
+            .get(name)
+            .ok_or_else(|| Status::not_found(format!("{name} has no identity")))
     }
 
     /// The identity of the resource with this state. One that Terraform holds already is kept, so it never changes.
@@ -74,7 +91,9 @@ impl<P: Discovery> Service<P> {
         state: &Value,
         held: Option<proto::Identity>,
     ) -> Result<Option<proto::Identity>, Status> {
-        let Some(schema) = self.0.identities().get(name).filter(|_| !state.is_null()) else { return Ok(None) };
+        let Some(schema) = self.0.identities().get(name).filter(|_| !state.is_null()) else {
+            return Ok(None);
+        };
         match held {
             Some(held) if !decode(&held.value)?.is_null() => Ok(Some(held)),
             _ => Ok(Some(schema.encode(&schema.of(state))?)),
@@ -82,7 +101,12 @@ impl<P: Discovery> Service<P> {
     }
 
     fn attributes(&self, name: &str) -> impl Iterator<Item = &Attribute> {
-        self.0.schemas().resources.get(name).into_iter().flat_map(|schema| &schema.attributes)
+        self.0
+            .schemas()
+            .resources
+            .get(name)
+            .into_iter()
+            .flat_map(|schema| &schema.attributes)
     }
 
     fn write_only(&self, name: &str) -> impl Iterator<Item = &str> {
@@ -91,7 +115,11 @@ impl<P: Discovery> Service<P> {
             .map(|attribute| attribute.name.as_str())
     }
 
-    fn encode_resource(&self, value: &Value, name: &str) -> Result<Option<proto::DynamicValue>, Status> {
+    fn encode_resource(
+        &self,
+        value: &Value,
+        name: &str,
+    ) -> Result<Option<proto::DynamicValue>, Status> {
         encode(value, &self.0.schemas().resources, name)
     }
 }
@@ -101,15 +129,25 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn get_provider_schema(&self, _: Request<proto::Empty>) -> Reply<proto::SchemaResponse> {
         let schemas = self.0.schemas();
         let convert = |schemas: &BTreeMap<String, Lazy<Schema>>| -> HashMap<_, _> {
-            schemas.iter().map(|(name, schema)| (name.clone(), proto::Schema::from(&**schema))).collect()
+            schemas
+                .iter()
+                .map(|(name, schema)| (name.clone(), proto::Schema::from(&**schema)))
+                .collect()
         };
         Ok(Response::new(proto::SchemaResponse {
             provider: Some((&schemas.provider).into()),
             resources: convert(&schemas.resources),
             data_sources: convert(&schemas.data_sources),
-            lists: self.0.identities().iter().map(|(name, schema)| (name.clone(), (&schema.list).into())).collect(),
+            lists: self
+                .0
+                .identities()
+                .iter()
+                .map(|(name, schema)| (name.clone(), (&schema.list).into()))
+                .collect(),
             diagnostics: Vec::new(),
-            capabilities: Some(proto::Capabilities { schema_call_is_optional: true }),
+            capabilities: Some(proto::Capabilities {
+                schema_call_is_optional: true,
+            }),
         }))
     }
 
@@ -119,7 +157,9 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     ) -> Reply<proto::ValidateProviderResponse> {
         let config = decode(&request.get_ref().config)?;
         let (_, diagnostics) = call!(|report| self.0.validate_provider(&config, report));
-        Ok(Response::new(proto::ValidateProviderResponse { diagnostics }))
+        Ok(Response::new(proto::ValidateProviderResponse {
+            diagnostics,
+        }))
     }
 
     async fn validate_resource_config(
@@ -130,13 +170,21 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
         let config = decode(&request.config)?;
         let (_, diagnostics) = call!(|report| {
             let supported = request.capabilities.is_some_and(|client| client.write_only);
-            for name in self.write_only(&request.type_name).filter(|name| !supported && !config.get(name).is_null()) {
+            for name in self
+                .write_only(&request.type_name)
+                .filter(|name| !supported && !config.get(name).is_null())
+            {
                 let detail = format!(
                     "`{name}` is write-only, which takes Terraform or OpenTofu 1.11. Upgrade, or use the attribute without `_wo`."
                 );
-                report.error(Path::to(name), "Write-only attributes are not supported", detail);
+                report.error(
+                    Path::to(name),
+                    "Write-only attributes are not supported",
+                    detail,
+                );
             }
-            self.0.validate_resource(&request.type_name, &config, report);
+            self.0
+                .validate_resource(&request.type_name, &config, report);
         });
         Ok(Response::new(proto::DiagnosticsResponse { diagnostics }))
     }
@@ -147,51 +195,87 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     ) -> Reply<proto::DiagnosticsResponse> {
         let request = request.into_inner();
         let config = decode(&request.config)?;
-        let (_, diagnostics) = call!(|report| self.0.validate_data_source(&request.type_name, &config, report));
+        let (_, diagnostics) =
+            call!(|report| self
+                .0
+                .validate_data_source(&request.type_name, &config, report));
         Ok(Response::new(proto::DiagnosticsResponse { diagnostics }))
     }
 
-    async fn configure_provider(&self, request: Request<proto::ConfigureRequest>) -> Reply<proto::DiagnosticsResponse> {
+    async fn configure_provider(
+        &self,
+        request: Request<proto::ConfigureRequest>,
+    ) -> Reply<proto::DiagnosticsResponse> {
         let config = decode(&request.get_ref().config)?;
         let (_, diagnostics) = call!(|report| self.0.configure(&config, report));
         Ok(Response::new(proto::DiagnosticsResponse { diagnostics }))
     }
 
-    async fn upgrade_resource_state(&self, request: Request<proto::UpgradeRequest>) -> Reply<proto::StateResponse> {
+    async fn upgrade_resource_state(
+        &self,
+        request: Request<proto::UpgradeRequest>,
+    ) -> Reply<proto::StateResponse> {
         let request = request.into_inner();
         let mut state = stored(&request)?;
         // Another provider may have stored a number where we have a string, and Terraform does not convert it.
         for attribute in self.attributes(&request.type_name) {
-            if let (Type::String, Value::Int(number)) = (&attribute.ty, state.get(&attribute.name)) {
+            if let (Type::String, Value::Int(number)) = (&attribute.ty, state.get(&attribute.name))
+            {
                 state.set(&attribute.name, number.to_string());
             }
         }
         // Encoding adds the attributes that the stored state lacks, as nulls.
         let state = self.encode_resource(&state, &request.type_name)?;
-        Ok(Response::new(proto::StateResponse { state, diagnostics: Vec::new() }))
+        Ok(Response::new(proto::StateResponse {
+            state,
+            diagnostics: Vec::new(),
+        }))
     }
 
-    async fn read_resource(&self, request: Request<proto::ReadRequest>) -> Reply<proto::ReadResponse> {
+    async fn read_resource(
+        &self,
+        request: Request<proto::ReadRequest>,
+    ) -> Reply<proto::ReadResponse> {
         let request = request.into_inner();
-        let prior = Instance { state: decode(&request.state)?, private: request.private.clone() };
-        let (result, diagnostics) = call!(|report| self.0.read(&request.type_name, prior, report).await);
+        let prior = Instance {
+            state: decode(&request.state)?,
+            private: request.private.clone(),
+        };
+        let (result, diagnostics) =
+            call!(|report| self.0.read(&request.type_name, prior, report).await);
         let identity = match &result {
             Some(new) => self.identity(&request.type_name, &new.state, request.identity)?,
             None => request.identity,
         };
         let (state, private) = match result {
-            Some(new) => (self.encode_resource(&new.state, &request.type_name)?, new.private),
+            Some(new) => (
+                self.encode_resource(&new.state, &request.type_name)?,
+                new.private,
+            ),
             None => (request.state, request.private),
         };
-        Ok(Response::new(proto::ReadResponse { state, private, identity, diagnostics }))
+        Ok(Response::new(proto::ReadResponse {
+            state,
+            private,
+            identity,
+            diagnostics,
+        }))
     }
 
-    async fn plan_resource_change(&self, request: Request<proto::PlanRequest>) -> Reply<proto::PlanResponse> {
+    async fn plan_resource_change(
+        &self,
+        request: Request<proto::PlanRequest>,
+    ) -> Reply<proto::PlanResponse> {
         let request = request.into_inner();
-        let prior = Instance { state: decode(&request.prior)?, private: request.private };
+        let prior = Instance {
+            state: decode(&request.prior)?,
+            private: request.private,
+        };
         let (config, proposed) = (decode(&request.config)?, decode(&request.proposed)?);
-        let (plan, diagnostics) =
-            call!(|report| self.0.plan(&request.type_name, &prior, &config, proposed, report).await);
+        let (plan, diagnostics) = call!(|report| self
+            .0
+            .plan(&request.type_name, &prior, &config, proposed, report)
+            .await);
         let plan = plan.unwrap_or_default();
         Ok(Response::new(proto::PlanResponse {
             planned: self.encode_resource(&plan.state, &request.type_name)?,
@@ -202,51 +286,106 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
         }))
     }
 
-    async fn apply_resource_change(&self, request: Request<proto::ApplyRequest>) -> Reply<proto::ApplyResponse> {
+    async fn apply_resource_change(
+        &self,
+        request: Request<proto::ApplyRequest>,
+    ) -> Reply<proto::ApplyResponse> {
         let request = request.into_inner();
-        let prior = Instance { state: decode(&request.prior)?, private: request.private.clone() };
+        let prior = Instance {
+            state: decode(&request.prior)?,
+            private: request.private.clone(),
+        };
         let held = request.identity.filter(|_| !prior.state.is_null());
         let mut planned = decode(&request.planned)?;
         if self.write_only(&request.type_name).next().is_some() {
             let config = decode(&request.config)?;
-            self.write_only(&request.type_name).for_each(|name| planned.set(name, config.get(name).clone()));
+            self.write_only(&request.type_name)
+                .for_each(|name| planned.set(name, config.get(name).clone()));
         }
-        let (result, diagnostics) = call!(|report| self.0.apply(&request.type_name, prior, planned, report).await);
+        let (result, diagnostics) = call!(|report| self
+            .0
+            .apply(&request.type_name, prior, planned, report)
+            .await);
         let identity = match &result {
             Some(new) => self.identity(&request.type_name, &new.state, held)?,
             None => held,
         };
         let (state, private) = match result {
-            Some(new) => (self.encode_resource(&new.state, &request.type_name)?, new.private),
+            Some(new) => (
+                self.encode_resource(&new.state, &request.type_name)?,
+                new.private,
+            ),
             None => (request.prior, request.private),
         };
-        Ok(Response::new(proto::ApplyResponse { state, private, identity, diagnostics }))
+        Ok(Response::new(proto::ApplyResponse {
+            state,
+            private,
+            identity,
+            diagnostics,
+        }))
     }
 
-    async fn import_resource_state(&self, request: Request<proto::ImportRequest>) -> Reply<proto::ImportResponse> {
-        let proto::ImportRequest { type_name, id, identity } = request.into_inner();
+    async fn import_resource_state(
+        &self,
+        request: Request<proto::ImportRequest>,
+    ) -> Reply<proto::ImportResponse> {
+        let proto::ImportRequest {
+            type_name,
+            id,
+            identity,
+        } = request.into_inner();
         let identity = decode(&identity.unwrap_or_default().value)?;
-        let id = if identity.is_null() { id } else { self.0.import_id(&type_name, &identity) };
+        let id = if identity.is_null() {
+            id
+        } else {
+            self.0.import_id(&type_name, &identity)
+        };
         let (result, diagnostics) = call!(|report| self.0.import(&type_name, &id, report).await);
         let mut resources = Vec::new();
         if let Some(Instance { state, private }) = result.filter(|found| !found.state.is_null()) {
             let identity = self.identity(&type_name, &state, None)?;
             let state = self.encode_resource(&state, &type_name)?;
-            resources.push(proto::import_response::Imported { type_name, state, private, identity });
+            resources.push(proto::import_response::Imported {
+                type_name,
+                state,
+                private,
+                identity,
+            });
         }
-        Ok(Response::new(proto::ImportResponse { resources, diagnostics }))
+        Ok(Response::new(proto::ImportResponse {
+            resources,
+            diagnostics,
+        }))
     }
 
-    async fn read_data_source(&self, request: Request<proto::ConfigRequest>) -> Reply<proto::StateResponse> {
+    async fn read_data_source(
+        &self,
+        request: Request<proto::ConfigRequest>,
+    ) -> Reply<proto::StateResponse> {
         let request = request.into_inner();
         let config = decode(&request.config)?;
-        let (state, diagnostics) = call!(|report| self.0.read_data_source(&request.type_name, config, report).await);
-        let state = encode(&state.unwrap_or_default(), &self.0.schemas().data_sources, &request.type_name)?;
+        let (state, diagnostics) = call!(|report| self
+            .0
+            .read_data_source(&request.type_name, config, report)
+            .await);
+        let state = encode(
+            &state.unwrap_or_default(),
+            &self.0.schemas().data_sources,
+            &request.type_name,
+        )?;
         Ok(Response::new(proto::StateResponse { state, diagnostics }))
     }
 
-    async fn get_resource_identity_schemas(&self, _: Request<proto::Empty>) -> Reply<proto::IdentitySchemasResponse> {
-        let schemas = self.0.identities().iter().map(|(name, schema)| (name.clone(), schema.into())).collect();
+    async fn get_resource_identity_schemas(
+        &self,
+        _: Request<proto::Empty>,
+    ) -> Reply<proto::IdentitySchemasResponse> {
+        let schemas = self
+            .0
+            .identities()
+            .iter()
+            .map(|(name, schema)| (name.clone(), schema.into()))
+            .collect();
         Ok(Response::new(proto::IdentitySchemasResponse { schemas }))
     }
 
@@ -266,28 +405,50 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     ) -> Reply<proto::DiagnosticsResponse> {
         let request = request.into_inner();
         let config = decode(&request.config)?;
-        let (_, diagnostics) = call!(|report| self.0.validate_list(&request.type_name, &config, report));
+        let (_, diagnostics) =
+            call!(|report| self.0.validate_list(&request.type_name, &config, report));
         Ok(Response::new(proto::DiagnosticsResponse { diagnostics }))
     }
 
     type ListResourceStream = stream::Iter<std::vec::IntoIter<Result<proto::ListEvent, Status>>>;
 
-    async fn list_resource(&self, request: Request<proto::ListRequest>) -> Reply<Self::ListResourceStream> {
-        let proto::ListRequest { type_name, config, with_state, limit } = request.into_inner();
+    async fn list_resource(
+        &self,
+        request: Request<proto::ListRequest>,
+    ) -> Reply<Self::ListResourceStream> {
+        let proto::ListRequest {
+            type_name,
+            config,
+            with_state,
+            limit,
+        } = request.into_inner();
         let schema = self.identity_schema(&type_name)?;
-        let query = Query { config: decode(&config)?, limit: usize::try_from(limit).unwrap_or(usize::MAX) };
-        let (found, mut diagnostics) = call!(|report| self.0.list(&type_name, &query, report).await);
+        let query = Query {
+            config: decode(&config)?,
+            limit: usize::try_from(limit).unwrap_or(usize::MAX),
+        };
+        let (found, mut diagnostics) =
+            call!(|report| self.0.list(&type_name, &query, report).await);
         let mut events = Vec::new();
         for found in found.unwrap_or_default() {
             events.push(Ok(proto::ListEvent {
                 identity: Some(schema.encode(&found.identity)?),
                 display_name: found.display_name,
-                state: if with_state { self.encode_resource(&found.state, &type_name)? } else { None },
+                state: if with_state {
+                    self.encode_resource(&found.state, &type_name)?
+                } else {
+                    None
+                },
                 // Terraform stops reading at an event that has no identity, so these go with the first result.
                 diagnostics: std::mem::take(&mut diagnostics),
             }));
         }
-        events.extend((!diagnostics.is_empty()).then(|| Ok(proto::ListEvent { diagnostics, ..Default::default() })));
+        events.extend((!diagnostics.is_empty()).then(|| {
+            Ok(proto::ListEvent {
+                diagnostics,
+                ..Default::default()
+            })
+        }));
         Ok(Response::new(stream::iter(events)))
     }
 
@@ -309,7 +470,10 @@ mod tests {
         });
         assert_eq!(result, None);
         assert_eq!(diagnostics.len(), 2);
-        assert_eq!(diagnostics[1].severity(), proto::diagnostic::Severity::Error);
+        assert_eq!(
+            diagnostics[1].severity(),
+            proto::diagnostic::Severity::Error
+        );
         assert!(diagnostics[1].detail.contains("out of range"));
     }
 }

@@ -11,13 +11,18 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 /// Turns logging on if `TF_LOG_PROVIDER` or `TF_LOG` asks for it.
 pub fn start() {
-    let variables = ["TF_LOG_PROVIDER", "TF_LOG"].map(|name| std::env::var(name).unwrap_or_default());
-    let Some(level) = variables.iter().find(|level| !level.is_empty()) else { return };
+    let variables =
+        ["TF_LOG_PROVIDER", "TF_LOG"].map(|name| std::env::var(name).unwrap_or_default());
+    let Some(level) = variables.iter().find(|level| !level.is_empty()) else {
+        return;
+    };
     // Terraform takes any other word, such as JSON, as TRACE.
     let level = level.parse().unwrap_or(LevelFilter::TRACE);
     // Only our own events: the HTTP libraries' traces can hold credentials.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    tracing_subscriber::registry().with(JsonLines.with_filter(ours)).init();
+    tracing_subscriber::registry()
+        .with(JsonLines.with_filter(ours))
+        .init();
 }
 
 struct JsonLines;
@@ -25,9 +30,16 @@ struct JsonLines;
 impl<S: Subscriber> Layer<S> for JsonLines {
     fn on_event(&self, event: &Event, _: Context<S>) {
         let mut line = Map::new();
-        line.insert("@level".into(), event.metadata().level().as_str().to_lowercase().into());
+        line.insert(
+            "@level".into(),
+            event.metadata().level().as_str().to_lowercase().into(),
+        );
         event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
-            let name = if field.name() == "message" { "@message" } else { field.name() };
+            let name = if field.name() == "message" {
+                "@message"
+            } else {
+                field.name()
+            };
             line.insert(name.into(), format!("{value:?}").into());
         });
         // A closed stderr must not fail the call that logs.

@@ -63,7 +63,12 @@ pub trait Provider: Send + Sync + 'static {
     fn validate_data_source(&self, name: &str, config: &Value, report: &mut Diagnostics);
 
     /// Refreshes a resource. A null state removes it.
-    fn read(&self, name: &str, prior: Instance, report: &mut Diagnostics) -> impl Future<Output = Instance> + Send;
+    fn read(
+        &self,
+        name: &str,
+        prior: Instance,
+        report: &mut Diagnostics,
+    ) -> impl Future<Output = Instance> + Send;
 
     /// Plans a create or an update.
     fn plan(
@@ -85,7 +90,12 @@ pub trait Provider: Send + Sync + 'static {
     ) -> impl Future<Output = Instance> + Send;
 
     /// Adopts the object that `id` names.
-    fn import(&self, name: &str, id: &str, report: &mut Diagnostics) -> impl Future<Output = Instance> + Send;
+    fn import(
+        &self,
+        name: &str,
+        id: &str,
+        report: &mut Diagnostics,
+    ) -> impl Future<Output = Instance> + Send;
 
     /// Reads a data source.
     fn read_data_source(

@@ -19,7 +19,9 @@ fn from_wire(wire: ValueRef) -> Value {
         // Every extension is an unknown; the refinements that some carry are safe to drop.
         ValueRef::Ext(..) => Value::Unknown,
         ValueRef::Boolean(flag) => Value::Bool(flag),
-        ValueRef::Integer(number) => number.as_i64().map_or_else(|| Value::String(number.to_string()), Value::Int),
+        ValueRef::Integer(number) => number
+            .as_i64()
+            .map_or_else(|| Value::String(number.to_string()), Value::Int),
         ValueRef::F32(number) => Value::Float(number.into()),
         ValueRef::F64(number) => Value::Float(number),
         ValueRef::String(string) => Value::String(text(string)),
@@ -42,9 +44,15 @@ pub fn encode(value: &Value, attributes: &[Attribute]) -> std::io::Result<Vec<u8
 }
 
 fn object<'a>(value: &'a Value, attributes: &'a [Attribute]) -> ValueRef<'a> {
-    let Value::Object(_) = value else { return plain(value) };
+    let Value::Object(_) = value else {
+        return plain(value);
+    };
     let entry = |attribute: &'a Attribute| {
-        let value = if attribute.usage == Usage::WriteOnly { &Value::Null } else { value.get(&attribute.name) };
+        let value = if attribute.usage == Usage::WriteOnly {
+            &Value::Null
+        } else {
+            value.get(&attribute.name)
+        };
         (attribute.name.as_str().into(), typed(value, &attribute.ty))
     };
     ValueRef::Map(attributes.iter().map(entry).collect())
@@ -54,7 +62,9 @@ fn typed<'a>(value: &'a Value, ty: &'a Type) -> ValueRef<'a> {
     match (ty, value) {
         (Type::Nested(Nesting::Single, attributes), _) => object(value, attributes),
         (Type::Nested(Nesting::Blocks, _), Value::Null) => ValueRef::Array(Vec::new()),
-        (Type::Nested(_, attributes), _) => collection(value, |element| object(element, attributes)),
+        (Type::Nested(_, attributes), _) => {
+            collection(value, |element| object(element, attributes))
+        }
         _ => plain(value),
     }
 }
@@ -72,9 +82,11 @@ fn collection<'a>(value: &'a Value, element: impl Fn(&'a Value) -> ValueRef<'a>)
         Value::Float(number) => ValueRef::F64(*number),
         Value::String(text) => text.as_str().into(),
         Value::List(list) => ValueRef::Array(list.iter().map(element).collect()),
-        Value::Object(map) => {
-            ValueRef::Map(map.iter().map(|(key, value)| (key.as_str().into(), element(value))).collect())
-        }
+        Value::Object(map) => ValueRef::Map(
+            map.iter()
+                .map(|(key, value)| (key.as_str().into(), element(value)))
+                .collect(),
+        ),
     }
 }
 
@@ -91,8 +103,11 @@ mod tests {
             attribute("block", Type::Nested(Nesting::Blocks, vec![])),
         ];
         let value = Value::from_iter([("later", Value::Unknown), ("foreign", Value::Int(1))]);
-        let expected =
-            Value::from_iter([("later", Value::Unknown), ("missing", Value::Null), ("block", Value::List(vec![]))]);
+        let expected = Value::from_iter([
+            ("later", Value::Unknown),
+            ("missing", Value::Null),
+            ("block", Value::List(vec![])),
+        ]);
         assert_eq!(decode(&encode(&value, &schema).unwrap()).unwrap(), expected);
     }
 }

@@ -99,23 +99,39 @@ pub enum Nesting {
 impl Attribute {
     /// An attribute that is not sensitive.
     pub fn new(name: &str, ty: Type, usage: Usage, description: impl Into<String>) -> Self {
-        Attribute { name: name.to_owned(), ty, usage, sensitive: false, description: description.into() }
+        Attribute {
+            name: name.to_owned(),
+            ty,
+            usage,
+            sensitive: false,
+            description: description.into(),
+        }
     }
 
     /// Hides the value in plans.
     pub fn sensitive(self) -> Self {
-        Attribute { sensitive: true, ..self }
+        Attribute {
+            sensitive: true,
+            ..self
+        }
     }
 }
 
 impl From<&Schema> for proto::Schema {
     fn from(schema: &Schema) -> Self {
-        proto::Schema { version: 0, block: Some(block(&schema.description, &schema.attributes)) }
+        proto::Schema {
+            version: 0,
+            block: Some(block(&schema.description, &schema.attributes)),
+        }
     }
 }
 
 fn block(description: &str, attributes: &[Attribute]) -> proto::Block {
-    let mut result = proto::Block { description: description.to_owned(), markdown: true, ..Default::default() };
+    let mut result = proto::Block {
+        description: description.to_owned(),
+        markdown: true,
+        ..Default::default()
+    };
     for attribute in attributes {
         match &attribute.ty {
             Type::Nested(Nesting::Blocks, inner) => result.blocks.push(proto::NestedBlock {
@@ -145,10 +161,15 @@ impl From<&Attribute> for proto::Attribute {
         };
         proto::Attribute {
             name: attribute.name.clone(),
-            type_json: type_json(&attribute.ty).map(|json| json.to_string().into_bytes()).unwrap_or_default(),
+            type_json: type_json(&attribute.ty)
+                .map(|json| json.to_string().into_bytes())
+                .unwrap_or_default(),
             description: attribute.description.clone(),
             required: attribute.usage == Usage::Required,
-            optional: matches!(attribute.usage, Usage::Optional | Usage::Defaulted | Usage::WriteOnly),
+            optional: matches!(
+                attribute.usage,
+                Usage::Optional | Usage::Defaulted | Usage::WriteOnly
+            ),
             write_only: attribute.usage == Usage::WriteOnly,
             computed: matches!(attribute.usage, Usage::Computed | Usage::Defaulted),
             sensitive: attribute.sensitive,

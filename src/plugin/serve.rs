@@ -39,28 +39,50 @@ pub async fn serve(provider: impl Discovery) -> Result<(), Box<dyn Error>> {
         let acceptor = acceptor.clone();
         async move { Some(Ok(acceptor.accept(connection.ok()?).await.ok()?)) }
     });
-    run(provider, &format!("{address}|grpc|{}", BASE64_STANDARD_NO_PAD.encode(certificate)), connections).await
+    run(
+        provider,
+        &format!(
+            "{address}|grpc|{}",
+            BASE64_STANDARD_NO_PAD.encode(certificate)
+        ),
+        connections,
+    )
+    .await
 }
 
 #[cfg(unix)]
-async fn listen() -> std::io::Result<(String, impl Stream<Item = std::io::Result<tokio::net::UnixStream>>)> {
+async fn listen() -> std::io::Result<(
+    String,
+    impl Stream<Item = std::io::Result<tokio::net::UnixStream>>,
+)> {
     use std::os::unix::fs::PermissionsExt;
-    let folder = tempfile::Builder::new().prefix("plugin").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+    let folder = tempfile::Builder::new()
+        .prefix("plugin")
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir()?;
     let path = folder.path().join("s");
     let listener = tokio::net::UnixListener::bind(&path)?;
     let connections = futures_util::stream::poll_fn(move |context| {
         // The stream owns the folder, which is removed with it.
         let _ = &folder;
-        listener.poll_accept(context).map(|accepted| Some(accepted.map(|(connection, _)| connection)))
+        listener
+            .poll_accept(context)
+            .map(|accepted| Some(accepted.map(|(connection, _)| connection)))
     });
     Ok((format!("unix|{}", path.display()), connections))
 }
 
 #[cfg(not(unix))]
-async fn listen() -> std::io::Result<(String, impl Stream<Item = std::io::Result<tokio::net::TcpStream>>)> {
+async fn listen() -> std::io::Result<(
+    String,
+    impl Stream<Item = std::io::Result<tokio::net::TcpStream>>,
+)> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let address = format!("tcp|{}", listener.local_addr()?);
-    Ok((address, tonic::transport::server::TcpIncoming::from(listener).with_nodelay(Some(true))))
+    Ok((
+        address,
+        tonic::transport::server::TcpIncoming::from(listener).with_nodelay(Some(true)),
+    ))
 }
 
 async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
@@ -71,8 +93,13 @@ async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
     writeln!(std::io::stdout(), "1|6|{announcement}")?;
     let shutdown = CancellationToken::new();
     Server::builder()
-        .add_service(ProviderServer::new(grpc::Service(provider)).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(controller::GrpcControllerServer::new(Controller(shutdown.clone())))
+        .add_service(
+            ProviderServer::new(grpc::Service(provider))
+                .max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(controller::GrpcControllerServer::new(Controller(
+            shutdown.clone(),
+        )))
         .serve_with_incoming_shutdown(connections, shutdown.cancelled())
         .await?;
     Ok(())

@@ -6,11 +6,16 @@ use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, UnixTime, pem::PemObject};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, ServerConfig,
+    SignatureScheme,
+};
 use tokio_rustls::TlsAcceptor;
 
 /// An acceptor for the one client that holds `client_pem`, and the certificate to announce to it.
-pub fn acceptor(client_pem: &str) -> Result<(TlsAcceptor, CertificateDer<'static>), Box<dyn std::error::Error>> {
+pub fn acceptor(
+    client_pem: &str,
+) -> Result<(TlsAcceptor, CertificateDer<'static>), Box<dyn std::error::Error>> {
     // Terraform's key is on P-521, which aws-lc has and ring lacks.
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
     let client = PinnedClient {

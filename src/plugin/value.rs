@@ -41,7 +41,11 @@ impl Value {
 
     /// An attribute or a map entry, to change it.
     pub fn get_mut(&mut self, name: &str) -> Option<&mut Value> {
-        if let Value::Object(object) = self { object.get_mut(name) } else { None }
+        if let Value::Object(object) = self {
+            object.get_mut(name)
+        } else {
+            None
+        }
     }
 
     /// Sets an attribute of an object.
@@ -53,18 +57,33 @@ impl Value {
 
     /// The attributes of an object or the entries of a map; none for any other value.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Value)> {
-        let object = if let Value::Object(object) = self { Some(object) } else { None };
-        object.into_iter().flatten().map(|(name, value)| (name.as_str(), value))
+        let object = if let Value::Object(object) = self {
+            Some(object)
+        } else {
+            None
+        };
+        object
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (name.as_str(), value))
     }
 
     /// The elements of a list; none for any other value.
     pub fn elements(&self) -> &[Value] {
-        if let Value::List(list) = self { list } else { &[] }
+        if let Value::List(list) = self {
+            list
+        } else {
+            &[]
+        }
     }
 
     /// The text of a known string.
     pub fn as_str(&self) -> Option<&str> {
-        if let Value::String(text) = self { Some(text) } else { None }
+        if let Value::String(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// Whether this is null.
@@ -102,7 +121,12 @@ impl From<String> for Value {
 
 impl<K: Into<String>> FromIterator<(K, Value)> for Value {
     fn from_iter<I: IntoIterator<Item = (K, Value)>>(entries: I) -> Self {
-        Value::Object(entries.into_iter().map(|(name, value)| (name.into(), value)).collect())
+        Value::Object(
+            entries
+                .into_iter()
+                .map(|(name, value)| (name.into(), value))
+                .collect(),
+        )
     }
 }
 
@@ -112,10 +136,15 @@ impl From<serde_json::Value> for Value {
         match json {
             Json::Null => Value::Null,
             Json::Bool(flag) => Value::Bool(flag),
-            Json::Number(number) => number.as_i64().map_or_else(|| Value::String(number.to_string()), Value::Int),
+            Json::Number(number) => number
+                .as_i64()
+                .map_or_else(|| Value::String(number.to_string()), Value::Int),
             Json::String(text) => Value::String(text),
             Json::Array(list) => Value::List(list.into_iter().map(Value::from).collect()),
-            Json::Object(object) => object.into_iter().map(|(name, value)| (name, value.into())).collect(),
+            Json::Object(object) => object
+                .into_iter()
+                .map(|(name, value)| (name, value.into()))
+                .collect(),
         }
     }
 }
@@ -129,7 +158,10 @@ impl From<&Value> for Json {
             Value::Float(number) => (*number).into(),
             Value::String(text) => text.as_str().into(),
             Value::List(list) => list.iter().map(Json::from).collect(),
-            Value::Object(object) => object.iter().map(|(name, value)| (name.clone(), Json::from(value))).collect(),
+            Value::Object(object) => object
+                .iter()
+                .map(|(name, value)| (name.clone(), Json::from(value)))
+                .collect(),
         }
     }
 }

@@ -7,22 +7,39 @@ use crate::plugin::{Attribute, Schema, Type, Value};
 pub fn advice(type_name: &str, label: &str, id: &str, schema: &Schema, state: &Value) -> String {
     let label = hcl::label(label);
     // A secret is not shown, and leaving its attribute out would unset it.
-    let (secret, plain): (Vec<_>, Vec<_>) =
-        schema.attributes.iter().cloned().partition(|attribute| holds_secret(attribute, state.get(&attribute.name)));
+    let (secret, plain): (Vec<_>, Vec<_>) = schema
+        .attributes
+        .iter()
+        .cloned()
+        .partition(|attribute| holds_secret(attribute, state.get(&attribute.name)));
     let secret: Vec<String> = secret.into_iter().map(|attribute| attribute.name).collect();
-    let resource = Block::new("resource", &[type_name, &label]).fill(&plain, state, &mut |_, _, _| None);
-    let text = format!("{}\n{}", Block::import(type_name, &label, id), resource.ignoring(&secret));
+    let resource =
+        Block::new("resource", &[type_name, &label]).fill(&plain, state, &mut |_, _, _| None);
+    let text = format!(
+        "{}\n{}",
+        Block::import(type_name, &label, id),
+        resource.ignoring(&secret)
+    );
     // Terraform does not wrap lines that start with a space.
     let indented: String = text.lines().flat_map(|line| ["\n  ", line]).collect();
     format!(" Choose another name, or take it over as it is with:\n{indented}")
 }
 
 fn holds_secret(attribute: &Attribute, value: &Value) -> bool {
-    let inside =
-        |inner: &[Attribute], object: &Value| inner.iter().any(|child| holds_secret(child, object.get(&child.name)));
+    let inside = |inner: &[Attribute], object: &Value| {
+        inner
+            .iter()
+            .any(|child| holds_secret(child, object.get(&child.name)))
+    };
     match &attribute.ty {
         _ if attribute.sensitive => !value.is_null(),
-        Type::Nested(_, inner) => inside(inner, value) || value.elements().iter().any(|element| inside(inner, element)),
+        Type::Nested(_, inner) => {
+            inside(inner, value)
+                || value
+                    .elements()
+                    .iter()
+                    .any(|element| inside(inner, element))
+        }
         _ => false,
     }
 }

@@ -1,10 +1,10 @@
 //! The attributes that say which object is meant: its name, its parent's name, and `parent_type`.
 
-use super::encode::template_hint;
 use crate::catalog::{Kind, Layout};
-use crate::config_text::{Place, SectionId};
+use crate::config::{Place, SectionId};
 use crate::fleet::Key;
 use crate::plugin::{Attribute, Diagnostics, Path, Type, Usage, Value};
+use crate::provider::mapping::encode::template_hint;
 
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -57,13 +57,22 @@ impl Identity {
             parent: kind.parent_attribute,
             parent_types: kind.parents,
             // A bind without a name of its own goes by its address, and a certificate by its path.
-            name_characters: if matches!(kind.keyword, "bind" | "dgram-bind" | "load") { "*/@[],+" } else { "" },
+            name_characters: if matches!(kind.keyword, "bind" | "dgram-bind" | "load") {
+                "*/@[],+"
+            } else {
+                ""
+            },
         }
     }
 
     /// Something with a `name`, inside a section of one of these types.
     pub const fn inside(parent_types: &'static [&'static str]) -> Identity {
-        Identity { name: Some("name"), parent: "parent_name", parent_types, name_characters: "" }
+        Identity {
+            name: Some("name"),
+            parent: "parent_name",
+            parent_types,
+            name_characters: "",
+        }
     }
 
     /// The same parent, for all of its lines together.
@@ -81,20 +90,31 @@ impl Identity {
 
     /// The attributes, from the outermost in.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
-        [self.parent_type_attribute(), self.has_parent().then_some(self.parent), self.name].into_iter().flatten()
+        [
+            self.parent_type_attribute(),
+            self.has_parent().then_some(self.parent),
+            self.name,
+        ]
+        .into_iter()
+        .flatten()
     }
 
     /// `about_name` describes the name.
     pub fn attributes(self, about_name: &str) -> Vec<Attribute> {
         let attribute = |name| match self.parent_types {
             [default, ..] if name == "parent_type" => {
-                let description =
-                    format!("The kind of that section: `{}`. Default `{default}`.", self.parent_types.join("`, `"));
+                let description = format!(
+                    "The kind of that section: `{}`. Default `{default}`.",
+                    self.parent_types.join("`, `")
+                );
                 Attribute::new(name, Type::String, Usage::Defaulted, description)
             }
-            _ if name == self.parent => {
-                Attribute::new(name, Type::String, Usage::Required, "The name of the section that it stands in.")
-            }
+            _ if name == self.parent => Attribute::new(
+                name,
+                Type::String,
+                Usage::Required,
+                "The name of the section that it stands in.",
+            ),
             _ => Attribute::new(name, Type::String, Usage::Required, about_name),
         };
         self.names().map(attribute).collect()
@@ -102,11 +122,26 @@ impl Identity {
 
     /// Checks whichever of the attributes are known.
     pub fn validate(self, config: &Value, report: &mut Diagnostics) {
-        for (name, text) in self.names().filter_map(|name| Some((name, config.get(name).as_str()?))) {
+        for (name, text) in self
+            .names()
+            .filter_map(|name| Some((name, config.get(name).as_str()?)))
+        {
             if name != "parent_type" {
-                check_name(text, if name == self.parent { "" } else { self.name_characters }, Path::to(name), report);
+                check_name(
+                    text,
+                    if name == self.parent {
+                        ""
+                    } else {
+                        self.name_characters
+                    },
+                    Path::to(name),
+                    report,
+                );
             } else if !self.parent_types.contains(&text) {
-                let detail = format!("`parent_type` is {text:?}. Use one of: {}.", self.parent_types.join(", "));
+                let detail = format!(
+                    "`parent_type` is {text:?}. Use one of: {}.",
+                    self.parent_types.join(", ")
+                );
                 report.error(Path::to(name), "Invalid value", detail);
             }
         }
@@ -114,9 +149,11 @@ impl Identity {
 
     /// Fills in `parent_type` where the configuration leaves it out, and sets `id` to the name.
     pub fn complete(self, config: &Value, value: &mut Value) {
-        if let (Some(name), Some(default)) =
-            (self.parent_type_attribute().filter(|name| config.get(name).is_null()), self.parent_types.first())
-        {
+        if let (Some(name), Some(default)) = (
+            self.parent_type_attribute()
+                .filter(|name| config.get(name).is_null()),
+            self.parent_types.first(),
+        ) {
             value.set(name, *default);
         }
         if let Some(name) = self.name {
@@ -126,15 +163,24 @@ impl Identity {
 
     /// The attributes whose change replaces the object.
     pub fn replaced(self, prior: &Value, planned: &Value) -> Vec<Path> {
-        self.names().filter(|name| !prior.is_null() && prior.get(name) != planned.get(name)).map(Path::to).collect()
+        self.names()
+            .filter(|name| !prior.is_null() && prior.get(name) != planned.get(name))
+            .map(Path::to)
+            .collect()
     }
 
     pub fn name_of(self, value: &Value) -> &str {
-        self.name.and_then(|name| value.get(name).as_str()).unwrap_or_default()
+        self.name
+            .and_then(|name| value.get(name).as_str())
+            .unwrap_or_default()
     }
 
     fn parent_type_of(self, value: &Value) -> &str {
-        value.get("parent_type").as_str().or(self.parent_types.first().copied()).unwrap_or_default()
+        value
+            .get("parent_type")
+            .as_str()
+            .or(self.parent_types.first().copied())
+            .unwrap_or_default()
     }
 
     pub fn parent_of(self, value: &Value) -> SectionId {
@@ -151,12 +197,15 @@ impl Identity {
             _ if attribute == self.parent => section.name.clone(),
             _ => name.to_owned(),
         };
-        self.names().map(|attribute| (attribute, text(attribute).into())).collect()
+        self.names()
+            .map(|attribute| (attribute, text(attribute).into()))
+            .collect()
     }
 
     /// Whether it can stand in this section.
     pub fn fits(self, section: &SectionId) -> bool {
-        self.parent_types.contains(&section.keyword.replace('-', "_").as_str())
+        self.parent_types
+            .contains(&section.keyword.replace('-', "_").as_str())
     }
 
     /// The attribute that names the parent, and the `parent_type` that holds where none is given.
@@ -166,40 +215,75 @@ impl Identity {
 
     /// The attribute that stands for `place`, which is the object or its parent.
     pub fn path_of(self, place: &Place) -> Path {
-        let name = if self.has_parent() && place.line.is_none() { Some(self.parent) } else { self.name };
+        let name = if self.has_parent() && place.line.is_none() {
+            Some(self.parent)
+        } else {
+            self.name
+        };
         name.map(Path::to).unwrap_or_default()
     }
 
     /// Copies the attributes from one value to another, with the `id` that follows from them.
     pub fn copy(self, from: &Value, to: &mut Value) {
-        self.names().for_each(|name| to.set(name, from.get(name).clone()));
+        self.names()
+            .for_each(|name| to.set(name, from.get(name).clone()));
         self.complete(from, to);
     }
 
     pub fn import_id(self, value: &Value) -> String {
-        let parent = self
-            .has_parent()
-            .then(|| [self.parent_type_of(value), value.get(self.parent).as_str().unwrap_or_default()]);
-        parent.into_iter().flatten().chain(self.name.map(|_| self.name_of(value))).collect::<Vec<_>>().join("/")
+        let parent = self.has_parent().then(|| {
+            [
+                self.parent_type_of(value),
+                value.get(self.parent).as_str().unwrap_or_default(),
+            ]
+        });
+        parent
+            .into_iter()
+            .flatten()
+            .chain(self.name.map(|_| self.name_of(value)))
+            .collect::<Vec<_>>()
+            .join("/")
     }
 
     /// The attributes from an import id. `last` is what the expected form calls its last part.
     pub fn parse_import_id(self, id: &str, last: &str, report: &mut Diagnostics) -> Option<Value> {
-        let Some(name) = self.name else { return Some(Value::Object(Default::default())) };
-        let parts = match (self.parent_types, id.splitn(3, '/').collect::<Vec<_>>().as_slice()) {
+        let Some(name) = self.name else {
+            return Some(Value::Object(Default::default()));
+        };
+        let parts = match (
+            self.parent_types,
+            id.splitn(3, '/').collect::<Vec<_>>().as_slice(),
+        ) {
             ([], [only]) if !only.is_empty() => Some(vec![(name, *only)]),
-            (types, [parent_type, parent, last]) if types.contains(parent_type) && !last.is_empty() => {
-                Some(vec![("parent_type", *parent_type), (self.parent, *parent), (name, *last)])
+            (types, [parent_type, parent, last])
+                if types.contains(parent_type) && !last.is_empty() =>
+            {
+                Some(vec![
+                    ("parent_type", *parent_type),
+                    (self.parent, *parent),
+                    (name, *last),
+                ])
             }
             _ => None,
         };
         if parts.is_none() {
             let form = match self.parent_types.first() {
-                Some(example) => format!("parent_type/parent_name/{last}, where parent_type is for example {example}"),
+                Some(example) => format!(
+                    "parent_type/parent_name/{last}, where parent_type is for example {example}"
+                ),
                 None => format!("the {last} alone"),
             };
-            report.error(Path::default(), "Invalid import id", format!("{id:?} cannot be read. Write it as {form}."));
+            report.error(
+                Path::default(),
+                "Invalid import id",
+                format!("{id:?} cannot be read. Write it as {form}."),
+            );
         }
-        Some(parts?.into_iter().map(|(name, text)| (name, text.into())).collect())
+        Some(
+            parts?
+                .into_iter()
+                .map(|(name, text)| (name, text.into()))
+                .collect(),
+        )
     }
 }

@@ -19,7 +19,13 @@ fn count(number: u64) -> Value {
     Value::Int(number.try_into().unwrap_or(i64::MAX))
 }
 
-fn server(ServerStatus { stats, healthy, last_check }: ServerStatus) -> Value {
+fn server(
+    ServerStatus {
+        stats,
+        healthy,
+        last_check,
+    }: ServerStatus,
+) -> Value {
     Value::from_iter([
         ("healthy", Value::Bool(healthy)),
         ("status", stats.status.into()),
@@ -52,16 +58,37 @@ impl Live {
                         Type::String,
                         "HAProxy's word for its state, such as `UP`, `DOWN`, `MAINT` or `no check`.",
                     ),
-                    computed("last_check", Type::String, "Its state and the result of its last check, in words."),
+                    computed(
+                        "last_check",
+                        Type::String,
+                        "Its state and the result of its last check, in words.",
+                    ),
                     computed("weight", Type::Number, "The weight in effect."),
                     computed("sessions", Type::Number, "Its sessions now."),
                     computed("queued", Type::Number, "Requests that wait for it now."),
-                    computed("total_sessions", Type::Number, "Its sessions since the last reload."),
+                    computed(
+                        "total_sessions",
+                        Type::Number,
+                        "Its sessions since the last reload.",
+                    ),
                 ];
                 let attributes = vec![
-                    Attribute::new("name", Type::String, Usage::Required, "The name of a backend or a listen section."),
-                    computed("healthy_count", Type::Number, "How many of its servers are healthy."),
-                    computed("servers", Type::Nested(Nesting::Map, server), "The running servers, by name."),
+                    Attribute::new(
+                        "name",
+                        Type::String,
+                        Usage::Required,
+                        "The name of a backend or a listen section.",
+                    ),
+                    computed(
+                        "healthy_count",
+                        Type::Number,
+                        "How many of its servers are healthy.",
+                    ),
+                    computed(
+                        "servers",
+                        Type::Nested(Nesting::Map, server),
+                        "The running servers, by name.",
+                    ),
                 ];
                 (
                     "The health and the sessions of a backend's servers, for `check` blocks. Needs a runtime socket. \
@@ -71,7 +98,11 @@ impl Live {
             }
             Live::Info => {
                 let attributes = vec![
-                    computed("api_version", Type::String, "The version of the Data Plane API."),
+                    computed(
+                        "api_version",
+                        Type::String,
+                        "The version of the Data Plane API.",
+                    ),
                     computed(
                         "haproxy_version",
                         Type::String,
@@ -83,40 +114,66 @@ impl Live {
             Live::Configuration => {
                 let attributes = vec![
                     computed("raw", Type::String, "The whole text of `haproxy.cfg`.").sensitive(),
-                    computed("version", Type::Number, "The API's version number for it, which each commit raises."),
+                    computed(
+                        "version",
+                        Type::Number,
+                        "The API's version number for it, which each commit raises.",
+                    ),
                 ];
                 ("The configuration file as it is on disk.", attributes)
             }
         };
         attributes.push(id_attribute("The address of the node, or of the first."));
-        Schema { description: description.into(), attributes }
+        Schema {
+            description: description.into(),
+            attributes,
+        }
     }
 
     /// The part of an answer on which nodes should agree. Each counts its own sessions and commits.
     pub fn comparable(self, state: &Value) -> Value {
         let health = |(name, server): (&str, &Value)| {
-            (name.to_owned(), ["healthy", "weight"].map(|name| (name, server.get(name).clone())).into_iter().collect())
+            (
+                name.to_owned(),
+                ["healthy", "weight"]
+                    .map(|name| (name, server.get(name).clone()))
+                    .into_iter()
+                    .collect(),
+            )
         };
-        let text = state.get("raw").as_str().unwrap_or_default().lines().filter(|line| !line.starts_with("# _"));
+        let text = state
+            .get("raw")
+            .as_str()
+            .unwrap_or_default()
+            .lines()
+            .filter(|line| !line.starts_with("# _"));
         match self {
-            Live::BackendStatus => {
-                Value::from_iter([("servers", state.get("servers").entries().map(health).collect())])
+            Live::BackendStatus => Value::from_iter([(
+                "servers",
+                state.get("servers").entries().map(health).collect(),
+            )]),
+            Live::Info => ["api_version", "haproxy_version"]
+                .map(|name| (name, state.get(name).clone()))
+                .into_iter()
+                .collect(),
+            Live::Configuration => {
+                Value::from_iter([("raw", text.collect::<Vec<_>>().join("\n").into())])
             }
-            Live::Info => {
-                ["api_version", "haproxy_version"].map(|name| (name, state.get(name).clone())).into_iter().collect()
-            }
-            Live::Configuration => Value::from_iter([("raw", text.collect::<Vec<_>>().join("\n").into())]),
         }
     }
 
     /// Adds another node's status to `total`. A server is healthy only if it is so on both, and its counts add up.
     pub fn add_status(total: &mut Value, other: &Value) {
-        let Some(Value::Object(servers)) = total.get_mut("servers") else { return };
+        let Some(Value::Object(servers)) = total.get_mut("servers") else {
+            return;
+        };
         for (name, server) in servers.iter_mut() {
             let other = other.get("servers").get(name);
             if server.get("healthy").is_true() && !other.get("healthy").is_true() {
                 server.set("healthy", Value::Bool(false));
-                ["status", "last_check"].into_iter().for_each(|name| server.set(name, other.get(name).clone()));
+                ["status", "last_check"]
+                    .into_iter()
+                    .for_each(|name| server.set(name, other.get(name).clone()));
             }
             for name in ["sessions", "queued", "total_sessions"] {
                 if let (Value::Int(own), Value::Int(theirs)) = (server.get(name), other.get(name)) {
@@ -124,7 +181,10 @@ impl Live {
                 }
             }
         }
-        let healthy = servers.values().map(|server| u64::from(server.get("healthy").is_true())).sum();
+        let healthy = servers
+            .values()
+            .map(|server| u64::from(server.get("healthy").is_true()))
+            .sum();
         total.set("healthy_count", count(healthy));
     }
 
@@ -133,11 +193,24 @@ impl Live {
         state.set("id", node.name());
         match self {
             Live::BackendStatus => {
-                let servers = node.status(config.get("name").as_str().unwrap_or_default()).await?;
-                state.set("healthy_count", count(servers.iter().map(|(_, server)| u64::from(server.healthy)).sum()));
+                let servers = node
+                    .status(config.get("name").as_str().unwrap_or_default())
+                    .await?;
+                state.set(
+                    "healthy_count",
+                    count(
+                        servers
+                            .iter()
+                            .map(|(_, server)| u64::from(server.healthy))
+                            .sum(),
+                    ),
+                );
                 state.set(
                     "servers",
-                    servers.into_iter().map(|(name, status)| (name, server(status))).collect::<Value>(),
+                    servers
+                        .into_iter()
+                        .map(|(name, status)| (name, server(status)))
+                        .collect::<Value>(),
                 );
             }
             Live::Info => {
@@ -146,7 +219,7 @@ impl Live {
                 state.set("haproxy_version", haproxy.map_or(Value::Null, Value::from));
             }
             Live::Configuration => {
-                let (text, version) = node.raw().await?;
+                let (text, version) = node.config().raw().await?;
                 state.set("raw", text);
                 state.set("version", count(version));
             }

@@ -3,14 +3,14 @@
 mod across;
 mod listen;
 
-use super::decode::Reading;
 use super::identity::{self, Identity};
 use super::live::Live;
-use super::surface::Surface;
 use super::{acl, legacy, rules};
 use crate::catalog::{BACKEND, FRONTEND, Kind, OBJECTS, SERVER};
 use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Nesting, Schema, Type, Usage, Value};
+use crate::provider::mapping::attribute_mapping::AttributeMapping;
+use crate::provider::mapping::decode::Reading;
 
 #[derive(Clone, Copy)]
 pub enum Lookup {
@@ -30,12 +30,22 @@ fn plural(kind: &Kind) -> String {
 
 /// Every data source, with its type name.
 pub fn all() -> impl Iterator<Item = (String, Lookup)> {
-    let singles = OBJECTS.iter().map(|kind| (format!("haproxy_{}", kind.name), Lookup::One(kind)));
-    let lists = [&BACKEND, &FRONTEND, &SERVER].map(|kind| (format!("haproxy_{}", plural(kind)), Lookup::All(kind)));
+    let singles = OBJECTS
+        .iter()
+        .map(|kind| (format!("haproxy_{}", kind.name), Lookup::One(kind)));
+    let lists = [&BACKEND, &FRONTEND, &SERVER]
+        .map(|kind| (format!("haproxy_{}", plural(kind)), Lookup::All(kind)));
     let live = Live::ALL.map(|(name, live)| (name.to_owned(), Lookup::Live(live)));
-    let others =
-        [("acl", Lookup::Acl), ("health", Lookup::Health), ("listen", Lookup::Listen), ("rules", Lookup::Rules)];
-    singles.chain(lists).chain(live).chain(others.map(|(name, lookup)| (format!("haproxy_{name}"), lookup)))
+    let others = [
+        ("acl", Lookup::Acl),
+        ("health", Lookup::Health),
+        ("listen", Lookup::Listen),
+        ("rules", Lookup::Rules),
+    ];
+    singles
+        .chain(lists)
+        .chain(live)
+        .chain(others.map(|(name, lookup)| (format!("haproxy_{name}"), lookup)))
 }
 
 impl Lookup {
@@ -60,7 +70,10 @@ impl Lookup {
                     Usage::Computed,
                     "Its position among the section's ACLs, from 0. Needed only if several lines have the name.",
                 );
-                return Schema { description: "Looks up one ACL line.".into(), attributes };
+                return Schema {
+                    description: "Looks up one ACL line.".into(),
+                    attributes,
+                };
             }
             Lookup::Listen => {
                 attributes.extend(listen::attributes());
@@ -71,16 +84,22 @@ impl Lookup {
                 "Every ACL and rule of a section, whoever owns it.".into()
             }
             Lookup::One(kind) => {
-                attributes.extend(Surface::of(kind).schema(Usage::Computed));
+                attributes.extend(AttributeMapping::of(kind).schema(Usage::Computed));
                 attributes.extend(legacy::lookups::unused_name(kind));
                 format!("Looks up a `{}`, with all its settings.", kind.keyword)
             }
             Lookup::All(kind) => {
-                let mut fields = Surface::of(kind).schema(Usage::Computed);
-                fields.retain(|attribute| kind.field(&attribute.name).is_none_or(|field| field.rows.is_none()));
+                let mut fields = AttributeMapping::of(kind).schema(Usage::Computed);
+                fields.retain(|attribute| {
+                    kind.field(&attribute.name)
+                        .is_none_or(|field| field.rows.is_none())
+                });
                 drop_secrets(&mut fields);
-                let (scope, order) =
-                    if attributes.is_empty() { ("", "sorted") } else { (" of one section", "in the file's order") };
+                let (scope, order) = if attributes.is_empty() {
+                    ("", "sorted")
+                } else {
+                    (" of one section", "in the file's order")
+                };
                 attributes.extend([
                     Attribute::new(
                         "names",
@@ -98,8 +117,13 @@ impl Lookup {
                 format!("Lists the {}{scope}.", plural(kind))
             }
         };
-        attributes.push(identity::id_attribute("The name that was looked up. For a list, its section or its kind."));
-        Schema { description, attributes }
+        attributes.push(identity::id_attribute(
+            "The name that was looked up. For a list, its section or its kind.",
+        ));
+        Schema {
+            description,
+            attributes,
+        }
     }
 
     pub fn validate(self, config: &Value, report: &mut Diagnostics) {
@@ -132,8 +156,16 @@ impl Lookup {
     }
 }
 
-async fn one(node: &Node, kind: &'static Kind, config: &Value, reading: Reading) -> Result<Value, Error> {
-    let mut state = Surface::of(kind).decode(&node.find(&identity::key_of(kind, config)).await?, reading);
+async fn one(
+    node: &Node,
+    kind: &'static Kind,
+    config: &Value,
+    reading: Reading,
+) -> Result<Value, Error> {
+    let mut state = AttributeMapping::of(kind).decode(
+        &node.config().find(&identity::key_of(kind, config)).await?,
+        reading,
+    );
     // A singleton's. Any other's id is its name.
     state.set("id", kind.name);
     if let Some(label) = legacy::lookups::unused_name(kind) {
@@ -142,15 +174,40 @@ async fn one(node: &Node, kind: &'static Kind, config: &Value, reading: Reading)
     Ok(state)
 }
 
-async fn list(node: &Node, kind: &'static Kind, config: &Value, reading: Reading) -> Result<Value, Error> {
-    let (identity, surface) = (Identity::of(kind).without_name(), Surface::of(kind));
+async fn list(
+    node: &Node,
+    kind: &'static Kind,
+    config: &Value,
+    reading: Reading,
+) -> Result<Value, Error> {
+    let (identity, mapping) = (
+        Identity::of(kind).without_name(),
+        AttributeMapping::of(kind),
+    );
     let (id, objects) = match identity.has_parent() {
-        true => (identity.import_id(config), node.lines(kind, &identity.parent_of(config)).await?),
-        false => (plural(kind), node.sections(kind).await?),
+        true => (
+            identity.import_id(config),
+            node.config()
+                .lines(kind, &identity.parent_of(config))
+                .await?,
+        ),
+        false => (plural(kind), node.config().sections(kind).await?),
     };
-    let names = Value::List(objects.iter().map(|(name, _)| name.as_str().into()).collect());
-    let objects = objects.into_iter().map(|(name, object)| (name, surface.decode(&object, reading))).collect();
-    Ok(Value::from_iter([("id".into(), id.into()), ("names".into(), names), (plural(kind), objects)]))
+    let names = Value::List(
+        objects
+            .iter()
+            .map(|(name, _)| name.as_str().into())
+            .collect(),
+    );
+    let objects = objects
+        .into_iter()
+        .map(|(name, object)| (name, mapping.decode(&object, reading)))
+        .collect();
+    Ok(Value::from_iter([
+        ("id".into(), id.into()),
+        ("names".into(), names),
+        (plural(kind), objects),
+    ]))
 }
 
 /// One sensitive attribute would make the whole list unusable in an output or a `for_each`.

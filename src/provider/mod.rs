@@ -3,15 +3,13 @@
 mod acl;
 mod adopt;
 mod apply;
-mod attributes;
-mod decode;
-mod encode;
 pub mod export;
 mod identity;
 mod legacy;
 mod listing;
 mod live;
 mod lookup;
+mod mapping;
 mod object;
 mod password;
 mod pool;
@@ -23,7 +21,6 @@ mod session;
 mod settings;
 mod spread;
 mod storage;
-mod surface;
 mod timeouts;
 
 use std::collections::BTreeMap;
@@ -41,9 +38,11 @@ use self::pool::Pool;
 use self::resource::Resource;
 use self::rules::Rules;
 use self::session::Session;
-use self::spread::{OUT_OF_SYNC, Spread};
+use self::spread::{OUT_OF_SYNC, PerNodeState};
 use crate::catalog;
-use crate::plugin::{Attribute, Diagnostics, Instance, Lazy, Path, Plan, Provider, Schema, Schemas, Value, lazy};
+use crate::plugin::{
+    Attribute, Diagnostics, Instance, Lazy, Path, Plan, Provider, Schema, Schemas, Value, lazy,
+};
 
 /// The private state of every object that this provider created or imported. SepehrImanian/haproxy leaves none.
 const OUR_MARK: &[u8] = br#"{"haproxy":1}"#;
@@ -60,15 +59,24 @@ pub struct HaproxyProvider {
 
 /// An instance of a resource that keeps nothing else in its private state.
 fn ours(state: Value) -> Instance {
-    Instance { state, private: OUR_MARK.to_vec() }
+    Instance {
+        state,
+        private: OUR_MARK.to_vec(),
+    }
 }
 
 /// Terraform hands a create the private state of the object that it replaces.
-fn spread(prior: Instance) -> Spread {
-    Spread::of(if prior.state.is_null() { ours(Value::Null) } else { prior })
+fn spread(prior: Instance) -> PerNodeState {
+    PerNodeState::of(if prior.state.is_null() {
+        ours(Value::Null)
+    } else {
+        prior
+    })
 }
 
-fn boxed<R: Resource + 'static>(make: impl FnOnce() -> R + Send + 'static) -> Arc<Lazy<Box<dyn Resource>>> {
+fn boxed<R: Resource + 'static>(
+    make: impl FnOnce() -> R + Send + 'static,
+) -> Arc<Lazy<Box<dyn Resource>>> {
     Arc::new(lazy(|| Box::new(make()) as _))
 }
 
@@ -79,15 +87,19 @@ fn with_out_of_sync(mut schema: Schema, description: &str) -> Schema {
 
 impl Default for HaproxyProvider {
     fn default() -> Self {
-        let singles = catalog::OBJECTS
-            .iter()
-            .map(|kind| (format!("haproxy_{}", kind.name), boxed(|| Compatible(Single::new(kind)))));
+        let singles = catalog::OBJECTS.iter().map(|kind| {
+            (
+                format!("haproxy_{}", kind.name),
+                boxed(|| Compatible(Single::new(kind))),
+            )
+        });
         let others = [
             ("haproxy_servers".into(), boxed(Pool::new)),
             ("haproxy_rules".into(), boxed(|| Rules)),
             ("haproxy_acl".into(), boxed(|| Acl)),
         ];
-        let stored = storage::resources().map(|(name, stored)| (name.to_owned(), boxed(move || stored)));
+        let stored =
+            storage::resources().map(|(name, stored)| (name.to_owned(), boxed(move || stored)));
         let resources: BTreeMap<_, _> = singles.chain(others).chain(stored).collect();
         let of_resource = |resource: Arc<Lazy<Box<dyn Resource>>>| {
             let about = "The nodes that differ from the others, lack it, or may not run it. The next apply repairs them in place.";
@@ -95,16 +107,30 @@ impl Default for HaproxyProvider {
         };
         let of_lookup = |lookup: Lookup| {
             lazy(move || {
-                with_out_of_sync(lookup.schema(), "The nodes that give another answer than this one, or none.")
+                with_out_of_sync(
+                    lookup.schema(),
+                    "The nodes that give another answer than this one, or none.",
+                )
             })
         };
         let schemas = Schemas {
             provider: settings::schema(),
-            resources: resources.iter().map(|(name, resource)| (name.clone(), of_resource(resource.clone()))).collect(),
-            data_sources: lookup::all().map(|(name, lookup)| (name, of_lookup(lookup))).collect(),
+            resources: resources
+                .iter()
+                .map(|(name, resource)| (name.clone(), of_resource(resource.clone())))
+                .collect(),
+            data_sources: lookup::all()
+                .map(|(name, lookup)| (name, of_lookup(lookup)))
+                .collect(),
         };
         let lookups = lookup::all().collect();
-        HaproxyProvider { resources, lookups, schemas, session: RwLock::default(), stop: CancellationToken::new() }
+        HaproxyProvider {
+            resources,
+            lookups,
+            schemas,
+            session: RwLock::default(),
+            stop: CancellationToken::new(),
+        }
     }
 }
 
@@ -114,7 +140,10 @@ impl HaproxyProvider {
     }
 
     fn attributes(&self, name: &str) -> &[Attribute] {
-        self.schemas.resources.get(name).map_or(&[], |schema| &schema.attributes)
+        self.schemas
+            .resources
+            .get(name)
+            .map_or(&[], |schema| &schema.attributes)
     }
 
     fn session(&self) -> Option<Arc<Session>> {
@@ -142,8 +171,10 @@ impl Provider for HaproxyProvider {
 
     fn configure(&self, config: &Value, report: &mut Diagnostics) {
         let variable = |name: &str| std::env::var(name).ok();
-        let session =
-            config.is_known().then(|| settings::connect(config, &variable, self.stop.clone(), report)).flatten();
+        let session = config
+            .is_known()
+            .then(|| settings::connect(config, &variable, self.stop.clone(), report))
+            .flatten();
         if let Ok(mut slot) = self.session.write() {
             *slot = session.map(Arc::new);
         }
@@ -162,8 +193,18 @@ impl Provider for HaproxyProvider {
     }
 
     async fn read(&self, name: &str, prior: Instance, report: &mut Diagnostics) -> Instance {
-        let (Some(resource), Some(session)) = (self.resource(name), self.session()) else { return prior };
-        refresh::refresh(resource, self.attributes(name), &session, prior.clone(), report).await.unwrap_or(prior)
+        let (Some(resource), Some(session)) = (self.resource(name), self.session()) else {
+            return prior;
+        };
+        refresh::refresh(
+            resource,
+            self.attributes(name),
+            &session,
+            prior.clone(),
+            report,
+        )
+        .await
+        .unwrap_or(prior)
     }
 
     async fn plan(
@@ -174,26 +215,52 @@ impl Provider for HaproxyProvider {
         mut proposed: Value,
         report: &mut Diagnostics,
     ) -> Plan {
-        let Some(resource) = self.resource(name).filter(|_| !proposed.is_null()) else { return Plan::default() };
+        let Some(resource) = self.resource(name).filter(|_| !proposed.is_null()) else {
+            return Plan::default();
+        };
         let prior = spread(prior.clone()).shared;
         // A state that was taken over and not yet refreshed has null here, which is no reason for an update.
         if prior.state.is_null() || !prior.state.get(OUT_OF_SYNC).is_null() {
             proposed.set(OUT_OF_SYNC, Value::List(Vec::new()));
         }
         let (plan, limited) = resource.plan(&prior, config, proposed, report);
-        if let Some(session) = self.session().filter(|_| !limited.is_empty() && plan.state != prior.state) {
-            let checks: Vec<_> = session.fleet.nodes().map(|node| problems::check_versions(node, &limited)).collect();
-            report.0.extend(join_all(checks).await.into_iter().flatten());
+        if let Some(session) = self
+            .session()
+            .filter(|_| !limited.is_empty() && plan.state != prior.state)
+        {
+            let checks: Vec<_> = session
+                .fleet
+                .nodes()
+                .map(|node| problems::check_versions(node, &limited))
+                .collect();
+            report
+                .0
+                .extend(join_all(checks).await.into_iter().flatten());
         }
         plan
     }
 
-    async fn apply(&self, name: &str, prior: Instance, planned: Value, report: &mut Diagnostics) -> Instance {
-        let (Some(resource), Some(session)) = (self.resource(name), self.require_session(report)) else {
+    async fn apply(
+        &self,
+        name: &str,
+        prior: Instance,
+        planned: Value,
+        report: &mut Diagnostics,
+    ) -> Instance {
+        let (Some(resource), Some(session)) = (self.resource(name), self.require_session(report))
+        else {
             return prior;
         };
-        let apply = Apply { resource, attributes: self.attributes(name), session: &session, planned: &planned };
-        let mut new = apply.run(spread(prior.clone()), report).await.unwrap_or(prior);
+        let apply = Apply {
+            resource,
+            attributes: self.attributes(name),
+            session: &session,
+            planned: &planned,
+        };
+        let mut new = apply
+            .run(spread(prior.clone()), report)
+            .await
+            .unwrap_or(prior);
         if !report.has_errors() {
             new.state.set(OUT_OF_SYNC, planned.get(OUT_OF_SYNC).clone());
         }
@@ -201,14 +268,19 @@ impl Provider for HaproxyProvider {
     }
 
     async fn import(&self, name: &str, id: &str, report: &mut Diagnostics) -> Instance {
-        let (Some(resource), Some(session)) = (self.resource(name), self.require_session(report)) else {
+        let (Some(resource), Some(session)) = (self.resource(name), self.require_session(report))
+        else {
             return Instance::default();
         };
         // From the first node that has it. The refresh that follows finds those that differ.
         let mut first_problems = None;
         for node in session.fleet.nodes() {
             let mut problems = Diagnostics::default();
-            if let Some(found) = resource.import(node, id, &mut problems).await.filter(|_| !problems.has_errors()) {
+            if let Some(found) = resource
+                .import(node, id, &mut problems)
+                .await
+                .filter(|_| !problems.has_errors())
+            {
                 report.0.extend(problems.0);
                 return found;
             }
@@ -219,11 +291,19 @@ impl Provider for HaproxyProvider {
     }
 
     async fn read_data_source(&self, name: &str, config: Value, report: &mut Diagnostics) -> Value {
-        let (Some(lookup), Some(session)) = (self.lookups.get(name), self.require_session(report)) else {
+        let (Some(lookup), Some(session)) = (self.lookups.get(name), self.require_session(report))
+        else {
             return Value::Null;
         };
-        let attributes = self.schemas.data_sources.get(name).map_or(&[][..], |schema| &schema.attributes);
-        lookup.read(&session, attributes, &config, report).await.unwrap_or_default()
+        let attributes = self
+            .schemas
+            .data_sources
+            .get(name)
+            .map_or(&[][..], |schema| &schema.attributes);
+        lookup
+            .read(&session, attributes, &config, report)
+            .await
+            .unwrap_or_default()
     }
 
     fn stop(&self) {

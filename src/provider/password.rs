@@ -1,9 +1,9 @@
 //! The write-only form of a user's password, which never reaches a plan or a state.
 
-use super::encode::Encoder;
 use crate::catalog::USER;
-use crate::fleet::Object;
+use crate::fleet::Fields;
 use crate::plugin::{Attribute, Path, Type, Usage, Value};
+use crate::provider::mapping::encode::Encoder;
 
 const PLAIN: &str = "password";
 const WRITE_ONLY: &str = "password_wo";
@@ -34,15 +34,22 @@ pub fn add_attributes(attributes: &mut Vec<Attribute>) {
 
 pub fn validate(config: &Value, encoder: &mut Encoder) {
     let given = [PLAIN, WRITE_ONLY].map(|name| config.get(name));
-    if given.iter().all(|value| value.is_null()) || given.iter().all(|value| value.as_str().is_some()) {
-        encoder.invalid(&Path::to(PLAIN), "or `password_wo` must be set, and only one of the two.");
+    if given.iter().all(|value| value.is_null())
+        || given.iter().all(|value| value.as_str().is_some())
+    {
+        encoder.invalid(
+            &Path::to(PLAIN),
+            "or `password_wo` must be set, and only one of the two.",
+        );
     }
-    write(&Value::Null, config, &mut Object::new(), encoder);
+    write(&Value::Null, config, &mut Fields::new(), encoder);
 }
 
 /// Adds the write-only password to `patch` when it is new, or its version has changed.
-pub fn write(prior: &Value, planned: &Value, patch: &mut Object, encoder: &mut Encoder) {
-    let due = prior.is_null() || prior.get(VERSION) != planned.get(VERSION) || !prior.get(PLAIN).is_null();
+pub fn write(prior: &Value, planned: &Value, patch: &mut Fields, encoder: &mut Encoder) {
+    let due = prior.is_null()
+        || prior.get(VERSION) != planned.get(VERSION)
+        || !prior.get(PLAIN).is_null();
     let password = USER
         .field(PLAIN)
         .filter(|_| due)

@@ -1,13 +1,15 @@
 //! How what a node says becomes diagnostics.
 
-use super::encode::Limited;
-use crate::config_text::Place;
+use crate::config::Place;
 use crate::fleet::{Error, Node, Warning};
 use crate::plugin::{Diagnostic, Diagnostics, Path};
+use crate::provider::mapping::encode::Limited;
 
 fn summary(error: &Error) -> String {
     match error {
-        Error::Api(_) | Error::Unsure(_) | Error::NeverUp { .. } => "Request to the Data Plane API failed".into(),
+        Error::Api(_) | Error::Unsure(_) | Error::NeverUp { .. } => {
+            "Request to the Data Plane API failed".into()
+        }
         Error::NotFound { place, .. } => format!("HAProxy {} not found", place.keyword()),
         Error::Exists(place) => format!("HAProxy {} already exists", place.keyword()),
         Error::NotEmpty { section, .. } => format!("HAProxy {} is not empty", section.keyword),
@@ -20,7 +22,9 @@ fn summary(error: &Error) -> String {
         Error::NotKept { .. } | Error::Lossy { .. } | Error::TooLong(_) => {
             "The Data Plane API cannot store the change".into()
         }
-        Error::Unhealthy { .. } | Error::NoRuntimeSocket => "Server is not known to be healthy".into(),
+        Error::Unhealthy { .. } | Error::NoRuntimeSocket => {
+            "Server is not known to be healthy".into()
+        }
         Error::NotUndone { cause, .. } => summary(cause),
         Error::PeerFailed => "A change was not undone".into(),
         Error::Interrupted => "Interrupted".into(),
@@ -29,33 +33,53 @@ fn summary(error: &Error) -> String {
 }
 
 /// Reports `error`. `locate` gives the attribute that stands for an object, and `more` is added to the message.
-pub fn fail(node: &Node, error: &Error, locate: impl Fn(&Place) -> Path, more: &str, report: &mut Diagnostics) {
+pub fn fail(
+    node: &Node,
+    error: &Error,
+    locate: impl Fn(&Place) -> Path,
+    more: &str,
+    report: &mut Diagnostics,
+) {
     let path = match error {
         Error::NotFound { place, .. }
         | Error::Exists(place)
         | Error::Unhealthy { place, .. }
         | Error::NotKept { place, .. } => locate(place),
-        Error::Refused { place: Some(place), .. } if place.line.is_some() => locate(place),
+        Error::Refused {
+            place: Some(place), ..
+        } if place.line.is_some() => locate(place),
         Error::SeveralDefaults(_) => Path::to("from"),
         Error::AclTaken { .. } => Path::to("acls"),
         _ => Path::default(),
     };
-    report.error(path, summary(error), format!("Node {}: {error}{more}", node.name()));
+    report.error(
+        path,
+        summary(error),
+        format!("Node {}: {error}{more}", node.name()),
+    );
 }
 
 /// The value, or else reports the error on the whole block.
 pub fn or_fail<T>(node: &Node, result: Result<T, Error>, report: &mut Diagnostics) -> Option<T> {
-    result.map_err(|error| fail(node, &error, |_| Path::default(), "", report)).ok()
+    result
+        .map_err(|error| fail(node, &error, |_| Path::default(), "", report))
+        .ok()
 }
 
 pub fn warn(node: &Node, warnings: &[Warning], report: &mut Diagnostics) {
     for warning in warnings {
         let summary = match warning {
             Warning::NoRuntimeSocket | Warning::StillBusy { .. } => "Server was not drained",
-            Warning::ReplacementNotHealthy { .. } | Warning::NoCheck(_) => "Server is not known to be healthy",
+            Warning::ReplacementNotHealthy { .. } | Warning::NoCheck(_) => {
+                "Server is not known to be healthy"
+            }
             Warning::ForeignChangeDropped(_) => "Another client's change was rolled back",
         };
-        report.warning(Path::default(), summary, format!("Node {}: {warning}", node.name()));
+        report.warning(
+            Path::default(),
+            summary,
+            format!("Node {}: {warning}", node.name()),
+        );
     }
 }
 
@@ -66,8 +90,13 @@ pub async fn check_versions(node: &Node, limited: &[Limited]) -> Vec<Diagnostic>
     if limited.is_empty() {
         return report.0;
     }
-    let Ok(api) = node.api_line().await else { return report.0 };
-    for Limited { path, name, field } in limited.iter().filter(|limited| !limited.field.works_on(api)) {
+    let Ok(api) = node.api_line().await else {
+        return report.0;
+    };
+    for Limited { path, name, field } in limited
+        .iter()
+        .filter(|limited| !limited.field.works_on(api))
+    {
         let detail = format!(
             "`{name}` needs Data Plane API {}, and node {} runs {api}. Remove it, or change the API's version.",
             field.api_in_words(),

@@ -2,12 +2,12 @@
 
 use async_trait::async_trait;
 
-use super::encode::Limited;
 use crate::catalog::ApiLine;
-use crate::config_text::Place;
+use crate::config::Place;
 use crate::fleet::storage::StorageError;
 use crate::fleet::{Error, Node, Outcome, Rollout};
 use crate::plugin::{Diagnostics, Instance, Path, Plan, Schema, Value};
+use crate::provider::mapping::encode::Limited;
 
 /// An [`Instance`] here is what one node has. Its state is null where the node lacks the object.
 #[async_trait]
@@ -18,8 +18,13 @@ pub trait Resource: Send + Sync {
     fn validate(&self, config: &Value, report: &mut Diagnostics);
 
     /// Also gives the fields that not every API has.
-    fn plan(&self, prior: &Instance, config: &Value, proposed: Value, report: &mut Diagnostics)
-    -> (Plan, Vec<Limited>);
+    fn plan(
+        &self,
+        prior: &Instance,
+        config: &Value,
+        proposed: Value,
+        report: &mut Diagnostics,
+    ) -> (Plan, Vec<Limited>);
 
     async fn read(&self, node: &Node, prior: &Instance) -> Result<Instance, Error>;
 
@@ -34,11 +39,20 @@ pub trait Resource: Send + Sync {
     }
 
     /// The changes from `prior` to `planned`, of which at most one is null. They are not made if it reports an error.
-    async fn rollout(&self, node: &Node, prior: &Instance, planned: &Value, report: &mut Diagnostics) -> Rollout;
+    async fn rollout(
+        &self,
+        node: &Node,
+        prior: &Instance,
+        planned: &Value,
+        report: &mut Diagnostics,
+    ) -> Rollout;
 
     /// What the node has once a create or an update has made progress.
     fn applied(&self, prior: &Instance, planned: &Value, _outcome: &Outcome) -> Instance {
-        Instance { state: planned.clone(), private: prior.private.clone() }
+        Instance {
+            state: planned.clone(),
+            private: prior.private.clone(),
+        }
     }
 
     /// The attribute that stands for an object that an error names.
@@ -53,7 +67,11 @@ pub trait Resource: Send + Sync {
 
     /// Reports why storage refused the change to `value`, or its removal.
     fn refuse(&self, node: &Node, refusal: StorageError, _value: &Value, report: &mut Diagnostics) {
-        report.error(Path::default(), "HAProxy refused the change", format!("Node {}: {refusal}", node.name()));
+        report.error(
+            Path::default(),
+            "HAProxy refused the change",
+            format!("Node {}: {refusal}", node.name()),
+        );
     }
 
     async fn import(&self, node: &Node, id: &str, report: &mut Diagnostics) -> Option<Instance>;

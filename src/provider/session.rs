@@ -27,7 +27,10 @@ impl Session {
     ) -> Result<Vec<T>, Halt> {
         let (mut answers, mut errors) = (Vec::new(), Vec::new());
         for (node, result) in self.fleet.nodes().zip(results) {
-            result.map_or_else(|error| errors.push((node, error)), |answer| answers.push(answer));
+            result.map_or_else(
+                |error| errors.push((node, error)),
+                |answer| answers.push(answer),
+            );
         }
         if errors.is_empty() {
             return Ok(answers);
@@ -37,18 +40,39 @@ impl Session {
         }
         for (node, error) in &errors {
             let matters = consequence.is_some() || self.fleet.has_followers();
-            fail(node, error, |_| Path::default(), if matters { self.way_out(error) } else { "" }, report);
+            fail(
+                node,
+                error,
+                |_| Path::default(),
+                if matters { self.way_out(error) } else { "" },
+                report,
+            );
         }
         Err(Halt::Failed)
     }
 
     /// Whether `forget_if_unreachable` is set and no node answers. The errors are then reported as warnings.
-    pub fn forgets(&self, errors: &[(&Node, Error)], consequence: &str, report: &mut Diagnostics) -> bool {
-        let silent = errors.iter().filter(|(_, error)| error.is_unreachable()).count();
+    pub fn forgets(
+        &self,
+        errors: &[(&Node, Error)],
+        consequence: &str,
+        report: &mut Diagnostics,
+    ) -> bool {
+        let silent = errors
+            .iter()
+            .filter(|(_, error)| error.is_unreachable())
+            .count();
         let forgets = self.forget_if_unreachable && silent == self.fleet.nodes().count();
         for (node, error) in errors.iter().filter(|_| forgets) {
-            let detail = format!("Node {}: {error}\n\n`forget_if_unreachable` is set. {consequence}", node.name());
-            report.warning(Path::default(), "The Data Plane API does not answer", detail);
+            let detail = format!(
+                "Node {}: {error}\n\n`forget_if_unreachable` is set. {consequence}",
+                node.name()
+            );
+            report.warning(
+                Path::default(),
+                "The Data Plane API does not answer",
+                detail,
+            );
         }
         forgets
     }
@@ -57,7 +81,9 @@ impl Session {
     pub fn way_out(&self, error: &Error) -> &'static str {
         match (error.is_unreachable(), self.fleet.has_followers()) {
             (false, _) => "",
-            (true, false) => "\n\nIf this balancer is gone for good, set `forget_if_unreachable` and destroy.",
+            (true, false) => {
+                "\n\nIf this balancer is gone for good, set `forget_if_unreachable` and destroy."
+            }
             (true, true) => {
                 "\n\nTo go on without this node, take it off `urls`. Once it is put back it gets what the state has then, and keeps what was destroyed meanwhile."
             }

@@ -21,11 +21,31 @@ const ARGUMENTS: [(&str, Option<&str>, &str); 12] = [
         None,
         "Several nodes that hold the same configuration, in place of `url`. Every resource applies to each. The first is the canary, and gets each change before the others.",
     ),
-    ("username", Some("HAPROXY_USER"), "The API's user. Not needed with a client certificate."),
-    ("password", Some("HAPROXY_PASSWORD"), "The password of `username`."),
-    ("ca_certificate", Some("HAPROXY_CA_CERTIFICATE"), "PEM text of the CAs to trust, in place of the system's."),
-    ("client_certificate", Some("HAPROXY_CLIENT_CERTIFICATE"), "PEM text of a certificate to log in with."),
-    ("client_key", Some("HAPROXY_CLIENT_KEY"), "PEM text of the key of `client_certificate`."),
+    (
+        "username",
+        Some("HAPROXY_USER"),
+        "The API's user. Not needed with a client certificate.",
+    ),
+    (
+        "password",
+        Some("HAPROXY_PASSWORD"),
+        "The password of `username`.",
+    ),
+    (
+        "ca_certificate",
+        Some("HAPROXY_CA_CERTIFICATE"),
+        "PEM text of the CAs to trust, in place of the system's.",
+    ),
+    (
+        "client_certificate",
+        Some("HAPROXY_CLIENT_CERTIFICATE"),
+        "PEM text of a certificate to log in with.",
+    ),
+    (
+        "client_key",
+        Some("HAPROXY_CLIENT_KEY"),
+        "PEM text of the key of `client_certificate`.",
+    ),
     (
         "insecure",
         Some("HAPROXY_INSECURE"),
@@ -36,7 +56,11 @@ const ARGUMENTS: [(&str, Option<&str>, &str); 12] = [
         None,
         "How long a read may take. A commit or a reload gets six times as long. Default `\"10s\"`.",
     ),
-    ("apply_timeout", None, "How long one change may retry after conflicts and outages. Default `\"5m\"`."),
+    (
+        "apply_timeout",
+        None,
+        "How long one change may retry after conflicts and outages. Default `\"5m\"`.",
+    ),
     (
         "wait_for_api_timeout",
         None,
@@ -56,10 +80,17 @@ pub fn schema() -> Schema {
             "urls" => Type::List(Type::String.into()),
             _ => Type::String,
         };
-        let variable = variable.map(|variable| format!(" Variable: `{variable}`.")).unwrap_or_default();
+        let variable = variable
+            .map(|variable| format!(" Variable: `{variable}`."))
+            .unwrap_or_default();
         Attribute {
             sensitive: matches!(name, "password" | "client_key"),
-            ..Attribute::new(name, ty, Usage::Optional, format!("{description}{variable}"))
+            ..Attribute::new(
+                name,
+                ty,
+                Usage::Optional,
+                format!("{description}{variable}"),
+            )
         }
     };
     Schema {
@@ -78,25 +109,52 @@ pub fn validate(config: &Value, report: &mut Diagnostics) {
 }
 
 fn endpoint(url: &str, path: Path, report: &mut Diagnostics) -> Option<Endpoint> {
-    let variable = if path == Path::to("url") { ", or HAPROXY_ENDPOINT," } else { "" };
-    let invalid =
-        |advice| report.error(path.clone(), "Invalid URL", format!("`{path}`{variable} cannot be used. {advice}"));
+    let variable = if path == Path::to("url") {
+        ", or HAPROXY_ENDPOINT,"
+    } else {
+        ""
+    };
+    let invalid = |advice| {
+        report.error(
+            path.clone(),
+            "Invalid URL",
+            format!("`{path}`{variable} cannot be used. {advice}"),
+        )
+    };
     Endpoint::parse(url).map_err(invalid).ok()
 }
 
 /// The known ones of `urls`.
 fn listed_endpoints(config: &Value, report: &mut Diagnostics) -> Vec<Endpoint> {
-    let (Value::List(urls), mut endpoints) = (config.get("urls"), Vec::<Endpoint>::new()) else { return Vec::new() };
+    let (Value::List(urls), mut endpoints) = (config.get("urls"), Vec::<Endpoint>::new()) else {
+        return Vec::new();
+    };
     if config.get("url").as_str().is_some() {
-        report.error(Path::to("urls"), "Invalid urls", "`urls` takes the place of `url`. Set only one of the two.");
+        report.error(
+            Path::to("urls"),
+            "Invalid urls",
+            "`urls` takes the place of `url`. Set only one of the two.",
+        );
     } else if urls.is_empty() {
-        report.error(Path::to("urls"), "Invalid urls", "`urls` is empty. List at least one node.");
+        report.error(
+            Path::to("urls"),
+            "Invalid urls",
+            "`urls` is empty. List at least one node.",
+        );
     }
     for (index, url) in urls.iter().enumerate().filter(|(_, url)| url.is_known()) {
         let path = Path::to("urls").index(index);
         match endpoint(url.as_str().unwrap_or_default(), path.clone(), report) {
-            Some(endpoint) if endpoints.iter().any(|other| other.to_string() == endpoint.to_string()) => {
-                report.error(path, "Invalid urls", format!("`urls` has {endpoint} twice. List each node once."));
+            Some(endpoint)
+                if endpoints
+                    .iter()
+                    .any(|other| other.to_string() == endpoint.to_string()) =>
+            {
+                report.error(
+                    path,
+                    "Invalid urls",
+                    format!("`urls` has {endpoint} twice. List each node once."),
+                );
             }
             endpoint => endpoints.extend(endpoint),
         }
@@ -115,7 +173,13 @@ fn waits(config: &Value, report: &mut Diagnostics) -> (Duration, Timeouts) {
         );
     }
     let apply = timeouts::read(config, "apply_timeout", Duration::from_secs(300), report);
-    (request, Timeouts { apply, start: timeouts::read(config, "wait_for_api_timeout", Duration::ZERO, report) })
+    (
+        request,
+        Timeouts {
+            apply,
+            start: timeouts::read(config, "wait_for_api_timeout", Duration::ZERO, report),
+        },
+    )
 }
 
 /// The block, with variables standing in for what it leaves out.
@@ -125,18 +189,30 @@ struct Settings<'a> {
 }
 
 fn variable_of(name: &str) -> &'static str {
-    ARGUMENTS.iter().find(|argument| argument.0 == name).and_then(|argument| argument.1).unwrap_or_default()
+    ARGUMENTS
+        .iter()
+        .find(|argument| argument.0 == name)
+        .and_then(|argument| argument.1)
+        .unwrap_or_default()
 }
 
 impl Settings<'_> {
     fn text(&self, name: &str) -> Option<String> {
-        let text = self.config.get(name).as_str().map(str::to_owned).or_else(|| (self.variable)(variable_of(name)));
+        let text = self
+            .config
+            .get(name)
+            .as_str()
+            .map(str::to_owned)
+            .or_else(|| (self.variable)(variable_of(name)));
         text.filter(|text| !text.is_empty())
     }
 
     fn required(&self, name: &str, report: &mut Diagnostics) -> Option<String> {
         self.text(name).or_else(|| {
-            let detail = format!("Set `{name}` in the provider block, or the variable {}.", variable_of(name));
+            let detail = format!(
+                "Set `{name}` in the provider block, or the variable {}.",
+                variable_of(name)
+            );
             report.error(Path::to(name), format!("Missing {name}"), detail);
             None
         })
@@ -153,7 +229,8 @@ impl Settings<'_> {
         if !demanded && self.text(first).or(self.text(second)).is_none() {
             return None;
         }
-        self.required(first, report).zip(self.required(second, report).map(Into::into))
+        self.required(first, report)
+            .zip(self.required(second, report).map(Into::into))
     }
 
     fn flag(&self, name: &str, report: &mut Diagnostics) -> bool {
@@ -167,7 +244,10 @@ impl Settings<'_> {
                 report.error(
                     Path::to(name),
                     "Invalid variable",
-                    format!("{} is {other:?}. Set it to true or false.", variable_of(name)),
+                    format!(
+                        "{} is {other:?}. Set it to true or false.",
+                        variable_of(name)
+                    ),
                 );
                 false
             }
@@ -184,19 +264,32 @@ pub fn connect(
 ) -> Option<Session> {
     let settings = Settings { config, variable };
     let endpoints = match config.get("urls").is_null() {
-        true => {
-            Vec::from_iter(settings.required("url", report).and_then(|url| endpoint(&url, Path::to("url"), report)))
-        }
+        true => Vec::from_iter(
+            settings
+                .required("url", report)
+                .and_then(|url| endpoint(&url, Path::to("url"), report)),
+        ),
         false => listed_endpoints(config, report),
     };
     let identity = settings.pair("client_certificate", "client_key", false, report);
-    let login = settings.pair("username", "password", identity.is_none() && !report.has_errors(), report);
+    let login = settings.pair(
+        "username",
+        "password",
+        identity.is_none() && !report.has_errors(),
+        report,
+    );
     let (request_timeout, timeouts) = waits(config, report);
-    let (insecure, forget_if_unreachable) =
-        (settings.flag("insecure", report), settings.flag("forget_if_unreachable", report));
+    let (insecure, forget_if_unreachable) = (
+        settings.flag("insecure", report),
+        settings.flag("forget_if_unreachable", report),
+    );
     if insecure {
         let detail = "Anyone between here and the API can read the password and change the configuration. Set `ca_certificate` instead.";
-        report.warning(Path::to("insecure"), "The API's certificate is not verified", detail);
+        report.warning(
+            Path::to("insecure"),
+            "The API's certificate is not verified",
+            detail,
+        );
     }
     let mut connections = endpoints.into_iter().map(|endpoint| Connection {
         endpoint,
@@ -208,23 +301,51 @@ pub fn connect(
     });
     let canary = connections.next().filter(|_| !report.has_errors())?;
     let unusable = |error: SetupError| {
-        let name = if matches!(error, SetupError::Identity(_)) { "client_key" } else { "ca_certificate" };
+        let name = if matches!(error, SetupError::Identity(_)) {
+            "client_key"
+        } else {
+            "ca_certificate"
+        };
         report.error(Path::to(name), format!("Invalid {name}"), error.to_string());
     };
-    let fleet = Fleet::new(canary, connections.collect(), timeouts, &stop).map_err(unusable).ok()?;
-    Some(Session { fleet, forget_if_unreachable })
+    let fleet = Fleet::new(canary, connections.collect(), timeouts, &stop)
+        .map_err(unusable)
+        .ok()?;
+    Some(Session {
+        fleet,
+        forget_if_unreachable,
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn connect_with(config: &[(&str, Value)], variables: &[(&str, &str)]) -> (Option<Session>, Vec<String>) {
-        let variable =
-            |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned());
+    fn connect_with(
+        config: &[(&str, Value)],
+        variables: &[(&str, &str)],
+    ) -> (Option<Session>, Vec<String>) {
+        let variable = |name: &str| {
+            variables
+                .iter()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| (*value).to_owned())
+        };
         let mut report = Diagnostics::default();
-        let session = connect(&config.iter().cloned().collect(), &variable, CancellationToken::new(), &mut report);
-        (session, report.0.into_iter().map(|diagnostic| diagnostic.path.to_string()).collect())
+        let session = connect(
+            &config.iter().cloned().collect(),
+            &variable,
+            CancellationToken::new(),
+            &mut report,
+        );
+        (
+            session,
+            report
+                .0
+                .into_iter()
+                .map(|diagnostic| diagnostic.path.to_string())
+                .collect(),
+        )
     }
 
     #[tokio::test]
@@ -235,14 +356,21 @@ mod tests {
             ("HAPROXY_PASSWORD", "p"),
             ("HAPROXY_FORGET_IF_UNREACHABLE", "1"),
         ];
-        let session = connect_with(&[("url", "http://b/v2".into())], &variables).0.unwrap();
-        assert_eq!((session.fleet.canary().name(), session.forget_if_unreachable), ("http://b", true));
+        let session = connect_with(&[("url", "http://b/v2".into())], &variables)
+            .0
+            .unwrap();
+        assert_eq!(
+            (session.fleet.canary().name(), session.forget_if_unreachable),
+            ("http://b", true)
+        );
     }
 
     #[tokio::test]
     async fn every_bad_setting_is_reported_at_once() {
-        let (session, paths) =
-            connect_with(&[("username", "u".into()), ("apply_timeout", "5".into())], &[("HAPROXY_INSECURE", "maybe")]);
+        let (session, paths) = connect_with(
+            &[("username", "u".into()), ("apply_timeout", "5".into())],
+            &[("HAPROXY_INSECURE", "maybe")],
+        );
         assert!(session.is_none());
         assert_eq!(paths, ["url", "password", "apply_timeout", "insecure"]);
     }

@@ -22,7 +22,7 @@ pub struct Held {
 }
 
 /// A resource's state, taken apart.
-pub struct Spread {
+pub struct PerNodeState {
     /// What Terraform shows, with the resource's own private state.
     pub shared: Instance,
     nodes: BTreeMap<String, Deviation>,
@@ -45,14 +45,28 @@ struct Deviation {
 }
 
 pub fn attribute(description: &str) -> Attribute {
-    Attribute::new(OUT_OF_SYNC, Type::List(Type::String.into()), Usage::Computed, description)
+    Attribute::new(
+        OUT_OF_SYNC,
+        Type::List(Type::String.into()),
+        Usage::Computed,
+        description,
+    )
 }
 
-impl Spread {
-    pub fn of(Instance { state, private }: Instance) -> Spread {
+impl PerNodeState {
+    pub fn of(Instance { state, private }: Instance) -> PerNodeState {
         match serde_json::from_slice(&private) {
-            Ok(Envelope { nodes, private }) => Spread { shared: Instance { state, private: private.into() }, nodes },
-            Err(_) => Spread { shared: Instance { state, private }, nodes: BTreeMap::new() },
+            Ok(Envelope { nodes, private }) => PerNodeState {
+                shared: Instance {
+                    state,
+                    private: private.into(),
+                },
+                nodes,
+            },
+            Err(_) => PerNodeState {
+                shared: Instance { state, private },
+                nodes: BTreeMap::new(),
+            },
         }
     }
 
@@ -60,46 +74,87 @@ impl Spread {
     pub fn held(&self, fleet: &Fleet) -> Vec<Held> {
         let held = |name: &str| {
             let mut instance = self.shared.clone();
-            let Some(own) = self.nodes.get(name) else { return Held { instance, in_doubt: false } };
+            let Some(own) = self.nodes.get(name) else {
+                return Held {
+                    instance,
+                    in_doubt: false,
+                };
+            };
             match &own.attributes {
-                Some(own) => own.iter().for_each(|(name, value)| instance.state.set(name, value.clone())),
+                Some(own) => own
+                    .iter()
+                    .for_each(|(name, value)| instance.state.set(name, value.clone())),
                 None => instance.state = Value::Null,
             }
             instance.private = own.private.clone().map_or(instance.private, Into::into);
-            Held { instance, in_doubt: own.in_doubt }
+            Held {
+                instance,
+                in_doubt: own.in_doubt,
+            }
         };
         fleet.nodes().map(|node| held(node.name())).collect()
     }
 
     /// The one state for what the nodes have now. It is null only if none has the object, or may still be running it.
     pub fn join(self, fleet: &Fleet, held: &[Held], attributes: &[Attribute]) -> Instance {
-        let mut having = held.iter().map(|held| &held.instance).filter(|instance| !instance.state.is_null());
+        let mut having = held
+            .iter()
+            .map(|held| &held.instance)
+            .filter(|instance| !instance.state.is_null());
         let mut shared = match having.next() {
             None if self.shared.state.is_null() || held.iter().all(|held| !held.in_doubt) => {
                 return Instance::default();
             }
             Some(first) if self.shared.state.is_null() => first.clone(),
-            Some(first) if having.all(|other| differing(&first.state, &other.state, attributes).is_empty()) => {
+            Some(first)
+                if having
+                    .all(|other| differing(&first.state, &other.state, attributes).is_empty()) =>
+            {
                 first.clone()
             }
             _ => self.shared,
         };
 
         let (mut nodes, mut out_of_sync) = (BTreeMap::new(), Vec::new());
-        for (node, Held { instance: Instance { state, private }, in_doubt }) in fleet.nodes().zip(held) {
+        for (
+            node,
+            Held {
+                instance: Instance { state, private },
+                in_doubt,
+            },
+        ) in fleet.nodes().zip(held)
+        {
             let own = |name: &str| (name.to_owned(), Json::from(state.get(name)));
-            let attributes: Option<BTreeMap<_, _>> =
-                (!state.is_null()).then(|| differing(&shared.state, state, attributes).into_iter().map(own).collect());
-            let is_out = *in_doubt || attributes.as_ref().is_none_or(|attributes| !attributes.is_empty());
-            let private = (attributes.is_some() && *private != shared.private).then(|| text(private));
+            let attributes: Option<BTreeMap<_, _>> = (!state.is_null()).then(|| {
+                differing(&shared.state, state, attributes)
+                    .into_iter()
+                    .map(own)
+                    .collect()
+            });
+            let is_out = *in_doubt
+                || attributes
+                    .as_ref()
+                    .is_none_or(|attributes| !attributes.is_empty());
+            let private =
+                (attributes.is_some() && *private != shared.private).then(|| text(private));
             out_of_sync.extend(is_out.then(|| node.name().into()));
             if is_out || private.is_some() {
-                nodes.insert(node.name().to_owned(), Deviation { attributes, private, in_doubt: *in_doubt });
+                nodes.insert(
+                    node.name().to_owned(),
+                    Deviation {
+                        attributes,
+                        private,
+                        in_doubt: *in_doubt,
+                    },
+                );
             }
         }
         shared.state.set(OUT_OF_SYNC, Value::List(out_of_sync));
         if !nodes.is_empty() {
-            let envelope = Envelope { nodes, private: text(&shared.private) };
+            let envelope = Envelope {
+                nodes,
+                private: text(&shared.private),
+            };
             shared.private = serde_json::to_vec(&envelope).unwrap_or(shared.private);
         }
         shared
@@ -112,15 +167,29 @@ fn text(private: &[u8]) -> String {
 }
 
 /// The attributes on which two states differ, as Terraform would store them.
-pub fn differing<'a>(left: &Value, right: &Value, attributes: &'a [Attribute]) -> BTreeSet<&'a str> {
-    let counts = |attribute: &&Attribute| attribute.usage != Usage::WriteOnly && attribute.name != OUT_OF_SYNC;
-    let differs = |Attribute { name, ty, .. }: &&Attribute| !same(left.get(name), right.get(name), ty);
-    attributes.iter().filter(counts).filter(differs).map(|attribute| attribute.name.as_str()).collect()
+pub fn differing<'a>(
+    left: &Value,
+    right: &Value,
+    attributes: &'a [Attribute],
+) -> BTreeSet<&'a str> {
+    let counts = |attribute: &&Attribute| {
+        attribute.usage != Usage::WriteOnly && attribute.name != OUT_OF_SYNC
+    };
+    let differs =
+        |Attribute { name, ty, .. }: &&Attribute| !same(left.get(name), right.get(name), ty);
+    attributes
+        .iter()
+        .filter(counts)
+        .filter(differs)
+        .map(|attribute| attribute.name.as_str())
+        .collect()
 }
 
 /// An object may leave out its null attributes.
 fn same(left: &Value, right: &Value, ty: &Type) -> bool {
-    let Type::Nested(nesting, attributes) = ty else { return left == right };
+    let Type::Nested(nesting, attributes) = ty else {
+        return left == right;
+    };
     let object = |left: &Value, right: &Value| {
         left.is_null() == right.is_null() && differing(left, right, attributes).is_empty()
     };
@@ -130,11 +199,18 @@ fn same(left: &Value, right: &Value, ty: &Type) -> bool {
         Nesting::List | Nesting::Map if left.is_null() || right.is_null() => false,
         Nesting::List | Nesting::Blocks => {
             left.elements().len() == right.elements().len()
-                && left.elements().iter().zip(right.elements()).all(|(left, right)| object(left, right))
+                && left
+                    .elements()
+                    .iter()
+                    .zip(right.elements())
+                    .all(|(left, right)| object(left, right))
         }
         Nesting::Map => {
             left.entries().count() == right.entries().count()
-                && left.entries().zip(right.entries()).all(|(left, right)| left.0 == right.0 && object(left.1, right.1))
+                && left
+                    .entries()
+                    .zip(right.entries())
+                    .all(|(left, right)| left.0 == right.0 && object(left.1, right.1))
         }
     }
 }

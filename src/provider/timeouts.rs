@@ -11,7 +11,9 @@ const HEALTH: &str = "wait_for_healthy_timeout";
 
 /// The duration in `config`'s attribute `name`, or `default` if there is none yet.
 pub fn read(config: &Value, name: &str, default: Duration, report: &mut Diagnostics) -> Duration {
-    let Some(text) = config.get(name).as_str() else { return default };
+    let Some(text) = config.get(name).as_str() else {
+        return default;
+    };
     humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST).unwrap_or_else(|| {
         let detail =
             format!("`{name}` is {text:?}. Write a duration of at most 24h with its unit, such as \"30s\" or \"2m\".");

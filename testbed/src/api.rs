@@ -16,7 +16,10 @@ pub const USER: &str = "admin";
 pub const PASSWORD: &str = "testbed-password";
 
 pub(crate) fn authorization() -> String {
-    format!("Basic {}", BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}")))
+    format!(
+        "Basic {}",
+        BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}"))
+    )
 }
 
 /// Speaks to one API, v2 or v3. Paths are relative to `/vN/services/haproxy/`.
@@ -40,8 +43,14 @@ impl Api {
     /// A client and the API's own version string, if the API is up.
     pub(crate) fn detect(address: SocketAddr) -> Option<(Self, String)> {
         [3, 2].into_iter().find_map(|major| {
-            let api = Self { client: http::client(Duration::from_secs(120)), address, major };
-            let version = api.json("info").ok()?["api"]["version"].as_str()?.to_owned();
+            let api = Self {
+                client: http::client(Duration::from_secs(120)),
+                address,
+                major,
+            };
+            let version = api.json("info").ok()?["api"]["version"]
+                .as_str()?
+                .to_owned();
             Some((api, version))
         })
     }
@@ -58,18 +67,28 @@ impl Api {
         if let Some(data) = value.get_mut("data").filter(|_| self.major == 2) {
             value = data.take();
         }
-        Ok(if value.is_null() { Value::Array(Vec::new()) } else { value })
+        Ok(if value.is_null() {
+            Value::Array(Vec::new())
+        } else {
+            value
+        })
     }
 
     /// The configuration's version.
     pub fn version(&self) -> Result<u64> {
-        self.get("configuration/version")?.as_u64().context("the version is not a number")
+        self.get("configuration/version")?
+            .as_u64()
+            .context("the version is not a number")
     }
 
     /// The configuration as text.
     pub fn raw(&self) -> Result<String> {
         if self.major == 2 {
-            return Ok(self.get("configuration/raw")?.as_str().context("the configuration is not text")?.to_owned());
+            return Ok(self
+                .get("configuration/raw")?
+                .as_str()
+                .context("the configuration is not text")?
+                .to_owned());
         }
         self.text(&service("configuration/raw"))
     }
@@ -77,7 +96,10 @@ impl Api {
     /// Changes the text and reloads, as another owner would. After a conflict, `edit` runs again on the new text.
     pub fn edit_raw(&self, mut edit: impl FnMut(String) -> String) -> Result<()> {
         wait::until("an edit that meets no conflict", || {
-            let path = service(&format!("configuration/raw?version={}&force_reload=true", self.version()?));
+            let path = service(&format!(
+                "configuration/raw?version={}&force_reload=true",
+                self.version()?
+            ));
             let reply = self.send("POST", &path, Some(("text/plain", edit(self.raw()?))))?;
             match reply.status {
                 200..=299 => Ok(Some(())),
@@ -88,10 +110,18 @@ impl Api {
     }
 
     /// The path of a section's `servers` or `binds`, or of the one called `name`. On v2 it already has a query.
-    pub fn children_path(&self, parent_type: &str, parent: &str, children: &str, name: Option<&str>) -> String {
+    pub fn children_path(
+        &self,
+        parent_type: &str,
+        parent: &str,
+        children: &str,
+        name: Option<&str>,
+    ) -> String {
         let name = name.map(|name| format!("/{name}")).unwrap_or_default();
         match self.major {
-            2 => format!("configuration/{children}{name}?parent_type={parent_type}&parent_name={parent}"),
+            2 => format!(
+                "configuration/{children}{name}?parent_type={parent_type}&parent_name={parent}"
+            ),
             _ => format!("configuration/{parent_type}s/{parent}/{children}{name}"),
         }
     }
@@ -99,8 +129,13 @@ impl Api {
     /// How many transactions are in progress.
     pub fn open_transactions(&self) -> Result<usize> {
         let transactions = self.get("transactions")?;
-        let transactions = transactions.as_array().context("the transactions are not a list")?;
-        Ok(transactions.iter().filter(|transaction| transaction["status"] == "in_progress").count())
+        let transactions = transactions
+            .as_array()
+            .context("the transactions are not a list")?;
+        Ok(transactions
+            .iter()
+            .filter(|transaction| transaction["status"] == "in_progress")
+            .count())
     }
 
     /// The Swagger document that the API serves. The stand-in has none.
@@ -109,12 +144,18 @@ impl Api {
     }
 
     fn json(&self, path: &str) -> Result<Value> {
-        serde_json::from_str(&self.text(path)?).with_context(|| format!("GET {path} did not answer with JSON"))
+        serde_json::from_str(&self.text(path)?)
+            .with_context(|| format!("GET {path} did not answer with JSON"))
     }
 
     fn text(&self, path: &str) -> Result<String> {
         let reply = self.send("GET", path, None)?;
-        ensure!(reply.status == 200, "GET {path} answered {}: {}", reply.status, reply.body);
+        ensure!(
+            reply.status == 200,
+            "GET {path} answered {}: {}",
+            reply.status,
+            reply.body
+        );
         Ok(reply.body)
     }
 
@@ -127,8 +168,12 @@ impl Api {
             request = request.header("content-type", content_type);
         }
         let request = request.body(body.map(|(_, text)| text.into_bytes()).unwrap_or_default())?;
-        let response = http::send(&self.client, request).with_context(|| format!("{method} {path}"))?;
-        Ok(Reply { status: response.status().as_u16(), body: String::from_utf8(response.into_body())? })
+        let response =
+            http::send(&self.client, request).with_context(|| format!("{method} {path}"))?;
+        Ok(Reply {
+            status: response.status().as_u16(),
+            body: String::from_utf8(response.into_body())?,
+        })
     }
 }
 

@@ -50,22 +50,36 @@ impl Bed {
     pub fn start(options: Options) -> Result<Self> {
         let kind = Kind::choose()?;
         let is_plain = !(options.tls || options.unix_socket || options.ipv6);
-        ensure!(is_plain || kind != Kind::StandIn, "the stand-in has only plain HTTP: check `needs_real_api` first");
+        ensure!(
+            is_plain || kind != Kind::StandIn,
+            "the stand-in has only plain HTTP: check `needs_real_api` first"
+        );
         // A short name, since the path of a unix socket is limited to about 100 bytes.
         let dir = tempfile::Builder::new().prefix("bed").tempdir()?;
-        let path = dir.path().to_str().context("the temporary directory's name is not UTF-8")?;
+        let path = dir
+            .path()
+            .to_str()
+            .context("the temporary directory's name is not UTF-8")?;
         let mut ports = BTreeMap::new();
-        let config = options.render(path, |n| ports.entry(n).or_insert_with(Port::reserve).number);
+        let config = options.render(path, |n| {
+            ports.entry(n).or_insert_with(Port::reserve).number
+        });
         std::fs::write(dir.path().join("haproxy.cfg"), &config)?;
 
         let mut programs = Programs::start(kind, dir.path(), options.api_program.clone())?;
         let sockets = Sockets::new(dir.path());
         let has_stats_socket = config.contains(&format!("{path}/s.sock"));
-        programs.wait_for(Program::Haproxy, || sockets.is_ready(has_stats_socket).then_some(()))?;
+        programs.wait_for(Program::Haproxy, || {
+            sockets.is_ready(has_stats_socket).then_some(())
+        })?;
         let haproxy_version = parse_version(&sockets.processes()?.version)?;
 
         let api_port = Port::reserve();
-        let api_host = if options.ipv6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
+        let api_host = if options.ipv6 {
+            Ipv6Addr::LOCALHOST.into()
+        } else {
+            Ipv4Addr::LOCALHOST.into()
+        };
         let address = SocketAddr::new(api_host, api_port.number);
         let api_socket = options.unix_socket.then(|| dir.path().join("api.sock"));
         let tls = options.tls.then(|| Tls::create(dir.path())).transpose()?;
@@ -74,24 +88,37 @@ impl Bed {
             && options.reload_command.is_none()
             && haproxy_version >= (2, 7)
             && (kind != Kind::Native || native::api_can_use_master(&programs.api_path()?));
-        let reloader = (!use_master).then(|| Reloader::start(dir.path())).transpose()?;
+        let reloader = (!use_master)
+            .then(|| Reloader::start(dir.path()))
+            .transpose()?;
         let settings = Settings {
             dir: dir.path(),
-            storage: if options.common_paths { Path::new(COMMON_DIR) } else { dir.path() },
+            storage: if options.common_paths {
+                Path::new(COMMON_DIR)
+            } else {
+                dir.path()
+            },
             haproxy: &programs.haproxy_path()?,
             address,
             socket: api_socket.as_deref(),
             reload_delay: options.reload_delay,
             tls: tls.as_ref(),
             client_certificates: options.client_certificates,
-            reload_command: options.reload_command.or(reloader.as_ref().map(|reloader| reloader.command.as_str())),
+            reload_command: options
+                .reload_command
+                .or(reloader.as_ref().map(|reloader| reloader.command.as_str())),
         };
         settings.write()?;
         programs.start_api(api_port.number, options.reload_delay)?;
         let (api, release) = programs.wait_for(Program::Api, || Api::detect(address))?;
         // A build from source may carry no release tag.
-        let api_version = parse_version(&release)
-            .or_else(|_| parse_version(api.specification()?["info"]["version"].as_str().unwrap_or_default()))?;
+        let api_version = parse_version(&release).or_else(|_| {
+            parse_version(
+                api.specification()?["info"]["version"]
+                    .as_str()
+                    .unwrap_or_default(),
+            )
+        })?;
 
         Ok(Self {
             programs: Mutex::new(programs),
@@ -115,8 +142,14 @@ impl Bed {
     pub fn url(&self) -> String {
         match (&self.api_socket, &self.tls) {
             (Some(socket), _) => format!("unix://{}", socket.display()),
-            (None, Some(tls)) => format!("https://{}", SocketAddr::new(self.api_host, tls.port.number)),
-            (None, None) => format!("http://{}", SocketAddr::new(self.api_host, self.api_port.number)),
+            (None, Some(tls)) => format!(
+                "https://{}",
+                SocketAddr::new(self.api_host, tls.port.number)
+            ),
+            (None, None) => format!(
+                "http://{}",
+                SocketAddr::new(self.api_host, self.api_port.number)
+            ),
         }
     }
 
@@ -127,7 +160,10 @@ impl Bed {
 
     /// A client's PEM certificate for `key`, from that same CA.
     pub fn sign_client(&self, key: &rcgen::KeyPair) -> Result<String> {
-        self.tls.as_ref().context("this bed has no TLS")?.sign_client(key)
+        self.tls
+            .as_ref()
+            .context("this bed has no TLS")?
+            .sign_client(key)
     }
 
     /// A client for the API.
@@ -137,7 +173,10 @@ impl Bed {
 
     /// The port that `{port}` (1), `{port2}` (2) and so on stand for.
     pub fn port(&self, n: usize) -> u16 {
-        lock(&self.numbered_ports).entry(n).or_insert_with(Port::reserve).number
+        lock(&self.numbered_ports)
+            .entry(n)
+            .or_insert_with(Port::reserve)
+            .number
     }
 
     /// A new loopback port that nothing listens on, and that no other bed takes while this one lives.
@@ -187,7 +226,9 @@ impl Bed {
     pub fn servers(&self, backend: &str) -> Result<BTreeMap<String, BTreeMap<String, String>>> {
         // Type 4 selects servers.
         let stats = self.command("show stat -1 4 -1")?;
-        let table = stats.strip_prefix("# ").with_context(|| format!("`show stat` answered: {stats}"))?;
+        let table = stats
+            .strip_prefix("# ")
+            .with_context(|| format!("`show stat` answered: {stats}"))?;
         let mut servers = BTreeMap::new();
         for row in csv::Reader::from_reader(table.as_bytes()).deserialize() {
             let row: BTreeMap<String, String> = row?;
@@ -202,7 +243,11 @@ impl Bed {
     pub fn stop_api(&self) -> Result<()> {
         lock(&self.programs).stop_api()?;
         // A killed API leaves its socket behind, and would not start again over it.
-        Ok(self.api_socket.iter().filter(|socket| socket.exists()).try_for_each(std::fs::remove_file)?)
+        Ok(self
+            .api_socket
+            .iter()
+            .filter(|socket| socket.exists())
+            .try_for_each(std::fs::remove_file)?)
     }
 
     /// Kills HAProxy, with its workers.
@@ -214,19 +259,32 @@ impl Bed {
     pub fn start_haproxy(&self) -> Result<()> {
         let mut programs = lock(&self.programs);
         programs.start_haproxy()?;
-        programs.wait_for(Program::Haproxy, || self.sockets.is_ready(true).then_some(()))
+        programs.wait_for(Program::Haproxy, || {
+            self.sockets.is_ready(true).then_some(())
+        })
     }
 
     /// Starts the API again on the same port, and waits until it answers.
     pub fn start_api(&self) -> Result<()> {
         let mut programs = lock(&self.programs);
         programs.start_api(self.api_port.number, self.reload_delay)?;
-        programs.wait_for(Program::Api, || Api::detect((self.api_host, self.api_port.number).into())).map(drop)
+        programs
+            .wait_for(Program::Api, || {
+                Api::detect((self.api_host, self.api_port.number).into())
+            })
+            .map(drop)
     }
 }
 
 /// Reads the start of `v3.2.15 6c3065d`, `2.6.12-1+deb12u1` or `3.4-dev1`.
 pub(crate) fn parse_version(text: &str) -> Result<(u32, u32)> {
-    let mut numbers = text.trim_start_matches('v').split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().ok());
-    numbers.next().flatten().zip(numbers.next().flatten()).with_context(|| format!("`{text}` is no version"))
+    let mut numbers = text
+        .trim_start_matches('v')
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|part| part.parse().ok());
+    numbers
+        .next()
+        .flatten()
+        .zip(numbers.next().flatten())
+        .with_context(|| format!("`{text}` is no version"))
 }

@@ -26,7 +26,9 @@ impl Cli {
     /// The one that `HAPROXY_TEST_CLI` names, or Terraform. Panics on a name that is neither.
     pub fn from_env() -> Self {
         match std::env::var("HAPROXY_TEST_CLI") {
-            Ok(name) if !name.is_empty() => name.parse().unwrap_or_else(|error| panic!("HAPROXY_TEST_CLI: {error}")),
+            Ok(name) if !name.is_empty() => name
+                .parse()
+                .unwrap_or_else(|error| panic!("HAPROXY_TEST_CLI: {error}")),
             _ => Self::Terraform,
         }
     }
@@ -46,11 +48,18 @@ impl Cli {
 
     /// The program's major and minor version.
     pub fn version(self) -> Result<(u32, u32)> {
-        let output =
-            Command::new(self.program()?).args(["version", "-json"]).env("CHECKPOINT_DISABLE", "1").output()?;
+        let output = Command::new(self.program()?)
+            .args(["version", "-json"])
+            .env("CHECKPOINT_DISABLE", "1")
+            .output()?;
         // A complaint about the user's settings file may come first.
-        let json = &output.stdout[output.stdout.iter().position(|byte| *byte == b'{').unwrap_or(0)..];
-        let report: Value = serde_json::from_slice(json).with_context(|| format!("{self} names no version"))?;
+        let json = &output.stdout[output
+            .stdout
+            .iter()
+            .position(|byte| *byte == b'{')
+            .unwrap_or(0)..];
+        let report: Value =
+            serde_json::from_slice(json).with_context(|| format!("{self} names no version"))?;
         crate::bed::parse_version(report["terraform_version"].as_str().unwrap_or_default())
     }
 }
@@ -84,7 +93,11 @@ impl Feature {
             Self::TerraformData => Some((1, 4)),
             Self::ImportBlocks | Self::CheckBlocks => Some((1, 5)),
             // The oldest that were tried.
-            Self::SensitiveMarks => Some(if cli == Cli::Terraform { (1, 11) } else { (1, 9) }),
+            Self::SensitiveMarks => Some(if cli == Cli::Terraform {
+                (1, 11)
+            } else {
+                (1, 9)
+            }),
             Self::WriteOnly => Some((1, 11)),
             Self::Identity => Some((1, 12)),
             Self::Query => (cli == Cli::Terraform).then_some((1, 14)),

@@ -36,7 +36,9 @@ impl Closer {
                 if std::mem::replace(&mut used, true) && request.method() == method {
                     count.fetch_add(1, Ordering::SeqCst);
                     if farewell == Farewell::RequestTimeout {
-                        stream.write_all(b"HTTP/1.1 408 Request Time-out\r\nconnection: close\r\n\r\n")?;
+                        stream.write_all(
+                            b"HTTP/1.1 408 Request Time-out\r\nconnection: close\r\n\r\n",
+                        )?;
                     }
                     break;
                 }

@@ -21,8 +21,18 @@ pub struct Environment {
 
 /// The example's roots.
 pub const ENVIRONMENTS: [Environment; 3] = [
-    Environment { name: "development", backend: "shop_development", machines: &["dev1"], written_port: 8081 },
-    Environment { name: "stage", backend: "shop_stage", machines: &["stage1", "stage2"], written_port: 8082 },
+    Environment {
+        name: "development",
+        backend: "shop_development",
+        machines: &["dev1"],
+        written_port: 8081,
+    },
+    Environment {
+        name: "stage",
+        backend: "shop_stage",
+        machines: &["stage1", "stage2"],
+        written_port: 8082,
+    },
     Environment {
         name: "production",
         backend: "shop_production",
@@ -33,11 +43,18 @@ pub const ENVIRONMENTS: [Environment; 3] = [
 
 /// The example's haproxy.cfg, moved to a scratch directory and free ports.
 pub fn options() -> Options {
-    let mut config = include_str!("../../examples/environments/haproxy.cfg").replace("/run/haproxy", "{dir}");
+    let mut config =
+        include_str!("../../examples/environments/haproxy.cfg").replace("/run/haproxy", "{dir}");
     for Environment { written_port, .. } in ENVIRONMENTS {
-        config = config.replace(&format!(":{written_port}"), &format!(":{{port{written_port}}}"));
+        config = config.replace(
+            &format!(":{written_port}"),
+            &format!(":{{port{written_port}}}"),
+        );
     }
-    Options { config, ..Options::default() }
+    Options {
+        config,
+        ..Options::default()
+    }
 }
 
 /// An environment that is ready to apply.
@@ -57,9 +74,15 @@ impl Environment {
         let mut workspace = Workspace::new(cli, provider_binary)?;
         workspace.copy_from(crate::repository().join("examples/environments"))?;
         workspace.enter(self.name);
-        workspace.connect(bed.url()).env("TF_VAR_machine_port", port.to_string()).init()?;
-        let machines =
-            self.machines.iter().zip(1..).map(|(name, n)| Machine::start_at(*name, format!("127.0.0.{n}"), port));
+        workspace
+            .connect(bed.url())
+            .env("TF_VAR_machine_port", port.to_string())
+            .init()?;
+        let machines = self
+            .machines
+            .iter()
+            .zip(1..)
+            .map(|(name, n)| Machine::start_at(*name, format!("127.0.0.{n}"), port));
         Ok(Deployment {
             workspace,
             machines: machines.collect::<Result<_>>()?,

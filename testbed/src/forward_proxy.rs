@@ -28,7 +28,10 @@ impl ForwardProxy {
     pub fn start(login: &str) -> Result<Self> {
         let authorization = format!("Basic {}", BASE64_STANDARD.encode(login));
         let requests = Arc::new(AtomicUsize::new(0));
-        let (count, client) = (Arc::clone(&requests), http::client(Duration::from_secs(120)));
+        let (count, client) = (
+            Arc::clone(&requests),
+            http::client(Duration::from_secs(120)),
+        );
         let server = Server::on_free_port(move |mut stream| {
             let mut reader = BufReader::new(stream);
             let refusal = |status| http::response(status, "text/html", "<h1>Proxy error</h1>");
@@ -71,7 +74,11 @@ impl ForwardProxy {
     }
 }
 
-fn tunnel(mut from_client: impl Read + Send, mut client: &TcpStream, mut upstream: &TcpStream) -> Result<()> {
+fn tunnel(
+    mut from_client: impl Read + Send,
+    mut client: &TcpStream,
+    mut upstream: &TcpStream,
+) -> Result<()> {
     client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
     std::thread::scope(|scope| {
         scope.spawn(move || {

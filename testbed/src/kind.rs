@@ -28,7 +28,10 @@ impl Kind {
             return Ok(*kind);
         }
         let kind = match Self::forced()? {
-            Some(kind) => kind.check().map(|()| kind).with_context(|| format!("HAPROXY_TESTBED asks for {kind}"))?,
+            Some(kind) => kind
+                .check()
+                .map(|()| kind)
+                .with_context(|| format!("HAPROXY_TESTBED asks for {kind}"))?,
             None => Self::first_available()?,
         };
         Ok(*CHOSEN.get_or_init(|| kind))
@@ -36,11 +39,17 @@ impl Kind {
 
     /// The kind that `HAPROXY_TESTBED` names, if it is set.
     pub fn forced() -> Result<Option<Self>> {
-        let Some(name) = std::env::var("HAPROXY_TESTBED").ok().filter(|name| !name.is_empty()) else {
+        let Some(name) = std::env::var("HAPROXY_TESTBED")
+            .ok()
+            .filter(|name| !name.is_empty())
+        else {
             return Ok(None);
         };
-        let kind = Self::BY_PREFERENCE.into_iter().find(|kind| kind.to_string() == name);
-        kind.map(Some).ok_or_else(|| anyhow!("HAPROXY_TESTBED is `{name}`; use docker, native or standin"))
+        let kind = Self::BY_PREFERENCE
+            .into_iter()
+            .find(|kind| kind.to_string() == name);
+        kind.map(Some)
+            .ok_or_else(|| anyhow!("HAPROXY_TESTBED is `{name}`; use docker, native or standin"))
     }
 
     fn first_available() -> Result<Self> {

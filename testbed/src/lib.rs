@@ -42,10 +42,14 @@ pub use workspace::{Output, Workspace};
 
 /// The root of the repository that this crate was built from.
 pub fn repository() -> &'static std::path::Path {
-    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is a workspace member")
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("the crate is a workspace member")
 }
 
 /// Locks a mutex even if a failed assertion poisoned it, so that cleaning up never panics a second time.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

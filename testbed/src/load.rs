@@ -35,7 +35,10 @@ impl Load {
             let stopping = Arc::clone(&stopping);
             thread::spawn(move || run_client(port, paths.iter().cycle().skip(index), &stopping))
         });
-        Self { clients: clients.collect(), stopping }
+        Self {
+            clients: clients.collect(),
+            stopping,
+        }
     }
 
     /// Lets the requests in flight end, and reports.
@@ -57,14 +60,23 @@ impl Drop for Load {
     }
 }
 
-fn run_client<'a>(port: u16, paths: impl Iterator<Item = &'a String>, stopping: &AtomicBool) -> LoadReport {
+fn run_client<'a>(
+    port: u16,
+    paths: impl Iterator<Item = &'a String>,
+    stopping: &AtomicBool,
+) -> LoadReport {
     let start = Instant::now();
     let mut report = LoadReport::default();
     for path in paths.take_while(|_| !stopping.load(Ordering::SeqCst) && start.elapsed() < LIMIT) {
         match http_get(port, path) {
             Ok((200, _)) => report.ok += 1,
-            Ok((status, _)) => report.failed.push(format!("{path} at {:.2?}: status {status}", start.elapsed())),
-            Err(error) => report.failed.push(format!("{path} at {:.2?}: {error:#}", start.elapsed())),
+            Ok((status, _)) => report.failed.push(format!(
+                "{path} at {:.2?}: status {status}",
+                start.elapsed()
+            )),
+            Err(error) => report
+                .failed
+                .push(format!("{path} at {:.2?}: {error:#}", start.elapsed())),
         }
         thread::sleep(PAUSE);
     }

@@ -45,7 +45,11 @@ impl Machine {
                 http::response(200, "text/plain", name.as_str())
             })
         })?;
-        Ok(Self { server, requests, _port: reserved })
+        Ok(Self {
+            server,
+            requests,
+            _port: reserved,
+        })
     }
 
     /// The port that it listens on.

@@ -16,11 +16,16 @@ pub struct Mock {
 
 impl Mock {
     /// `answer` gets a request's path and query, and writes the whole reply.
-    pub fn start(answer: impl Fn(&str, &mut dyn Write) -> Result<()> + Send + Sync + 'static) -> Result<Self> {
+    pub fn start(
+        answer: impl Fn(&str, &mut dyn Write) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Self> {
         let targets = Arc::new(Mutex::new(Vec::new()));
         let seen = Arc::clone(&targets);
         let server = Server::on_free_port(move |mut stream| {
-            let target = http::read_request(&mut BufReader::new(stream))?.context("no request")?.uri().to_string();
+            let target = http::read_request(&mut BufReader::new(stream))?
+                .context("no request")?
+                .uri()
+                .to_string();
             lock(&seen).push(target.clone());
             answer(&target, &mut stream)
         })?;

@@ -19,7 +19,9 @@ impl Port {
     /// Panics if the whole range is taken.
     pub fn reserve() -> Self {
         let start = fastrand::u16(..COUNT);
-        (0..COUNT).find_map(|step| Self::claim(FIRST + (start + step) % COUNT)).expect("no loopback port is free")
+        (0..COUNT)
+            .find_map(|step| Self::claim(FIRST + (start + step) % COUNT))
+            .expect("no loopback port is free")
     }
 
     fn claim(number: u16) -> Option<Self> {
@@ -27,7 +29,12 @@ impl Port {
         // The probe must not listen: a child that another thread is starting would keep the port busy for a moment.
         let probe = Socket::new(Domain::IPV4, Type::STREAM, None).ok()?;
         probe.set_reuse_address(true).ok()?;
-        probe.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, number)).into()).ok()?;
-        Some(Self { number, _claim: claim })
+        probe
+            .bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, number)).into())
+            .ok()?;
+        Some(Self {
+            number,
+            _claim: claim,
+        })
     }
 }

@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 /// Finds the program that `variable` names, or else `name` on PATH.
 pub fn find(variable: &str, name: &str) -> Result<PathBuf> {
     match std::env::var_os(variable).filter(|value| !value.is_empty()) {
-        Some(value) => which::which(&value).with_context(|| format!("{variable}={} is no program", value.display())),
+        Some(value) => which::which(&value)
+            .with_context(|| format!("{variable}={} is no program", value.display())),
         None => which::which(name)
             .or_else(|_| which::which(tool_prefix(name).join("bin").join(name)))
             // Debian puts haproxy in /usr/sbin, which is not on an ordinary user's PATH.
@@ -29,7 +30,9 @@ pub fn tool_prefix(name: &str) -> PathBuf {
 /// Runs a command to its end and returns its standard output.
 pub fn output(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_owned();
-    let output = command.output().with_context(|| format!("cannot run {}", program.display()))?;
+    let output = command
+        .output()
+        .with_context(|| format!("cannot run {}", program.display()))?;
     ensure!(
         output.status.success(),
         "{} failed: {}",
@@ -49,7 +52,11 @@ impl Cleanup {
             .args(["-c", r#"read -r _; "$@""#, "sh"])
             .arg(command.get_program())
             .args(command.get_args())
-            .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))))
+            .envs(
+                command
+                    .get_envs()
+                    .filter_map(|(name, value)| Some((name, value?))),
+            )
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -75,7 +82,10 @@ pub struct Daemon {
 impl Daemon {
     /// Starts `program` in `dir`, appending what it prints to the file `log` there.
     pub fn start(program: &Path, args: &[&OsStr], dir: &Path, log: &str) -> Result<Self> {
-        let log = File::options().create(true).append(true).open(dir.join(log))?;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(dir.join(log))?;
         let child = Command::new(program)
             .args(args)
             .current_dir(dir)
@@ -88,9 +98,14 @@ impl Daemon {
             .process_group(0)
             .spawn()
             .with_context(|| format!("cannot run {}", program.display()))?;
-        let mut daemon = Self { child, kill_group: None };
+        let mut daemon = Self {
+            child,
+            kill_group: None,
+        };
         let group = format!("-{}", daemon.child.id());
-        daemon.kill_group = Some(Cleanup::arm(Command::new("kill").args(["-s", "KILL", "--", &group]))?);
+        daemon.kill_group = Some(Cleanup::arm(
+            Command::new("kill").args(["-s", "KILL", "--", &group]),
+        )?);
         Ok(daemon)
     }
 

@@ -46,7 +46,11 @@ pub enum Fault {
     /// Forward, send half of the reply's body, then close.
     CutReply,
     /// Answer without forwarding.
-    Answer { status: u16, content_type: &'static str, body: String },
+    Answer {
+        status: u16,
+        content_type: &'static str,
+        body: String,
+    },
 }
 
 type FaultRule = Box<dyn FnMut(&Seen) -> Option<Fault> + Send>;
@@ -64,7 +68,10 @@ impl Proxy {
     /// Starts on a free loopback port.
     pub fn start(upstream_url: impl AsRef<str>) -> Result<Self> {
         let upstream = upstream_url.as_ref().trim_end_matches('/').to_owned();
-        ensure!(upstream.starts_with("http://"), "the proxy speaks only plain HTTP, so it cannot reach {upstream}");
+        ensure!(
+            upstream.starts_with("http://"),
+            "the proxy speaks only plain HTTP, so it cannot reach {upstream}"
+        );
         let rule: FaultRule = Box::new(|_| None);
         let shared = Arc::new(Shared {
             upstream,
@@ -78,7 +85,11 @@ impl Proxy {
             let shared = Arc::clone(&shared);
             move |stream| shared.relay(stream)
         })?;
-        Ok(Self { server, shared, _port: port })
+        Ok(Self {
+            server,
+            shared,
+            _port: port,
+        })
     }
 
     /// The URL to use in place of the upstream's.
@@ -88,7 +99,10 @@ impl Proxy {
 
     /// The requests since the last `clear`, in order of arrival.
     pub fn requests(&self) -> Vec<Seen> {
-        lock(&self.shared.seen).iter().map(|seen| lock(seen).clone()).collect()
+        lock(&self.shared.seen)
+            .iter()
+            .map(|seen| lock(seen).clone())
+            .collect()
     }
 
     /// When each request that was answered since the last `clear` arrived, and when its reply left.
@@ -119,7 +133,11 @@ impl Shared {
         let mut reader = BufReader::new(stream);
         while let Some(request) = http::read_request(&mut reader)? {
             let arrived = Instant::now();
-            let seen = Seen { method: request.method().to_string(), target: request.uri().to_string(), status: None };
+            let seen = Seen {
+                method: request.method().to_string(),
+                target: request.uri().to_string(),
+                status: None,
+            };
             let entry = Arc::new(Mutex::new(seen.clone()));
             lock(&self.seen).push(Arc::clone(&entry));
             let fault = lock(&self.rule)(&seen);
@@ -130,7 +148,11 @@ impl Shared {
             let response = match &fault {
                 Some(Fault::Stall) => return stall(reader),
                 Some(Fault::LoseRequest) => break,
-                Some(Fault::Answer { status, content_type, body }) => http::response(*status, content_type, &**body),
+                Some(Fault::Answer {
+                    status,
+                    content_type,
+                    body,
+                }) => http::response(*status, content_type, &**body),
                 _ => self.forward(&client, request)?,
             };
             lock(&entry).status = Some(response.status().as_u16());

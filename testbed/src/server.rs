@@ -32,7 +32,8 @@ impl Server {
         serve: impl Fn(&TcpStream) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Self> {
         let address = address.into();
-        let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        let listener =
+            TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
         let shared = Arc::new(Shared::default());
         let serve = Arc::new(serve);
         let acceptor = thread::spawn({
@@ -44,7 +45,9 @@ impl Server {
                         let _ = SockRef::from(&listener).shutdown(Shutdown::Both);
                         return;
                     }
-                    let Ok(stream) = stream.map(Arc::new) else { continue };
+                    let Ok(stream) = stream.map(Arc::new) else {
+                        continue;
+                    };
                     let _ = stream.set_nodelay(true);
                     lock(&shared.open).insert(id, Arc::clone(&stream));
                     let (shared, serve) = (Arc::clone(&shared), Arc::clone(&serve));
@@ -55,11 +58,18 @@ impl Server {
                 }
             }
         });
-        Ok(Self { address, shared, acceptor: Mutex::new(Some(acceptor)), port: None })
+        Ok(Self {
+            address,
+            shared,
+            acceptor: Mutex::new(Some(acceptor)),
+            port: None,
+        })
     }
 
     /// Starts on a free port of 127.0.0.1, which nothing else takes even after `stop`.
-    pub fn on_free_port(serve: impl Fn(&TcpStream) -> Result<()> + Send + Sync + 'static) -> Result<Self> {
+    pub fn on_free_port(
+        serve: impl Fn(&TcpStream) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Self> {
         let port = Port::reserve();
         let mut server = Self::start(([127, 0, 0, 1], port.number), serve)?;
         server.port = Some(port);
@@ -76,7 +86,9 @@ impl Server {
 
     /// Closes the listener and every open connection.
     pub fn stop(&self) {
-        let Some(acceptor) = lock(&self.acceptor).take() else { return };
+        let Some(acceptor) = lock(&self.acceptor).take() else {
+            return;
+        };
         self.shared.stopping.store(true, Ordering::SeqCst);
         // Only a connection wakes `accept`.
         if TcpStream::connect(self.address).is_ok() {

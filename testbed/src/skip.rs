@@ -11,11 +11,20 @@ pub const SKIP_LOG_VARIABLE: &str = "HAPROXY_TESTBED_SKIP_LOG";
 /// Records that the current test is skipped. Call it on the test's own thread, then return.
 pub fn skip(reason: &str) {
     eprintln!("skipped: {reason}");
-    let Some(path) = std::env::var_os(SKIP_LOG_VARIABLE) else { return };
-    let line = format!("{}\t{}\n", std::thread::current().name().unwrap_or("unnamed"), reason.replace('\n', " "));
+    let Some(path) = std::env::var_os(SKIP_LOG_VARIABLE) else {
+        return;
+    };
+    let line = format!(
+        "{}\t{}\n",
+        std::thread::current().name().unwrap_or("unnamed"),
+        reason.replace('\n', " ")
+    );
     // One append for each line keeps parallel tests from interleaving.
-    let written =
-        File::options().create(true).append(true).open(path).and_then(|mut log| log.write_all(line.as_bytes()));
+    let written = File::options()
+        .create(true)
+        .append(true)
+        .open(path)
+        .and_then(|mut log| log.write_all(line.as_bytes()));
     written.expect("cannot record the skip");
 }
 
@@ -34,7 +43,9 @@ pub fn needs_real_api() -> bool {
 pub fn needs_cli_with(feature: Feature) -> bool {
     let cli = Cli::from_env();
     match feature.since(cli) {
-        Some(since) if cli.version().expect("cannot ask the CLI for its version") >= since => return false,
+        Some(since) if cli.version().expect("cannot ask the CLI for its version") >= since => {
+            return false;
+        }
         Some((major, minor)) => skip(&format!("needs {cli} {major}.{minor}, for {feature:?}")),
         None => skip(&format!("needs {feature:?}, which {cli} lacks")),
     }

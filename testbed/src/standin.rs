@@ -34,13 +34,20 @@ impl StandIn {
         })?;
         let (timer, stopped) = mpsc::channel();
         // The real API reads 0 as its default.
-        let period = Duration::from_secs(if reload_delay == 0 { 5 } else { reload_delay.into() });
+        let period = Duration::from_secs(if reload_delay == 0 {
+            5
+        } else {
+            reload_delay.into()
+        });
         std::thread::spawn(move || {
             while stopped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
                 lock(&store).reload_if_queued();
             }
         });
-        Ok(Self { _server: server, _timer: timer })
+        Ok(Self {
+            _server: server,
+            _timer: timer,
+        })
     }
 }
 

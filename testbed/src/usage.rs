@@ -31,10 +31,16 @@ pub fn during<T>(parent: u32, program: &Path, wait: impl FnOnce() -> T) -> (T, O
         let watcher = scope.spawn(move || {
             let mut seen = HashMap::new();
             while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                seen.extend(children(parent).into_iter().filter_map(|child| Some((child, usage_of(child, program)?))));
+                seen.extend(
+                    children(parent)
+                        .into_iter()
+                        .filter_map(|child| Some((child, usage_of(child, program)?))),
+                );
             }
-            seen.into_values()
-                .reduce(|a, b| Usage { memory: a.memory.max(b.memory), processor: a.processor + b.processor })
+            seen.into_values().reduce(|a, b| Usage {
+                memory: a.memory.max(b.memory),
+                processor: a.processor + b.processor,
+            })
         });
         let outcome = wait();
         drop(running);
@@ -44,18 +50,41 @@ pub fn during<T>(parent: u32, program: &Path, wait: impl FnOnce() -> T) -> (T, O
 
 /// A child is listed under the thread that started it.
 fn children(parent: u32) -> Vec<u32> {
-    let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-    let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    lists.split_whitespace().filter_map(|id| id.parse().ok()).collect()
+    let threads = fs::read_dir(format!("/proc/{parent}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let lists: String = threads
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+        .collect();
+    lists
+        .split_whitespace()
+        .filter_map(|id| id.parse().ok())
+        .collect()
 }
 
 fn usage_of(process: u32, program: &Path) -> Option<Usage> {
     // Until it has loaded its own program, a child shows its parent's memory.
-    fs::read_link(format!("/proc/{process}/exe")).ok().filter(|running| running == program)?;
+    fs::read_link(format!("/proc/{process}/exe"))
+        .ok()
+        .filter(|running| running == program)?;
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
+    let kibibytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?
+        .split_whitespace()
+        .next()?;
     let stat = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
     // `utime` and `stime` are the 12th and 13th fields after the name.
-    let ticks = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u32>().ok());
-    Some(Usage { memory: kibibytes.parse::<u64>().ok()? * 1024, processor: TICK * ticks.sum::<Option<u32>>()? })
+    let ticks = stat
+        .rsplit_once(") ")?
+        .1
+        .split(' ')
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<u32>().ok());
+    Some(Usage {
+        memory: kibibytes.parse::<u64>().ok()? * 1024,
+        processor: TICK * ticks.sum::<Option<u32>>()?,
+    })
 }

@@ -38,12 +38,20 @@ impl Workspace {
         install::write_mirror(home.path(), &home.path().join(SETTINGS), provider_binary)?;
         install::preinstall(&root, provider_binary)?;
         fs::write(root.join(REQUIREMENTS), install::required_providers())?;
-        Ok(Self { cli, program: cli.program()?, root, env: Mutex::default(), home })
+        Ok(Self {
+            cli,
+            program: cli.program()?,
+            root,
+            env: Mutex::default(),
+            home,
+        })
     }
 
     /// Points the provider at an API through its variables, with the bed's login.
     pub fn connect(&self, url: impl AsRef<str>) -> &Self {
-        self.env("HAPROXY_ENDPOINT", url.as_ref()).env("HAPROXY_USER", USER).env("HAPROXY_PASSWORD", PASSWORD)
+        self.env("HAPROXY_ENDPOINT", url.as_ref())
+            .env("HAPROXY_USER", USER)
+            .env("HAPROXY_PASSWORD", PASSWORD)
     }
 
     /// Sets a variable for every later run.
@@ -70,7 +78,10 @@ impl Workspace {
             path.extension().is_some_and(|extension| extension == "tf")
                 && fs::read_to_string(path).is_ok_and(|text| text.contains("required_providers"))
         };
-        if fs::read_dir(dir)?.flatten().any(|entry| declares(entry.path())) {
+        if fs::read_dir(dir)?
+            .flatten()
+            .any(|entry| declares(entry.path()))
+        {
             fs::write(self.root.join(REQUIREMENTS), "")?;
         }
         Ok(())
@@ -86,7 +97,10 @@ impl Workspace {
         let mut command = Command::new(&self.program);
         for (name, _) in std::env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
-            if ["HAPROXY_", "TF_", "TOFU_"].iter().any(|prefix| upper.starts_with(prefix)) || upper.ends_with("_PROXY")
+            if ["HAPROXY_", "TF_", "TOFU_"]
+                .iter()
+                .any(|prefix| upper.starts_with(prefix))
+                || upper.ends_with("_PROXY")
             {
                 command.env_remove(name);
             }
@@ -108,7 +122,11 @@ impl Workspace {
 
     /// Runs the CLI to its end. Any exit code is a success here.
     pub fn run(&self, args: &[&str]) -> Result<Output> {
-        Ok(self.command(args).output().with_context(|| format!("cannot run {}", self.program.display()))?.into())
+        Ok(self
+            .command(args)
+            .output()
+            .with_context(|| format!("cannot run {}", self.program.display()))?
+            .into())
     }
 
     /// Runs `init`, which must succeed.
@@ -134,7 +152,13 @@ impl Workspace {
     /// As `plan`, with more options.
     pub fn plan_with(&self, options: &[&str]) -> Result<BTreeMap<String, String>> {
         let output = self.run(&[&["plan", "-json"], options].concat())?;
-        ensure!(output.code == 0, "{} plan exited with {}: {}", self.cli, output.code, report::diagnostics(&output));
+        ensure!(
+            output.code == 0,
+            "{} plan exited with {}: {}",
+            self.cli,
+            output.code,
+            report::diagnostics(&output)
+        );
         Ok(report::planned_changes(&output.stdout))
     }
 
@@ -150,8 +174,18 @@ impl Workspace {
     fn succeed(&self, args: &[&str]) -> Result<Output> {
         let output = self.run(args)?;
         // What comes before the first error is the plan, which can be very long.
-        let errors = output.text.find("Error:").and_then(|at| output.text.get(at..)).unwrap_or(&output.text);
-        ensure!(output.code == 0, "{} {} exited with {}: {errors}", self.cli, args[0], output.code);
+        let errors = output
+            .text
+            .find("Error:")
+            .and_then(|at| output.text.get(at..))
+            .unwrap_or(&output.text);
+        ensure!(
+            output.code == 0,
+            "{} {} exited with {}: {errors}",
+            self.cli,
+            args[0],
+            output.code
+        );
         Ok(output)
     }
 }
@@ -161,7 +195,10 @@ fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     for entry in fs::read_dir(from)? {
         let entry = entry?;
         let name = entry.file_name();
-        if [".", "terraform.tfstate"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if [".", "terraform.tfstate"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
             continue;
         }
         if entry.path().is_dir() {

@@ -8,27 +8,46 @@ use crate::support::*;
 /// Replaces every server under load, and stops the old machines the moment the apply returns.
 fn replace_under_load(hcl: impl Fn(&str, &[Machine]) -> String) -> Result<()> {
     let site = Site::start(SHOP)?;
-    let machines = |name| (0..3).map(|_| Machine::start(name)).collect::<Result<Vec<_>>>();
+    let machines = |name| {
+        (0..3)
+            .map(|_| Machine::start(name))
+            .collect::<Result<Vec<_>>>()
+    };
     let (old, new) = (machines("old")?, machines("new")?);
     site.apply(hcl("old", &old))?;
-    let loads = [Load::start(site.bed.port(1), &["/"], 1), Load::start(site.bed.port(1), &["/slow?ms=2000"], 4)];
-    wait_until("every old machine has traffic", || old.iter().all(|machine| machine.requests() > 0));
+    let loads = [
+        Load::start(site.bed.port(1), &["/"], 1),
+        Load::start(site.bed.port(1), &["/slow?ms=2000"], 4),
+    ];
+    wait_until("every old machine has traffic", || {
+        old.iter().all(|machine| machine.requests() > 0)
+    });
 
     let output = site.apply(hcl("new", &new))?;
     old.iter().for_each(Machine::stop);
     std::thread::sleep(Duration::from_millis(300));
     for report in loads.map(Load::stop) {
-        assert!(report.failed.is_empty() && report.ok > 0, "{:?}", report.failed);
+        assert!(
+            report.failed.is_empty() && report.ok > 0,
+            "{:?}",
+            report.failed
+        );
     }
     assert!(!output.contains("Warning"), "{output}");
-    assert_eq!((site.visit()?.trim(), site.running("shop")?.len()), ("new", 3));
+    assert_eq!(
+        (site.visit()?.trim(), site.running("shop")?.len()),
+        ("new", 3)
+    );
     Ok(())
 }
 
 const SETTINGS: &str = "parent_name = \"shop\"\n drain_timeout = \"4s\"";
 
 fn ports(machines: &[Machine]) -> String {
-    format!("{:?}", machines.iter().map(Machine::port).collect::<Vec<_>>())
+    format!(
+        "{:?}",
+        machines.iter().map(Machine::port).collect::<Vec<_>>()
+    )
 }
 
 fn singles(prefix: &str, machines: &[Machine]) -> String {
@@ -79,10 +98,16 @@ type Request = std::thread::JoinHandle<Result<(u16, String)>>;
 /// A site with one server that is in the middle of a request of `ms`, and that request.
 fn busy(drain_timeout: &str, ms: u32) -> Result<(Site, Machine, Request)> {
     let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
-    site.apply(server("a", machine.port(), &format!("drain_timeout = \"{drain_timeout}\"")))?;
+    site.apply(server(
+        "a",
+        machine.port(),
+        &format!("drain_timeout = \"{drain_timeout}\""),
+    ))?;
     let port = site.bed.port(1);
     let request = std::thread::spawn(move || http_get(port, &format!("/slow?ms={ms}")));
-    wait_until("the request arrives", || site.stat("a", "scur").unwrap() == "1");
+    wait_until("the request arrives", || {
+        site.stat("a", "scur").unwrap() == "1"
+    });
     Ok((site, machine, request))
 }
 
@@ -93,7 +118,10 @@ fn another_clients_reload_neither_clears_the_drain_nor_ends_the_wait() -> Result
     let destroy = spawn(&site.tf, &["destroy", "-auto-approve"])?;
     wait_until("it drains", || site.stat("a", "weight").unwrap() == "0");
     site.replace_in_file("roundrobin", "leastconn")?;
-    assert_eq!([site.stat("a", "weight")?, site.stat("a", "scur")?], ["0", "0"]);
+    assert_eq!(
+        [site.stat("a", "weight")?, site.stat("a", "scur")?],
+        ["0", "0"]
+    );
     assert!(destroy.wait_with_output()?.status.success());
     machine.stop();
     assert_eq!(request.join().unwrap()?.0, 200);
@@ -112,10 +140,16 @@ fn a_request_that_only_the_old_worker_has_is_waited_for() -> Result<()> {
         }
         None
     });
-    let (destroy, other) = (spawn(&site.tf, &["destroy", "-auto-approve"])?, Machine::start("other")?);
+    let (destroy, other) = (
+        spawn(&site.tf, &["destroy", "-auto-approve"])?,
+        Machine::start("other")?,
+    );
     asked.recv_timeout(Duration::from_secs(60))?;
     // The new worker gives the server nothing, and the backend's first request comes only in a moment.
-    let first = format!("balance first\n  server other 127.0.0.1:{} id 1", other.port());
+    let first = format!(
+        "balance first\n  server other 127.0.0.1:{} id 1",
+        other.port()
+    );
     site.replace_in_file("balance roundrobin", &first)?;
     resume.send(())?;
     asked.recv_timeout(Duration::from_secs(60))?;
@@ -138,7 +172,9 @@ fn a_slow_commit_takes_nothing_from_drain_timeout() -> Result<()> {
     site.proxy.set_fault(move |seen| {
         if is_commit(seen) && std::mem::take(&mut is_first) {
             std::thread::sleep(Duration::from_secs(2));
-            started.send(std::thread::spawn(move || http_get(port, "/slow?ms=1500"))).unwrap();
+            started
+                .send(std::thread::spawn(move || http_get(port, "/slow?ms=1500")))
+                .unwrap();
             std::thread::sleep(Duration::from_millis(200));
         }
         None
@@ -154,7 +190,10 @@ fn a_slow_commit_takes_nothing_from_drain_timeout() -> Result<()> {
 fn at_drain_timeout_the_destroy_goes_ahead_with_a_warning() -> Result<()> {
     real_api_only!();
     let (site, _machine, request) = busy("300ms", 8000)?;
-    assert_contains(&site.tf.destroy()?.text, &["still had 1 session(s) after 300ms"]);
+    assert_contains(
+        &site.tf.destroy()?.text,
+        &["still had 1 session(s) after 300ms"],
+    );
     assert!(site.running("shop")?.is_empty() && !site.bed.file()?.contains("server a"));
     assert_eq!(request.join().unwrap()?.0, 200);
     Ok(())
@@ -175,15 +214,30 @@ fn an_interrupted_drain_is_taken_back() -> Result<()> {
 #[test]
 fn a_server_in_a_listen_section_changes_and_drains_without_a_reload() -> Result<()> {
     real_api_only!();
-    let (site, machine) = (Site::start("listen shop\n  bind 127.0.0.1:{port}\n")?, Machine::start("m")?);
+    let (site, machine) = (
+        Site::start("listen shop\n  bind 127.0.0.1:{port}\n")?,
+        Machine::start("m")?,
+    );
     let hcl = |weight| {
-        server("a", machine.port(), &format!("parent_type = \"listen\"\nweight = {weight}\ndrain_timeout = \"6s\""))
+        server(
+            "a",
+            machine.port(),
+            &format!("parent_type = \"listen\"\nweight = {weight}\ndrain_timeout = \"6s\""),
+        )
     };
     site.apply(hcl(1))?;
-    assert_eq!((site.reloads_for(hcl(7))?, site.stat("a", "weight")?.as_str()), (0, "7"));
+    assert_eq!(
+        (
+            site.reloads_for(hcl(7))?,
+            site.stat("a", "weight")?.as_str()
+        ),
+        (0, "7")
+    );
     let port = site.bed.port(1);
     let request = std::thread::spawn(move || http_get(port, "/slow?ms=3000"));
-    wait_until("the request arrives", || site.stat("a", "scur").unwrap() == "1");
+    wait_until("the request arrives", || {
+        site.stat("a", "scur").unwrap() == "1"
+    });
     assert_eq!((site.reloads_for("")?, site.running("shop")?.len()), (0, 0));
     machine.stop();
     assert_eq!(request.join().unwrap()?.0, 200);

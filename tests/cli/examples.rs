@@ -17,8 +17,12 @@ struct Root<'a> {
 
 impl<'a> Root<'a> {
     fn new(bed: &'a Bed, folder: &str) -> Result<Self> {
-        let root = Root { bed, tf: workspace(&bed.url())? };
-        root.tf.copy_from(testbed::repository().join("examples").join(folder))?;
+        let root = Root {
+            bed,
+            tf: workspace(&bed.url())?,
+        };
+        root.tf
+            .copy_from(testbed::repository().join("examples").join(folder))?;
         root.set("drain_timeout", "500ms");
         Ok(root)
     }
@@ -52,8 +56,13 @@ impl<'a> Root<'a> {
     fn finish_last(&self, port: u16) -> Result<()> {
         self.finish()?;
         let file = self.bed.file()?;
-        assert!(!file.contains("\nfrontend ") && !file.contains("\nbackend "), "{file}");
-        wait_until("the port closes", || TcpStream::connect(("127.0.0.1", port)).is_err());
+        assert!(
+            !file.contains("\nfrontend ") && !file.contains("\nbackend "),
+            "{file}"
+        );
+        wait_until("the port closes", || {
+            TcpStream::connect(("127.0.0.1", port)).is_err()
+        });
         Ok(())
     }
 }
@@ -69,7 +78,10 @@ fn pool(machine: &Machine) -> Value {
 /// How many of `count` requests the machine `name` answers. All must succeed.
 fn answered_by(name: &str, port: u16, count: usize) -> usize {
     let replies = (0..count).map(|_| http_get(port, "/").unwrap());
-    replies.inspect(|(status, _)| assert_eq!(*status, 200)).filter(|(_, body)| body == name).count()
+    replies
+        .inspect(|(status, _)| assert_eq!(*status, 200))
+        .filter(|(_, body)| body == name)
+        .count()
 }
 
 fn connect(port: u16) -> Result<TcpStream> {
@@ -88,20 +100,31 @@ fn https() -> Result<()> {
     let renew = || -> Result<_> {
         let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
         std::fs::write(root.tf.dir().join("chain.pem"), pair.cert.pem())?;
-        std::fs::write(root.tf.dir().join("key.pem"), pair.signing_key.serialize_pem())?;
+        std::fs::write(
+            root.tf.dir().join("key.pem"),
+            pair.signing_key.serialize_pem(),
+        )?;
         Ok(pair.cert.der().clone())
     };
     let first = renew()?;
     root.set("servers", pool(&machine)).apply()?;
     let redirect = exchange(http, "/cart?item=1", &format!("Host: localhost:{http}\r\n"))?;
-    assert_contains(&redirect, &["HTTP/1.1 308", &format!("location: https://localhost:{https}/cart?item=1\r\n")]);
+    assert_contains(
+        &redirect,
+        &[
+            "HTTP/1.1 308",
+            &format!("location: https://localhost:{https}/cart?item=1\r\n"),
+        ],
+    );
     assert_contains(&https::get(https, &first)?, &["HTTP/1.1 200", "the site"]);
 
     let second = renew()?;
     assert_eq!(root.apply()?, u64::from(bed.api_version() < (3, 2)));
     assert_contains(&https::get(https, &second)?, &["the site"]);
     assert!(https::get(https, &first).is_err());
-    assert!(!std::fs::read_to_string(root.tf.dir().join("terraform.tfstate"))?.contains("PRIVATE KEY"));
+    assert!(
+        !std::fs::read_to_string(root.tf.dir().join("terraform.tfstate"))?.contains("PRIVATE KEY")
+    );
     root.finish_last(https)
 }
 
@@ -116,7 +139,9 @@ fn shared_frontend() -> Result<()> {
     platform.apply()?;
     std::thread::scope(|scope| {
         let other = scope.spawn(|| shop.set("servers", pool(&machines[0])).apply());
-        blog.set("servers", pool(&machines[1])).apply().and(other.join().unwrap())
+        blog.set("servers", pool(&machines[1]))
+            .apply()
+            .and(other.join().unwrap())
     })?;
     let visit = |team: &str| exchange(port, "/", &format!("Host: {team}.example.com:{port}\r\n"));
     assert_contains(&visit("shop")?, &["the shop"]);
@@ -134,17 +159,26 @@ fn shared_frontend() -> Result<()> {
 #[test]
 fn canary() -> Result<()> {
     real_api_only!();
-    let (bed, stable, canary) = (Bed::start(Options::default())?, Machine::start("old")?, Machine::start("new")?);
+    let (bed, stable, canary) = (
+        Bed::start(Options::default())?,
+        Machine::start("old")?,
+        Machine::start("new")?,
+    );
     let root = Root::new(&bed, "canary")?;
     let port = root.port("port");
-    root.set("stable", at(stable.port())).set("canary", at(canary.port())).apply()?;
+    root.set("stable", at(stable.port()))
+        .set("canary", at(canary.port()))
+        .apply()?;
     let share = answered_by("new", port, 200);
     assert!(share.abs_diff(20) <= 4, "{share} of 200");
     // A new weight takes effect within the round that is under way.
     for (percent, leeway) in [(50, 10), (0, 0)] {
         assert_eq!(root.set("canary_percent", percent).apply()?, 0);
         let share = answered_by("new", port, 400) / 4;
-        assert!(share.abs_diff(percent) <= leeway, "{share}% in place of {percent}%");
+        assert!(
+            share.abs_diff(percent) <= leeway,
+            "{share}% in place of {percent}%"
+        );
     }
     root.finish_last(port)
 }
@@ -152,10 +186,16 @@ fn canary() -> Result<()> {
 #[test]
 fn blue_green() -> Result<()> {
     real_api_only!();
-    let (bed, blue, green) = (Bed::start(Options::default())?, Machine::start("blue")?, Machine::start("green")?);
+    let (bed, blue, green) = (
+        Bed::start(Options::default())?,
+        Machine::start("blue")?,
+        Machine::start("green")?,
+    );
     let root = Root::new(&bed, "blue-green")?;
     let port = root.port("port");
-    root.set("blue", pool(&blue)).set("green", pool(&green)).apply()?;
+    root.set("blue", pool(&blue))
+        .set("green", pool(&green))
+        .apply()?;
     assert_eq!(answered_by("blue", port, 10), 10);
 
     let load = Load::start(port, &["/", "/slow?ms=200"], 3);
@@ -175,7 +215,9 @@ fn start_database(id: usize, primary: &Arc<AtomicUsize>) -> Result<u16> {
     let serve = move |stream: TcpStream| -> Result<()> {
         for line in BufReader::new(&stream).lines() {
             let reply = match line?.as_str() {
-                "INFO replication" if primary.load(Ordering::SeqCst) == id => "role:master\r\n".to_owned(),
+                "INFO replication" if primary.load(Ordering::SeqCst) == id => {
+                    "role:master\r\n".to_owned()
+                }
                 "INFO replication" => "role:slave\r\n".to_owned(),
                 _ => format!("{id}\n"),
             };
@@ -201,15 +243,22 @@ fn database_id(mut stream: &TcpStream) -> Option<usize> {
 #[test]
 fn database() -> Result<()> {
     real_api_only!();
-    let (bed, primary) = (Bed::start(Options::default())?, Arc::new(AtomicUsize::new(0)));
+    let (bed, primary) = (
+        Bed::start(Options::default())?,
+        Arc::new(AtomicUsize::new(0)),
+    );
     let root = Root::new(&bed, "database")?;
     let port = root.port("port");
-    let servers = json!({"db0": at(start_database(0, &primary)?), "db1": at(start_database(1, &primary)?)});
-    root.set("servers", servers).set("check_interval", "300ms").apply()?;
+    let servers =
+        json!({"db0": at(start_database(0, &primary)?), "db1": at(start_database(1, &primary)?)});
+    root.set("servers", servers)
+        .set("check_interval", "300ms")
+        .apply()?;
     let follows = |id: usize| {
         wait_until("only the primary is up", || {
             let servers = bed.servers("redis").unwrap();
-            servers[&format!("db{id}")]["status"] == "UP" && servers[&format!("db{}", 1 - id)]["status"] == "DOWN"
+            servers[&format!("db{id}")]["status"] == "UP"
+                && servers[&format!("db{}", 1 - id)]["status"] == "DOWN"
         });
         (0..6).for_each(|_| assert_eq!(database_id(&connect(port).unwrap()), Some(id)));
     };
@@ -230,7 +279,11 @@ fn rate_limit() -> Result<()> {
     let root = Root::new(&bed, "rate-limit")?;
     let port = root.port("port");
     root.set("servers", pool(&machine)).apply()?;
-    let statuses = |count| (0..count).map(|_| http_get(port, "/").unwrap().0).collect::<Vec<_>>();
+    let statuses = |count| {
+        (0..count)
+            .map(|_| http_get(port, "/").unwrap().0)
+            .collect::<Vec<_>>()
+    };
     assert_eq!(statuses(63), [[200; 60].as_slice(), &[429; 3]].concat());
     assert_eq!(machine.requests(), 60);
 

@@ -8,20 +8,40 @@ use crate::support::*;
 #[test]
 fn two_states_and_a_third_client_lose_nothing() -> Result<()> {
     real_api_only!();
-    let site = Site::with(Options { reload_delay: 1, ..Options::with(&format!("{SHOP}backend theirs\n")) })?;
+    let site = Site::with(Options {
+        reload_delay: 1,
+        ..Options::with(&format!("{SHOP}backend theirs\n"))
+    })?;
     let second = workspace(&site.bed.url())?;
     site.tf.write(servers("a", 50, ""))?;
     second.write(servers("b", 50, ""))?;
     let (api, done) = (site.bed.api(), AtomicBool::new(false));
     let commit = |n: usize| -> Result<bool> {
-        let started = api.request("POST", &format!("transactions?version={}", api.version()?), None)?;
-        let Some(id) = serde_json::from_str::<Value>(&started.body)?["id"].as_str().map(str::to_owned) else {
+        let started = api.request(
+            "POST",
+            &format!("transactions?version={}", api.version()?),
+            None,
+        )?;
+        let Some(id) = serde_json::from_str::<Value>(&started.body)?["id"]
+            .as_str()
+            .map(str::to_owned)
+        else {
             return Ok(false);
         };
         let path = api.children_path("backend", "theirs", "servers", None);
-        let path = format!("{path}{}transaction_id={id}", if path.contains('?') { '&' } else { '?' });
-        api.request("POST", &path, Some(&json!({"name": format!("t{n}"), "address": "127.0.0.1"})))?;
-        let committed = api.request("PUT", &format!("transactions/{id}"), None)?.status == 202;
+        let path = format!(
+            "{path}{}transaction_id={id}",
+            if path.contains('?') { '&' } else { '?' }
+        );
+        api.request(
+            "POST",
+            &path,
+            Some(&json!({"name": format!("t{n}"), "address": "127.0.0.1"})),
+        )?;
+        let committed = api
+            .request("PUT", &format!("transactions/{id}"), None)?
+            .status
+            == 202;
         api.request("DELETE", &format!("transactions/{id}"), None)?;
         Ok(committed)
     };
@@ -42,7 +62,9 @@ fn two_states_and_a_third_client_lose_nothing() -> Result<()> {
     });
     let file = site.bed.file()?;
     assert!(!committed.is_empty());
-    committed.iter().for_each(|n| assert_contains(&file, &[&format!("server t{n} ")]));
+    committed
+        .iter()
+        .for_each(|n| assert_contains(&file, &[&format!("server t{n} ")]));
     site.assert_settled();
     Ok(())
 }
@@ -51,14 +73,24 @@ fn two_states_and_a_third_client_lose_nothing() -> Result<()> {
 fn one_refused_server_fails_alone() -> Result<()> {
     // HAProxy gives a line number for the first, and none for the second.
     for (bad, words) in [
-        ("options = { track = \"nope\" }", "unable to find required server 'nope'"),
-        ("resolvers = \"nope\"", "unable to find required resolvers 'nope'"),
+        (
+            "options = { track = \"nope\" }",
+            "unable to find required server 'nope'",
+        ),
+        (
+            "resolvers = \"nope\"",
+            "unable to find required resolvers 'nope'",
+        ),
     ] {
         let site = Site::start(SHOP)?;
         let output = site.refused(servers("good", 50, "") + &server("bad", 9, bad))?;
         assert_contains(&output, &["with haproxy_server.bad,", words]);
         assert_eq!(
-            (output.matches("Error:").count(), site.running("shop")?.len(), site.tf.state()?.len()),
+            (
+                output.matches("Error:").count(),
+                site.running("shop")?.len(),
+                site.tf.state()?.len()
+            ),
             (1, 50, 50)
         );
         assert_eq!(site.bed.api().get("transactions")?, json!([]));
@@ -84,12 +116,21 @@ fn a_bind_to_a_port_in_use_fails_alone() -> Result<()> {
     let ((_holder, taken), free) = (taken_port(&site.bed)?, site.bed.free_port());
     let output = site.refused(servers("s", 30, "") + &bind("bad", taken) + &bind("good", free))?;
     assert_contains(&output, &["with haproxy_bind.bad,", "could not reload"]);
-    assert!(site.bed.haproxy_version() < (2, 7) || output.contains("Address already in use"), "{output}");
+    assert!(
+        site.bed.haproxy_version() < (2, 7) || output.contains("Address already in use"),
+        "{output}"
+    );
     assert_eq!(output.matches("Error:").count(), 1, "{output}");
 
     // The API's file watcher would strike by now.
     std::thread::sleep(Duration::from_secs(1));
-    assert_eq!((site.running("shop")?.len(), site.bed.file()?.matches("server s").count()), (30, 30));
+    assert_eq!(
+        (
+            site.running("shop")?.len(),
+            site.bed.file()?.matches("server s").count()
+        ),
+        (30, 30)
+    );
     assert_eq!(http_get(free, "/")?.0, 503);
     site.assert_settled();
     site.assert_plan(&[("haproxy_bind.bad", "create")]);
@@ -100,8 +141,18 @@ fn a_bind_to_a_port_in_use_fails_alone() -> Result<()> {
 fn queue_bad_bind(site: &Site, port: u16, query: &str) -> Result<u16> {
     let api = site.bed.api();
     let path = api.children_path("frontend", "www", "binds", None);
-    let path = format!("{path}{}version={}{query}", if path.contains('?') { '&' } else { '?' }, api.version()?);
-    Ok(api.request("POST", &path, Some(&json!({"name": "theirs", "address": "127.0.0.1", "port": port})))?.status)
+    let path = format!(
+        "{path}{}version={}{query}",
+        if path.contains('?') { '&' } else { '?' },
+        api.version()?
+    );
+    Ok(api
+        .request(
+            "POST",
+            &path,
+            Some(&json!({"name": "theirs", "address": "127.0.0.1", "port": port})),
+        )?
+        .status)
 }
 
 #[test]
@@ -129,8 +180,12 @@ fn another_clients_bad_bind_does_not_take_our_changes_with_it() -> Result<()> {
 #[test]
 fn a_reload_command_that_only_sends_a_signal_is_not_taken_at_its_word() -> Result<()> {
     real_api_only!();
-    let site = Site::with(Options { reload_command: Some("sleep 0"), ..Options::with(SHOP) })?;
-    let output = site.refused(server("a", 9, "") + "provider \"haproxy\" { apply_timeout = \"1s\" }")?;
+    let site = Site::with(Options {
+        reload_command: Some("sleep 0"),
+        ..Options::with(SHOP)
+    })?;
+    let output =
+        site.refused(server("a", 9, "") + "provider \"haproxy\" { apply_timeout = \"1s\" }")?;
     assert_contains(&output, &["the same worker still runs"]);
     assert!(site.tf.state()?.is_empty() && !site.bed.file()?.contains("server a"));
 
@@ -139,7 +194,10 @@ fn a_reload_command_that_only_sends_a_signal_is_not_taken_at_its_word() -> Resul
     site.proxy.clear();
     let mut apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
     wait_until("the API answers", || {
-        site.proxy.requests().iter().any(|seen| seen.target.contains("force_reload") && seen.status.is_some())
+        site.proxy
+            .requests()
+            .iter()
+            .any(|seen| seen.target.contains("force_reload") && seen.status.is_some())
     });
     std::thread::sleep(Duration::from_millis(500));
     assert!(apply.try_wait()?.is_none());
@@ -170,14 +228,20 @@ fn a_reply_lost_or_stalled_at_any_step_changes_nothing() -> Result<()> {
         let mut pending = steps.to_vec();
         let lost = fault.clone();
         site.proxy.set_fault(move |seen| {
-            let at = pending.iter().position(|(method, part)| seen.method == *method && seen.target.contains(part))?;
+            let at = pending
+                .iter()
+                .position(|(method, part)| seen.method == *method && seen.target.contains(part))?;
             pending.remove(at);
             Some(lost.clone())
         });
         let hcl = |weight: usize, round: usize| {
-            let backends =
-                format!("resource \"haproxy_backend\" \"b\" {{\n count = {round}\n name = \"b${{count.index}}\"\n}}\n");
-            format!("{provider}{backends}{}", servers("s", 3 * round, &format!("weight = {weight}")))
+            let backends = format!(
+                "resource \"haproxy_backend\" \"b\" {{\n count = {round}\n name = \"b${{count.index}}\"\n}}\n"
+            );
+            format!(
+                "{provider}{backends}{}",
+                servers("s", 3 * round, &format!("weight = {weight}"))
+            )
         };
         site.apply(hcl(round + 1, round + 1))?;
         round += 1;
@@ -185,11 +249,17 @@ fn a_reply_lost_or_stalled_at_any_step_changes_nothing() -> Result<()> {
 
         let running = site.bed.servers("shop")?;
         assert!(
-            running.len() == 3 * round && running.values().all(|server| server["weight"] == (round + 1).to_string()),
+            running.len() == 3 * round
+                && running
+                    .values()
+                    .all(|server| server["weight"] == (round + 1).to_string()),
             "{fault:?}"
         );
         assert_eq!(site.bed.file()?.matches("server s").count(), 3 * round);
-        assert_contains(&site.bed.command("show stat")?, &[&format!("\nb{},BACKEND", round - 1)]);
+        assert_contains(
+            &site.bed.command("show stat")?,
+            &[&format!("\nb{},BACKEND", round - 1)],
+        );
         site.assert_plan(&[]);
     }
     // Not even the two whose ids never reached the provider.
@@ -209,7 +279,11 @@ fn the_api_may_restart_in_mid_apply() -> Result<()> {
     std::thread::sleep(Duration::from_millis(500));
     site.bed.start_api()?;
     let output = apply.wait_with_output()?;
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     assert_eq!(site.running("shop")?.len(), 80);
     Ok(())
 }
@@ -217,16 +291,25 @@ fn the_api_may_restart_in_mid_apply() -> Result<()> {
 #[test]
 fn an_api_that_stays_away_costs_one_apply_timeout() -> Result<()> {
     let site = Site::start(SHOP)?;
-    site.proxy.set_fault(|seen| is_commit(seen).then_some(Fault::LoseRequest));
-    let output =
-        site.refused(format!("provider \"haproxy\" {{ apply_timeout = \"1s\" }}\n{}", servers("s", 60, "")))?;
+    site.proxy
+        .set_fault(|seen| is_commit(seen).then_some(Fault::LoseRequest));
+    let output = site.refused(format!(
+        "provider \"haproxy\" {{ apply_timeout = \"1s\" }}\n{}",
+        servers("s", 60, "")
+    ))?;
     assert_contains(&output, &["may have been made"]);
-    assert!(site.commits() < 10 && site.tf.state()?.is_empty(), "{} commits", site.commits());
+    assert!(
+        site.commits() < 10 && site.tf.state()?.is_empty(),
+        "{} commits",
+        site.commits()
+    );
     Ok(())
 }
 
 fn backends(count: usize, more: &str) -> String {
-    format!("resource \"haproxy_backend\" \"b\" {{\n count = {count}\n name = \"b${{count.index}}\"\n {more}\n}}\n")
+    format!(
+        "resource \"haproxy_backend\" \"b\" {{\n count = {count}\n name = \"b${{count.index}}\"\n {more}\n}}\n"
+    )
 }
 
 #[test]
@@ -235,11 +318,16 @@ fn after_ctrl_c_state_is_true_and_nothing_is_left_open() -> Result<()> {
     site.proxy.set_delay(Duration::from_millis(20));
     site.tf.write(backends(60, ""))?;
     let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
-    wait_until("a second group is staged", || site.commits() > 0 && site.bed.api().open_transactions().unwrap() > 0);
+    wait_until("a second group is staged", || {
+        site.commits() > 0 && site.bed.api().open_transactions().unwrap() > 0
+    });
     interrupt(apply)?;
     let in_state = site.tf.state()?.len();
     assert!((1..60).contains(&in_state), "{in_state}");
-    assert_eq!(site.bed.command("show stat")?.matches(",BACKEND,").count(), in_state + 1);
+    assert_eq!(
+        site.bed.command("show stat")?.matches(",BACKEND,").count(),
+        in_state + 1
+    );
     site.assert_settled();
     Ok(())
 }
@@ -267,9 +355,20 @@ fn other_clients_transactions_are_never_deleted() -> Result<()> {
     let site = Site::start(SHOP)?;
     let api = site.bed.api();
     for _ in 0..20 {
-        assert_eq!(api.request("POST", &format!("transactions?version={}", api.version()?), None)?.status, 201);
+        assert_eq!(
+            api.request(
+                "POST",
+                &format!("transactions?version={}", api.version()?),
+                None
+            )?
+            .status,
+            201
+        );
     }
-    assert_contains(&site.refused(backends(1, ""))?, &["too many open transactions", "none was deleted"]);
+    assert_contains(
+        &site.refused(backends(1, ""))?,
+        &["too many open transactions", "none was deleted"],
+    );
     assert_eq!(api.open_transactions()?, 20);
     Ok(())
 }

@@ -4,12 +4,36 @@ use crate::support::*;
 
 /// Each file, and a section of it that takes a server.
 pub const FILES: [(&str, &str, &str); 6] = [
-    (include_str!("../hand-written/host-routing.cfg"), "backend", "shop"),
-    (include_str!("../hand-written/kube-api.cfg"), "backend", "kube_masters"),
-    (include_str!("../hand-written/postgres-listen.cfg"), "listen", "pg_read"),
-    (include_str!("../hand-written/rate-limit.cfg"), "backend", "api"),
-    (include_str!("../hand-written/small-site.cfg"), "backend", "app"),
-    (include_str!("../hand-written/two-defaults.cfg"), "listen", "amqp"),
+    (
+        include_str!("../hand-written/host-routing.cfg"),
+        "backend",
+        "shop",
+    ),
+    (
+        include_str!("../hand-written/kube-api.cfg"),
+        "backend",
+        "kube_masters",
+    ),
+    (
+        include_str!("../hand-written/postgres-listen.cfg"),
+        "listen",
+        "pg_read",
+    ),
+    (
+        include_str!("../hand-written/rate-limit.cfg"),
+        "backend",
+        "api",
+    ),
+    (
+        include_str!("../hand-written/small-site.cfg"),
+        "backend",
+        "app",
+    ),
+    (
+        include_str!("../hand-written/two-defaults.cfg"),
+        "listen",
+        "amqp",
+    ),
 ];
 
 /// As it is, with CRLF, and with tabs and empty lines.
@@ -21,7 +45,10 @@ pub const AS_SAVED: [fn(&str) -> String; 3] = [
 
 /// Moves the file's own ports, all from 20000 to 21999, to free ones.
 pub fn on_free_ports(file: &str) -> String {
-    regex_lite::Regex::new(r":(2[01]\d{3})\b").unwrap().replace_all(file, ":{port$1}").into_owned()
+    regex_lite::Regex::new(r":(2[01]\d{3})\b")
+        .unwrap()
+        .replace_all(file, ":{port$1}")
+        .into_owned()
 }
 
 /// What HAProxy says that each proxy and server is.
@@ -32,13 +59,32 @@ fn running(bed: &Bed) -> Result<Vec<String>> {
         .filter(|line| !line.is_empty())
         .map(|line| line.trim_start_matches("# ").split(',').collect::<Vec<_>>());
     let header = rows.next().unwrap();
-    let columns =
-        ["pxname", "svname", "slim", "qlimit", "addr", "cookie", "mode", "algo", "check_rise", "check_fall", "uweight"];
+    let columns = [
+        "pxname",
+        "svname",
+        "slim",
+        "qlimit",
+        "addr",
+        "cookie",
+        "mode",
+        "algo",
+        "check_rise",
+        "check_fall",
+        "uweight",
+    ];
     let columns = columns.map(|name| header.iter().position(|column| *column == name).unwrap());
     let mut rows: Vec<_> = rows
         .filter(|row| row[1] != "new")
         .map(|row| {
-            columns.map(|at| if row[1] == "BACKEND" && header[at] == "uweight" { "" } else { row[at] }).join(",")
+            columns
+                .map(|at| {
+                    if row[1] == "BACKEND" && header[at] == "uweight" {
+                        ""
+                    } else {
+                        row[at]
+                    }
+                })
+                .join(",")
         })
         .collect();
     rows.sort();
@@ -48,10 +94,18 @@ fn running(bed: &Bed) -> Result<Vec<String>> {
 #[test]
 fn ordinary_files_take_a_server_and_keep_their_effect() -> Result<()> {
     real_api_only!();
-    for ((file, parent_type, parent), save) in FILES.into_iter().flat_map(|file| AS_SAVED.map(|save| (file, save))) {
-        let site = Site::with(Options { config: save(&on_free_ports(&format!("{file}\n"))), ..Options::default() })?;
+    for ((file, parent_type, parent), save) in FILES
+        .into_iter()
+        .flat_map(|file| AS_SAVED.map(|save| (file, save)))
+    {
+        let site = Site::with(Options {
+            config: save(&on_free_ports(&format!("{file}\n"))),
+            ..Options::default()
+        })?;
         let before = running(&site.bed)?;
-        site.apply(server("new", 9, &format!("parent_type = \"{parent_type}\"")).replace("shop", parent))?;
+        site.apply(
+            server("new", 9, &format!("parent_type = \"{parent_type}\"")).replace("shop", parent),
+        )?;
         assert!(site.running(parent)?.contains("new"));
         assert_eq!(running(&site.bed)?, before);
     }
@@ -85,7 +139,10 @@ fn a_file_whose_meaning_would_change_is_refused_untouched() -> Result<()> {
         let output = site.refused(server("a", 9, ""))?;
         assert_contains(&output, phrases);
         assert!(!output.contains("hunter2"));
-        assert_eq!((site.bed.file()?, site.bed.api().open_transactions()?), (before, 0));
+        assert_eq!(
+            (site.bed.file()?, site.bed.api().open_transactions()?),
+            (before, 0)
+        );
     }
     Ok(())
 }
@@ -110,7 +167,9 @@ fn a_listen_section_can_be_looked_up() -> Result<()> {
 #[test]
 fn reading_a_ring_adds_no_setting_to_it() -> Result<()> {
     real_api_only!();
-    let site = Site::start(&format!("ring old\n  maxlen 600\nring bare\n  size 32768\n{SHOP}"))?;
+    let site = Site::start(&format!(
+        "ring old\n  maxlen 600\nring bare\n  size 32768\n{SHOP}"
+    ))?;
     // The backend's list is written after the new ring has been read back.
     site.apply(
         r#"
@@ -126,9 +185,19 @@ fn reading_a_ring_adds_no_setting_to_it() -> Result<()> {
         }
         "#,
     )?;
-    assert_contains(&site.bed.command("show events")?, &[" old ", " bare ", " new "]);
+    assert_contains(
+        &site.bed.command("show events")?,
+        &[" old ", " bare ", " new "],
+    );
     let file = site.bed.file()?;
-    assert_eq!([file.matches("maxlen").count(), file.matches("  size").count()], [2, 1], "{file}");
+    assert_eq!(
+        [
+            file.matches("maxlen").count(),
+            file.matches("  size").count()
+        ],
+        [2, 1],
+        "{file}"
+    );
     site.assert_plan(&[]);
     Ok(())
 }

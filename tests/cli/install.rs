@@ -7,7 +7,10 @@ use std::process::{Command, Stdio};
 use crate::support::*;
 
 fn at_home<'a>(command: &'a mut Command, home: &Path) -> &'a mut Command {
-    command.env_remove("TF_CLI_CONFIG_FILE").env_remove("XDG_DATA_HOME").env("HOME", home);
+    command
+        .env_remove("TF_CLI_CONFIG_FILE")
+        .env_remove("XDG_DATA_HOME")
+        .env("HOME", home);
     command.env("XDG_CONFIG_HOME", home.join(".config"))
 }
 
@@ -16,7 +19,11 @@ fn install(program: &Path, home: &Path) -> Result<PathBuf> {
     let output = at_home(Command::new(program).arg("install"), home).output()?;
     let said = String::from_utf8(output.stderr)?;
     assert!(output.status.success(), "{said}");
-    Ok(said.lines().find_map(|line| line.strip_prefix("Installed ")).expect("a path").into())
+    Ok(said
+        .lines()
+        .find_map(|line| line.strip_prefix("Installed "))
+        .expect("a path")
+        .into())
 }
 
 fn assert_applies(home: &Path) -> Result<()> {
@@ -26,7 +33,11 @@ fn assert_applies(home: &Path) -> Result<()> {
     site.tf.write(server("a", 9, ""))?;
     for args in [&["init"][..], &["apply", "-auto-approve"]] {
         let output = at_home(&mut site.tf.command(args), home).output()?;
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
     assert_eq!(site.running("shop")?.len(), 1);
     Ok(())
@@ -35,7 +46,10 @@ fn assert_applies(home: &Path) -> Result<()> {
 #[test]
 fn after_install_the_cli_needs_no_configuration_file() -> Result<()> {
     let home = tempfile::tempdir()?;
-    assert!(install(provider_binary(), home.path())?.starts_with(home.path().join(".terraform.d/plugins")));
+    assert!(
+        install(provider_binary(), home.path())?
+            .starts_with(home.path().join(".terraform.d/plugins"))
+    );
     assert_applies(home.path())
 }
 
@@ -58,14 +72,22 @@ fn install_replaces_an_old_copy_and_a_running_one() -> Result<()> {
     // The installed program is running while it replaces itself.
     assert_eq!(install(&installed, home.path())?, installed);
     assert!(fs::read(&installed)? == fs::read(provider_binary())?);
-    assert_eq!(fs::read_dir(installed.parent().expect("a folder"))?.count(), 1);
+    assert_eq!(
+        fs::read_dir(installed.parent().expect("a folder"))?.count(),
+        1
+    );
     Ok(())
 }
 
 #[test]
 fn started_by_hand_it_prints_its_help() -> Result<()> {
-    let output = Command::new(provider_binary()).stdin(Stdio::null()).output()?;
+    let output = Command::new(provider_binary())
+        .stdin(Stdio::null())
+        .output()?;
     assert!(output.status.success());
-    assert_contains(&String::from_utf8(output.stdout)?, &["Usage:", "export", "install"]);
+    assert_contains(
+        &String::from_utf8(output.stdout)?,
+        &["Usage:", "export", "install"],
+    );
     Ok(())
 }

@@ -12,7 +12,8 @@ fn a_check_block_sees_health_and_sessions() -> Result<()> {
         machine.port()
     ))?;
     wait_until("both are checked", || {
-        site.stat("down", "status").unwrap() == "DOWN" && site.stat("up", "check_status").unwrap().ends_with("OK")
+        site.stat("down", "status").unwrap() == "DOWN"
+            && site.stat("up", "check_status").unwrap().ends_with("OK")
     });
     site.visit()?;
     let output = site.apply(
@@ -29,13 +30,25 @@ fn a_check_block_sees_health_and_sessions() -> Result<()> {
     assert_contains(&output, &["Too few: DOWN, L4CON"]);
     let state = site.tf.state()?;
     let up = &state["data.haproxy_backend_status.shop"]["servers"]["up"];
-    assert_eq!([&up["healthy"], &up["total_sessions"], &up["sessions"]], [&json!(true), &json!(1), &json!(0)]);
-    for (name, (major, minor)) in
-        [("api_version", site.bed.api_version()), ("haproxy_version", site.bed.haproxy_version())]
-    {
-        assert!(state["data.haproxy_info.it"][name].as_str().unwrap().starts_with(&format!("{major}.{minor}")));
+    assert_eq!(
+        [&up["healthy"], &up["total_sessions"], &up["sessions"]],
+        [&json!(true), &json!(1), &json!(0)]
+    );
+    for (name, (major, minor)) in [
+        ("api_version", site.bed.api_version()),
+        ("haproxy_version", site.bed.haproxy_version()),
+    ] {
+        assert!(
+            state["data.haproxy_info.it"][name]
+                .as_str()
+                .unwrap()
+                .starts_with(&format!("{major}.{minor}"))
+        );
     }
-    assert_eq!(state["data.haproxy_configuration.it"]["raw"], site.bed.file()?);
+    assert_eq!(
+        state["data.haproxy_configuration.it"]["raw"],
+        site.bed.file()?
+    );
     assert_contains(
         &site.refused("data \"haproxy_backend_status\" \"x\" { name = \"shpo\" }")?,
         &["not found", "\"shop\""],

@@ -18,7 +18,10 @@ fn an_update_keeps_the_text_of_everything_else() -> Result<()> {
         "http-request deny if { path /y }",
         "server theirs 127.0.0.1:+100",
     ];
-    site.replace_in_file("  retries 1\n", &format!("  retries 1\n  {}\n", theirs.join("\n  ")))?;
+    site.replace_in_file(
+        "  retries 1\n",
+        &format!("  retries 1\n  {}\n", theirs.join("\n  ")),
+    )?;
     site.replace_in_file("default-server inter", "default-server fall 7 inter")?;
     site.assert_plan(&[]);
 
@@ -40,7 +43,10 @@ fn a_value_that_no_attribute_can_hold_is_kept_or_the_change_is_refused() -> Resu
         "backend shop\n  option httpchk\n  http-check send uri \"/${PATH}\"\n  server a 127.0.0.1:+100 weight 1\n",
     )?;
     let import = |to: &str, id: &str| format!("import {{\n to = {to}\n id = \"{id}\"\n}}\n");
-    site.apply(server("a", 9, "weight = 2").replace("port = 9", "") + &import("haproxy_server.a", "backend/shop/a"))?;
+    site.apply(
+        server("a", 9, "weight = 2").replace("port = 9", "")
+            + &import("haproxy_server.a", "backend/shop/a"),
+    )?;
     assert_eq!(site.stat("a", "weight")?, "2");
 
     // The imported check reads as plain text, and would be written back as that beside the new one.
@@ -48,8 +54,14 @@ fn a_value_that_no_attribute_can_hold_is_kept_or_the_change_is_refused() -> Resu
                     http_checks = [{ type = "send", uri = "/$${PATH}" }, { type = "expect", match = "status", pattern = "200" }]"#;
     let other = workspace(&site.bed.url())?;
     other.write(backend(checks) + &import("haproxy_backend.shop", "shop"))?;
-    assert_contains(&failure(&other, &["apply", "-auto-approve"])?, &["cannot edit `http-check`", "without losing"]);
-    assert_contains(&site.bed.file()?, &["uri \"/${PATH}\"\n", "server a 127.0.0.1:+100 weight 2\n"]);
+    assert_contains(
+        &failure(&other, &["apply", "-auto-approve"])?,
+        &["cannot edit `http-check`", "without losing"],
+    );
+    assert_contains(
+        &site.bed.file()?,
+        &["uri \"/${PATH}\"\n", "server a 127.0.0.1:+100 weight 2\n"],
+    );
     Ok(())
 }
 
@@ -70,7 +82,10 @@ fn drift_inside_a_block_shows_and_is_repaired() -> Result<()> {
     ] {
         site.replace_in_file(from, to)?;
         assert_contains(&site.apply(&hcl)?, &["1 changed"]);
-        assert_contains(&site.bed.file()?, &["option httpchk GET /up", "balance roundrobin"]);
+        assert_contains(
+            &site.bed.file()?,
+            &["option httpchk GET /up", "balance roundrobin"],
+        );
         assert!(!site.bed.file()?.contains("forwardfor"));
     }
     Ok(())
@@ -79,9 +94,17 @@ fn drift_inside_a_block_shows_and_is_repaired() -> Result<()> {
 #[test]
 fn a_respelling_is_no_change() -> Result<()> {
     let site = Site::start(SHOP)?;
-    site.apply(server("a", 9, "inter = 2000\noptions = { pool_purge_delay = \"60s\" }"))?;
+    site.apply(server(
+        "a",
+        9,
+        "inter = 2000\noptions = { pool_purge_delay = \"60s\" }",
+    ))?;
     site.replace_in_file("inter 2s", "inter 2000ms")?;
-    site.tf.write(server("a", 9, "inter = \"2s\"\noptions = { pool_purge_delay = \"1m\" }"))?;
+    site.tf.write(server(
+        "a",
+        9,
+        "inter = \"2s\"\noptions = { pool_purge_delay = \"1m\" }",
+    ))?;
     site.assert_plan(&[]);
     Ok(())
 }
@@ -89,12 +112,25 @@ fn a_respelling_is_no_change() -> Result<()> {
 #[test]
 fn zero_and_false_are_real_values() -> Result<()> {
     let site = Site::start(&format!("{SHOP}  default-server check weight 9\n"))?;
-    site.apply(server("zero", 9, "weight = 0\ncheck = false\ninter = 0\ncookie = \"\"") + &server("plain", 9, ""))?;
+    site.apply(
+        server(
+            "zero",
+            9,
+            "weight = 0\ncheck = false\ninter = 0\ncookie = \"\"",
+        ) + &server("plain", 9, ""),
+    )?;
     assert_eq!(
-        [site.stat("zero", "weight")?, site.stat("zero", "status")?, site.stat("plain", "weight")?],
+        [
+            site.stat("zero", "weight")?,
+            site.stat("zero", "status")?,
+            site.stat("plain", "weight")?
+        ],
         ["0", "no check", "9"]
     );
-    assert_contains(&site.bed.file()?, &["server zero 127.0.0.1:9 no-check weight 0\n"]);
+    assert_contains(
+        &site.bed.file()?,
+        &["server zero 127.0.0.1:9 no-check weight 0\n"],
+    );
     site.assert_plan(&[]);
     Ok(())
 }
@@ -102,9 +138,15 @@ fn zero_and_false_are_real_values() -> Result<()> {
 #[test]
 fn with_several_defaults_the_user_chooses() -> Result<()> {
     real_api_only!();
-    let site = Site::start("defaults raw\n  mode tcp\n  timeout connect 1s\n  timeout server 1s\n")?;
-    assert_contains(&site.refused(backend(""))?, &["several defaults", "Set `from`", "base raw"]);
-    site.apply(backend("from = \"base\"") + &server("a", 9, "depends_on = [haproxy_backend.shop]"))?;
+    let site =
+        Site::start("defaults raw\n  mode tcp\n  timeout connect 1s\n  timeout server 1s\n")?;
+    assert_contains(
+        &site.refused(backend(""))?,
+        &["several defaults", "Set `from`", "base raw"],
+    );
+    site.apply(
+        backend("from = \"base\"") + &server("a", 9, "depends_on = [haproxy_backend.shop]"),
+    )?;
     assert_eq!(site.stat("a", "mode")?, "http");
     site.apply(backend("from = \"raw\"") + &server("a", 9, "depends_on = [haproxy_backend.shop]"))?;
     assert_eq!(site.stat("a", "mode")?, "tcp");
@@ -121,9 +163,17 @@ fn a_section_with_other_owners_lines_needs_force_destroy() -> Result<()> {
     )?;
     assert_contains(
         &failure(&site.tf, &["destroy", "-auto-approve"])?,
-        &["still holds", "server theirs", "http-request deny", "force_destroy"],
+        &[
+            "still holds",
+            "server theirs",
+            "http-request deny",
+            "force_destroy",
+        ],
     );
-    assert_eq!((site.running("shop")?.len(), site.tf.state()?.len()), (1, 1));
+    assert_eq!(
+        (site.running("shop")?.len(), site.tf.state()?.len()),
+        (1, 1)
+    );
 
     assert_eq!(site.reloads_for(backend("force_destroy = true"))?, 0);
     site.tf.destroy()?;
@@ -146,8 +196,14 @@ fn a_section_waits_for_the_deletes_under_way() -> Result<()> {
 fn a_new_name_or_parent_replaces_the_object() -> Result<()> {
     let site = Site::start(&format!("{SHOP}\nbackend spare\n"))?;
     site.apply(server("a", 9, ""))?;
-    assert_contains(&site.apply(server("a", 9, "").replace("\"shop\"", "\"spare\""))?, &["must be replaced"]);
-    assert_eq!((site.running("shop")?.len(), site.running("spare")?.len()), (0, 1));
+    assert_contains(
+        &site.apply(server("a", 9, "").replace("\"shop\"", "\"spare\""))?,
+        &["must be replaced"],
+    );
+    assert_eq!(
+        (site.running("shop")?.len(), site.running("spare")?.len()),
+        (0, 1)
+    );
     Ok(())
 }
 

@@ -8,11 +8,16 @@ const WWW: &str = "frontend www\n  bind 127.0.0.1:{port}\n  acl ops path /ops # 
 
 fn start() -> Result<(Site, Machine)> {
     let machine = Machine::start("m")?;
-    Ok((Site::start(&WWW.replace("MACHINE", &machine.port().to_string()))?, machine))
+    Ok((
+        Site::start(&WWW.replace("MACHINE", &machine.port().to_string()))?,
+        machine,
+    ))
 }
 
 fn group(name: &str, body: &str) -> String {
-    format!("resource \"haproxy_rules\" \"{name}\" {{\n name = \"{name}\"\n parent_name = \"www\"\n {body}\n}}\n")
+    format!(
+        "resource \"haproxy_rules\" \"{name}\" {{\n name = \"{name}\"\n parent_name = \"www\"\n {body}\n}}\n"
+    )
 }
 
 fn adds(values: &[&str]) -> String {
@@ -57,11 +62,16 @@ fn groups_keep_their_place_and_their_order() -> Result<()> {
     )?;
     site.assert_plan(&[]);
     site.replace_in_file("X-Seen a2", "X-Seen edited")?;
-    assert_contains(&site.apply(hcl(&["a2", "a1"]))?, &["\"edited\" -> \"a2\"", "1 changed"]);
+    assert_contains(
+        &site.apply(hcl(&["a2", "a1"]))?,
+        &["\"edited\" -> \"a2\"", "1 changed"],
+    );
     assert_eq!(seen(&site)?, ["top", "c1", "hand", "a2", "a1", "b1"]);
 
     // Another tool has written the lines again, without their marks.
-    site.bed.api().edit_raw(|text| text.replace(" # {\"terraform_rules\":\"a\"}", ""))?;
+    site.bed
+        .api()
+        .edit_raw(|text| text.replace(" # {\"terraform_rules\":\"a\"}", ""))?;
     site.assert_plan(&[]);
     site.apply(hcl(&["a3"]))?;
     assert_eq!(seen(&site)?, ["top", "c1", "hand", "a3", "b1"]);
@@ -78,7 +88,12 @@ fn two_states_change_one_frontend_at_once() -> Result<()> {
     let teams = |prefix: &str, range: std::ops::Range<u32>| -> String {
         range
             .map(|n| format!("{prefix}{n}"))
-            .map(|name| group(&name, &(guard(&name, &format!("/{name}")) + &adds(&[&name]))))
+            .map(|name| {
+                group(
+                    &name,
+                    &(guard(&name, &format!("/{name}")) + &adds(&[&name])),
+                )
+            })
             .collect()
     };
     for (range, denied) in [(0..12, "/a0"), (6..18, "/b17"), (0..0, "")] {
@@ -89,26 +104,47 @@ fn two_states_change_one_frontend_at_once() -> Result<()> {
             let other = scope.spawn(|| second.apply());
             site.tf.apply().and(other.join().unwrap())
         })?;
-        let mut expected: Vec<String> =
-            range.flat_map(|n| [format!("a{n}"), format!("b{n}")]).chain(["hand".into()]).collect();
+        let mut expected: Vec<String> = range
+            .flat_map(|n| [format!("a{n}"), format!("b{n}")])
+            .chain(["hand".into()])
+            .collect();
         let mut seen = seen(&site)?;
         assert_eq!(seen[0], "hand");
         expected.sort();
         seen.sort();
         assert_eq!(seen, expected);
         assert!(denied.is_empty() || http_get(site.bed.port(1), denied)?.0 == 403);
-        assert!(site.proxy.requests().iter().filter(|seen| is_commit(seen) && seen.status != Some(409)).count() <= 8);
+        assert!(
+            site.proxy
+                .requests()
+                .iter()
+                .filter(|seen| is_commit(seen) && seen.status != Some(409))
+                .count()
+                <= 8
+        );
     }
-    assert_eq!(site.bed.file()?.lines().skip(2).collect::<Vec<_>>(), before.lines().skip(2).collect::<Vec<_>>());
+    assert_eq!(
+        site.bed.file()?.lines().skip(2).collect::<Vec<_>>(),
+        before.lines().skip(2).collect::<Vec<_>>()
+    );
     Ok(())
 }
 
 fn ten_guards() -> String {
-    (0..10).map(|n| group(&format!("g{n}"), &guard(&format!("g{n}"), &format!("/g{n}")))).collect()
+    (0..10)
+        .map(|n| {
+            group(
+                &format!("g{n}"),
+                &guard(&format!("g{n}"), &format!("/g{n}")),
+            )
+        })
+        .collect()
 }
 
 fn count_denied(site: &Site) -> usize {
-    (0..10).filter(|n| http_get(site.bed.port(1), &format!("/g{n}")).unwrap().0 == 403).count()
+    (0..10)
+        .filter(|n| http_get(site.bed.port(1), &format!("/g{n}")).unwrap().0 == 403)
+        .count()
 }
 
 #[test]
@@ -118,10 +154,20 @@ fn the_groups_of_one_commit_are_rendered_together() -> Result<()> {
     site.bed.api().edit_raw(|text| text)?;
     site.apply(ten_guards())?;
     assert_eq!(count_denied(&site), 10);
-    let count = |part: &str| site.proxy.requests().iter().filter(|seen| seen.target.contains(part)).count();
+    let count = |part: &str| {
+        site.proxy
+            .requests()
+            .iter()
+            .filter(|seen| seen.target.contains(part))
+            .count()
+    };
     let transactions = count("/transactions?");
     // The scratch section, a read of each list, and the text. v3 writes a list at once, and v2 each of its lines.
-    let writes = if site.bed.api_version().0 == 2 { 20 } else { 2 * transactions };
+    let writes = if site.bed.api_version().0 == 2 {
+        20
+    } else {
+        2 * transactions
+    };
     assert_eq!(count("transaction_id="), 4 * transactions + writes);
     assert!(transactions <= 4, "{transactions} transactions");
     Ok(())
@@ -131,7 +177,10 @@ fn the_groups_of_one_commit_are_rendered_together() -> Result<()> {
 fn a_group_that_the_api_refuses_fails_alone() -> Result<()> {
     real_api_only!();
     let (site, _machine) = start()?;
-    let bad = group("bad", "http_request = [{ type = \"track-sc\", track_sc_key = \"src\" }]");
+    let bad = group(
+        "bad",
+        "http_request = [{ type = \"track-sc\", track_sc_key = \"src\" }]",
+    );
     site.tf.write(ten_guards() + &bad)?;
     let output = failure(&site.tf, &["apply", "-auto-approve", "-parallelism=11"])?;
     assert_eq!(output.matches("Error:").count(), 1, "{output}");
@@ -147,7 +196,13 @@ fn an_acl_is_renamed_together_with_its_rule() -> Result<()> {
     let (site, _machine) = start()?;
     site.apply(group("a", &guard("old", "/secret")))?;
     assert_eq!(site.reloads_for(group("a", &guard("new", "/secret")))?, 1);
-    assert_eq!((http_get(site.bed.port(1), "/secret")?.0, site.bed.file()?.contains("acl old")), (403, false));
+    assert_eq!(
+        (
+            http_get(site.bed.port(1), "/secret")?.0,
+            site.bed.file()?.contains("acl old")
+        ),
+        (403, false)
+    );
     Ok(())
 }
 
@@ -156,17 +211,30 @@ fn a_bad_group_fails_alone_and_changes_nothing() -> Result<()> {
     real_api_only!();
     let (site, _machine) = start()?;
     let cases: [(String, &[&str]); 5] = [
-        ("http_request = [{ type = \"deny\", cond = \"if\", cond_test = \"nope\" }]".into(), &["no such ACL", "nope"]),
+        (
+            "http_request = [{ type = \"deny\", cond = \"if\", cond_test = \"nope\" }]".into(),
+            &["no such ACL", "nope"],
+        ),
         (
             "use_backend = [{ name = \"nope\", cond = \"if\", cond_test = \"ops\" }]".into(),
             &["unable to find required use_backend", "nope"],
         ),
-        (guard("ops", "/other"), &["defines the ACL \"ops\"", "a line of no group", "would merge"]),
+        (
+            guard("ops", "/other"),
+            &[
+                "defines the ACL \"ops\"",
+                "a line of no group",
+                "would merge",
+            ],
+        ),
         (
             "http_request = [{ type = \"deny\", hdr_name = \"X\" }]".into(),
             &["does not keep `http_request[0].hdr_name`"],
         ),
-        ("stick = [{ type = \"on\", pattern = \"src\" }]".into(), &["belongs in a backend"]),
+        (
+            "stick = [{ type = \"on\", pattern = \"src\" }]".into(),
+            &["belongs in a backend"],
+        ),
     ];
     for (round, (body, phrases)) in cases.into_iter().enumerate() {
         // The last is refused at plan time, so nothing is applied beside it.
@@ -174,7 +242,11 @@ fn a_bad_group_fails_alone_and_changes_nothing() -> Result<()> {
         let output = site.refused(group("bad", &body) + &group(&good, &adds(&[&good])))?;
         assert_contains(&output, phrases);
         assert_contains(&output, &["with haproxy_rules.bad,"]);
-        assert_eq!((output.matches("Error:").count(), seen(&site)?), (1, vec!["hand".into(), good]), "{output}");
+        assert_eq!(
+            (output.matches("Error:").count(), seen(&site)?),
+            (1, vec!["hand".into(), good]),
+            "{output}"
+        );
         assert!(!site.bed.file()?.contains("\"bad\""));
     }
     // The same definition is no clash.
@@ -193,7 +265,8 @@ fn an_import_takes_the_lines_that_its_id_names() -> Result<()> {
         "X-Seen hand\n  http-response add-header X-Seen \"two words\"\n  http-response add-header X-Seen last\n",
     )?;
     let hcl = |values: &[&str], id: &str| {
-        group("a", &adds(values)) + &format!("import {{\n to = haproxy_rules.a\n id = \"frontend/www/a{id}\"\n}}\n")
+        group("a", &adds(values))
+            + &format!("import {{\n to = haproxy_rules.a\n id = \"frontend/www/a{id}\"\n}}\n")
     };
     for (id, phrase) in [
         ("", "takes no line"),
@@ -203,12 +276,18 @@ fn an_import_takes_the_lines_that_its_id_names() -> Result<()> {
     ] {
         assert_contains(&site.refused(hcl(&["two words"], id))?, &[phrase]);
     }
-    assert_contains(&site.apply(hcl(&["two words"], "/http_response=1"))?, &["1 imported, 0 added, 0 changed"]);
+    assert_contains(
+        &site.apply(hcl(&["two words"], "/http_response=1"))?,
+        &["1 imported, 0 added, 0 changed"],
+    );
 
     // It has no mark yet, so a copy of its line makes it ambiguous.
     site.replace_in_file("X-Seen last", "X-Seen \"two words\"")?;
     assert_contains(&failure(&site.tf, &["plan"])?, &["more than once"]);
-    site.replace_in_file("X-Seen hand\n  http-response add-header X-Seen \"two words\"", "X-Seen hand")?;
+    site.replace_in_file(
+        "X-Seen hand\n  http-response add-header X-Seen \"two words\"",
+        "X-Seen hand",
+    )?;
     site.apply(group("a", &adds(&["changed"])))?;
     assert_eq!(seen(&site)?, ["hand", "changed"]);
     Ok(())
@@ -220,10 +299,20 @@ fn exclusive_owns_the_configured_lists_whole() -> Result<()> {
     let (site, _machine) = start()?;
     site.apply(group("a", &(adds(&["a1"]) + "exclusive = true")))?;
     assert_eq!(seen(&site)?, ["a1"]);
-    site.replace_in_file("  default_backend", "  http-response add-header X-Seen stray\n  default_backend")?;
+    site.replace_in_file(
+        "  default_backend",
+        "  http-response add-header X-Seen stray\n  default_backend",
+    )?;
     assert_contains(&site.tf.apply()?.text, &["stray", "1 changed"]);
     assert_eq!(seen(&site)?, ["a1"]);
-    assert_contains(&site.bed.file()?, &["acl ops path /ops # ", "the on-call page", "redirect location /x"]);
+    assert_contains(
+        &site.bed.file()?,
+        &[
+            "acl ops path /ops # ",
+            "the on-call page",
+            "redirect location /x",
+        ],
+    );
     Ok(())
 }
 
@@ -231,7 +320,10 @@ fn exclusive_owns_the_configured_lists_whole() -> Result<()> {
 fn rules_reach_a_listen_section() -> Result<()> {
     real_api_only!();
     let site = Site::start("listen www\n  bind 127.0.0.1:{port}\n  http-request set-header A b\n")?;
-    site.apply(group("a", &(guard("secret", "/secret") + "parent_type = \"listen\"")))?;
+    site.apply(group(
+        "a",
+        &(guard("secret", "/secret") + "parent_type = \"listen\""),
+    ))?;
     assert_eq!(http_get(site.bed.port(1), "/secret")?.0, 403);
     site.replace_in_file("path /secret", "path /other")?;
     assert_contains(&site.tf.apply()?.text, &["1 changed"]);
@@ -245,12 +337,24 @@ fn a_single_acl_is_found_by_its_words() -> Result<()> {
     let (site, _machine) = start()?;
     let acl = "resource \"haproxy_acl\" \"a\" {\n name = \"ops\"\n parent_name = \"www\"\n index = 0\n criterion = \"path\"\n value = \"/too\"\n}\n";
     site.apply(acl)?;
-    site.replace_in_file("  acl ops path /too", "  acl first path /1\n  acl ops path /too")?;
-    site.replace_in_file("  default_backend", "  http-request deny if ops\n  default_backend")?;
+    site.replace_in_file(
+        "  acl ops path /too",
+        "  acl first path /1\n  acl ops path /too",
+    )?;
+    site.replace_in_file(
+        "  default_backend",
+        "  http-request deny if ops\n  default_backend",
+    )?;
     site.assert_plan(&[]);
     assert_eq!(http_get(site.bed.port(1), "/too")?.0, 403);
     site.tf.destroy()?;
-    assert_eq!([http_get(site.bed.port(1), "/too")?.0, http_get(site.bed.port(1), "/ops")?.0], [200, 403]);
+    assert_eq!(
+        [
+            http_get(site.bed.port(1), "/too")?.0,
+            http_get(site.bed.port(1), "/ops")?.0
+        ],
+        [200, 403]
+    );
     assert_contains(&site.bed.file()?, &["acl first"]);
     Ok(())
 }
@@ -259,8 +363,11 @@ fn a_single_acl_is_found_by_its_words() -> Result<()> {
 fn header_values_reach_the_client_intact() -> Result<()> {
     real_api_only!();
     let (site, _machine) = start()?;
-    let texts: Vec<String> =
-        awkward_texts(60).iter().map(|text| format!("<{text}>")).chain(["if".into(), "ends\\".into()]).collect();
+    let texts: Vec<String> = awkward_texts(60)
+        .iter()
+        .map(|text| format!("<{text}>"))
+        .chain(["if".into(), "ends\\".into()])
+        .collect();
     std::fs::write(site.tf.dir().join("texts.json"), json!(texts).to_string())?;
     site.apply(group(
         "a",

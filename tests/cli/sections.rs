@@ -7,22 +7,42 @@ fn global_changes_only_what_is_configured() -> Result<()> {
     real_api_only!();
     cli_with!(ImportBlocks);
     let mut options = Options::with(SHOP);
-    options.config =
-        options.config.replacen("global\n", "global\n  tune.ssl.lifetime 600 # ten minutes\n  log stdout local0\n", 1);
+    options.config = options.config.replacen(
+        "global\n",
+        "global\n  tune.ssl.lifetime 600 # ten minutes\n  log stdout local0\n",
+        1,
+    );
     let site = Site::with(options)?;
     let global = |body: &str| format!("resource \"haproxy_global\" \"it\" {{\n{body}\n}}\n");
     let info = |line: &str| assert_contains(&site.bed.command("show info").unwrap(), &[line]);
-    let hcl = global("maxconn = 777\ndescription = \"edge one\"\nperformance_options = { maxconnrate = 55 }");
+    let hcl = global(
+        "maxconn = 777\ndescription = \"edge one\"\nperformance_options = { maxconnrate = 55 }",
+    );
     site.apply(&hcl)?;
-    ["\nMaxconn: 777\n", "\nConnRateLimit: 55\n", "description: edge one\n"].into_iter().for_each(info);
+    [
+        "\nMaxconn: 777\n",
+        "\nConnRateLimit: 55\n",
+        "description: edge one\n",
+    ]
+    .into_iter()
+    .for_each(info);
     site.assert_plan(&[]);
     site.replace_in_file("maxconn 777", "maxconn 778")?;
     assert_contains(&site.apply(&hcl)?, &["778 -> 777"]);
 
-    site.apply(global("maxconn = 777") + "data \"haproxy_global\" \"it\" { depends_on = [haproxy_global.it] }")?;
+    site.apply(
+        global("maxconn = 777")
+            + "data \"haproxy_global\" \"it\" { depends_on = [haproxy_global.it] }",
+    )?;
     info("\nConnRateLimit: 0\n");
     let looked_up = site.tf.state()?.remove("data.haproxy_global.it").unwrap();
-    assert_eq!((&looked_up["maxconn"], &looked_up["log_targets"][0]["address"]), (&json!(777), &json!("stdout")));
+    assert_eq!(
+        (
+            &looked_up["maxconn"],
+            &looked_up["log_targets"][0]["address"]
+        ),
+        (&json!(777), &json!("stdout"))
+    );
 
     let other = workspace(&site.bed.url())?;
     other.write("import {\n to = haproxy_global.it\n id = \"global\"\n provider = haproxy\n}\n")?;
@@ -33,7 +53,11 @@ fn global_changes_only_what_is_configured() -> Result<()> {
     info("\nMaxconn: 777\n");
     assert_contains(
         &site.bed.file()?,
-        &["stats socket ", "tune.ssl.lifetime 600 # ten minutes\n", "log stdout local0\n"],
+        &[
+            "stats socket ",
+            "tune.ssl.lifetime 600 # ten minutes\n",
+            "log stdout local0\n",
+        ],
     );
     Ok(())
 }
@@ -43,7 +67,9 @@ fn new_defaults_do_not_take_over_existing_proxies() -> Result<()> {
     real_api_only!();
     let site = Site::start(SHOP)?;
     // As other tools write it, with no `from`.
-    site.bed.api().edit_raw(|text| text + "\nbackend loose\n  server a 127.0.0.1:9\n")?;
+    site.bed
+        .api()
+        .edit_raw(|text| text + "\nbackend loose\n  server a 127.0.0.1:9\n")?;
     site.apply("resource \"haproxy_defaults\" \"z\" {\n name = \"z\"\n mode = \"tcp\"\n}\n")?;
     assert_eq!(site.bed.servers("loose")?["a"]["mode"], "http");
     Ok(())
@@ -59,7 +85,9 @@ fn a_sections_lists_are_owned_whole_or_left_alone() -> Result<()> {
             machine.port(),
             "check = true\ninter = 100\nfall = 1\nrise = 1\ndepends_on = [haproxy_backend.shop]",
         );
-        format!("resource \"haproxy_backend\" \"shop\" {{\n name = \"shop\"\n {lists}\n}}\n{server}")
+        format!(
+            "resource \"haproxy_backend\" \"shop\" {{\n name = \"shop\"\n {lists}\n}}\n{server}"
+        )
     };
     let http = |body: &str| {
         format!(
@@ -67,7 +95,11 @@ fn a_sections_lists_are_owned_whole_or_left_alone() -> Result<()> {
              {{ type = \"expect\", match = \"string\", pattern = \"{body}\" }}]"
         )
     };
-    let await_check = |result: &str| wait_until(result, || site.stat("a", "check_status").unwrap().ends_with(result));
+    let await_check = |result: &str| {
+        wait_until(result, || {
+            site.stat("a", "check_status").unwrap().ends_with(result)
+        })
+    };
     site.apply(hcl(&http("ready")))?;
     await_check("L7OK");
     site.replace_in_file(
@@ -84,7 +116,9 @@ fn a_sections_lists_are_owned_whole_or_left_alone() -> Result<()> {
     site.assert_plan(&[]);
     let file = site.bed.file()?;
     assert!(
-        !file.contains("http-check") && file.contains("log stdout local0") && file.contains("filter trace name t"),
+        !file.contains("http-check")
+            && file.contains("log stdout local0")
+            && file.contains("filter trace name t"),
         "{file}"
     );
     Ok(())
@@ -134,10 +168,15 @@ fn a_write_only_password_works_and_never_reaches_the_state() -> Result<()> {
         )
     };
     let logs_in = |password: &str| {
-        let login = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("ops:{password}"));
-        exchange(site.bed.port(1), "/", &format!("Authorization: Basic {login}\r\n"))
-            .unwrap()
-            .starts_with("HTTP/1.1 200")
+        let login =
+            base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("ops:{password}"));
+        exchange(
+            site.bed.port(1),
+            "/",
+            &format!("Authorization: Basic {login}\r\n"),
+        )
+        .unwrap()
+        .starts_with("HTTP/1.1 200")
     };
     for (password, version, valid) in [
         ("first #secret", 1, "first #secret"),
@@ -146,7 +185,10 @@ fn a_write_only_password_works_and_never_reaches_the_state() -> Result<()> {
     ] {
         let output = site.apply(user(password, version))?;
         assert!(logs_in(valid) && !logs_in("wrong"));
-        assert!(!(output + &std::fs::read_to_string(site.tf.dir().join("terraform.tfstate"))?).contains("secret"));
+        assert!(
+            !(output + &std::fs::read_to_string(site.tf.dir().join("terraform.tfstate"))?)
+                .contains("secret")
+        );
     }
     Ok(())
 }
@@ -159,8 +201,13 @@ fn a_kind_that_the_api_lacks_names_the_version() -> Result<()> {
     } else {
         ("program", "command = \"x\"", "2.8, 2.9")
     };
-    let output = site.refused(format!("resource \"haproxy_{kind}\" \"a\" {{\n name = \"a\"\n {body}\n}}\n"))?;
-    assert_contains(&output, &[&format!("`haproxy_{kind}` needs Data Plane API {needs}")]);
+    let output = site.refused(format!(
+        "resource \"haproxy_{kind}\" \"a\" {{\n name = \"a\"\n {body}\n}}\n"
+    ))?;
+    assert_contains(
+        &output,
+        &[&format!("`haproxy_{kind}` needs Data Plane API {needs}")],
+    );
     assert_eq!(output.matches("Error:").count(), 1);
     Ok(())
 }
@@ -175,11 +222,26 @@ fn the_sections_of_one_commit_are_read_with_one_listing() -> Result<()> {
         site.proxy.clear();
         site.apply(format!("resource \"haproxy_backend\" \"b\" {{\n count = 10\n name = \"b${{count.index}}\"\n mode = \"{mode}\"\n}}\n"))?;
         let stats = site.bed.command("show stat -1 2 -1")?;
-        assert_eq!(stats.lines().filter(|row| row.starts_with('b') && row.contains(&format!(",{mode},"))).count(), 10);
-        let count = |part: &str| site.proxy.requests().iter().filter(|seen| seen.target.contains(part)).count();
+        assert_eq!(
+            stats
+                .lines()
+                .filter(|row| row.starts_with('b') && row.contains(&format!(",{mode},")))
+                .count(),
+            10
+        );
+        let count = |part: &str| {
+            site.proxy
+                .requests()
+                .iter()
+                .filter(|seen| seen.target.contains(part))
+                .count()
+        };
         let transactions = count("/transactions?");
         // A write of each section, one read of them all, and the text.
-        assert_eq!(count("transaction_id="), renderings * (10 + 2 * transactions));
+        assert_eq!(
+            count("transaction_id="),
+            renderings * (10 + 2 * transactions)
+        );
         assert!(transactions <= 4, "{transactions} transactions");
     }
     Ok(())

@@ -12,8 +12,7 @@ pub use serde_json::{Value, json};
 pub use testbed::{Bed, Cli, Fault, Load, Machine, Options, Proxy, Seen, Workspace, http_get};
 
 /// Another owner's frontend, and its backend with no servers yet.
-pub const SHOP: &str =
-    "frontend www\n  bind 127.0.0.1:{port}\n  default_backend shop\n\nbackend shop\n  balance roundrobin\n";
+pub const SHOP: &str = "frontend www\n  bind 127.0.0.1:{port}\n  default_backend shop\n\nbackend shop\n  balance roundrobin\n";
 
 /// Leaves a test that the stand-in cannot run.
 macro_rules! real_api_only {
@@ -60,7 +59,11 @@ impl Site {
     pub fn with(options: Options) -> Result<Site> {
         let bed = Bed::start(options)?;
         let proxy = Proxy::start(bed.url())?;
-        Ok(Site { tf: workspace(&proxy.url())?, bed, proxy })
+        Ok(Site {
+            tf: workspace(&proxy.url())?,
+            bed,
+            proxy,
+        })
     }
 
     /// Applies `hcl`, and gives the CLI's output.
@@ -84,8 +87,10 @@ impl Site {
 
     #[track_caller]
     pub fn assert_plan(&self, expected: &[(&str, &str)]) {
-        let expected: BTreeMap<_, _> =
-            expected.iter().map(|(address, action)| (address.to_string(), action.to_string())).collect();
+        let expected: BTreeMap<_, _> = expected
+            .iter()
+            .map(|(address, action)| (address.to_string(), action.to_string()))
+            .collect();
         assert_eq!(self.tf.plan().unwrap(), expected);
     }
 
@@ -113,14 +118,21 @@ impl Site {
     }
 
     pub fn commits(&self) -> usize {
-        self.proxy.requests().iter().filter(|seen| is_commit(seen)).count()
+        self.proxy
+            .requests()
+            .iter()
+            .filter(|seen| is_commit(seen))
+            .count()
     }
 
     /// Disk and API hold the same version, and no transaction is left.
     #[track_caller]
     pub fn assert_settled(&self) {
         let api = self.bed.api();
-        assert_contains(&self.bed.file().unwrap(), &[&format!("# _version={}\n", api.version().unwrap())]);
+        assert_contains(
+            &self.bed.file().unwrap(),
+            &[&format!("# _version={}\n", api.version().unwrap())],
+        );
         assert_eq!(api.open_transactions().unwrap(), 0);
     }
 }
@@ -133,20 +145,41 @@ pub fn is_commit(seen: &Seen) -> bool {
 pub fn failure(tf: &Workspace, args: &[&str]) -> Result<String> {
     let output = tf.run(args)?;
     assert_eq!(output.code, 1, "{}", output.text);
-    for sign in ["panic", "crashed", "Bug in the provider", "inconsistent", "invalid plan", testbed::PASSWORD] {
-        assert!(!output.text.contains(sign), "{sign:?} is in: {}", output.text);
+    for sign in [
+        "panic",
+        "crashed",
+        "Bug in the provider",
+        "inconsistent",
+        "invalid plan",
+        testbed::PASSWORD,
+    ] {
+        assert!(
+            !output.text.contains(sign),
+            "{sign:?} is in: {}",
+            output.text
+        );
     }
     Ok(output.text)
 }
 
 /// Starts a command without waiting for it.
 pub fn spawn(tf: &Workspace, args: &[&str]) -> Result<Child> {
-    Ok(tf.command(args).process_group(0).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?)
+    Ok(tf
+        .command(args)
+        .process_group(0)
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()?)
 }
 
 /// Presses Ctrl-C, which reaches the CLI and the provider alike, and gives the errors that follow.
 pub fn interrupt(cli: Child) -> Result<String> {
-    assert!(Command::new("sh").args(["-c", &format!("kill -INT -{}", cli.id())]).status()?.success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -INT -{}", cli.id())])
+            .status()?
+            .success()
+    );
     Ok(String::from_utf8(cli.wait_with_output()?.stderr)?)
 }
 
@@ -161,7 +194,10 @@ pub fn assert_contains(text: &str, phrases: &[&str]) {
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(60), "never happened: {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(60),
+            "never happened: {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -185,8 +221,14 @@ pub fn servers(prefix: &str, count: usize, more: &str) -> String {
 pub fn exchange(port: u16, path: &str, headers: &str) -> Result<String> {
     let mut connection = std::net::TcpStream::connect(("127.0.0.1", port))?;
     connection.set_read_timeout(Some(Duration::from_secs(20)))?;
-    let host = if headers.contains("Host:") { "" } else { "Host: localhost\r\n" };
-    connection.write_all(format!("GET {path} HTTP/1.1\r\n{host}{headers}Connection: close\r\n\r\n").as_bytes())?;
+    let host = if headers.contains("Host:") {
+        ""
+    } else {
+        "Host: localhost\r\n"
+    };
+    connection.write_all(
+        format!("GET {path} HTTP/1.1\r\n{host}{headers}Connection: close\r\n\r\n").as_bytes(),
+    )?;
     let mut reply = String::new();
     connection.read_to_string(&mut reply)?;
     Ok(reply)
@@ -195,6 +237,14 @@ pub fn exchange(port: u16, path: &str, headers: &str) -> Result<String> {
 /// Seeded texts made of everything that means something in a line of haproxy.cfg.
 pub fn awkward_texts(count: usize) -> Vec<String> {
     let mut random = fastrand::Rng::with_seed(7);
-    let pieces = [" ", "  ", "#", "\"", "'", "\\", "$", "${HOME}", "é", "if", "a", "\\n", ";"];
-    (0..count).map(|_| (0..random.usize(1..7)).map(|_| pieces[random.usize(..pieces.len())]).collect()).collect()
+    let pieces = [
+        " ", "  ", "#", "\"", "'", "\\", "$", "${HOME}", "é", "if", "a", "\\n", ";",
+    ];
+    (0..count)
+        .map(|_| {
+            (0..random.usize(1..7))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect()
+        })
+        .collect()
 }

@@ -36,7 +36,9 @@ impl Generator {
             (Value::Array(list), Some(Type::Nested(_, inner))) => {
                 format!(
                     "[{}]",
-                    list.iter().map(|element| format!("{{\n{}}},", self.body(element, inner))).collect::<String>()
+                    list.iter()
+                        .map(|element| format!("{{\n{}}},", self.body(element, inner)))
+                        .collect::<String>()
                 )
             }
             (Value::Object(map), _) => format!(
@@ -46,7 +48,12 @@ impl Generator {
                     .collect::<String>()
             ),
             (Value::Array(list), _) => {
-                format!("[{}]", list.iter().map(|value| self.expression(value, None) + ",").collect::<String>())
+                format!(
+                    "[{}]",
+                    list.iter()
+                        .map(|value| self.expression(value, None) + ",")
+                        .collect::<String>()
+                )
             }
             _ => value.to_string(),
         }
@@ -55,12 +62,19 @@ impl Generator {
     /// What `sample` sets, and a share of all other attributes as unknowns that turn out to be null.
     fn body(&mut self, sample: &Value, attributes: &[Attribute]) -> String {
         let mut body = String::new();
-        for Attribute { name, ty, .. } in attributes.iter().filter(|attribute| attribute.usage != Usage::Computed) {
+        for Attribute { name, ty, .. } in attributes
+            .iter()
+            .filter(|attribute| attribute.usage != Usage::Computed)
+        {
             let value = &sample[name];
             body += &match ty {
                 _ if value.is_null() && self.random.bool() => continue,
                 Type::Nested(Nesting::Blocks, inner) => {
-                    let count = self.late(&if value.is_null() { json!([]) } else { json!([1]) });
+                    let count = self.late(&if value.is_null() {
+                        json!([])
+                    } else {
+                        json!([1])
+                    });
                     let content = format!("{{\n{}}}\n", self.body(value, inner));
                     if value.is_null() || self.random.bool() {
                         format!("dynamic \"{name}\" {{\nfor_each = {count}\ncontent {content}}}\n")
@@ -119,21 +133,38 @@ fn any_argument_may_be_unknown() -> Result<()> {
     let ports = [(); 5].map(|()| site.bed.free_port());
     let mut random = fastrand::Rng::with_seed(3);
     for round in 0..2 {
-        let mut generator = Generator { random: random.fork(), late: Vec::new() };
-        let login = json!({"url": site.bed.url(), "username": testbed::USER, "request_timeout": "20s"});
-        let mut hcl = format!("provider \"haproxy\" {{\n{}}}\n", generator.body(&login, &schemas.provider.attributes));
+        let mut generator = Generator {
+            random: random.fork(),
+            late: Vec::new(),
+        };
+        let login =
+            json!({"url": site.bed.url(), "username": testbed::USER, "request_timeout": "20s"});
+        let mut hcl = format!(
+            "provider \"haproxy\" {{\n{}}}\n",
+            generator.body(&login, &schemas.provider.attributes)
+        );
         for (n, port) in ports.into_iter().enumerate() {
             for (kind, sample) in samples(n, round, port) {
                 let attributes = &schemas.resources[&format!("haproxy_{kind}")].attributes;
-                hcl += &format!("resource \"haproxy_{kind}\" \"r{n}\" {{\n{}}}\n", generator.body(&sample, attributes));
+                hcl += &format!(
+                    "resource \"haproxy_{kind}\" \"r{n}\" {{\n{}}}\n",
+                    generator.body(&sample, attributes)
+                );
             }
         }
-        std::fs::write(site.tf.dir().join("late.json"), json!(generator.late).to_string())?;
+        std::fs::write(
+            site.tf.dir().join("late.json"),
+            json!(generator.late).to_string(),
+        )?;
         site.apply(hcl + "resource \"terraform_data\" \"late\" { input = jsondecode(file(\"late.json\")) }\n")?;
         let running = site.bed.servers("shop")?;
         assert!(
             running.len() == 15
-                && running.values().filter(|server| server["weight"] == round.to_string()).count() >= 10
+                && running
+                    .values()
+                    .filter(|server| server["weight"] == round.to_string())
+                    .count()
+                    >= 10
         );
         site.assert_plan(&[]);
     }

@@ -10,7 +10,9 @@ const PROVIDER: &str = "terraform-provider-haproxy";
 
 /// The root of the workspace.
 pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is a workspace member")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("the crate is a workspace member")
 }
 
 /// Cargo, at the root of the workspace.
@@ -19,7 +21,10 @@ pub fn command() -> Command {
     command.current_dir(repository());
     // These describe xtask. Some build scripts watch them, and would run again at every switch.
     for (name, _) in std::env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
             command.env_remove(name);
         }
     }
@@ -28,10 +33,20 @@ pub fn command() -> Command {
 
 /// The provider's version in Cargo.toml.
 pub fn provider_version() -> Result<String> {
-    let output = command().args(["metadata", "--no-deps", "--format-version=1"]).stderr(Stdio::inherit()).output();
+    let output = command()
+        .args(["metadata", "--no-deps", "--format-version=1"])
+        .stderr(Stdio::inherit())
+        .output();
     let metadata: Value = serde_json::from_slice(&output.context("cannot run cargo")?.stdout)?;
-    let provider = metadata["packages"].as_array().into_iter().flatten().find(|package| package["name"] == PROVIDER);
-    Ok(provider.and_then(|package| package["version"].as_str()).context("cargo named no version")?.to_owned())
+    let provider = metadata["packages"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|package| package["name"] == PROVIDER);
+    Ok(provider
+        .and_then(|package| package["version"].as_str())
+        .context("cargo named no version")?
+        .to_owned())
 }
 
 /// Builds the provider with a cargo profile, such as `dev` or `release`, and returns the binary's path.
@@ -44,7 +59,11 @@ pub fn build_provider(profile: &str) -> Result<PathBuf> {
 pub fn provider_from(build: &[&str]) -> Result<PathBuf> {
     let output = command()
         .args(build)
-        .args(["--package", PROVIDER, "--message-format=json-render-diagnostics"])
+        .args([
+            "--package",
+            PROVIDER,
+            "--message-format=json-render-diagnostics",
+        ])
         .stderr(Stdio::inherit())
         .output()
         .context("cannot run cargo")?;

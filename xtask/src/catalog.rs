@@ -72,16 +72,20 @@ const KINDS: &[(&str, &[&str])] = &[
 pub fn refresh(api_programs: &[PathBuf]) -> Result<()> {
     let mut specifications = BTreeMap::new();
     for program in api_programs {
-        let (line, specification) =
-            served_specification(program).with_context(|| format!("asking {}", program.display()))?;
-        ensure!(specifications.insert(line, specification).is_none(), "two of the programs are API {line}");
+        let (line, specification) = served_specification(program)
+            .with_context(|| format!("asking {}", program.display()))?;
+        ensure!(
+            specifications.insert(line, specification).is_none(),
+            "two of the programs are API {line}"
+        );
     }
 
     let directory = testbed::repository().join("catalog/facts");
     let mut files = Vec::new();
     for (kind, names) in KINDS {
         let file = directory.join(format!("{kind}.json"));
-        let facts = facts_of(names, &specifications).with_context(|| format!("reading the definition of {kind}"))?;
+        let facts = facts_of(names, &specifications)
+            .with_context(|| format!("reading the definition of {kind}"))?;
         refuse_lost_lines(&file, &specifications)?;
         files.push((file, render(&facts)?));
     }
@@ -94,7 +98,10 @@ pub fn refresh(api_programs: &[PathBuf]) -> Result<()> {
 /// Starts a bed, and prints its API's release line and specification for `refresh` to read.
 pub fn print_specification() -> Result<()> {
     let bed = Bed::start(Options::default())?;
-    Ok(serde_json::to_writer(io::stdout().lock(), &(bed.api_version(), bed.api().specification()?))?)
+    Ok(serde_json::to_writer(
+        io::stdout().lock(),
+        &(bed.api_version(), bed.api().specification()?),
+    )?)
 }
 
 /// A bed takes its program from the environment, which only a child process can be given safely.
@@ -104,7 +111,11 @@ fn served_specification(program: &Path) -> Result<(Line, Value)> {
         .env("HAPROXY_TESTBED", "native")
         .env("DATAPLANEAPI_BIN", path::absolute(program)?)
         .output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     let ((major, minor), specification) = serde_json::from_slice(&output.stdout)?;
     Ok((Line { major, minor }, specification))
 }
@@ -119,7 +130,8 @@ fn refuse_lost_lines(file: &Path, specifications: &BTreeMap<Line, Value>) -> Res
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         read => read.with_context(|| format!("reading {}", file.display()))?,
     };
-    let recorded: Vec<Recorded> = serde_json::from_str(&text).with_context(|| format!("reading {}", file.display()))?;
+    let recorded: Vec<Recorded> =
+        serde_json::from_str(&text).with_context(|| format!("reading {}", file.display()))?;
     for line in recorded.iter().flat_map(|fact| &fact.api) {
         ensure!(
             specifications.contains_key(&Line::parse(line)?),
@@ -131,7 +143,10 @@ fn refuse_lost_lines(file: &Path, specifications: &BTreeMap<Line, Value>) -> Res
 
 /// One fact a line, so that a refresh shows in a diff field by field.
 fn render(facts: &[Fact]) -> Result<String> {
-    let lines = facts.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
+    let lines = facts
+        .iter()
+        .map(serde_json::to_string)
+        .collect::<Result<Vec<_>, _>>()?;
     Ok(format!("[\n{}\n]\n", lines.join(",\n")))
 }
 
@@ -151,12 +166,18 @@ mod tests {
 
         // Each kind is the body of some write.
         for (path, methods) in specification["paths"].as_object().unwrap() {
-            let parameters =
-                ["post", "put"].into_iter().filter_map(|method| methods[method]["parameters"].as_array()).flatten();
-            let bodies =
-                parameters.filter_map(|parameter| parameter["schema"]["$ref"].as_str()?.strip_prefix("#/definitions/"));
+            let parameters = ["post", "put"]
+                .into_iter()
+                .filter_map(|method| methods[method]["parameters"].as_array())
+                .flatten();
+            let bodies = parameters.filter_map(|parameter| {
+                parameter["schema"]["$ref"]
+                    .as_str()?
+                    .strip_prefix("#/definitions/")
+            });
             for name in bodies.filter(|name| {
-                path.contains("/configuration/") && specification["definitions"][name]["type"] != "array"
+                path.contains("/configuration/")
+                    && specification["definitions"][name]["type"] != "array"
             }) {
                 // A trace entry is an element of the `entries` of `traces`.
                 assert!(
@@ -168,14 +189,22 @@ mod tests {
 
         let specifications = BTreeMap::from([(line, specification)]);
         for (kind, names) in KINDS {
-            if names.iter().all(|name| specifications[&line]["definitions"].get(name).is_none()) {
+            if names
+                .iter()
+                .all(|name| specifications[&line]["definitions"].get(name).is_none())
+            {
                 continue;
             }
-            let recorded: Vec<Value> =
-                serde_json::from_slice(&fs::read(testbed::repository().join(format!("catalog/facts/{kind}.json")))?)?;
+            let recorded: Vec<Value> = serde_json::from_slice(&fs::read(
+                testbed::repository().join(format!("catalog/facts/{kind}.json")),
+            )?)?;
             for served in facts_of(names, &specifications)? {
                 let covers = |fact: &Value| {
-                    fact["path"] == served.path && fact["api"].as_array().unwrap().contains(&line.to_string().into())
+                    fact["path"] == served.path
+                        && fact["api"]
+                            .as_array()
+                            .unwrap()
+                            .contains(&line.to_string().into())
                 };
                 assert!(
                     recorded.iter().any(covers),

@@ -24,7 +24,10 @@ pub fn run(args: &Args) -> Result<()> {
 
     let bed = Bed::start(example::options())?;
     let (major, minor) = bed.haproxy_version();
-    println!("HAProxy {major}.{minor} is running, with its API at {}", bed.url());
+    println!(
+        "HAProxy {major}.{minor} is running, with its API at {}",
+        bed.url()
+    );
     // The machines run until the end, so that no earlier environment's health checks fail.
     let mut deployments = Vec::new();
     for environment in ENVIRONMENTS {
@@ -36,20 +39,40 @@ pub fn run(args: &Args) -> Result<()> {
 
     println!("\nThe servers in haproxy.cfg:");
     let file = bed.file()?;
-    let is_shown = |line: &&str| matches!(line.split_whitespace().next(), Some("backend" | "server"));
-    file.lines().filter(is_shown).for_each(|line| println!("  {line}"));
+    let is_shown =
+        |line: &&str| matches!(line.split_whitespace().next(), Some("backend" | "server"));
+    file.lines()
+        .filter(is_shown)
+        .for_each(|line| println!("  {line}"));
     println!("\nEvery new server answered. Stopping HAProxy.");
     Ok(())
 }
 
-fn show_apply(bed: &Bed, cli: Cli, environment: &Environment, deployment: &Deployment) -> Result<()> {
+fn show_apply(
+    bed: &Bed,
+    cli: Cli,
+    environment: &Environment,
+    deployment: &Deployment,
+) -> Result<()> {
     let url = format!("http://127.0.0.1:{}/", deployment.port);
-    println!("  GET {url} -> {} (backend {} is empty)", http_get(deployment.port, "/")?.0, environment.backend);
+    println!(
+        "  GET {url} -> {} (backend {} is empty)",
+        http_get(deployment.port, "/")?.0,
+        environment.backend
+    );
 
     let (start, reloads) = (Instant::now(), bed.reloads()?);
     let output = deployment.workspace.apply()?;
-    let summary = output.stdout.lines().find(|line| line.starts_with("Apply complete")).unwrap_or_default();
-    println!("  {cli} apply: {summary} ({:.1?}, reloads: {})", start.elapsed(), bed.reloads()? - reloads);
+    let summary = output
+        .stdout
+        .lines()
+        .find(|line| line.starts_with("Apply complete"))
+        .unwrap_or_default();
+    println!(
+        "  {cli} apply: {summary} ({:.1?}, reloads: {})",
+        start.elapsed(),
+        bed.reloads()? - reloads
+    );
 
     let mut answered = Vec::new();
     for _ in 0..2 * environment.machines.len() {
@@ -59,7 +82,10 @@ fn show_apply(bed: &Bed, cli: Cli, environment: &Environment, deployment: &Deplo
         answered.push(body);
     }
     for machine in environment.machines {
-        ensure!(answered.iter().any(|name| name == machine), "no request reached {machine}");
+        ensure!(
+            answered.iter().any(|name| name == machine),
+            "no request reached {machine}"
+        );
     }
     Ok(())
 }

@@ -39,25 +39,38 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let version = cargo::provider_version()?;
     if let Some(tag) = &args.tag {
-        ensure!(*tag == format!("v{version}"), "the tag is {tag}, but Cargo.toml has version {version}");
+        ensure!(
+            *tag == format!("v{version}"),
+            "the tag is {tag}, but Cargo.toml has version {version}"
+        );
     }
-    let folder = args.folder.clone().unwrap_or_else(|| cargo::repository().join("target/dist"));
+    let folder = args
+        .folder
+        .clone()
+        .unwrap_or_else(|| cargo::repository().join("target/dist"));
     let release = Release { folder, version };
 
     let targets = match (args.no_build, args.targets.is_empty()) {
         (true, _) => Vec::new(),
         (false, true) => vec![Target::for_this_machine()?],
-        (false, false) => args.targets.iter().map(|triple| Target::new(triple)).collect::<Result<_>>()?,
+        (false, false) => args
+            .targets
+            .iter()
+            .map(|triple| Target::new(triple))
+            .collect::<Result<_>>()?,
     };
     for target in targets {
         let verb = if args.zig { "zigbuild" } else { "build" };
-        let program = cargo::provider_from(&[verb, "--release", "--locked", "--target", &target.triple])?;
+        let program =
+            cargo::provider_from(&[verb, "--release", "--locked", "--target", &target.triple])?;
         release.add_zip(&program, target.platform())?;
     }
 
     let mut files = release.write_sums()?;
     if let Some(key) = &args.key {
-        let passphrase = std::env::var("GPG_PASSPHRASE").ok().filter(|text| !text.is_empty());
+        let passphrase = std::env::var("GPG_PASSPHRASE")
+            .ok()
+            .filter(|text| !text.is_empty());
         files.push(release.sign(key, passphrase.as_deref(), None)?);
     }
     files.iter().for_each(|file| println!("{}", file.display()));

@@ -24,7 +24,10 @@ use std::process::ExitCode;
 use clap::Parser;
 
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask", about = "Development tasks of terraform-provider-haproxy")]
+#[command(
+    bin_name = "cargo xtask",
+    about = "Development tasks of terraform-provider-haproxy"
+)]
 enum Task {
     #[cfg(unix)]
     #[command(flatten)]
@@ -85,7 +88,9 @@ fn main() -> ExitCode {
         Task::Unix(task) => task.run(),
         Task::Dist(args) => dist::run(&args),
     };
-    outcome.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    outcome
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 /// The benchmark is a program of its own, so that xtask builds without the provider.
@@ -100,8 +105,15 @@ fn bench(arguments: &[std::ffi::OsString]) -> anyhow::Result<()> {
         command
     };
     // `run` alone would not build the serial baseline.
-    ensure!(cargo("build").status()?.success(), "the benchmark did not build");
-    let status = cargo("run").args(["--quiet", "--", "--provider"]).arg(provider).args(arguments).status()?;
+    ensure!(
+        cargo("build").status()?.success(),
+        "the benchmark did not build"
+    );
+    let status = cargo("run")
+        .args(["--quiet", "--", "--provider"])
+        .arg(provider)
+        .args(arguments)
+        .status()?;
     ensure!(status.success(), "the benchmark failed");
     Ok(())
 }

@@ -21,9 +21,20 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     tools::ensure_cli(args.cli)?;
     let kind = tools::ensure_bed()?;
-    ensure!(kind != Kind::StandIn, "the soak needs the real API: start Docker, or put `dataplaneapi` on PATH");
+    ensure!(
+        kind != Kind::StandIn,
+        "the soak needs the real API: start Docker, or put `dataplaneapi` on PATH"
+    );
     let status = cargo::command()
-        .args(["test", "--workspace", "--test", "cli", "--", "--nocapture", "fleet::soak"])
+        .args([
+            "test",
+            "--workspace",
+            "--test",
+            "cli",
+            "--",
+            "--nocapture",
+            "fleet::soak",
+        ])
         .env("HAPROXY_TESTBED", kind.to_string())
         .env("HAPROXY_TEST_CLI", args.cli.to_string())
         .env("HAPROXY_SOAK_APPLIES", args.applies.to_string())

@@ -44,7 +44,13 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn run_suite(kind: Kind, cli: Cli, targets: &[&str], test_args: &[String], tally: &mut Tally) -> Result<bool> {
+fn run_suite(
+    kind: Kind,
+    cli: Cli,
+    targets: &[&str],
+    test_args: &[String],
+    tally: &mut Tally,
+) -> Result<bool> {
     let skip_log = tempfile::NamedTempFile::new()?;
     // `--workspace` both times, since another set of packages would mean other features and a second build.
     let mut child = cargo::command()
@@ -81,30 +87,44 @@ impl Tally {
     fn read_output(&mut self, cli: Cli, line: &str) {
         if let Some(totals) = line.strip_prefix("test result: ") {
             let count = |label| {
-                let number = totals.split(';').find_map(|part| part.strip_suffix(label)?.split_whitespace().last());
+                let number = totals
+                    .split(';')
+                    .find_map(|part| part.strip_suffix(label)?.split_whitespace().last());
                 number.and_then(|number| number.parse().ok()).unwrap_or(0)
             };
             self.passed += count("passed");
             self.failed += count("failed");
             self.skipped += count("ignored");
-        } else if let Some((name, outcome)) = line.strip_prefix("test ").and_then(|rest| rest.split_once(" ... ")) {
+        } else if let Some((name, outcome)) = line
+            .strip_prefix("test ")
+            .and_then(|rest| rest.split_once(" ... "))
+        {
             if outcome == "FAILED" {
                 self.failures.insert(label(name, cli));
             } else if outcome.starts_with("ignored") {
-                self.skips_by_reason.entry(outcome.to_owned()).or_default().push(label(name, cli));
+                self.skips_by_reason
+                    .entry(outcome.to_owned())
+                    .or_default()
+                    .push(label(name, cli));
             }
         }
     }
 
     /// A test that skipped itself returned normally, so the harness has counted it as passed.
     fn read_skips(&mut self, cli: Cli, log: &str) {
-        let reasons: BTreeMap<&str, &str> = log.lines().filter_map(|line| line.split_once('\t')).collect();
+        let reasons: BTreeMap<&str, &str> = log
+            .lines()
+            .filter_map(|line| line.split_once('\t'))
+            .collect();
         for (name, reason) in reasons {
             let name = label(name, cli);
             if !self.failures.contains(&name) {
                 self.passed = self.passed.saturating_sub(1);
                 self.skipped += 1;
-                self.skips_by_reason.entry(reason.to_owned()).or_default().push(name);
+                self.skips_by_reason
+                    .entry(reason.to_owned())
+                    .or_default()
+                    .push(name);
             }
         }
     }
@@ -116,7 +136,10 @@ impl Tally {
             lines.extend(names.iter().map(|name| format!("  {name}")));
         }
         lines.extend(self.failures.iter().map(|name| format!("Failed: {name}")));
-        lines.push(format!("{} passed, {} failed, {} skipped", self.passed, self.failed, self.skipped));
+        lines.push(format!(
+            "{} passed, {} failed, {} skipped",
+            self.passed, self.failed, self.skipped
+        ));
         lines.join("\n")
     }
 }
@@ -139,9 +162,18 @@ mod tests {
         ] {
             tally.read_output(Cli::OpenTofu, line);
         }
-        tally.read_skips(Cli::OpenTofu, "drain\tno API\ndrain\tno API\nbroken\tno API\n");
+        tally.read_skips(
+            Cli::OpenTofu,
+            "drain\tno API\ndrain\tno API\nbroken\tno API\n",
+        );
         let report = tally.report();
-        assert!(report.contains("Skipped (no API):\n  drain [tofu]\nFailed: broken [tofu]"), "{report}");
-        assert!(report.ends_with("\n2 passed, 1 failed, 2 skipped"), "{report}");
+        assert!(
+            report.contains("Skipped (no API):\n  drain [tofu]\nFailed: broken [tofu]"),
+            "{report}"
+        );
+        assert!(
+            report.ends_with("\n2 passed, 1 failed, 2 skipped"),
+            "{report}"
+        );
     }
 }

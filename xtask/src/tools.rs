@@ -20,7 +20,9 @@ pub fn ensure_bed() -> Result<Kind> {
     let meaning = match kind {
         Kind::Docker => "HAProxy and the Data Plane API, from docker-compose.yml",
         Kind::Native => "this machine's haproxy and dataplaneapi",
-        Kind::StandIn => "a real HAProxy behind a stand-in for the API; Docker or dataplaneapi gives the real one",
+        Kind::StandIn => {
+            "a real HAProxy behind a stand-in for the API; Docker or dataplaneapi gives the real one"
+        }
     };
     println!("Test bed: {kind} ({meaning})");
     Ok(kind)
@@ -36,9 +38,14 @@ pub fn ensure_cli(cli: Cli) -> Result<()> {
 
 /// Finds or installs a program whose package has the same name in conda-forge and Homebrew.
 pub fn ensure_linter(name: &str) -> Result<PathBuf> {
-    let find = || which::which(name).or_else(|_| which::which(testbed::tool_prefix(name).join("bin").join(name)));
+    let find = || {
+        which::which(name)
+            .or_else(|_| which::which(testbed::tool_prefix(name).join("bin").join(name)))
+    };
     if find().is_err() {
-        conda(name, name).or_else(|| brew(name)).with_context(|| format!("`{name}` {NO_INSTALLER}"))??;
+        conda(name, name)
+            .or_else(|| brew(name))
+            .with_context(|| format!("`{name}` {NO_INSTALLER}"))??;
     }
     find().with_context(|| format!("cannot find `{name}`"))
 }
@@ -67,28 +74,59 @@ fn install_cli(cli: Cli) -> Result<()> {
         Cli::Terraform => ("terraform", "hashicorp/tap/terraform"),
         Cli::OpenTofu => ("opentofu", "opentofu"),
     };
-    conda(package, &cli.to_string()).or_else(|| brew(formula)).with_context(|| {
-        format!("`{cli}` {NO_INSTALLER}, or set {} to the program. `--cli` chooses a single CLI", cli.variable())
-    })?
+    conda(package, &cli.to_string())
+        .or_else(|| brew(formula))
+        .with_context(|| {
+            format!(
+                "`{cli}` {NO_INSTALLER}, or set {} to the program. `--cli` chooses a single CLI",
+                cli.variable()
+            )
+        })?
 }
 
 // Each installer gives `None` where it cannot be used.
 
 fn apt(package: &str) -> Option<Result<()>> {
     let prefix = has("apt-get").then(root_prefix)??;
-    let apt = [prefix, &["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]].concat();
+    let apt = [
+        prefix,
+        &[
+            "env",
+            "DEBIAN_FRONTEND=noninteractive",
+            "apt-get",
+            "--quiet",
+            "--yes",
+        ],
+    ]
+    .concat();
     // One broken third-party source fails the update, though the install may still work.
     if let Err(error) = run(&[&apt[..], &["update"]].concat()) {
         eprintln!("{error:#}");
     }
-    Some(run(&[&apt[..], &["install", "--no-install-recommends", package]].concat()))
+    Some(run(&[
+        &apt[..],
+        &["install", "--no-install-recommends", package],
+    ]
+    .concat()))
 }
 
 fn conda(package: &str, program: &str) -> Option<Result<()>> {
-    let conda = ["micromamba", "mamba", "conda"].into_iter().find(|conda| has(conda))?;
-    let create = [conda, "create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"];
+    let conda = ["micromamba", "mamba", "conda"]
+        .into_iter()
+        .find(|conda| has(conda))?;
+    let create = [
+        conda,
+        "create",
+        "--quiet",
+        "--yes",
+        "--override-channels",
+        "--channel",
+        "conda-forge",
+    ];
     let prefix = testbed::tool_prefix(program);
-    let prefix = prefix.to_str().context("the repository's path is not UTF-8");
+    let prefix = prefix
+        .to_str()
+        .context("the repository's path is not UTF-8");
     Some(prefix.and_then(|prefix| run(&[&create[..], &["--prefix", prefix, package]].concat())))
 }
 
@@ -101,15 +139,26 @@ fn root_prefix() -> Option<&'static [&'static str]> {
     let prefixes: [&[&str]; 2] = [&[], &["sudo", "--non-interactive"]];
     prefixes.into_iter().find(|prefix| {
         let words = [prefix, &["id", "-u"][..]].concat();
-        Command::new(words[0]).args(&words[1..]).output().is_ok_and(|output| output.stdout == b"0\n")
+        Command::new(words[0])
+            .args(&words[1..])
+            .output()
+            .is_ok_and(|output| output.stdout == b"0\n")
     })
 }
 
 fn run(words: &[&str]) -> Result<()> {
     let line = words.join(" ");
     eprintln!("Running `{line}`");
-    let status = Command::new(words[0]).args(&words[1..]).stdout(stderr()).status();
-    ensure!(status.with_context(|| format!("cannot run `{line}`"))?.success(), "`{line}` failed");
+    let status = Command::new(words[0])
+        .args(&words[1..])
+        .stdout(stderr())
+        .status();
+    ensure!(
+        status
+            .with_context(|| format!("cannot run `{line}`"))?
+            .success(),
+        "`{line}` failed"
+    );
     Ok(())
 }
 

@@ -26,14 +26,28 @@ pub struct Backends {
 impl Backends {
     pub fn one(first: Job, servers: u16, more_lines: u32) -> Self {
         // With its header, its one setting and a blank line, each backend is 50 lines.
-        let padding = names("long", more_lines / 50).map(|name| (name, Servers::new(47, 99))).collect();
+        let padding = names("long", more_lines / 50)
+            .map(|name| (name, Servers::new(47, 99)))
+            .collect();
         let wanted = [(TARGET.to_owned(), Servers::new(servers, 1))].into();
-        Self { wanted, form: first.form, owns_backends: false, padding }
+        Self {
+            wanted,
+            form: first.form,
+            owns_backends: false,
+            padding,
+        }
     }
 
     pub fn many(first: Job, count: u32) -> Self {
-        let wanted = names("b", count).map(|name| (name, Servers::new(SERVERS_EACH, 1))).collect();
-        Self { wanted, form: first.form, owns_backends: true, padding: ByBackend::new() }
+        let wanted = names("b", count)
+            .map(|name| (name, Servers::new(SERVERS_EACH, 1)))
+            .collect();
+        Self {
+            wanted,
+            form: first.form,
+            owns_backends: true,
+            padding: ByBackend::new(),
+        }
     }
 
     /// The running backends, but for the other owner's. Fails if a server is in maintenance, draining, unchecked or
@@ -41,29 +55,52 @@ impl Backends {
     fn running(&self, Node { bed, port, .. }: &Node) -> Result<ByBackend> {
         const CHECK_ENABLED: u32 = 0x04;
         let (others, listing) = (servers::others(), bed.command("show backend")?);
-        let backends = listing.lines().filter(|name| !name.is_empty() && !name.starts_with('#'));
+        let backends = listing
+            .lines()
+            .filter(|name| !name.is_empty() && !name.starts_with('#'));
         // Some versions list the master's own proxy too.
-        let backends = backends
-            .filter(|name| !others.contains_key(*name) && !self.padding.contains_key(*name) && *name != "MASTER");
-        let mut running: ByBackend = backends.map(|name| (name.to_owned(), Servers::default())).collect();
+        let backends = backends.filter(|name| {
+            !others.contains_key(*name) && !self.padding.contains_key(*name) && *name != "MASTER"
+        });
+        let mut running: ByBackend = backends
+            .map(|name| (name.to_owned(), Servers::default()))
+            .collect();
 
         // Far cheaper than `show stat`, which matters while a reload is awaited.
-        let reply =
-            bed.command(format!("show servers state {}", if self.owns_backends { "" } else { TARGET }).trim())?;
-        let (_, table) = reply.split_once("# ").with_context(|| format!("HAProxy answered: {reply}"))?;
+        let reply = bed.command(
+            format!(
+                "show servers state {}",
+                if self.owns_backends { "" } else { TARGET }
+            )
+            .trim(),
+        )?;
+        let (_, table) = reply
+            .split_once("# ")
+            .with_context(|| format!("HAProxy answered: {reply}"))?;
         let mut lines = table.lines().filter(|line| !line.is_empty());
         let header = lines.next().unwrap_or_default();
         let port = port.to_string();
         for line in lines {
             let column = |name| {
-                let cell = header.split(' ').zip(line.split(' ')).find(|(title, _)| *title == name);
-                cell.map(|(_, value)| value).with_context(|| format!("no {name} in `{line}`"))
+                let cell = header
+                    .split(' ')
+                    .zip(line.split(' '))
+                    .find(|(title, _)| *title == name);
+                cell.map(|(_, value)| value)
+                    .with_context(|| format!("no {name} in `{line}`"))
             };
-            let Some(servers) = running.get_mut(column("be_name")?) else { continue };
+            let Some(servers) = running.get_mut(column("be_name")?) else {
+                continue;
+            };
             let checked = column("srv_check_state")?.parse::<u32>()? & CHECK_ENABLED != 0;
             let ready = column("srv_admin_state")? == "0" && column("srv_port")? == port;
-            ensure!(checked && ready, "a server is not in service as configured: {line}");
-            servers.0.insert(column("srv_name")?.to_owned(), column("srv_addr")?.parse()?);
+            ensure!(
+                checked && ready,
+                "a server is not in service as configured: {line}"
+            );
+            servers
+                .0
+                .insert(column("srv_name")?.to_owned(), column("srv_addr")?.parse()?);
         }
         Ok(running)
     }
@@ -81,7 +118,11 @@ impl Workload for Backends {
             self.wanted.clear();
         }
         for servers in self.wanted.values_mut() {
-            *servers = if step == Step::Destroy { Servers::default() } else { servers.moved(changed_by(step)) };
+            *servers = if step == Step::Destroy {
+                Servers::default()
+            } else {
+                servers.moved(changed_by(step))
+            };
         }
         Ok(())
     }
@@ -92,9 +133,15 @@ impl Workload for Backends {
         let mut after = String::new();
         if self.owns_backends {
             text += &hcl::local("backends", self.wanted.keys().map(|name| (name, true)));
-            text += &hcl.resource("backend", "for_each = local.backends", "name = each.key\nmode = \"http\"");
+            text += &hcl.resource(
+                "backend",
+                "for_each = local.backends",
+                "name = each.key\nmode = \"http\"",
+            );
             match self.form {
-                Form::DependsOn | Form::PoolDependsOn => after = format!("depends_on = [{}]", hcl.address("backend")),
+                Form::DependsOn | Form::PoolDependsOn => {
+                    after = format!("depends_on = [{}]", hcl.address("backend"))
+                }
                 _ => parent = hcl.reference("backend", &format!("[{parent}]"), "name"),
             }
         }
@@ -104,18 +151,34 @@ impl Workload for Backends {
 
         if self.form.is_pool() {
             let pools = self.wanted.iter().map(|(backend, servers)| {
-                let servers = hcl::map(servers.0.iter().map(|(name, at)| (name, format!("{{ {} }}", place(at)))));
-                (backend, format!("{{ backend = \"{backend}\", servers = {servers} }}"))
+                let servers = hcl::map(
+                    servers
+                        .0
+                        .iter()
+                        .map(|(name, at)| (name, format!("{{ {} }}", place(at)))),
+                );
+                (
+                    backend,
+                    format!("{{ backend = \"{backend}\", servers = {servers} }}"),
+                )
             });
-            let pool = format!("{parent}\nservers = each.value.servers\noptions = {{\n{checks}\n}}");
+            let pool =
+                format!("{parent}\nservers = each.value.servers\noptions = {{\n{checks}\n}}");
             return text
                 + &hcl::local("pools", pools)
-                + &hcl.resource("servers", &format!("for_each = local.pools\n{after}"), &pool);
+                + &hcl.resource(
+                    "servers",
+                    &format!("for_each = local.pools\n{after}"),
+                    &pool,
+                );
         }
         let mut servers = BTreeMap::new();
         for (backend, Servers(addresses)) in &self.wanted {
             for (name, address) in addresses {
-                let server = format!("{{ backend = \"{backend}\", name = \"{name}\", {} }}", place(address));
+                let server = format!(
+                    "{{ backend = \"{backend}\", name = \"{name}\", {} }}",
+                    place(address)
+                );
                 servers.insert(format!("{backend}/{name}"), server);
             }
         }
@@ -124,18 +187,28 @@ impl Workload for Backends {
              check = each.value.check\n{checks}"
         );
         text + &hcl::local("servers", servers)
-            + &hcl.resource("server", &format!("for_each = local.servers\n{after}"), &server)
+            + &hcl.resource(
+                "server",
+                &format!("for_each = local.servers\n{after}"),
+                &server,
+            )
     }
 
     fn objects(&self) -> Vec<Objects> {
-        let backends = self.owns_backends.then(|| Objects::each("backend", self.wanted.keys(), str::to_owned));
-        let singles = self
-            .wanted
-            .iter()
-            .flat_map(|(backend, servers)| servers.0.keys().map(move |name| format!("{backend}/{name}")));
+        let backends = self
+            .owns_backends
+            .then(|| Objects::each("backend", self.wanted.keys(), str::to_owned));
+        let singles = self.wanted.iter().flat_map(|(backend, servers)| {
+            servers
+                .0
+                .keys()
+                .map(move |name| format!("{backend}/{name}"))
+        });
         let servers = match self.form {
             Form::Pool | Form::PoolDependsOn => {
-                Objects::each("servers", self.wanted.keys(), |backend| format!("backend/{backend}/*"))
+                Objects::each("servers", self.wanted.keys(), |backend| {
+                    format!("backend/{backend}/*")
+                })
             }
             _ => Objects::each("server", singles, |key| format!("backend/{key}")),
         };
@@ -144,22 +217,42 @@ impl Workload for Backends {
 
     fn lookups(&self, step: Step) -> String {
         let (kind, parent, names): (_, _, Vec<_>) = match self.wanted.get(TARGET) {
-            Some(servers) => ("server", format!("parent_name = \"{TARGET}\""), servers.0.keys().collect()),
+            Some(servers) => (
+                "server",
+                format!("parent_name = \"{TARGET}\""),
+                servers.0.keys().collect(),
+            ),
             None => ("backend", String::new(), self.wanted.keys().collect()),
         };
         if step == Step::List {
-            return hcl::data(&format!("{kind}s"), &parent, &format!("length(self.names) >= {}", names.len()))
-                + &hcl::data("configuration", "", "self.id != null")
+            return hcl::data(
+                &format!("{kind}s"),
+                &parent,
+                &format!("length(self.names) >= {}", names.len()),
+            ) + &hcl::data("configuration", "", "self.id != null")
                 + &hcl::data("info", "", "self.id != null")
-                + &hcl::data("backend_status", "name = \"other00\"", "length(self.servers) > 0");
+                + &hcl::data(
+                    "backend_status",
+                    "name = \"other00\"",
+                    "length(self.servers) > 0",
+                );
         }
         hcl::local("names", names.iter().map(|name| (name, true)))
-            + &hcl::data(kind, &format!("for_each = local.names\nname = each.key\n{parent}"), "self.id == each.key")
+            + &hcl::data(
+                kind,
+                &format!("for_each = local.names\nname = each.key\n{parent}"),
+                "self.id == each.key",
+            )
     }
 
     fn check_running(&self, node: &Node) -> Result<()> {
         let running = self.running(node)?;
-        let count = |backends: &ByBackend| backends.values().map(|servers| servers.0.len()).sum::<usize>();
+        let count = |backends: &ByBackend| {
+            backends
+                .values()
+                .map(|servers| servers.0.len())
+                .sum::<usize>()
+        };
         ensure!(
             running == self.wanted,
             "HAProxy runs {} servers in {} backends, which are not the wanted {} in {}",
@@ -174,7 +267,10 @@ impl Workload for Backends {
     fn check_saved(&self, bed: &Bed) -> Result<()> {
         let mut wanted = servers::others();
         wanted.extend(self.padding.clone().into_iter().chain(self.wanted.clone()));
-        ensure!(servers::saved(&bed.file()?) == wanted, "haproxy.cfg does not hold the wanted servers");
+        ensure!(
+            servers::saved(&bed.file()?) == wanted,
+            "haproxy.cfg does not hold the wanted servers"
+        );
         Ok(())
     }
 }

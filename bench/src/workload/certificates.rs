@@ -37,9 +37,16 @@ impl Certificates {
 
 impl Issued {
     fn new(name: &str, serial: u32) -> Result<Self> {
-        let (key, mut params) = (KeyPair::generate()?, CertificateParams::new([format!("{name}.example.com")])?);
+        let (key, mut params) = (
+            KeyPair::generate()?,
+            CertificateParams::new([format!("{name}.example.com")])?,
+        );
         params.serial_number = Some(u64::from(serial).into());
-        Ok(Self { serial, certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Ok(Self {
+            serial,
+            certificate: params.self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }
 
@@ -57,10 +64,17 @@ impl Workload for Certificates {
     }
 
     fn configuration(&self, hcl: Hcl, port: u16) -> String {
-        let pairs = self.0.iter().map(|(name, issued)| (name, json!([issued.certificate, issued.key])));
-        let certificate = "name = \"${each.key}.pem\"\ncertificate = each.value[0]\nprivate_key = each.value[1]";
+        let pairs = self
+            .0
+            .iter()
+            .map(|(name, issued)| (name, json!([issued.certificate, issued.key])));
+        let certificate =
+            "name = \"${each.key}.pem\"\ncertificate = each.value[0]\nprivate_key = each.value[1]";
         // The bind names their directory, since a line has no room for any number of files.
-        let paths = format!("[for name, _ in local.pairs : {}]", hcl.reference("certificate", "[name]", "path"));
+        let paths = format!(
+            "[for name, _ in local.pairs : {}]",
+            hcl.reference("certificate", "[name]", "path")
+        );
         let bind = format!(
             "name = \"tls\"\nparent_name = \"www\"\naddress = \"127.0.0.1\"\nport = {port}\nssl = true\n\
              ssl_certificate = dirname({paths}[0])"
@@ -77,23 +91,42 @@ impl Workload for Certificates {
         ]
     }
 
-    fn check_running(&self, Node { bed, port, storage, .. }: &Node) -> Result<()> {
+    fn check_running(
+        &self,
+        Node {
+            bed, port, storage, ..
+        }: &Node,
+    ) -> Result<()> {
         for (name, issued) in &self.0 {
             let reply = bed.command(&format!("show ssl cert {}", path(storage, name).display()))?;
-            let wanted = ["Status: Used".to_owned(), format!("Serial: {:X}", issued.serial)];
-            let served = wanted.iter().all(|wanted| reply.lines().any(|line| line == wanted));
+            let wanted = [
+                "Status: Used".to_owned(),
+                format!("Serial: {:X}", issued.serial),
+            ];
+            let served = wanted
+                .iter()
+                .all(|wanted| reply.lines().any(|line| line == wanted));
             ensure!(served, "HAProxy does not serve the wanted {name}: {reply}");
         }
         let listens = TcpStream::connect(("127.0.0.1", *port)).is_ok();
-        ensure!(listens != self.0.is_empty(), "the bind does not listen, or still does");
+        ensure!(
+            listens != self.0.is_empty(),
+            "the bind does not listen, or still does"
+        );
         Ok(())
     }
 
     fn check_saved(&self, bed: &Bed) -> Result<()> {
-        ensure!(fs::read_dir(bed.dir().join("ssl"))?.count() == self.0.len(), "the number of files is wrong");
+        ensure!(
+            fs::read_dir(bed.dir().join("ssl"))?.count() == self.0.len(),
+            "the number of files is wrong"
+        );
         for (name, issued) in &self.0 {
             let saved = fs::read_to_string(path(bed.dir(), name))?;
-            ensure!(saved.contains(issued.certificate.trim()), "the file of {name} holds another certificate");
+            ensure!(
+                saved.contains(issued.certificate.trim()),
+                "the file of {name} holds another certificate"
+            );
         }
         Ok(())
     }

@@ -20,14 +20,20 @@ pub struct File {
 
 impl File {
     pub fn new(count: u32) -> Self {
-        Self { paths: names("/page", count).collect(), exists: true }
+        Self {
+            paths: names("/page", count).collect(),
+            exists: true,
+        }
     }
 }
 
 impl Workload for File {
     fn advance(&mut self, step: Step) -> Result<()> {
         self.exists = step != Step::Destroy;
-        self.paths.iter_mut().take(changed_by(step)).for_each(|path| path.push_str("-new"));
+        self.paths
+            .iter_mut()
+            .take(changed_by(step))
+            .for_each(|path| path.push_str("-new"));
         Ok(())
     }
 
@@ -42,7 +48,10 @@ impl Workload for File {
     }
 
     fn objects(&self) -> Vec<Objects> {
-        vec![Objects::one("file", NAME), Objects::one("rules", "frontend/www/denied")]
+        vec![
+            Objects::one("file", NAME),
+            Objects::one("rules", "frontend/www/denied"),
+        ]
     }
 
     fn check_running(&self, Node { bed, .. }: &Node) -> Result<()> {
@@ -55,7 +64,10 @@ impl Workload for File {
 
     fn check_saved(&self, bed: &Bed) -> Result<()> {
         let saved = fs::read_to_string(bed.dir().join("general").join(NAME)).ok();
-        ensure!(saved == self.exists.then(|| self.paths.join("\n")), "{NAME} does not hold the wanted lines");
+        ensure!(
+            saved == self.exists.then(|| self.paths.join("\n")),
+            "{NAME} does not hold the wanted lines"
+        );
         Ok(())
     }
 }

@@ -55,7 +55,9 @@ pub trait Workload {
 /// The workload of the series that `first` belongs to.
 pub fn new(first: Job, size: u32) -> Result<Box<dyn Workload>> {
     Ok(match first.subject {
-        Subject::StartUp | Subject::Servers => Box::new(backends::Backends::one(first, size.try_into()?, 0)),
+        Subject::StartUp | Subject::Servers => {
+            Box::new(backends::Backends::one(first, size.try_into()?, 0))
+        }
         Subject::LongConfiguration => Box::new(backends::Backends::one(first, 10, size)),
         Subject::File => Box::new(file::File::new(size)),
         Subject::Backends => Box::new(backends::Backends::many(first, size)),

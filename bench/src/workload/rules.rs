@@ -26,38 +26,69 @@ pub struct Rules {
 
 impl Rules {
     pub fn new(count: u32, as_one_group: bool) -> Self {
-        Self { answers: names("team", count).zip(names("answer", count)).collect(), as_one_group, exist: true }
+        Self {
+            answers: names("team", count).zip(names("answer", count)).collect(),
+            as_one_group,
+            exist: true,
+        }
     }
 }
 
 impl Workload for Rules {
     fn advance(&mut self, step: Step) -> Result<()> {
         self.exist = step != Step::Destroy;
-        self.answers.values_mut().take(changed_by(step)).for_each(|answer| answer.push_str("-new"));
+        self.answers
+            .values_mut()
+            .take(changed_by(step))
+            .for_each(|answer| answer.push_str("-new"));
         Ok(())
     }
 
     fn configuration(&self, hcl: Hcl, _: u16) -> String {
         let (meta, name, each, [key, value]) = match self.as_one_group {
-            true => ("", "\"all\"", "for key, value in local.answers : ", ["key", "value"]),
-            false => ("for_each = local.answers", "each.key", "", ["each.key", "each.value"]),
+            true => (
+                "",
+                "\"all\"",
+                "for key, value in local.answers : ",
+                ["key", "value"],
+            ),
+            false => (
+                "for_each = local.answers",
+                "each.key",
+                "",
+                ["each.key", "each.value"],
+            ),
         };
-        let group = format!("name = {name}\n{PARENT}\nacls = [{each}{ACL}]\nhttp_request = [{each}{RULE}]");
-        let answers = self.answers.iter().map(|(name, answer)| (name, format!("\"{answer}\"")));
+        let group =
+            format!("name = {name}\n{PARENT}\nacls = [{each}{ACL}]\nhttp_request = [{each}{RULE}]");
+        let answers = self
+            .answers
+            .iter()
+            .map(|(name, answer)| (name, format!("\"{answer}\"")));
         hcl::local("answers", answers)
-            + &hcl.resource("rules", meta, &group.replace("KEY", key).replace("VALUE", value))
+            + &hcl.resource(
+                "rules",
+                meta,
+                &group.replace("KEY", key).replace("VALUE", value),
+            )
     }
 
     fn objects(&self) -> Vec<Objects> {
         vec![match self.as_one_group {
             true => Objects::one("rules", "frontend/www/all"),
-            false => Objects::each("rules", self.answers.keys(), |name| format!("frontend/www/{name}")),
+            false => Objects::each("rules", self.answers.keys(), |name| {
+                format!("frontend/www/{name}")
+            }),
         }]
     }
 
     fn lookups(&self, step: Step) -> String {
         if step == Step::List {
-            return hcl::data("rules", PARENT, &format!("length(self.http_request) == {}", self.answers.len()));
+            return hcl::data(
+                "rules",
+                PARENT,
+                &format!("length(self.http_request) == {}", self.answers.len()),
+            );
         }
         let acl = format!("for_each = local.names\nname = each.key\n{PARENT}");
         hcl::local("names", self.answers.keys().map(|name| (name, true)))
@@ -67,15 +98,22 @@ impl Workload for Rules {
     fn check_running(&self, Node { bed, .. }: &Node) -> Result<()> {
         for (name, answer) in &self.answers {
             let (status, body) = http_get(bed.port(2), &format!("/{name}"))?;
-            ensure!((status == 200 && body == *answer) == self.exist, "/{name} gave {status}: {body}");
+            ensure!(
+                (status == 200 && body == *answer) == self.exist,
+                "/{name} gave {status}: {body}"
+            );
         }
         Ok(())
     }
 
     fn check_saved(&self, bed: &Bed) -> Result<()> {
         let file = bed.file()?;
-        let once = |answer: &String| file.matches(answer.as_str()).count() == usize::from(self.exist);
-        ensure!(self.answers.values().all(once), "haproxy.cfg does not hold each wanted rule once");
+        let once =
+            |answer: &String| file.matches(answer.as_str()).count() == usize::from(self.exist);
+        ensure!(
+            self.answers.values().all(once),
+            "haproxy.cfg does not hold each wanted rule once"
+        );
         Ok(())
     }
 }

@@ -17,11 +17,18 @@ pub struct Platform<'a> {
 }
 
 impl Platform<'_> {
-    pub const HOST: Self = Self { os: std::env::consts::OS, arch: std::env::consts::ARCH };
+    pub const HOST: Self = Self {
+        os: std::env::consts::OS,
+        arch: std::env::consts::ARCH,
+    };
 
     /// Such as `darwin_arm64`.
     pub fn go_name(self) -> String {
-        let os = if self.os == "macos" { "darwin" } else { self.os };
+        let os = if self.os == "macos" {
+            "darwin"
+        } else {
+            self.os
+        };
         let arch = match self.arch {
             "x86" => "386",
             "x86_64" => "amd64",
@@ -33,11 +40,17 @@ impl Platform<'_> {
 
     /// The program's file name, in a zip or in a folder.
     pub fn program(self, version: &str) -> String {
-        format!("{NAME}_v{version}{}", if self.os == "windows" { ".exe" } else { "" })
+        format!(
+            "{NAME}_v{version}{}",
+            if self.os == "windows" { ".exe" } else { "" }
+        )
     }
 
     /// The folder that holds the program, from the top of a filesystem mirror.
     pub fn folder(self, version: &str) -> PathBuf {
-        SOURCE.split('/').chain([version, &self.go_name()]).collect()
+        SOURCE
+            .split('/')
+            .chain([version, &self.go_name()])
+            .collect()
     }
 }

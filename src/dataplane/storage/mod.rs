@@ -81,10 +81,15 @@ impl StoredFile {
             let odd = |c: &char| !c.is_ascii_alphanumeric() && !"_-".contains(*c);
             let mut letters: Vec<char> = part.chars().collect();
             letters.dedup_by(|a, b| odd(a) && odd(b));
-            letters.iter().map(|c| if odd(c) { '_' } else { *c }).collect::<String>()
+            letters
+                .iter()
+                .map(|c| if odd(c) { '_' } else { *c })
+                .collect::<String>()
         };
         let name = match name.rsplit_once('.') {
-            _ if shelf == Shelf::Maps => format!("{}.map", plain(name.strip_suffix(".map").unwrap_or(name))),
+            _ if shelf == Shelf::Maps => {
+                format!("{}.map", plain(name.strip_suffix(".map").unwrap_or(name)))
+            }
             Some((stem, extension)) => format!("{}.{}", plain(stem), plain(extension)),
             None => plain(name),
         };
@@ -122,19 +127,33 @@ impl Client {
 
     /// The path of each file on a shelf, by name.
     pub async fn stored_paths(&self, shelf: Shelf) -> Result<BTreeMap<String, String>, Error> {
-        let reply = self.send(Request::new(Method::GET, &["storage", shelf.segment()])).await?;
+        let reply = self
+            .send(Request::new(Method::GET, &["storage", shelf.segment()]))
+            .await?;
         let listed: Option<Vec<Listed>> = parse(&reply)?;
-        Ok(listed.into_iter().flatten().map(|listed| (listed.storage_name, listed.file)).collect())
+        Ok(listed
+            .into_iter()
+            .flatten()
+            .map(|listed| (listed.storage_name, listed.file))
+            .collect())
     }
 
     /// The bytes of a map or a general file, if it exists.
     pub async fn stored_content(&self, file: &StoredFile) -> Result<Option<Vec<u8>>, Error> {
-        Ok(self.send_if_there(file.request(Method::GET)).await?.map(|reply| reply.body))
+        Ok(self
+            .send_if_there(file.request(Method::GET))
+            .await?
+            .map(|reply| reply.body))
     }
 
     /// A certificate on disk, if it exists.
-    pub async fn stored_certificate(&self, file: &StoredFile) -> Result<Option<CertificateInfo>, Error> {
-        let Some(reply) = self.send_if_there(file.request(Method::GET)).await? else { return Ok(None) };
+    pub async fn stored_certificate(
+        &self,
+        file: &StoredFile,
+    ) -> Result<Option<CertificateInfo>, Error> {
+        let Some(reply) = self.send_if_there(file.request(Method::GET)).await? else {
+            return Ok(None);
+        };
         let mut info: CertificateInfo = parse(&reply)?;
         if self.line().await? >= ApiLine(2, 9) {
             info.domains.get_or_insert_default();
@@ -144,7 +163,8 @@ impl Client {
 
     /// Stores a new file, and gives its path. `None` if the name is taken. For a certificate, v2 queues a reload.
     pub async fn upload(&self, file: &StoredFile, content: &str) -> Result<Option<String>, Error> {
-        let mut request = Request::new(Method::POST, &["storage", file.shelf.segment()]).query("skip_reload", true);
+        let mut request = Request::new(Method::POST, &["storage", file.shelf.segment()])
+            .query("skip_reload", true);
         request.upload = Some((file.name.clone(), content.to_owned()));
         match self.send(request.slow()).await {
             Err(Error::Api { status: 409, .. }) => Ok(None),
@@ -172,7 +192,10 @@ impl Client {
 
     /// Deletes a file, unless the configuration holds its path. True if it is gone.
     pub async fn delete_stored(&self, file: &StoredFile) -> Result<bool, Error> {
-        match self.send_if_there(file.request(Method::DELETE).query("skip_reload", true)).await {
+        match self
+            .send_if_there(file.request(Method::DELETE).query("skip_reload", true))
+            .await
+        {
             // The message quotes a line of the configuration, which may hold a secret and any word.
             Err(Error::Api { status: 409, .. } | Error::Conflict) => Ok(false),
             other => other.map(|_| true),
@@ -181,10 +204,18 @@ impl Client {
 
     /// Runs `haproxy -c` on a configuration and the files that it names. Gives the complaint, if there is one.
     pub async fn complaint_about(&self, configuration: &str) -> Result<Option<String>, Error> {
-        let mut request = Request::new(Method::POST, &["configuration", "raw"]).query("only_validate", true).slow();
+        let mut request = Request::new(Method::POST, &["configuration", "raw"])
+            .query("only_validate", true)
+            .slow();
         request.body = Some(("text/plain", configuration.to_owned()));
         match self.send(request).await {
-            Err(Error::Invalid { report, .. } | Error::Api { status: 400, message: report }) => Ok(Some(report)),
+            Err(
+                Error::Invalid { report, .. }
+                | Error::Api {
+                    status: 400,
+                    message: report,
+                },
+            ) => Ok(Some(report)),
             other => other.map(|_| None),
         }
     }
@@ -197,7 +228,11 @@ mod tests {
     #[test]
     fn a_stored_name_is_one_that_the_api_leaves_alone() {
         for (shelf, given, stored) in [
-            (Shelf::Certificates, "a.example.com.pem", "a_example_com.pem"),
+            (
+                Shelf::Certificates,
+                "a.example.com.pem",
+                "a_example_com.pem",
+            ),
             (Shelf::Certificates, "*.example.com.pem", "_example_com.pem"),
             (Shelf::General, "blocked", "blocked"),
             (Shelf::Maps, "hosts", "hosts.map"),

@@ -48,7 +48,9 @@ impl MapEdit<'_> {
         let is_text = |text: &str| !text.contains(';') && !text.contains("<<");
         // The API refuses these in a URL, where dots alone would be a step in the path.
         // 3.4 can decode a `%` twice, and would then change another key.
-        let fits_url = |key: &str| !key.chars().any(|c| "<>*;$#&{}\"%".contains(c)) && !matches!(key, "." | "..");
+        let fits_url = |key: &str| {
+            !key.chars().any(|c| "<>*;$#&{}\"%".contains(c)) && !matches!(key, "." | "..")
+        };
         match *self {
             MapEdit::Add { key, value } => is_text(key) && is_text(value),
             MapEdit::Set { key, value } => fits_url(key) && is_text(value),
@@ -59,7 +61,9 @@ impl MapEdit<'_> {
 
 /// The API pastes its arguments into a command as they are.
 fn one_word(text: &str) -> String {
-    text.replace('\\', "\\\\").replace(' ', "\\ ").replace('\t', "\\\t")
+    text.replace('\\', "\\\\")
+        .replace(' ', "\\ ")
+        .replace('\t', "\\\t")
 }
 
 /// `None` where the API answered with a refusal. It has the same statuses for a missing object and a missing socket.
@@ -76,45 +80,84 @@ impl Client {
     }
 
     /// `None` if HAProxy has not loaded that path, or if the API cannot tell, as before 3.2.
-    pub async fn running_certificate(&self, path: &str) -> Result<Option<RunningCertificate>, Error> {
+    pub async fn running_certificate(
+        &self,
+        path: &str,
+    ) -> Result<Option<RunningCertificate>, Error> {
         if self.line().await? < ApiLine(3, 2) {
             return Ok(None);
         }
-        let found = self.ask_runtime(Request::new(Method::GET, &["runtime", "ssl_certs", path])).await?;
+        let found = self
+            .ask_runtime(Request::new(Method::GET, &["runtime", "ssl_certs", path]))
+            .await?;
         Ok(found.filter(|found: &RunningCertificate| !found.sha1_finger_print.is_empty()))
     }
 
     /// Each key in order, with the first word of its value: the API drops the rest.
     /// `None` if HAProxy has not loaded the map, or if the API cannot tell.
-    pub async fn running_map(&self, map: &StoredFile) -> Result<Option<Vec<(String, String)>>, Error> {
+    pub async fn running_map(
+        &self,
+        map: &StoredFile,
+    ) -> Result<Option<Vec<(String, String)>>, Error> {
         #[derive(Deserialize)]
         struct Loaded {
             description: String,
         }
-        let listed =
-            self.ask_runtime::<Option<Vec<Entry>>>(self.entries_request(Method::GET, map, None).await?).await?;
+        let listed = self
+            .ask_runtime::<Option<Vec<Entry>>>(self.entries_request(Method::GET, map, None).await?)
+            .await?;
         if let Some(entries) = listed.flatten().filter(|entries| !entries.is_empty()) {
-            return Ok(Some(entries.into_iter().map(|entry| (entry.key, entry.value)).collect()));
+            return Ok(Some(
+                entries
+                    .into_iter()
+                    .map(|entry| (entry.key, entry.value))
+                    .collect(),
+            ));
         }
         // An empty map gives the same answer as one that is not loaded.
-        let loaded = self.ask_runtime::<Loaded>(Request::new(Method::GET, &["runtime", "maps", map.name()])).await?;
-        Ok(loaded.filter(|loaded| loaded.description.split(' ').any(|word| word == "entry_cnt=0")).map(|_| Vec::new()))
+        let loaded = self
+            .ask_runtime::<Loaded>(Request::new(Method::GET, &["runtime", "maps", map.name()]))
+            .await?;
+        Ok(loaded
+            .filter(|loaded| {
+                loaded
+                    .description
+                    .split(' ')
+                    .any(|word| word == "entry_cnt=0")
+            })
+            .map(|_| Vec::new()))
     }
 
     /// The running value of one key, as far as its first `,` or `=`.
-    pub async fn running_value(&self, map: &StoredFile, key: &str) -> Result<Option<String>, Error> {
-        let entry = self.ask_runtime::<Entry>(self.entries_request(Method::GET, map, Some(key)).await?).await?;
+    pub async fn running_value(
+        &self,
+        map: &StoredFile,
+        key: &str,
+    ) -> Result<Option<String>, Error> {
+        let entry = self
+            .ask_runtime::<Entry>(self.entries_request(Method::GET, map, Some(key)).await?)
+            .await?;
         Ok(entry.map(|entry| entry.value))
     }
 
     /// Changes the running map only. False if the API refused, which it also does after setting a key that it
     /// cannot look up again, such as a network.
-    pub async fn edit_running_map(&self, map: &StoredFile, edit: MapEdit<'_>) -> Result<bool, Error> {
+    pub async fn edit_running_map(
+        &self,
+        map: &StoredFile,
+        edit: MapEdit<'_>,
+    ) -> Result<bool, Error> {
         let (method, key, body) = match edit {
-            MapEdit::Add { key, value } => {
-                (Method::POST, None, Some(json!({"key": one_word(key), "value": one_word(value)})))
-            }
-            MapEdit::Set { key, value } => (Method::PUT, Some(key), Some(json!({"value": one_word(value)}))),
+            MapEdit::Add { key, value } => (
+                Method::POST,
+                None,
+                Some(json!({"key": one_word(key), "value": one_word(value)})),
+            ),
+            MapEdit::Set { key, value } => (
+                Method::PUT,
+                Some(key),
+                Some(json!({"value": one_word(value)})),
+            ),
             MapEdit::Delete { key } => (Method::DELETE, Some(key), None),
         };
         let mut request = self.entries_request(method, map, key).await?;
@@ -122,7 +165,12 @@ impl Client {
         Ok(unless_refused(self.send(request).await)?.is_some())
     }
 
-    async fn entries_request(&self, method: Method, map: &StoredFile, key: Option<&str>) -> Result<Request, Error> {
+    async fn entries_request(
+        &self,
+        method: Method,
+        map: &StoredFile,
+        key: Option<&str>,
+    ) -> Result<Request, Error> {
         let mut request = if self.is_v2().await? {
             Request::new(method, &["runtime", "maps_entries"]).query("map", map.name())
         } else {

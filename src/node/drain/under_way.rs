@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 
-use crate::config_text::{Place, SectionId};
+use crate::config::{Place, SectionId};
 use crate::node::lock;
 
 /// What this run's operations are doing to each section's lines.
@@ -28,7 +28,11 @@ impl UnderWay {
         read(lock(&self.0).entry(section.clone()).or_default())
     }
 
-    pub fn count(&self, section: &SectionId, counter: fn(&mut Activity) -> &mut usize) -> Counted<'_> {
+    pub fn count(
+        &self,
+        section: &SectionId,
+        counter: fn(&mut Activity) -> &mut usize,
+    ) -> Counted<'_> {
         self.with(section, |activity| *counter(activity) += 1);
         Counted(self, section.clone(), counter)
     }

@@ -12,8 +12,12 @@ impl Operation<'_> {
         previous: Option<&Bundle>,
     ) -> Result<Option<Previous>, StorageError> {
         let link = &self.node.link;
-        let stored = link.patiently(|| link.client.stored_certificate(file)).await?;
-        let path = stored.ok_or_else(|| StorageError::Missing(file.clone()))?.file;
+        let stored = link
+            .patiently(|| link.client.stored_certificate(file))
+            .await?;
+        let path = stored
+            .ok_or_else(|| StorageError::Missing(file.clone()))?
+            .file;
         let running = || link.patiently(|| link.client.running_certificate(&path));
         let text = bundle.text();
 
@@ -21,8 +25,14 @@ impl Operation<'_> {
         let was_running = running().await?.is_some();
         let _turn = self.storage_turn().await?;
         if was_running || running().await?.is_some() {
-            let swapped = link.patiently(|| link.client.swap_certificate(file, &text)).await?;
-            if swapped && running().await?.is_some_and(|running| bundle.chain().is_running_as(&running)) {
+            let swapped = link
+                .patiently(|| link.client.swap_certificate(file, &text))
+                .await?;
+            if swapped
+                && running()
+                    .await?
+                    .is_some_and(|running| bundle.chain().is_running_as(&running))
+            {
                 return Ok(None);
             }
         } else {
@@ -31,6 +41,7 @@ impl Operation<'_> {
                 return Ok(None);
             }
         }
-        self.reload_if_sound(file, &text, previous.map(|bundle| Previous(bundle.text()))).await
+        self.reload_if_sound(file, &text, previous.map(|bundle| Previous(bundle.text())))
+            .await
     }
 }

@@ -41,7 +41,11 @@ enum Route {
     /// It went through the running map, and is saved.
     Runtime,
     /// It has yet to be written to the file.
-    File { old_value: Option<String>, is_loaded: bool, is_mentioned: bool },
+    File {
+        old_value: Option<String>,
+        is_loaded: bool,
+        is_mentioned: bool,
+    },
 }
 
 /// One key as it is to be. With no value, it is to be absent.
@@ -69,22 +73,38 @@ impl Queue {
 
 impl Queued {
     fn wanted(&self) -> Wanted<'_> {
-        Wanted { map: &self.map, key: &self.key, value: self.value.as_deref() }
+        Wanted {
+            map: &self.map,
+            key: &self.key,
+            value: self.value.as_deref(),
+        }
     }
 }
 
 impl Both {
     /// The keys on which the two disagree, each with its running value.
     fn differences(&self) -> BTreeSet<(String, Option<String>)> {
-        let Some(running) = &self.running else { return BTreeSet::new() };
+        let Some(running) = &self.running else {
+            return BTreeSet::new();
+        };
         let (stored, running) = (by_key(&self.stored.entries), by_key(running));
-        let differs = |key: &&&str| stored.get(*key).map(|value| first_word(value)) != running.get(*key).copied();
+        let differs = |key: &&&str| {
+            stored.get(*key).map(|value| first_word(value)) != running.get(*key).copied()
+        };
         let keys = stored.keys().chain(running.keys()).filter(differs);
-        keys.map(|key| (key.to_string(), running.get(key).map(|word| word.to_string()))).collect()
+        keys.map(|key| {
+            (
+                key.to_string(),
+                running.get(key).map(|word| word.to_string()),
+            )
+        })
+        .collect()
     }
 
     fn runs(&self, wanted: Wanted) -> bool {
-        self.running.as_ref().is_some_and(|running| value_of(running, wanted.key) == wanted.value.map(first_word))
+        self.running
+            .as_ref()
+            .is_some_and(|running| value_of(running, wanted.key) == wanted.value.map(first_word))
     }
 }
 
@@ -92,11 +112,19 @@ impl Link {
     async fn both(&self, map: &StoredFile) -> Result<Both, StorageError> {
         // The file is read first, so that the running map is never the older of the two.
         let text = self.map_text(map).await?;
-        Ok(Both { stored: MapContent::parse(&text), text, running: self.running_map(map).await? })
+        Ok(Both {
+            stored: MapContent::parse(&text),
+            text,
+            running: self.running_map(map).await?,
+        })
     }
 
     /// Changes the running map. False if only a reload can.
-    async fn run_entry(&self, wanted: Wanted<'_>, running: Option<&Entries>) -> Result<bool, Error> {
+    async fn run_entry(
+        &self,
+        wanted: Wanted<'_>,
+        running: Option<&Entries>,
+    ) -> Result<bool, Error> {
         let Wanted { map, key, value } = wanted;
         let (mut tries, mut running) = (self.tries(), running.map(Cow::Borrowed));
         while let Some(listed) = &running {
@@ -131,15 +159,21 @@ impl Link {
             entries.retain(|wanted| now.runs(*wanted));
             let keys: BTreeSet<&str> = entries.iter().map(|wanted| wanted.key).collect();
             let differences = now.differences();
-            let others: Vec<_> =
-                differences.difference(standing).filter(|(key, _)| !keys.contains(key.as_str())).collect();
+            let others: Vec<_> = differences
+                .difference(standing)
+                .filter(|(key, _)| !keys.contains(key.as_str()))
+                .collect();
             let is_saved = |wanted: &Wanted| now.stored.value(wanted.key) == wanted.value;
             if entries.is_empty() || (others.is_empty() && entries.iter().all(is_saved)) {
                 return Ok(keys);
             }
-            let mut text = entries.iter().fold(now.text, |text, wanted| with_entry(&text, wanted.key, wanted.value));
+            let mut text = entries.iter().fold(now.text, |text, wanted| {
+                with_entry(&text, wanted.key, wanted.value)
+            });
             for (key, word) in others {
-                let whole = self.patiently(|| self.client.running_value(map, key)).await?;
+                let whole = self
+                    .patiently(|| self.client.running_value(map, key))
+                    .await?;
                 let whole = whole.filter(|whole| Some(first_word(whole)) == word.as_deref());
                 text = with_entry(&text, key, whole.as_deref().or(word.as_deref()));
             }
@@ -163,27 +197,44 @@ impl Link {
             now = self.both(map).await?;
             standing = &standing & &now.differences();
         }
-        let (is_ordered, is_mentioned) = (now.stored.ordered || usage.takes_first_match(map), usage.mentions(map));
+        let (is_ordered, is_mentioned) = (
+            now.stored.ordered || usage.takes_first_match(map),
+            usage.mentions(map),
+        );
         let mut ran = Vec::new();
         for entry in entries {
             ran.push(match entry.is_new {
-                true if now.stored.value(&entry.key).is_some() => {
-                    Err(StorageError::KeyExists { map: map.clone(), key: entry.key.clone() })
-                }
+                true if now.stored.value(&entry.key).is_some() => Err(StorageError::KeyExists {
+                    map: map.clone(),
+                    key: entry.key.clone(),
+                }),
                 true if is_ordered => Err(StorageError::OrderMatters(map.clone())),
-                _ => self.run_entry(entry.wanted(), now.running.as_ref()).await.map_err(Into::into),
+                _ => self
+                    .run_entry(entry.wanted(), now.running.as_ref())
+                    .await
+                    .map_err(Into::into),
             });
         }
-        let running = entries.iter().zip(&ran).filter(|(_, ran)| matches!(ran, Ok(true)));
+        let running = entries
+            .iter()
+            .zip(&ran)
+            .filter(|(_, ran)| matches!(ran, Ok(true)));
         let running: Vec<Wanted> = running.map(|(entry, _)| entry.wanted()).collect();
-        let saved =
-            if running.is_empty() { Ok(BTreeSet::new()) } else { self.save_entries(map, running, &standing).await };
+        let saved = if running.is_empty() {
+            Ok(BTreeSet::new())
+        } else {
+            self.save_entries(map, running, &standing).await
+        };
         let route = |(Queued { key, .. }, ran): (&Queued, Result<bool, StorageError>)| {
             if ran? && saved.as_ref().map_err(Clone::clone)?.contains(key.as_str()) {
                 return Ok(Route::Runtime);
             }
             let old_value = now.stored.value(key).map(str::to_owned);
-            Ok(Route::File { old_value, is_loaded: now.running.is_some(), is_mentioned })
+            Ok(Route::File {
+                old_value,
+                is_loaded: now.running.is_some(),
+                is_mentioned,
+            })
         };
         Ok(entries.iter().zip(ran).map(route).collect())
     }
@@ -215,10 +266,20 @@ impl Operation<'_> {
     }
 
     /// Queues the entry, and writes the queue unless an earlier turn has. Gives the turn too.
-    async fn route_entry(&self, wanted: Wanted<'_>, is_new: bool) -> Result<(Route, impl Send), StorageError> {
+    async fn route_entry(
+        &self,
+        wanted: Wanted<'_>,
+        is_new: bool,
+    ) -> Result<(Route, impl Send), StorageError> {
         let (Wanted { map, key, value }, storage) = (wanted, &self.node.storage);
         let (reply, mut answer) = oneshot::channel();
-        let entry = Queued { map: map.clone(), key: key.to_owned(), value: value.map(str::to_owned), is_new, reply };
+        let entry = Queued {
+            map: map.clone(),
+            key: key.to_owned(),
+            value: value.map(str::to_owned),
+            is_new,
+            reply,
+        };
         lock(&storage.entries.0).push(entry);
         let turn = storage.turns.all.write().await;
         loop {
@@ -229,7 +290,8 @@ impl Operation<'_> {
             }
             let entries = storage.entries.take(map);
             let routes = self.node.link.run_entries(map, &entries).await;
-            let routes = routes.unwrap_or_else(|error| entries.iter().map(|_| Err(error.clone())).collect());
+            let routes =
+                routes.unwrap_or_else(|error| entries.iter().map(|_| Err(error.clone())).collect());
             for (entry, route) in entries.into_iter().zip(routes) {
                 // Nobody listens after a second Ctrl-C.
                 let _ = entry.reply.send(route);
@@ -242,7 +304,14 @@ impl Operation<'_> {
         let (Wanted { map, key, value }, link) = (wanted, &self.node.link);
         let _key = self.node.storage.turns.reserve(map, Some(key)).await;
         let (route, _turn) = self.route_entry(wanted, is_new).await?;
-        let Route::File { old_value, is_loaded, is_mentioned } = route else { return Ok(true) };
+        let Route::File {
+            old_value,
+            is_loaded,
+            is_mentioned,
+        } = route
+        else {
+            return Ok(true);
+        };
 
         let text = link.map_text(map).await?;
         let new_text = with_entry(&text, key, value);
@@ -251,7 +320,8 @@ impl Operation<'_> {
             return Ok(false);
         }
         let previous = || Previous(with_entry(&text, key, old_value.as_deref()));
-        self.reload_if_sound(map, &new_text, Some(previous())).await?;
+        self.reload_if_sound(map, &new_text, Some(previous()))
+            .await?;
         // Left to a later reload, this entry would be taken by the next for a difference to mend.
         if is_loaded && let Err(error) = self.live().await {
             return Err(self.node.take_back(map, &previous(), error).await.into());

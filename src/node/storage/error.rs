@@ -24,10 +24,18 @@ pub enum StorageError {
     )]
     OrderMatters(StoredFile),
     #[error("HAProxy cannot load the new content of the {file}. {}{}", aftermath(*.restored), indented(.alerts))]
-    Rejected { file: StoredFile, alerts: Vec<String>, restored: bool },
-    #[error("Other writers kept changing the {0}, so this entry is not known to be saved. Apply again.")]
+    Rejected {
+        file: StoredFile,
+        alerts: Vec<String>,
+        restored: bool,
+    },
+    #[error(
+        "Other writers kept changing the {0}, so this entry is not known to be saved. Apply again."
+    )]
     Contended(StoredFile),
-    #[error("Emptying the {0} needs Data Plane API 3.0 or later. Give it a line break as its content.")]
+    #[error(
+        "Emptying the {0} needs Data Plane API 3.0 or later. Give it a line break as its content."
+    )]
     CannotEmpty(StoredFile),
 }
 

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::usage::Usage;
 use super::{Content, Shelf, StorageError, StoredFile, Trace};
 use crate::catalog::ApiLine;
-use crate::config_text::{Document, alerts};
+use crate::config::{Document, alerts};
 use crate::dataplane::storage::RunningCertificate;
 use crate::node::{Error, Link, Node, Operation};
 
@@ -25,7 +25,9 @@ impl Link {
     }
 
     pub(super) async fn content(&self, file: &StoredFile) -> Result<Vec<u8>, StorageError> {
-        self.patiently(|| self.client.stored_content(file)).await?.ok_or_else(|| StorageError::Missing(file.clone()))
+        self.patiently(|| self.client.stored_content(file))
+            .await?
+            .ok_or_else(|| StorageError::Missing(file.clone()))
     }
 
     pub(super) async fn overwrite(&self, file: &StoredFile, text: &str) -> Result<(), Error> {
@@ -33,23 +35,36 @@ impl Link {
     }
 
     async fn path(&self, file: &StoredFile) -> Result<Option<String>, Error> {
-        Ok(self.patiently(|| self.client.stored_paths(file.shelf())).await?.remove(file.name()))
+        Ok(self
+            .patiently(|| self.client.stored_paths(file.shelf()))
+            .await?
+            .remove(file.name()))
     }
 
     /// What `haproxy -c` says against the configuration and its files as they are now, if it refuses them.
     async fn alerts(&self) -> Result<Option<Vec<String>>, Error> {
         let Usage(text) = self.usage().await?;
-        let complaint = self.patiently(|| self.client.complaint_about(&text)).await?;
+        let complaint = self
+            .patiently(|| self.client.complaint_about(&text))
+            .await?;
         let texts = |report: String| {
-            alerts::parse(&report, &Document::parse(&text)).into_iter().map(|alert| alert.text).collect()
+            alerts::parse(&report, &Document::parse(&text))
+                .into_iter()
+                .map(|alert| alert.text)
+                .collect()
         };
         Ok(complaint.map(texts))
     }
 
     /// The certificate in HAProxy's memory under this path, if the file is one.
-    async fn running(&self, file: &StoredFile, path: &str) -> Result<Option<RunningCertificate>, Error> {
+    async fn running(
+        &self,
+        file: &StoredFile,
+        path: &str,
+    ) -> Result<Option<RunningCertificate>, Error> {
         if file.shelf() == Shelf::Certificates {
-            self.patiently(|| self.client.running_certificate(path)).await
+            self.patiently(|| self.client.running_certificate(path))
+                .await
         } else {
             Ok(None)
         }
@@ -67,7 +82,10 @@ impl Link {
                     if error.is_transient() && self.client.has_answered() && !error.was_not_sent() {
                         lost = Some(error.clone());
                     }
-                    tries.wait(error.into()).await.map_err(|error| lost.clone().map_or(error, Error::Unsure))?;
+                    tries
+                        .wait(error.into())
+                        .await
+                        .map_err(|error| lost.clone().map_or(error, Error::Unsure))?;
                 }
             }
         }
@@ -75,8 +93,11 @@ impl Link {
         let path = match content {
             _ if lost.is_none() => None,
             Content::Certificate(bundle) => {
-                let info = self.patiently(|| self.client.stored_certificate(file)).await?;
-                info.filter(|info| bundle.is_described_by(info)).map(|info| info.file)
+                let info = self
+                    .patiently(|| self.client.stored_certificate(file))
+                    .await?;
+                info.filter(|info| bundle.is_described_by(info))
+                    .map(|info| info.file)
             }
             _ if self.content(file).await? == text.as_bytes() => self.path(file).await?,
             _ => None,
@@ -88,18 +109,25 @@ impl Link {
 impl Node {
     /// The configuration as it is now, in a request that concurrent changes share.
     async fn usage(&self) -> Result<Arc<Usage>, Error> {
-        self.storage.usage.get(async { self.link.usage().await.map(Arc::new) }).await
+        self.storage
+            .usage
+            .get(async { self.link.usage().await.map(Arc::new) })
+            .await
     }
 
     /// Puts a file's old content back after a reload that failed: the file may be why, and would fail the next too.
     /// Gives the error to report, which is `NotUndone` if the new content is still there. Runs after Ctrl-C too.
     pub async fn take_back(&self, file: &StoredFile, previous: &Previous, cause: Error) -> Error {
         match (self.link.overwrite(file, &previous.0).await, cause) {
-            (Ok(()), Error::NotLive(cause)) => {
-                Error::ReloadFailed { alerts: vec![cause.to_string()], undone: vec![file.to_string()] }
-            }
+            (Ok(()), Error::NotLive(cause)) => Error::ReloadFailed {
+                alerts: vec![cause.to_string()],
+                undone: vec![file.to_string()],
+            },
             (Ok(()), cause) => cause,
-            (Err(undo), cause) => Error::NotUndone { cause: cause.into(), undo: undo.into() },
+            (Err(undo), cause) => Error::NotUndone {
+                cause: cause.into(),
+                undo: undo.into(),
+            },
         }
     }
 }
@@ -125,12 +153,18 @@ impl Operation<'_> {
     }
 
     /// Always reloads, since a file can be named in places that cannot be seen from here, such as a crt-list.
-    pub(super) async fn replace_text(&self, file: &StoredFile, text: &str) -> Result<Option<Previous>, StorageError> {
+    pub(super) async fn replace_text(
+        &self,
+        file: &StoredFile,
+        text: &str,
+    ) -> Result<Option<Previous>, StorageError> {
         let _turn = self.storage_turn().await?;
         if text.is_empty() && self.node.api_line().await? < ApiLine(3, 0) {
             return Err(StorageError::CannotEmpty(file.clone()));
         }
-        let previous = String::from_utf8(self.node.link.content(file).await?).ok().map(Previous);
+        let previous = String::from_utf8(self.node.link.content(file).await?)
+            .ok()
+            .map(Previous);
         self.node.link.overwrite(file, text).await?;
         self.reload_if_sound(file, text, previous).await
     }
@@ -162,12 +196,18 @@ impl Operation<'_> {
             self.require_reload();
             return Ok(previous);
         }
-        Err(StorageError::Rejected { file: file.clone(), alerts, restored })
+        Err(StorageError::Rejected {
+            file: file.clone(),
+            alerts,
+            restored,
+        })
     }
 
     pub(super) async fn delete_file(&self, file: &StoredFile) -> Result<(), StorageError> {
         let link = &self.node.link;
-        let Some(path) = link.path(file).await? else { return Ok(()) };
+        let Some(path) = link.path(file).await? else {
+            return Ok(());
+        };
         let deadline = Instant::now() + RELEASE_WAIT;
         loop {
             match self.delete_if_unused(file, &path).await {
@@ -181,7 +221,12 @@ impl Operation<'_> {
 
     async fn delete_if_unused(&self, file: &StoredFile, path: &str) -> Result<(), StorageError> {
         let link = &self.node.link;
-        let in_use = |users: &str| Err(StorageError::InUse { file: file.clone(), users: users.to_owned() });
+        let in_use = |users: &str| {
+            Err(StorageError::InUse {
+                file: file.clone(),
+                users: users.to_owned(),
+            })
+        };
         let usage = self.node.usage().await?;
         if let Some(line) = usage.lines_naming(path).first() {
             return in_use(&format!("line {line} of haproxy.cfg"));
@@ -190,12 +235,22 @@ impl Operation<'_> {
         if !by_directory {
             // Until the next good reload, the API's rollback copy of the configuration may still name the file.
             self.live().await?;
-            if link.running(file, path).await?.is_some_and(|running| running.is_used()) {
+            if link
+                .running(file, path)
+                .await?
+                .is_some_and(|running| running.is_used())
+            {
                 return in_use("the running HAProxy, perhaps through a crt-list");
             }
         }
         let _turn = self.storage_turn().await?;
-        if by_directory && link.patiently(|| link.client.stored_paths(file.shelf())).await?.len() == 1 {
+        if by_directory
+            && link
+                .patiently(|| link.client.stored_paths(file.shelf()))
+                .await?
+                .len()
+                == 1
+        {
             return in_use("a bind that loads its directory, where it is the last");
         }
         // Only a check without the file can tell whether a crt-list names it, as it may a CA file.

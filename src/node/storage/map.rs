@@ -18,11 +18,21 @@ impl Link {
     }
 
     /// Takes the running map from `old` to `new`. False if that needs a reload.
-    async fn converge(&self, map: &StoredFile, old: &Entries, new: &Entries, ordered: bool) -> Result<bool, Error> {
+    async fn converge(
+        &self,
+        map: &StoredFile,
+        old: &Entries,
+        new: &Entries,
+        ordered: bool,
+    ) -> Result<bool, Error> {
         let mut tries = self.tries();
         loop {
-            let Some(running) = self.running_map(map).await? else { return Ok(false) };
-            let Some(edits) = edits(&running, old, new, ordered) else { return Ok(false) };
+            let Some(running) = self.running_map(map).await? else {
+                return Ok(false);
+            };
+            let Some(edits) = edits(&running, old, new, ordered) else {
+                return Ok(false);
+            };
             // Adding is not safe to repeat, so after a lost reply the differences are worked out again.
             match self.send_edits(map, &edits, &running).await {
                 Ok(false) => return Ok(false),
@@ -30,7 +40,10 @@ impl Link {
                 Err(error) => tries.wait(error).await?,
             }
         }
-        Ok(self.running_map(map).await?.is_some_and(|running| shows(&running, new, ordered)))
+        Ok(self
+            .running_map(map)
+            .await?
+            .is_some_and(|running| shows(&running, new, ordered)))
     }
 
     /// False if an edit was refused, or may have been without a listing being able to show it.
@@ -41,8 +54,7 @@ impl Link {
         running: &Entries,
     ) -> Result<bool, Error> {
         for edit in edits {
-            let shows_later =
-                || matches!(edit, MapEdit::Set { key, value } if value_of(running, key) != Some(first_word(value)));
+            let shows_later = || matches!(edit, MapEdit::Set { key, value } if value_of(running, key) != Some(first_word(value)));
             if !self.client.edit_running_map(map, *edit).await? && !shows_later() {
                 return Ok(false);
             }
@@ -52,28 +64,41 @@ impl Link {
 }
 
 /// The edits that turn `running` into `new`, if the runtime can make them. `old` has the values in full.
-fn edits<'a>(running: &'a Entries, old: &Entries, new: &'a Entries, ordered: bool) -> Option<Vec<MapEdit<'a>>> {
+fn edits<'a>(
+    running: &'a Entries,
+    old: &Entries,
+    new: &'a Entries,
+    ordered: bool,
+) -> Option<Vec<MapEdit<'a>>> {
     let (live, before, wanted) = (by_key(running), by_key(old), by_key(new));
     let mut edits = Vec::new();
     for (key, value) in new {
         match live.get(key.as_str()) {
             None => edits.push(MapEdit::Add { key, value }),
-            Some(word) if *word == first_word(value) && before.get(key.as_str()) == Some(&value.as_str()) => {}
+            Some(word)
+                if *word == first_word(value)
+                    && before.get(key.as_str()) == Some(&value.as_str()) => {}
             Some(_) => edits.push(MapEdit::Set { key, value }),
         }
     }
-    let (kept, gone): (Vec<_>, Vec<_>) =
-        running.iter().map(|(key, _)| key).partition(|key| wanted.contains_key(key.as_str()));
+    let (kept, gone): (Vec<_>, Vec<_>) = running
+        .iter()
+        .map(|(key, _)| key)
+        .partition(|key| wanted.contains_key(key.as_str()));
     // A new entry always goes last.
     let order_holds = !ordered || new.iter().map(|(key, _)| key).take(kept.len()).eq(kept);
     // Last, so that a key that is renamed never matches nothing.
     edits.extend(gone.into_iter().map(|key| MapEdit::Delete { key }));
-    (order_holds && edits.len() <= MOST_EDITS && edits.iter().all(MapEdit::is_possible)).then_some(edits)
+    (order_holds && edits.len() <= MOST_EDITS && edits.iter().all(MapEdit::is_possible))
+        .then_some(edits)
 }
 
 fn shows(running: &Entries, wanted: &Entries, ordered: bool) -> bool {
     let [running, wanted] = [running, wanted].map(|entries| {
-        let mut listed: Vec<_> = entries.iter().map(|(key, value)| (key, first_word(value))).collect();
+        let mut listed: Vec<_> = entries
+            .iter()
+            .map(|(key, value)| (key, first_word(value)))
+            .collect();
         if !ordered {
             listed.sort_unstable();
         }
@@ -107,7 +132,12 @@ impl Operation<'_> {
         let previous = Previous(if text.is_empty() { "\n".into() } else { text });
         let result = self.reload_if_sound(map, &new_text, Some(previous)).await;
         // The entries before the bad one may be live already.
-        if result.is_err() && !link.converge(map, &new.entries, &old, ordered).await.unwrap_or(false) {
+        if result.is_err()
+            && !link
+                .converge(map, &new.entries, &old, ordered)
+                .await
+                .unwrap_or(false)
+        {
             self.require_reload();
         }
         result

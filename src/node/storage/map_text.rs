@@ -22,13 +22,19 @@ pub struct MapContent {
 fn entry(line: &str) -> Option<(&str, &str)> {
     const BLANK: [char; 2] = [' ', '\t'];
     let line = line.split_once('\r').map_or(line, |(read, _)| read);
-    let text = Some(line.trim_matches(BLANK)).filter(|text| !text.is_empty() && !line.starts_with('#'))?;
-    Some(text.split_once(BLANK).map_or((text, ""), |(key, value)| (key, value.trim_start_matches(BLANK))))
+    let text =
+        Some(line.trim_matches(BLANK)).filter(|text| !text.is_empty() && !line.starts_with('#'))?;
+    Some(text.split_once(BLANK).map_or((text, ""), |(key, value)| {
+        (key, value.trim_start_matches(BLANK))
+    }))
 }
 
 /// A `#` starts a comment only in the first column, so a key that starts with one is indented.
 fn line_of(key: &str, value: &str) -> String {
-    format!("{}{key} {value}", if key.starts_with('#') { " " } else { "" })
+    format!(
+        "{}{key} {value}",
+        if key.starts_with('#') { " " } else { "" }
+    )
 }
 
 /// As much of a value as the API's listing of a running map shows.
@@ -38,12 +44,19 @@ pub fn first_word(value: &str) -> &str {
 
 /// Of a key that is there twice, the first value counts.
 pub fn by_key(entries: &Entries) -> HashMap<&str, &str> {
-    entries.iter().rev().map(|(key, value)| (key.as_str(), value.as_str())).collect()
+    entries
+        .iter()
+        .rev()
+        .map(|(key, value)| (key.as_str(), value.as_str()))
+        .collect()
 }
 
 /// The same for one key.
 pub fn value_of<'a>(entries: &'a Entries, key: &str) -> Option<&'a str> {
-    entries.iter().find(|(found, _)| found == key).map(|(_, value)| value.as_str())
+    entries
+        .iter()
+        .find(|(found, _)| found == key)
+        .map(|(_, value)| value.as_str())
 }
 
 /// `text` with one key set or removed, and every other line as it was.
@@ -60,14 +73,23 @@ pub fn with_entry(text: &str, key: &str, value: Option<&str>) -> String {
 
 impl MapContent {
     pub(super) fn parse(text: &str) -> MapContent {
-        let entries = text.lines().filter_map(entry).map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        MapContent { entries, ordered: text.lines().next() == Some(ORDERED) }
+        let entries = text
+            .lines()
+            .filter_map(entry)
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect();
+        MapContent {
+            entries,
+            ordered: text.lines().next() == Some(ORDERED),
+        }
     }
 
     /// Never empty, since the API refuses an empty body.
     pub(super) fn text(&self) -> String {
         let heading = self.ordered.then(|| ORDERED.to_owned());
-        let lines = heading.into_iter().chain(self.entries.iter().map(|(key, value)| line_of(key, value)));
+        let lines = heading
+            .into_iter()
+            .chain(self.entries.iter().map(|(key, value)| line_of(key, value)));
         lines.collect::<Vec<_>>().join("\n") + "\n"
     }
 
@@ -85,14 +107,20 @@ mod tests {
     fn an_edit_leaves_every_other_line_as_it_was() {
         let text = "# hosts\r\n  b\t two  words \r\na 1\n\na 2";
         assert_eq!(MapContent::parse(text).value("b"), Some("two  words"));
-        assert_eq!(with_entry(text, "a", Some("# 3")), "# hosts\r\n  b\t two  words \r\na # 3\n\n");
+        assert_eq!(
+            with_entry(text, "a", Some("# 3")),
+            "# hosts\r\n  b\t two  words \r\na # 3\n\n"
+        );
         assert_eq!(with_entry(text, "b", None), "# hosts\r\na 1\n\na 2\n");
         assert_eq!(with_entry("a 1", "c", Some("2")), "a 1\nc 2\n");
     }
 
     #[test]
     fn a_carriage_return_ends_the_entry() {
-        assert_eq!(MapContent::parse("a 1 \rb 2\n\rc 3\n").entries, [("a".into(), "1".into())]);
+        assert_eq!(
+            MapContent::parse("a 1 \rb 2\n\rc 3\n").entries,
+            [("a".into(), "1".into())]
+        );
     }
 
     #[test]

@@ -109,10 +109,16 @@ impl Operation<'_> {
     ) -> Result<(), StorageError> {
         let result = match change {
             StorageChange::Create(content) => self.create_file(file, content, trace).await,
-            StorageChange::Replace { content, previous } => self.replace(file, content, previous.as_ref(), trace).await,
+            StorageChange::Replace { content, previous } => {
+                self.replace(file, content, previous.as_ref(), trace).await
+            }
             StorageChange::Delete => self.delete_file(file).await,
-            StorageChange::AddEntry { key, value } => self.write_entry(file, key, Some(value), true).await,
-            StorageChange::SetEntry { key, value } => self.write_entry(file, key, Some(value), false).await,
+            StorageChange::AddEntry { key, value } => {
+                self.write_entry(file, key, Some(value), true).await
+            }
+            StorageChange::SetEntry { key, value } => {
+                self.write_entry(file, key, Some(value), false).await
+            }
             StorageChange::DeleteEntry { key } => self.write_entry(file, key, None, false).await,
         };
         self.node.storage.reads.clear();

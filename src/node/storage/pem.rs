@@ -15,13 +15,21 @@ use crate::dataplane::storage::{CertificateInfo, RunningCertificate};
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum PemError {
-    #[error("holds no PEM certificate. Give the file's content, as in file(\"chain.pem\"), not its path.")]
+    #[error(
+        "holds no PEM certificate. Give the file's content, as in file(\"chain.pem\"), not its path."
+    )]
     NoCertificate,
-    #[error("holds no PEM private key. Give the file's content, as in file(\"key.pem\"), not its path.")]
+    #[error(
+        "holds no PEM private key. Give the file's content, as in file(\"key.pem\"), not its path."
+    )]
     NoKey,
-    #[error("holds a PEM block that is damaged or cut short. Copy it again, from its BEGIN line to its END line.")]
+    #[error(
+        "holds a PEM block that is damaged or cut short. Copy it again, from its BEGIN line to its END line."
+    )]
     Damaged,
-    #[error("is encrypted, and HAProxy cannot ask for a passphrase. Decrypt it, as with `openssl pkey -in key.pem`.")]
+    #[error(
+        "is encrypted, and HAProxy cannot ask for a passphrase. Decrypt it, as with `openssl pkey -in key.pem`."
+    )]
     Encrypted,
     #[error("holds several private keys. Give only the certificate's own.")]
     SeveralKeys,
@@ -75,22 +83,37 @@ fn blocks(text: &str) -> Result<Vec<Pem>, PemError> {
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     let text: String = lines.flat_map(|line| [line, "\n"]).collect();
     // The parser passes over a block with no end, which would silently shorten a chain.
-    let all = pem::parse_many(&text).ok().filter(|all| all.len() == text.matches("-----BEGIN ").count());
+    let all = pem::parse_many(&text)
+        .ok()
+        .filter(|all| all.len() == text.matches("-----BEGIN ").count());
     all.ok_or(PemError::Damaged)
 }
 
 fn hex(algorithm: &'static digest::Algorithm, block: &Pem) -> Vec<String> {
-    digest::digest(algorithm, block.contents()).as_ref().iter().map(|byte| format!("{byte:02X}")).collect()
+    digest::digest(algorithm, block.contents())
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02X}"))
+        .collect()
 }
 
 impl Certificate {
     fn read(block: Pem) -> Result<Certificate, PemError> {
-        let (_, parsed) = X509Certificate::from_der(block.contents()).map_err(|_| PemError::Damaged)?;
-        let time =
-            |time: ASN1Time| SystemTime::UNIX_EPOCH + Duration::from_secs(time.timestamp().max(0).unsigned_abs());
-        let alternatives = parsed.subject_alternative_name().map_err(|_| PemError::Damaged)?;
-        let dns_name =
-            |name: &GeneralName| if let GeneralName::DNSName(name) = name { Some(name.to_string()) } else { None };
+        let (_, parsed) =
+            X509Certificate::from_der(block.contents()).map_err(|_| PemError::Damaged)?;
+        let time = |time: ASN1Time| {
+            SystemTime::UNIX_EPOCH + Duration::from_secs(time.timestamp().max(0).unsigned_abs())
+        };
+        let alternatives = parsed
+            .subject_alternative_name()
+            .map_err(|_| PemError::Damaged)?;
+        let dns_name = |name: &GeneralName| {
+            if let GeneralName::DNSName(name) = name {
+                Some(name.to_string())
+            } else {
+                None
+            }
+        };
         Ok(Certificate {
             subject: parsed.subject().as_raw().to_vec(),
             issuer: parsed.issuer().as_raw().to_vec(),
@@ -104,7 +127,11 @@ impl Certificate {
                 .last()
                 .and_then(|name| name.as_str().ok())
                 .map(str::to_owned),
-            dns_names: alternatives.iter().flat_map(|names| &names.value.general_names).filter_map(dns_name).collect(),
+            dns_names: alternatives
+                .iter()
+                .flat_map(|names| &names.value.general_names)
+                .filter_map(dns_name)
+                .collect(),
             public_key: parsed.public_key().subject_public_key.data.to_vec(),
             block: block.clone(),
         })
@@ -114,17 +141,32 @@ impl Certificate {
 impl Chain {
     /// Takes the certificates out of `text`, wherever the server's own stands among them.
     pub fn parse(text: &str) -> Result<Chain, PemError> {
-        let (certificates, others): (Vec<_>, Vec<_>) =
-            blocks(text)?.into_iter().partition(|block| block.tag() == "CERTIFICATE");
-        let mut issuers = certificates.into_iter().map(Certificate::read).collect::<Result<Vec<_>, _>>()?;
-        let signs_another =
-            |it: &Certificate| issuers.iter().any(|other| other.issuer == it.subject && other.subject != it.subject);
-        let ranked = issuers.iter().enumerate().min_by_key(|(_, it)| (it.is_ca, signs_another(it)));
-        let leaf = issuers.remove(ranked.ok_or(PemError::NoCertificate)?.0).into();
+        let (certificates, others): (Vec<_>, Vec<_>) = blocks(text)?
+            .into_iter()
+            .partition(|block| block.tag() == "CERTIFICATE");
+        let mut issuers = certificates
+            .into_iter()
+            .map(Certificate::read)
+            .collect::<Result<Vec<_>, _>>()?;
+        let signs_another = |it: &Certificate| {
+            issuers
+                .iter()
+                .any(|other| other.issuer == it.subject && other.subject != it.subject)
+        };
+        let ranked = issuers
+            .iter()
+            .enumerate()
+            .min_by_key(|(_, it)| (it.is_ca, signs_another(it)));
+        let leaf = issuers
+            .remove(ranked.ok_or(PemError::NoCertificate)?.0)
+            .into();
         Ok(Chain {
             leaf,
             issuers,
-            parameters: others.into_iter().filter(|block| block.tag() == "DH PARAMETERS").collect(),
+            parameters: others
+                .into_iter()
+                .filter(|block| block.tag() == "DH PARAMETERS")
+                .collect(),
         })
     }
 
@@ -139,8 +181,17 @@ impl Chain {
 
     /// Its DNS names, or else its common name, sorted.
     pub fn domains(&self) -> BTreeSet<&str> {
-        let fallback = self.leaf.common_name.iter().filter(|_| self.leaf.dns_names.is_empty());
-        self.leaf.dns_names.iter().chain(fallback).map(String::as_str).collect()
+        let fallback = self
+            .leaf
+            .common_name
+            .iter()
+            .filter(|_| self.leaf.dns_names.is_empty());
+        self.leaf
+            .dns_names
+            .iter()
+            .chain(fallback)
+            .map(String::as_str)
+            .collect()
     }
 
     /// Its SHA-256, as OpenSSL prints it.
@@ -157,16 +208,30 @@ impl Chain {
     /// Whether all that the API tells of a stored file is true of this chain.
     pub(super) fn is_described_by(&self, info: &CertificateInfo) -> bool {
         let agrees = |told: &Option<String>, ours: Option<SystemTime>| {
-            told.as_ref().and_then(|told| humantime::parse_rfc3339(told).ok()).is_none_or(|told| Some(told) == ours)
+            told.as_ref()
+                .and_then(|told| humantime::parse_rfc3339(told).ok())
+                .is_none_or(|told| Some(told) == ours)
         };
-        let pieces =
-            |names: &str| names.split(", ").filter(|name| !name.is_empty()).map(str::to_owned).collect::<Vec<_>>();
-        let names = self.all().filter(|it| !it.is_ca).flat_map(|it| it.common_name.iter().chain(&it.dns_names));
+        let pieces = |names: &str| {
+            names
+                .split(", ")
+                .filter(|name| !name.is_empty())
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
+        };
+        let names = self
+            .all()
+            .filter(|it| !it.is_ca)
+            .flat_map(|it| it.common_name.iter().chain(&it.dns_names));
         agrees(&info.not_after, self.all().map(|it| it.not_after).min())
             && agrees(&info.not_before, self.all().map(|it| it.not_before).max())
-            && info.serial.as_ref().is_none_or(|serial| self.all().any(|it| it.serial == *serial))
+            && info
+                .serial
+                .as_ref()
+                .is_none_or(|serial| self.all().any(|it| it.serial == *serial))
             && info.domains.as_ref().is_none_or(|told| {
-                names.flat_map(|name| pieces(name)).collect::<BTreeSet<_>>() == BTreeSet::from_iter(pieces(told))
+                names.flat_map(|name| pieces(name)).collect::<BTreeSet<_>>()
+                    == BTreeSet::from_iter(pieces(told))
             })
     }
 }
@@ -182,7 +247,9 @@ impl PrivateKey {
         if text.contains("BEGIN ENCRYPTED") || text.contains("Proc-Type: 4,ENCRYPTED") {
             return Err(PemError::Encrypted);
         }
-        let mut keys = blocks(text)?.into_iter().filter(|block| block.tag().ends_with("PRIVATE KEY"));
+        let mut keys = blocks(text)?
+            .into_iter()
+            .filter(|block| block.tag().ends_with("PRIVATE KEY"));
         let block = keys.next().ok_or(PemError::NoKey)?;
         if keys.any(|other| other != block) {
             return Err(PemError::SeveralKeys);
@@ -193,19 +260,34 @@ impl PrivateKey {
             "EC PRIVATE KEY" => PrivateKeyDer::Sec1(der.into()),
             _ => PrivateKeyDer::Pkcs8(der.into()),
         };
-        let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).map_err(|_| PemError::Unsupported)?;
+        let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&der)
+            .map_err(|_| PemError::Unsupported)?;
         // HAProxy would take Ed25519, but the API does not.
-        let taken = matches!(key.algorithm(), SignatureAlgorithm::RSA | SignatureAlgorithm::ECDSA);
-        let public = key.public_key().filter(|_| taken).ok_or(PemError::Unsupported)?;
-        let (_, public) = SubjectPublicKeyInfo::from_der(&public).map_err(|_| PemError::Unsupported)?;
-        Ok(PrivateKey { public_key: public.subject_public_key.data.to_vec(), block })
+        let taken = matches!(
+            key.algorithm(),
+            SignatureAlgorithm::RSA | SignatureAlgorithm::ECDSA
+        );
+        let public = key
+            .public_key()
+            .filter(|_| taken)
+            .ok_or(PemError::Unsupported)?;
+        let (_, public) =
+            SubjectPublicKeyInfo::from_der(&public).map_err(|_| PemError::Unsupported)?;
+        Ok(PrivateKey {
+            public_key: public.subject_public_key.data.to_vec(),
+            block,
+        })
     }
 }
 
 impl Bundle {
     /// Fails if the key is not the certificate's. The API would store such a pair, and no reload would work again.
     pub fn new(chain: Chain, key: PrivateKey) -> Result<Bundle, PemError> {
-        if chain.leaf.public_key == key.public_key { Ok(Bundle { chain, key }) } else { Err(PemError::Mismatch) }
+        if chain.leaf.public_key == key.public_key {
+            Ok(Bundle { chain, key })
+        } else {
+            Err(PemError::Mismatch)
+        }
     }
 
     pub(super) fn chain(&self) -> &Chain {
@@ -214,8 +296,17 @@ impl Bundle {
 
     /// The file, in one spelling however its parts were saved.
     pub(super) fn text(&self) -> String {
-        let blocks = self.chain.all().map(|it| &it.block).chain([&self.key.block]).chain(&self.chain.parameters);
-        blocks.map(|block| pem::encode_config(block, EncodeConfig::new().set_line_ending(LineEnding::LF))).collect()
+        let blocks = self
+            .chain
+            .all()
+            .map(|it| &it.block)
+            .chain([&self.key.block])
+            .chain(&self.chain.parameters);
+        blocks
+            .map(|block| {
+                pem::encode_config(block, EncodeConfig::new().set_line_ending(LineEnding::LF))
+            })
+            .collect()
     }
 
     pub(super) fn is_described_by(&self, info: &CertificateInfo) -> bool {

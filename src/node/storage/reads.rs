@@ -60,8 +60,13 @@ impl CertificateView {
 
     /// Whether the node has this chain, as far as its API can tell. With the key, the file's size counts too.
     pub fn holds(&self, chain: &Chain, with_key: Option<&Bundle>) -> bool {
-        with_key.map_or_else(|| chain.is_described_by(&self.stored), |bundle| bundle.is_described_by(&self.stored))
-            && self.running.as_ref().is_none_or(|running| chain.is_running_as(running))
+        with_key.map_or_else(
+            || chain.is_described_by(&self.stored),
+            |bundle| bundle.is_described_by(&self.stored),
+        ) && self
+            .running
+            .as_ref()
+            .is_none_or(|running| chain.is_running_as(running))
     }
 
     /// The earliest end in the stored chain.
@@ -71,14 +76,23 @@ impl CertificateView {
 
     /// The names in the stored certificate, sorted.
     pub fn domains(&self) -> BTreeSet<&str> {
-        self.stored.domains.iter().flat_map(|names| names.split(", ")).filter(|name| !name.is_empty()).collect()
+        self.stored
+            .domains
+            .iter()
+            .flat_map(|names| names.split(", "))
+            .filter(|name| !name.is_empty())
+            .collect()
     }
 }
 
 impl Node {
     /// The path of a map or a general file, or `None` if the node really does not have it.
     pub async fn stored_path(&self, file: &StoredFile) -> Result<Option<String>, Error> {
-        Ok(self.stored_paths(file.shelf()).await?.get(file.name()).cloned())
+        Ok(self
+            .stored_paths(file.shelf())
+            .await?
+            .get(file.name())
+            .cloned())
     }
 
     /// The path of each file on a shelf, by name.
@@ -89,23 +103,37 @@ impl Node {
 
     /// The content of a general file.
     pub async fn stored_text(&self, file: &StoredFile) -> Result<Option<String>, Error> {
-        Ok(self.link.client.stored_content(file).await?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+        Ok(self
+            .link
+            .client
+            .stored_content(file)
+            .await?
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
     /// A certificate. The listing holds nothing but names, so each is asked for.
     pub async fn certificate(&self, file: &StoredFile) -> Result<Option<CertificateView>, Error> {
-        let Some(stored) = self.link.client.stored_certificate(file).await? else { return Ok(None) };
-        Ok(Some(CertificateView { running: self.link.client.running_certificate(&stored.file).await?, stored }))
+        let Some(stored) = self.link.client.stored_certificate(file).await? else {
+            return Ok(None);
+        };
+        Ok(Some(CertificateView {
+            running: self.link.client.running_certificate(&stored.file).await?,
+            stored,
+        }))
     }
 
     /// A map.
     pub async fn map(&self, file: &StoredFile) -> Result<Option<Arc<MapView>>, Error> {
         let fetch = async {
-            let Some(bytes) = self.link.client.stored_content(file).await? else { return Ok(None) };
+            let Some(bytes) = self.link.client.stored_content(file).await? else {
+                return Ok(None);
+            };
             let stored = MapContent::parse(&String::from_utf8_lossy(&bytes));
             let values = by_key(&stored.entries);
             let in_full = |(key, word): (String, String)| {
-                let value = values.get(key.as_str()).filter(|value| first_word(value) == word);
+                let value = values
+                    .get(key.as_str())
+                    .filter(|value| first_word(value) == word);
                 (key, value.map_or(word, |value| value.to_string()))
             };
             let running = self.link.client.running_map(file).await?;

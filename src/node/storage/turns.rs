@@ -23,7 +23,10 @@ type Name = (StoredFile, Option<String>);
 impl Turns {
     /// Looking whether a name is free and taking it are two steps, so two changes to one name never overlap.
     pub async fn reserve(&self, file: &StoredFile, key: Option<&str>) -> OwnedMutexGuard<()> {
-        let name = lock(&self.names).entry((file.clone(), key.map(str::to_owned))).or_default().clone();
+        let name = lock(&self.names)
+            .entry((file.clone(), key.map(str::to_owned)))
+            .or_default()
+            .clone();
         name.lock_owned().await
     }
 }
@@ -62,6 +65,10 @@ impl Operation<'_> {
     }
 
     fn unless_stopped<T>(&self, turn: T) -> Result<T, Error> {
-        if self.node.link.patience.is_stopped() { Err(Error::Interrupted) } else { Ok(turn) }
+        if self.node.link.patience.is_stopped() {
+            Err(Error::Interrupted)
+        } else {
+            Ok(turn)
+        }
     }
 }

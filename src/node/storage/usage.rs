@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::StoredFile;
-use crate::config_text::words;
+use crate::config::words;
 
 /// The converters that walk a map in its order. The others look it up in a tree.
 const FIRST_MATCH: [&str; 5] = ["map_reg", "map_sub", "map_dir", "map_dom", "map_end"];
@@ -15,8 +15,13 @@ impl Usage {
     /// The words of each line, without quotes or comments. A line that cannot hold `text` has none.
     fn lines(&self, text: &str) -> impl Iterator<Item = Vec<String>> {
         let unquoted = |word| words::unquote_word(word).into_owned();
-        let may_hold = move |line: &str| line.contains(text) || ['"', '\'', '\\'].into_iter().any(|c| line.contains(c));
-        let lines = self.0.lines().map(move |line| if may_hold(line) { line } else { "" });
+        let may_hold = move |line: &str| {
+            line.contains(text) || ['"', '\'', '\\'].into_iter().any(|c| line.contains(c))
+        };
+        let lines = self
+            .0
+            .lines()
+            .map(move |line| if may_hold(line) { line } else { "" });
         lines.map(move |line| words::split(line).words.into_iter().map(unquoted).collect())
     }
 
@@ -34,37 +39,63 @@ impl Usage {
 
     /// The numbers of the lines that name the file: by this path, or by a relative one, as under `crt-base`.
     pub fn lines_naming(&self, path: &str) -> Vec<usize> {
-        let is_it = |piece: &str| piece == path || (piece.contains('.') && path.ends_with(&format!("/{piece}")));
+        let is_it = |piece: &str| {
+            piece == path || (piece.contains('.') && path.ends_with(&format!("/{piece}")))
+        };
         let names = |words: &[String]| {
-            let is_text = |word: &String| matches!(word.as_str(), "description" | "server" | "backend" | "frontend");
+            let is_text = |word: &String| {
+                matches!(
+                    word.as_str(),
+                    "description" | "server" | "backend" | "frontend"
+                )
+            };
             // The word after these is a name or prose, and may well be the host that a certificate is named for.
-            let skipped = if words.first().is_some_and(is_text) { 2 } else { 0 };
-            words.iter().skip(skipped).flat_map(|word| word.split(['(', ')', ',', '@'])).any(is_it)
+            let skipped = if words.first().is_some_and(is_text) {
+                2
+            } else {
+                0
+            };
+            words
+                .iter()
+                .skip(skipped)
+                .flat_map(|word| word.split(['(', ')', ',', '@']))
+                .any(is_it)
         };
         let name = path.rsplit('/').next().unwrap_or(path);
-        self.lines(name).zip(1..).filter(|(words, _)| names(words)).map(|(_, number)| number).collect()
+        self.lines(name)
+            .zip(1..)
+            .filter(|(words, _)| names(words))
+            .map(|(_, number)| number)
+            .collect()
     }
 
     /// Whether any line may mean the file, however it spells the directory.
     pub fn mentions(&self, file: &StoredFile) -> bool {
-        self.lines(file.name()).flatten().any(|word| word.contains(file.name()))
+        self.lines(file.name())
+            .flatten()
+            .any(|word| word.contains(file.name()))
     }
 
     /// Whether a `crt` loads the whole directory that `path` is in.
     pub fn loads_directory_of(&self, path: &str) -> bool {
         let directory = path.rsplit_once('/').map_or("", |(directory, _)| directory);
-        self.certificates().any(|it| it.trim_end_matches('/') == directory)
+        self.certificates()
+            .any(|it| it.trim_end_matches('/') == directory)
     }
 
     /// Whether a bind takes a list of certificates, whose lines cannot be seen from here.
     pub fn has_crt_list(&self) -> bool {
-        self.lines("crt-list").flatten().any(|word| word == "crt-list")
+        self.lines("crt-list")
+            .flatten()
+            .any(|word| word == "crt-list")
     }
 
     /// Whether a certificate may be loaded: by name, with its directory, or through a list.
     pub fn may_load_certificate(&self, file: &StoredFile, path: &str) -> bool {
         // A `crt` with no extension may be its directory, under another spelling.
-        let has_directory = self.certificates().any(|it| Path::new(&it).extension().is_none());
+        let has_directory = self
+            .certificates()
+            .any(|it| Path::new(&it).extension().is_none());
         self.mentions(file) || self.loads_directory_of(path) || has_directory || self.has_crt_list()
     }
 
@@ -74,9 +105,11 @@ impl Usage {
             let path = call.split(['(', ',', ')']).nth(1).unwrap_or_default();
             path.rsplit('/').next() == Some(map.name())
         };
-        self.lines(map.name())
-            .flatten()
-            .any(|word| FIRST_MATCH.iter().any(|converter| word.split(converter).skip(1).any(reads_it)))
+        self.lines(map.name()).flatten().any(|word| {
+            FIRST_MATCH
+                .iter()
+                .any(|converter| word.split(converter).skip(1).any(reads_it))
+        })
     }
 }
 
@@ -94,7 +127,12 @@ mod tests {
         );
         assert_eq!(usage.lines_naming("/ssl/a.pem"), [1]);
         assert_eq!(usage.lines_naming("/maps/b.map"), [4]);
-        assert!(usage.loads_directory_of("/ssl/b.pem") && !usage.loads_directory_of("/other/b.pem"));
-        assert_eq!(["a", "b"].map(|name| usage.takes_first_match(&StoredFile::new(Shelf::Maps, name))), [true, false]);
+        assert!(
+            usage.loads_directory_of("/ssl/b.pem") && !usage.loads_directory_of("/other/b.pem")
+        );
+        assert_eq!(
+            ["a", "b"].map(|name| usage.takes_first_match(&StoredFile::new(Shelf::Maps, name))),
+            [true, false]
+        );
     }
 }

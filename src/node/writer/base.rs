@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::config_text::{Document, meaning};
+use crate::config::{Document, meaning};
 use crate::dataplane::{self, RawFile, Transaction};
 use crate::node::{Error, Link};
 
@@ -25,7 +25,12 @@ impl Base {
     /// The reply to a commit, which the next commit can start from.
     pub fn of(file: &RawFile) -> Base {
         let version = file.stated_version().unwrap_or(file.api_version);
-        Base { document: Document::parse(&file.text), version, read_at: Instant::now(), rolled_back: false }
+        Base {
+            document: Document::parse(&file.text),
+            version,
+            read_at: Instant::now(),
+            rolled_back: false,
+        }
     }
 }
 
@@ -34,14 +39,23 @@ impl Link {
     pub(super) async fn base(&self) -> Result<Base, Error> {
         let file = self.client.raw(None).await?;
         // Anything odd may be another client's commit under way, so it counts only if a second read agrees.
-        let confirm =
-            async || if self.client.raw(None).await? == file { Ok(()) } else { Err(dataplane::Error::Conflict) };
+        let confirm = async || {
+            if self.client.raw(None).await? == file {
+                Ok(())
+            } else {
+                Err(dataplane::Error::Conflict)
+            }
+        };
         if file.is_rendered() {
             let rolled_back = file.stated_version() != Some(file.api_version);
             if rolled_back {
                 confirm().await?;
             }
-            return Ok(Base { version: file.api_version, rolled_back, ..Base::of(&file) });
+            return Ok(Base {
+                version: file.api_version,
+                rolled_back,
+                ..Base::of(&file)
+            });
         }
         let base = self.in_memory(file.api_version).await?;
         let hazards = meaning::hazards(&Document::parse(&file.text), &base.document);
@@ -58,7 +72,10 @@ impl Link {
         let transaction = self.client.begin(version).await?;
         let file = self.client.raw(Some(&transaction)).await;
         self.discard(&transaction).await;
-        Ok(Base { version, ..Base::of(&file?) })
+        Ok(Base {
+            version,
+            ..Base::of(&file?)
+        })
     }
 
     /// Deletes a transaction, for as long as the API answers: twenty open ones would lock every client out.

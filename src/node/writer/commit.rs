@@ -12,7 +12,7 @@ use super::draft::{Draft, Included};
 use super::edit::{Job, Work};
 use super::journal::Journal;
 use super::route::{self, Allowed, Route};
-use crate::config_text::Document;
+use crate::config::Document;
 use crate::dataplane::{self, Reload};
 use crate::node::operation::OperationId;
 use crate::node::{Error, Link, Verdict, Warning};
@@ -52,7 +52,7 @@ impl Committer {
     pub fn new(link: Arc<Link>) -> Committer {
         Committer {
             // An earlier apply may have lost this node halfway, and nothing in the state need say so.
-            may_have_strays: link.has_peers,
+            may_have_strays: link.is_one_of_several,
 
             link,
             base: None,
@@ -79,13 +79,24 @@ impl Committer {
 
     /// Whether an operation's changes are still there, and live as far as is known.
     pub fn fate_of(&self, operation: OperationId) -> Result<(), Error> {
-        let not_live = self.failure.as_ref().filter(|failure| matches!(failure, Error::NotLive(_)));
-        self.undone.get(&operation).or(not_live).cloned().map_or(Ok(()), Err)
+        let not_live = self
+            .failure
+            .as_ref()
+            .filter(|failure| matches!(failure, Error::NotLive(_)));
+        self.undone
+            .get(&operation)
+            .or(not_live)
+            .cloned()
+            .map_or(Ok(()), Err)
     }
 
     pub fn verdict(&mut self, operation: OperationId) -> Verdict {
         let undone = self.undone.remove(&operation);
-        Verdict { undone, failure: self.failure.take(), warnings: std::mem::take(&mut self.warnings) }
+        Verdict {
+            undone,
+            failure: self.failure.take(),
+            warnings: std::mem::take(&mut self.warnings),
+        }
     }
 
     pub fn wants_to_prepare(&self) -> bool {
@@ -96,11 +107,20 @@ impl Committer {
     pub async fn prepare(&mut self) {
         self.prepared = true;
         let strays = async {
-            self.may_have_strays && !self.link.client.open_transactions().await.is_ok_and(|open| open.is_empty())
+            self.may_have_strays
+                && !self
+                    .link
+                    .client
+                    .open_transactions()
+                    .await
+                    .is_ok_and(|open| open.is_empty())
         };
         let (base, strays) = tokio::join!(self.link.base(), strays);
         self.may_have_strays = strays;
-        self.base = base.map_err(|error| self.note_failure(&error)).ok().filter(|base| !base.rolled_back);
+        self.base = base
+            .map_err(|error| self.note_failure(&error))
+            .ok()
+            .filter(|base| !base.rolled_back);
     }
 
     pub(super) fn note_failure(&mut self, error: &Error) {
@@ -123,9 +143,13 @@ impl Committer {
         let mut groups = vec![jobs];
         while let Some(mut group) = groups.pop() {
             let unstarted = |job: &mut Job| {
-                link.patience.is_stopped() && job.unconfirmed.is_none() && !matches!(job.work, Work::Undo(_))
+                link.patience.is_stopped()
+                    && job.unconfirmed.is_none()
+                    && !matches!(job.work, Work::Undo(_))
             };
-            group.extract_if(.., unstarted).for_each(|job| job.answer(Err(Error::Interrupted)));
+            group
+                .extract_if(.., unstarted)
+                .for_each(|job| job.answer(Err(Error::Interrupted)));
             if group.is_empty() {
                 continue;
             }
@@ -134,7 +158,9 @@ impl Committer {
                 self.note_failure(&error);
                 match tries.wait(error).await {
                     Ok(()) => groups.push(group),
-                    Err(error) => group.into_iter().for_each(|job| job.answer(Err(error.clone()))),
+                    Err(error) => group
+                        .into_iter()
+                        .for_each(|job| job.answer(Err(error.clone()))),
                 }
             }
         }
@@ -156,11 +182,19 @@ impl Committer {
 
     async fn try_reload(&mut self) -> Result<(), Error> {
         let base = self.current_base().await?;
-        match self.post(&base.document, base.version, &Reload::Force).await {
-            Err(Error::Api(dataplane::Error::ReloadFailed(report))) => self.repair(report, &[]).await,
-            Err(Error::Api(dataplane::Error::Invalid { report, transaction })) => {
-                Err(refusal(&self.alerts(&report, transaction, &base.document).await))
+        match self
+            .post(&base.document, base.version, &Reload::Force)
+            .await
+        {
+            Err(Error::Api(dataplane::Error::ReloadFailed(report))) => {
+                self.repair(report, &[]).await
             }
+            Err(Error::Api(dataplane::Error::Invalid {
+                report,
+                transaction,
+            })) => Err(refusal(
+                &self.alerts(&report, transaction, &base.document).await,
+            )),
             other => other,
         }
     }
@@ -168,7 +202,11 @@ impl Committer {
     /// The file with all that we have acknowledged in it, and on which disk and API agree.
     async fn current_base(&mut self) -> Result<Base, Error> {
         self.link.patience.check()?;
-        if let Some(base) = self.base.take().filter(|base| base.read_at.elapsed() < BASE_LIFETIME) {
+        if let Some(base) = self
+            .base
+            .take()
+            .filter(|base| base.read_at.elapsed() < BASE_LIFETIME)
+        {
             return Ok(base);
         }
         let mut base = self.link.base().await?;
@@ -177,16 +215,27 @@ impl Committer {
             base = self.link.in_memory(base.version).await?;
         }
         if self.journal.replay(&mut base.document) | base.rolled_back {
-            tracing::warn!("a reload has failed and the API rolled the file back; writing it again");
+            tracing::warn!(
+                "a reload has failed and the API rolled the file back; writing it again"
+            );
             self.needs_reload = true;
-            self.post(&base.document, base.version, &Reload::Queue).await?;
-            return self.base.take().ok_or(Error::Api(dataplane::Error::Conflict));
+            self.post(&base.document, base.version, &Reload::Queue)
+                .await?;
+            return self
+                .base
+                .take()
+                .ok_or(Error::Api(dataplane::Error::Conflict));
         }
         Ok(base)
     }
 
     /// The one place where the file is written.
-    pub(super) async fn post(&mut self, document: &Document, version: u64, reload: &Reload) -> Result<(), Error> {
+    pub(super) async fn post(
+        &mut self,
+        document: &Document,
+        version: u64,
+        reload: &Reload,
+    ) -> Result<(), Error> {
         let mut old_worker = None;
         if *reload == Reload::Force {
             let second = Duration::from_secs(1);
@@ -198,17 +247,24 @@ impl Committer {
             old_worker = self.link.before_reload().await?;
         }
         let sent_at = Instant::now();
-        let result = self.link.client.commit(document.to_string(), version, reload).await;
+        let result = self
+            .link
+            .client
+            .commit(document.to_string(), version, reload)
+            .await;
         self.link.snapshots.clear();
         self.base = result.as_ref().ok().map(Base::of);
         self.reload_unconfirmed |=
             *reload == Reload::Force && result.as_ref().is_err_and(dataplane::Error::is_transient);
-        if *reload == Reload::Force && matches!(result, Ok(_) | Err(dataplane::Error::ReloadFailed(_))) {
+        if *reload == Reload::Force
+            && matches!(result, Ok(_) | Err(dataplane::Error::ReloadFailed(_)))
+        {
             self.reload_unconfirmed = false;
-            self.reloads_paid_at = self.reloads_paid_at.max(Instant::now()) + Duration::from_secs(1);
+            self.reloads_paid_at =
+                self.reloads_paid_at.max(Instant::now()) + Duration::from_secs(1);
         }
         result?;
-        if let Some(base) = self.base.as_ref().filter(|_| self.link.has_peers) {
+        if let Some(base) = self.base.as_ref().filter(|_| self.link.is_one_of_several) {
             self.link.note_commit(sent_at, &base.document).await;
         }
         self.sweep(version).await;
@@ -216,7 +272,8 @@ impl Committer {
             self.link.await_new_worker(&old_worker).await?;
         }
         if *reload == Reload::Force {
-            (self.journal, self.needs_reload, self.loaded) = (Journal::default(), false, Some(version + 1));
+            (self.journal, self.needs_reload, self.loaded) =
+                (Journal::default(), false, Some(version + 1));
         }
         Ok(())
     }
@@ -233,7 +290,9 @@ impl Committer {
         self.link.stage(&base, group).await?;
         for job in group.iter_mut() {
             // A model that has gone away does not stop the change here.
-            let Some(model) = job.model.take() else { continue };
+            let Some(model) = job.model.take() else {
+                continue;
+            };
             job.order = model.as_model(base.read_at).await.ok();
             job.model = job.order.is_some().then_some(model);
         }
@@ -242,17 +301,29 @@ impl Committer {
                 && group.iter().any(Job::edits_servers)
                 && self.link.has_runtime_socket().await?,
             moves: true,
-            leaving_maintenance: !route::any_line_says(&base.document, &["default-server"], "disabled"),
+            leaving_maintenance: !route::any_line_says(
+                &base.document,
+                &["default-server"],
+                "disabled",
+            ),
         };
-        let Draft { document, included, route, actions, deferred, settled } =
-            Draft::new(&base.document, std::mem::take(group), allowed);
+        let Draft {
+            document,
+            included,
+            route,
+            actions,
+            deferred,
+            settled,
+        } = Draft::new(&base.document, std::mem::take(group), allowed);
 
         // No commit will prove that a remembered file is current, so nothing is decided from it alone.
         let stale = base.read_at < start && !settled.is_empty();
         // The API's rollback copy is taken at each good reload, and must hold all that was acknowledged, by anyone.
         let reload_first = route == Route::OwnReload
             && self.loaded != Some(base.version)
-            && included.iter().any(|entry| !entry.job.reloaded_first && entry.job.unconfirmed.is_none());
+            && included
+                .iter()
+                .any(|entry| !entry.job.reloaded_first && entry.job.unconfirmed.is_none());
         if stale || reload_first {
             group.extend(
                 included
@@ -270,7 +341,9 @@ impl Committer {
             later.push(std::mem::take(group));
             return Ok(());
         }
-        settled.into_iter().for_each(|(job, result)| job.answer(result));
+        settled
+            .into_iter()
+            .for_each(|(job, result)| job.answer(result));
         let reload = match route {
             Route::Runtime => Reload::Skip(actions),
             Route::Reload if !(reload_now && deferred.is_empty()) => Reload::Queue,
@@ -282,15 +355,32 @@ impl Committer {
             return Ok(());
         }
 
-        tracing::info!(jobs = included.len(), version = base.version, ?route, "committing");
+        tracing::info!(
+            jobs = included.len(),
+            version = base.version,
+            ?route,
+            "committing"
+        );
         match self.post(&document, base.version, &reload).await {
-            Ok(()) => later.push(self.acknowledge(included, &reload, base.version, &document).await),
+            Ok(()) => later.push(
+                self.acknowledge(included, &reload, base.version, &document)
+                    .await,
+            ),
             Err(Error::Api(dataplane::Error::RuntimeAction(reason))) => {
                 tracing::info!(reason, "HAProxy will be reloaded instead");
-                later.push(self.acknowledge(included, &Reload::Queue, base.version, &document).await);
+                later.push(
+                    self.acknowledge(included, &Reload::Queue, base.version, &document)
+                        .await,
+                );
             }
-            Err(Error::Api(dataplane::Error::Invalid { report, transaction })) => {
-                later.extend(blame(included, &self.alerts(&report, transaction, &document).await));
+            Err(Error::Api(dataplane::Error::Invalid {
+                report,
+                transaction,
+            })) => {
+                later.extend(blame(
+                    included,
+                    &self.alerts(&report, transaction, &document).await,
+                ));
             }
             Err(Error::Api(dataplane::Error::ReloadFailed(report))) => {
                 later.extend(self.recover(included, report).await)
@@ -299,9 +389,12 @@ impl Committer {
                 let sent = !matches!(&error, Error::Api(cause) if cause.was_not_sent() || matches!(cause, dataplane::Error::Conflict));
                 // Such as a proxy that will not pass so long a header.
                 let refuses_runtime = route == Route::Runtime
-                    && matches!(error, Error::Api(dataplane::Error::Api { .. } | dataplane::Error::NotTheApi(_)));
-                for Included { mut job, swaps } in included {
-                    job.unconfirmed = if sent { Some(swaps) } else { job.unconfirmed };
+                    && matches!(
+                        error,
+                        Error::Api(dataplane::Error::Api { .. } | dataplane::Error::NotTheApi(_))
+                    );
+                for Included { mut job, edits } in included {
+                    job.unconfirmed = if sent { Some(edits) } else { job.unconfirmed };
                     group.push(job);
                 }
                 if !refuses_runtime {

@@ -2,15 +2,15 @@
 
 use super::edit::{Job, Obstacle};
 use super::route::{self, Allowed, Route};
-use crate::config_text::Document;
+use crate::config::Document;
 use crate::dataplane::RuntimeAction;
-use crate::node::change::Swap;
-use crate::node::{Error, Receipt, Wanted, order};
+use crate::node::change::LineEdit;
+use crate::node::{Error, Receipt, Urgency, order};
 
 /// A job whose changes are in the text that is about to be posted.
 pub struct Included {
     pub job: Job,
-    pub swaps: Vec<Swap>,
+    pub edits: Vec<LineEdit>,
 }
 
 /// One commit, before it is posted.
@@ -37,31 +37,42 @@ impl Draft {
             settled: Vec::new(),
         };
         for job in jobs {
-            match job.swaps(&draft.document) {
+            match job.edits(&draft.document) {
                 Err(Obstacle::NotStaged) => draft.deferred.push(job),
                 // What it lacks may come with a deferred job.
                 Err(Obstacle::Failed(_)) if !draft.deferred.is_empty() => draft.deferred.push(job),
                 Err(Obstacle::Failed(error)) => draft.settled.push((job, Err(error))),
-                Ok(swaps) if swaps.is_empty() => draft.settled.push((job, Ok(Receipt::default()))),
-                Ok(swaps) => {
-                    let (route, actions) =
-                        route::choose(&swaps, Allowed { moves: job.wanted != Wanted::Rechecked, ..allowed });
+                Ok(edits) if edits.is_empty() => draft.settled.push((job, Ok(Receipt::default()))),
+                Ok(edits) => {
+                    let (route, actions) = route::choose(
+                        &edits,
+                        Allowed {
+                            moves: job.wanted != Urgency::Rechecked,
+                            ..allowed
+                        },
+                    );
                     // Two changes to the same lines could not be told apart afterwards, to blame or to undo one.
-                    let overlaps = |theirs: &Swap| {
+                    let overlaps = |theirs: &LineEdit| {
                         theirs.place.keyword() != "server"
-                            && swaps.iter().any(|ours| ours.place.overlaps(&theirs.place))
+                            && edits.iter().any(|ours| ours.place.overlaps(&theirs.place))
                     };
-                    if draft.included.iter().any(|other| route != draft.route || other.swaps.iter().any(overlaps)) {
+                    if draft
+                        .included
+                        .iter()
+                        .any(|other| route != draft.route || other.edits.iter().any(overlaps))
+                    {
                         draft.deferred.push(job);
                         continue;
                     }
-                    swaps.iter().for_each(|swap| draft.document.put(&swap.place, &swap.after));
+                    edits
+                        .iter()
+                        .for_each(|swap| draft.document.put(&swap.place, &swap.after));
                     if let Some(model) = &job.order {
-                        order::align_lines(&mut draft.document, &swaps, model);
+                        order::align_lines(&mut draft.document, &edits, model);
                     }
                     draft.route = route;
                     draft.actions.extend(actions);
-                    draft.included.push(Included { job, swaps });
+                    draft.included.push(Included { job, edits });
                 }
             }
         }

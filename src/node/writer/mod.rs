@@ -25,7 +25,7 @@ use tokio::time::Instant;
 use self::commit::Committer;
 pub(super) use self::edit::{Job, Work};
 use super::operation::OperationId;
-use super::{Error, Link, Verdict, Wanted};
+use super::{Error, Link, Urgency, Verdict};
 
 /// Calls that Terraform starts together arrive well within this.
 const SHORTEST_GAP: Duration = Duration::from_millis(20);
@@ -109,21 +109,24 @@ impl Writer {
 
     /// A follower's changes are still on the canary when they begin.
     fn expects_commit(&self) -> bool {
-        !self.queue.is_empty() || (self.open > 0 && self.committer.link.has_peers)
+        !self.queue.is_empty() || (self.open > 0 && self.committer.link.is_one_of_several)
     }
 
     /// How long after the last event to act, if there is anything to do.
     fn gap(&self) -> Option<Duration> {
         let everyone_waits = self.queue.len() + self.waiting.len() >= self.open;
         if !self.queue.is_empty() || !self.waiting.is_empty() {
-            let all_slots_taken = self.most_open > 1 && self.open == self.most_open && !self.commit_time.is_zero();
+            let all_slots_taken =
+                self.most_open > 1 && self.open == self.most_open && !self.commit_time.is_zero();
             // Waiting for a fuller group pays as long as it takes less than the commit that it saves.
             Some(match (everyone_waits, all_slots_taken) {
                 (true, true) => Duration::ZERO,
                 _ if self.can_overlap() => Duration::ZERO,
                 _ if self.can_hurry() => SHORTEST_GAP / 5,
                 _ if self.most_open == 1 => SHORTEST_GAP,
-                _ => (2 * self.slowest_arrival).min(self.commit_time).clamp(SHORTEST_GAP, LONGEST_GAP),
+                _ => (2 * self.slowest_arrival)
+                    .min(self.commit_time)
+                    .clamp(SHORTEST_GAP, LONGEST_GAP),
             })
         } else if self.held.is_some() {
             let expected = if self.slots_were_full {
@@ -133,7 +136,11 @@ impl Writer {
             };
             Some(expected.min(LONGEST_HOLD))
         } else {
-            let idle = if self.committer.link.has_peers { LONGEST_WAIT_FOR_PEERS } else { LONGEST_HOLD };
+            let idle = if self.committer.link.is_one_of_several {
+                LONGEST_WAIT_FOR_PEERS
+            } else {
+                LONGEST_HOLD
+            };
             self.committer.needs_reload().then_some(idle)
         }
     }
@@ -141,16 +148,22 @@ impl Writer {
     /// With a large local state Terraform is as slow as a commit, and idles while all its slots wait for one.
     /// Committing when it has one commit's worth of work left lets both run at once.
     fn can_overlap(&self) -> bool {
-        let work = |slots: usize| self.pace.saturating_mul(slots.try_into().unwrap_or(u32::MAX));
+        let work = |slots: usize| {
+            self.pace
+                .saturating_mul(slots.try_into().unwrap_or(u32::MAX))
+        };
         let half = self.most_open / 2;
         // Twice the commits must cost less than the waiting that they save.
-        let pays = half > 1 && !self.commit_time.is_zero() && 3 * work(half) >= 2 * self.commit_time;
+        let pays =
+            half > 1 && !self.commit_time.is_zero() && 3 * work(half) >= 2 * self.commit_time;
         pays && self.queue.len() >= half && work(self.most_open - self.open) <= self.commit_time
     }
 
     /// A lone change that should need no reload risks only one more commit if others turn out to follow.
     fn can_hurry(&self) -> bool {
-        self.most_open == 1 && self.waiting.is_empty() && self.queue.iter().all(Job::may_run_at_runtime)
+        self.most_open == 1
+            && self.waiting.is_empty()
+            && self.queue.iter().all(Job::may_run_at_runtime)
     }
 
     fn receive(&mut self, message: Message) {
@@ -162,7 +175,11 @@ impl Writer {
                 }
                 self.open += 1;
                 self.most_open = self.most_open.max(self.open);
-                if let Some(gap) = self.last_begin.map(|last| at - last).filter(|gap| *gap < LONGEST_GAP) {
+                if let Some(gap) = self
+                    .last_begin
+                    .map(|last| at - last)
+                    .filter(|gap| *gap < LONGEST_GAP)
+                {
                     self.pace = (self.pace * 15 + gap) / 16;
                 }
                 self.last_begin = (self.open < self.most_open).then_some(at);
@@ -170,7 +187,9 @@ impl Writer {
                 self.release();
             }
             Message::Commit(job) => self.queue.push(*job),
-            Message::Live(id, reply) if self.committer.needs_reload() => self.waiting.push((id, reply)),
+            Message::Live(id, reply) if self.committer.needs_reload() => {
+                self.waiting.push((id, reply))
+            }
             Message::Live(id, reply) => drop(reply.send(self.committer.fate_of(id))),
             Message::RequireReload => self.committer.require_reload(),
             Message::End(id, reply) => {
@@ -198,7 +217,8 @@ impl Writer {
             let jobs = std::mem::take(&mut self.queue);
             // When nothing else can come before the reload, it rides on this commit and saves another.
             let everyone_waits = jobs.len() + self.waiting.len() >= self.open;
-            let urgent = !self.waiting.is_empty() || jobs.iter().any(|job| job.wanted != Wanted::Eventually);
+            let urgent = !self.waiting.is_empty()
+                || jobs.iter().any(|job| job.wanted != Urgency::Eventually);
             let reload_now = everyone_waits && (urgent || alone);
             self.slots_were_full = 2 * self.open >= self.most_open;
             let start = Instant::now();

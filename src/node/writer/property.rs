@@ -11,9 +11,9 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::{BIND, SERVER};
-use crate::config_text::{Document, SectionId};
-use crate::dataplane::{self, Object, Reply, Request, Transport};
-use crate::node::{Action, Change, Key, Node, Wanted, line};
+use crate::config::{Document, SectionId};
+use crate::dataplane::{self, Fields, Reply, Request, Transport};
+use crate::node::{Action, Change, Key, Node, Urgency, line};
 
 /// `haproxy -c` refuses a line with this port, and HAProxy cannot start with the other.
 const REFUSED_PORT: u16 = 666;
@@ -35,9 +35,16 @@ struct Model {
 struct Api(Mutex<Model>);
 
 fn rendered(text: &str, version: u64) -> String {
-    let body: String = text.lines().filter(|line| !line.starts_with("# _")).flat_map(|line| [line, "\n"]).collect();
+    let body: String = text
+        .lines()
+        .filter(|line| !line.starts_with("# _"))
+        .flat_map(|line| [line, "\n"])
+        .collect();
     let rest = format!("# _version={version}\n{body}");
-    format!("# _md5hash={:032x}\n{rest}", u128::from_be_bytes(Md5::digest(&rest).into()))
+    format!(
+        "# _md5hash={:032x}\n{rest}",
+        u128::from_be_bytes(Md5::digest(&rest).into())
+    )
 }
 
 impl Model {
@@ -49,8 +56,14 @@ impl Model {
 
     /// Where `port` is in `text`, as HAProxy would say it. Some of its messages name no line.
     fn complaint(&mut self, text: &str, port: u16) -> Option<String> {
-        let number = 1 + text.lines().position(|line| line.contains(&format!(":{port}")))?;
-        Some(if self.random.bool() { format!("msg=\"[/etc/haproxy.cfg:{number}] no\"") } else { "msg=\"no\"".into() })
+        let number = 1 + text
+            .lines()
+            .position(|line| line.contains(&format!(":{port}")))?;
+        Some(if self.random.bool() {
+            format!("msg=\"[/etc/haproxy.cfg:{number}] no\"")
+        } else {
+            "msg=\"no\"".into()
+        })
     }
 
     fn reload(&mut self) -> Option<String> {
@@ -67,7 +80,10 @@ impl Model {
     fn meanwhile(&mut self) {
         if self.random.u8(..8) == 0 {
             self.foreign_servers += 1;
-            let added = format!("backend theirs\n  server t{} 127.0.0.1:1\n", self.foreign_servers);
+            let added = format!(
+                "backend theirs\n  server t{} 127.0.0.1:1\n",
+                self.foreign_servers
+            );
             self.store(&self.memory.replace("backend theirs\n", &added));
             self.reload_queued = true;
         }
@@ -77,18 +93,29 @@ impl Model {
     }
 
     fn answer(&mut self, request: &Request) -> (u16, String) {
-        let query = |name| request.query.iter().find(|(key, _)| *key == name).map(|(_, value)| value.clone());
+        let query = |name| {
+            request
+                .query
+                .iter()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| value.clone())
+        };
         let error = |status, message: &str| (status, json!({ "message": message }).to_string());
         if query("version").is_some_and(|version| version != self.version.to_string()) {
             return error(409, "version mismatch");
         }
         let path = request.path.join("/");
         let id = self.random.u64(..).to_string();
-        match (request.method.as_str(), path.trim_start_matches("v3/services/haproxy/")) {
+        match (
+            request.method.as_str(),
+            path.trim_start_matches("v3/services/haproxy/"),
+        ) {
             ("GET", "v3/info") => (200, json!({"api": {"version": "v3.2.0"}}).to_string()),
-            ("GET", "configuration/raw") => {
-                (200, query("transaction_id").map_or(self.disk.clone(), |id| self.transactions[&id].clone()))
-            }
+            ("GET", "configuration/raw") => (
+                200,
+                query("transaction_id")
+                    .map_or(self.disk.clone(), |id| self.transactions[&id].clone()),
+            ),
             ("POST", "transactions") => {
                 self.transactions.insert(id.clone(), self.memory.clone());
                 (201, json!({ "id": id }).to_string())
@@ -101,7 +128,10 @@ impl Model {
                 let text = rendered(&request.body.as_ref().unwrap().1, self.version);
                 if let Some(complaint) = self.complaint(&text, REFUSED_PORT) {
                     self.transactions.insert(id.clone(), text);
-                    return error(400, &format!("validation error: transactionId={id} \n{complaint}"));
+                    return error(
+                        400,
+                        &format!("validation error: transactionId={id} \n{complaint}"),
+                    );
                 }
                 self.store(&text);
                 let stored = self.disk.clone();
@@ -121,7 +151,14 @@ impl Transport for Api {
         Box::pin(async move {
             let (delay, luck) = {
                 let random = &mut self.0.lock().unwrap().random;
-                (random.u64(1..60), if request.path.len() == 2 { 99 } else { random.u8(..25) })
+                (
+                    random.u64(1..60),
+                    if request.path.len() == 2 {
+                        99
+                    } else {
+                        random.u8(..25)
+                    },
+                )
             };
             tokio::time::sleep(Duration::from_millis(delay)).await;
             let mut model = self.0.lock().unwrap();
@@ -133,7 +170,11 @@ impl Transport for Api {
             if luck == 1 {
                 return Err(dataplane::Error::CutShort("lost".into()));
             }
-            Ok(Reply { status, version: Some(model.version), body: body.into_bytes() })
+            Ok(Reply {
+                status,
+                version: Some(model.version),
+                body: body.into_bytes(),
+            })
         })
     }
 }
@@ -143,20 +184,44 @@ async fn live_a_life(node: &Node, key: Key, mut random: fastrand::Rng) -> Option
     let mut state = None;
     for _ in 0..random.usize(1..4) {
         tokio::time::sleep(Duration::from_millis(random.u64(..200))).await;
-        let bad = if key.kind.can_fail_to_start && random.bool() { TAKEN_PORT } else { REFUSED_PORT };
-        let port = if random.u8(..6) == 0 { bad } else { random.u16(1000..2000) };
-        let fields = Object::from_iter([("address".into(), "127.0.0.1".into()), ("port".into(), port.into())]);
+        let bad = if key.kind.can_fail_to_start && random.bool() {
+            TAKEN_PORT
+        } else {
+            REFUSED_PORT
+        };
+        let port = if random.u8(..6) == 0 {
+            bad
+        } else {
+            random.u16(1000..2000)
+        };
+        let fields = Fields::from_iter([
+            ("address".into(), "127.0.0.1".into()),
+            ("port".into(), port.into()),
+        ]);
         let (action, wanted) = match state {
             None => (Action::Create(fields), Some(port)),
             Some(_) if random.bool() => (Action::Update(fields), Some(port)),
             Some(_) => (Action::Delete { force: false }, None),
         };
         let operation = node.begin();
-        let result = operation.commit(vec![Change { key: key.clone(), action }], Wanted::Eventually).await;
+        let result = operation
+            .commit(
+                vec![Change {
+                    key: key.clone(),
+                    action,
+                }],
+                Urgency::Eventually,
+            )
+            .await;
         let verdict = operation.finish().await;
         assert!(verdict.failure.is_none(), "{verdict:?}");
         let succeeded = result.is_ok() && verdict.undone.is_none();
-        assert_eq!(succeeded, wanted != Some(bad), "{}: {result:?} {verdict:?}", key.place);
+        assert_eq!(
+            succeeded,
+            wanted != Some(bad),
+            "{}: {result:?} {verdict:?}",
+            key.place
+        );
         if succeeded {
             state = wanted;
         }
@@ -181,7 +246,10 @@ async fn run(seed: u64) {
     let node = Node::start(
         "model".into(),
         api.clone(),
-        crate::node::Timeouts { apply: Duration::from_secs(300), start: Duration::ZERO },
+        crate::node::Timeouts {
+            apply: Duration::from_secs(300),
+            start: Duration::ZERO,
+        },
         false,
         CancellationToken::new(),
     );
@@ -189,7 +257,11 @@ async fn run(seed: u64) {
     let keys: Vec<Key> = (0..random.usize(1..30))
         .map(|n| match random.u8(..5) {
             0 => Key::line(&BIND, &SectionId::new("frontend", "ours"), &format!("b{n}")),
-            _ => Key::line(&SERVER, &SectionId::new("backend", "ours"), &format!("s{n}")),
+            _ => Key::line(
+                &SERVER,
+                &SectionId::new("backend", "ours"),
+                &format!("s{n}"),
+            ),
         })
         .collect();
     let parallelism = random.usize(1..12);
@@ -197,16 +269,32 @@ async fn run(seed: u64) {
         let life = live_a_life(&node, key.clone(), random.fork());
         async move { (key.place.to_string(), life.await) }
     });
-    let acknowledged: BTreeMap<_, _> = futures_util::stream::iter(lives).buffer_unordered(parallelism).collect().await;
+    let acknowledged: BTreeMap<_, _> = futures_util::stream::iter(lives)
+        .buffer_unordered(parallelism)
+        .collect()
+        .await;
 
     let model = api.0.lock().unwrap();
     for text in [&model.disk, &model.memory, &model.running] {
         let document = Document::parse(text);
-        let port = |key: &Key| line::read(key.kind, document.image(&key.place).first()?).get("port")?.as_u64();
-        assert_eq!(keys.iter().map(|key| (key.place.to_string(), port(key))).collect::<BTreeMap<_, _>>(), acknowledged);
+        let port = |key: &Key| {
+            line::read(key.kind, document.image(&key.place).first()?)
+                .get("port")?
+                .as_u64()
+        };
+        assert_eq!(
+            keys.iter()
+                .map(|key| (key.place.to_string(), port(key)))
+                .collect::<BTreeMap<_, _>>(),
+            acknowledged
+        );
     }
     assert_eq!(model.disk, model.memory);
-    assert_eq!(model.disk.matches("server t").count(), model.foreign_servers, "another client's commit was lost");
+    assert_eq!(
+        model.disk.matches("server t").count(),
+        model.foreign_servers,
+        "another client's commit was lost"
+    );
 }
 
 #[tokio::test(start_paused = true)]

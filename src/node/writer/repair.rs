@@ -6,10 +6,10 @@
 use super::base::{Base, WATCHER_DELAY};
 use super::commit::Committer;
 use super::journal::Entry;
-use crate::config_text::alerts::{self, Alert};
-use crate::config_text::{Document, Place, same_lines};
+use crate::config::alerts::{self, Alert};
+use crate::config::{Document, Place, same_lines};
 use crate::dataplane::{self, Reload};
-use crate::node::change::Swap;
+use crate::node::change::LineEdit;
 use crate::node::operation::OperationId;
 use crate::node::{Error, Warning};
 
@@ -29,7 +29,11 @@ enum Source<'a> {
 impl Committer {
     /// `suspects` are the operations whose commit brought the reload about. Those whose changes are taken out are
     /// noted in `undone`, except suspects that are not known to be at fault: they are only missing from the file.
-    pub(super) async fn repair(&mut self, report: String, suspects: &[OperationId]) -> Result<(), Error> {
+    pub(super) async fn repair(
+        &mut self,
+        report: String,
+        suspects: &[OperationId],
+    ) -> Result<(), Error> {
         tracing::warn!("the reload failed; repairing");
         let (mut rejected, good) = self.aftermath().await?;
         let first_rejected = rejected.clone();
@@ -37,18 +41,31 @@ impl Committer {
         let mut unproven = Vec::new();
 
         for _ in 0..MOST_ROUNDS {
-            let named: Vec<&Place> = alerts.iter().filter_map(|alert| alert.place.as_ref()).collect();
-            let culprits = self.journal.take_out(|entry| entry.swaps.iter().any(|swap| named.contains(&&swap.place)));
-            let foreign = if culprits.is_empty() { reversals(&named, &rejected, good.as_ref()) } else { Vec::new() };
+            let named: Vec<&Place> = alerts
+                .iter()
+                .filter_map(|alert| alert.place.as_ref())
+                .collect();
+            let culprits = self
+                .journal
+                .take_out(|entry| entry.edits.iter().any(|swap| named.contains(&&swap.place)));
+            let foreign = if culprits.is_empty() {
+                reversals(&named, &rejected, good.as_ref())
+            } else {
+                Vec::new()
+            };
             let guessed = culprits.is_empty() && foreign.is_empty();
             // All of them, since HAProxy names only the first bind that fails. The innocent are committed again.
-            let taken = self.journal.take_out(|entry| suspects.contains(&entry.operation));
+            let taken = self
+                .journal
+                .take_out(|entry| suspects.contains(&entry.operation));
             if guessed && taken.is_empty() {
                 break;
             }
             unproven.extend(taken);
             self.report(&culprits, &alerts, suspects);
-            self.warnings.extend((!foreign.is_empty()).then(|| Warning::ForeignChangeDropped(texts(&alerts))));
+            self.warnings.extend(
+                (!foreign.is_empty()).then(|| Warning::ForeignChangeDropped(texts(&alerts))),
+            );
             self.journal.reversals.extend(foreign);
 
             let Some(report) = self.publish(Source::Memory, &Reload::Force).await? else {
@@ -64,33 +81,53 @@ impl Committer {
         // HAProxy names nothing. If others have committed since the last good reload, the fault may be theirs.
         if let Some(mut only_ours) = good {
             self.journal.replay(&mut only_ours);
-            let differs = |place: Place| !same_lines(&only_ours.image(&place), &rejected.image(&place));
-            let mut places: Vec<Place> = rejected.places().filter(|place| !place.section.keyword.is_empty()).collect();
+            let differs =
+                |place: Place| !same_lines(&only_ours.image(&place), &rejected.image(&place));
+            let mut places: Vec<Place> = rejected
+                .places()
+                .filter(|place| !place.section.keyword.is_empty())
+                .collect();
             places.dedup();
-            if places.into_iter().any(differs) && self.publish(Source::Disk, &Reload::Force).await?.is_none() {
-                self.warnings.push(Warning::ForeignChangeDropped(texts(&alerts)));
+            if places.into_iter().any(differs)
+                && self.publish(Source::Disk, &Reload::Force).await?.is_none()
+            {
+                self.warnings
+                    .push(Warning::ForeignChangeDropped(texts(&alerts)));
                 return Ok(());
             }
         }
 
         // No reload works, so the file goes back to what HAProxy is running.
         unproven.extend(self.journal.take_out(|entry| !entry.at_runtime));
-        self.publish(Source::Given(&first_rejected), &Reload::Skip(Vec::new())).await?;
+        self.publish(Source::Given(&first_rejected), &Reload::Skip(Vec::new()))
+            .await?;
         self.needs_reload = false;
         self.report(&unproven, &alerts, suspects);
         if unproven.is_empty() {
-            self.failure =
-                Some(Error::NotLive(Error::Api(dataplane::Error::ReloadFailed(texts(&alerts).join("\n"))).into()));
+            self.failure = Some(Error::NotLive(
+                Error::Api(dataplane::Error::ReloadFailed(texts(&alerts).join("\n"))).into(),
+            ));
         }
         Ok(())
     }
 
     /// Notes that these changes were taken out. An operation that has ended cannot hear that, so the next one does.
     fn report(&mut self, entries: &[Entry], alerts: &[Alert], suspects: &[OperationId]) {
-        let undone = entries.iter().flat_map(|entry| &entry.swaps).map(|swap| swap.place.to_string()).collect();
-        let error = Error::ReloadFailed { alerts: texts(alerts), undone };
-        self.undone.extend(entries.iter().map(|entry| (entry.operation, error.clone())));
-        if entries.iter().any(|entry| !suspects.contains(&entry.operation)) {
+        let undone = entries
+            .iter()
+            .flat_map(|entry| &entry.edits)
+            .map(|swap| swap.place.to_string())
+            .collect();
+        let error = Error::ReloadFailed {
+            alerts: texts(alerts),
+            undone,
+        };
+        self.undone
+            .extend(entries.iter().map(|entry| (entry.operation, error.clone())));
+        if entries
+            .iter()
+            .any(|entry| !suspects.contains(&entry.operation))
+        {
             self.failure = Some(error);
         }
     }
@@ -99,9 +136,16 @@ impl Committer {
     async fn aftermath(&self) -> Result<(Document, Option<Document>), Error> {
         let mut tries = self.link.tries();
         loop {
-            let both = async { Ok((self.read_source(Source::Memory).await?, self.link.base().await?)) };
+            let both = async {
+                Ok((
+                    self.read_source(Source::Memory).await?,
+                    self.link.base().await?,
+                ))
+            };
             match both.await {
-                Ok((memory, disk)) => return Ok((memory.document, disk.rolled_back.then_some(disk.document))),
+                Ok((memory, disk)) => {
+                    return Ok((memory.document, disk.rolled_back.then_some(disk.document)));
+                }
                 Err(error) => tries.wait(error).await?,
             }
         }
@@ -120,14 +164,20 @@ impl Committer {
                 other => other,
             },
             Source::Disk => self.link.base().await,
-            Source::Given(document) => {
-                Ok(Base { document: document.clone(), version: file.api_version, ..Base::of(&file) })
-            }
+            Source::Given(document) => Ok(Base {
+                document: document.clone(),
+                version: file.api_version,
+                ..Base::of(&file)
+            }),
         }
     }
 
     /// Posts `source` with the journal replayed on it. Gives the report if the reload fails again.
-    async fn publish(&mut self, source: Source<'_>, reload: &Reload) -> Result<Option<String>, Error> {
+    async fn publish(
+        &mut self,
+        source: Source<'_>,
+        reload: &Reload,
+    ) -> Result<Option<String>, Error> {
         let link = self.link.clone();
         let mut tries = link.tries();
         loop {
@@ -147,8 +197,14 @@ impl Committer {
 
 /// Line numbers count only while `rejected` is known to be the file that HAProxy was given.
 fn read(report: &str, rejected: &Document, good: Option<&Document>) -> Vec<Alert> {
-    let place = |alert: Alert| Alert { place: alert.place.filter(|_| good.is_some()), ..alert };
-    alerts::parse(report, rejected).into_iter().map(place).collect()
+    let place = |alert: Alert| Alert {
+        place: alert.place.filter(|_| good.is_some()),
+        ..alert
+    };
+    alerts::parse(report, rejected)
+        .into_iter()
+        .map(place)
+        .collect()
 }
 
 fn texts(alerts: &[Alert]) -> Vec<String> {
@@ -156,9 +212,17 @@ fn texts(alerts: &[Alert]) -> Vec<String> {
 }
 
 /// Puts each named object back as it was at the last good reload, as the API has already done on disk.
-fn reversals(named: &[&Place], rejected: &Document, good: Option<&Document>) -> Vec<Swap> {
+fn reversals(named: &[&Place], rejected: &Document, good: Option<&Document>) -> Vec<LineEdit> {
     let swap = |place: &&Place| {
-        Some(Swap { place: (*place).clone(), before: rejected.image(place), after: good?.image(place) })
+        Some(LineEdit {
+            place: (*place).clone(),
+            before: rejected.image(place),
+            after: good?.image(place),
+        })
     };
-    named.iter().filter_map(swap).filter(|swap| !same_lines(&swap.before, &swap.after)).collect()
+    named
+        .iter()
+        .filter_map(swap)
+        .filter(|swap| !same_lines(&swap.before, &swap.after))
+        .collect()
 }

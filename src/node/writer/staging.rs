@@ -10,10 +10,10 @@ use serde_json::Value as Json;
 use super::base::Base;
 use super::carry::{carry_over, lingering};
 use super::edit::{Job, Staged};
+use crate::catalog::merge;
 use crate::catalog::{Field, Kind, Layout, Shape};
-use crate::config_text::{Document, Image, Place, SectionId, directive_of};
-use crate::dataplane::{self, Client, Collection, Object, Transaction};
-use crate::node::change::merge;
+use crate::config::{Document, Image, Place, SectionId, directive_of};
+use crate::dataplane::{self, Client, Collection, Fields, Transaction};
 use crate::node::{Action, Change, Error, Key, Link};
 
 mod scratch;
@@ -24,9 +24,9 @@ struct Task<'a> {
     key: &'a Key,
     /// The object's lines in the file; none for a create.
     before: Image,
-    patch: &'a Object,
+    patch: &'a Fields,
     /// The object without the change.
-    object: Object,
+    object: Fields,
     failure: Option<Error>,
 }
 
@@ -34,7 +34,9 @@ struct Task<'a> {
 /// be retried.
 fn own<T>(result: Result<T, Error>) -> Result<Result<T, Error>, Error> {
     match result {
-        Err(Error::Api(error)) if !matches!(error, dataplane::Error::Api { .. }) => Err(error.into()),
+        Err(Error::Api(error)) if !matches!(error, dataplane::Error::Api { .. }) => {
+            Err(error.into())
+        }
         other => Ok(other),
     }
 }
@@ -44,8 +46,16 @@ impl Link {
     pub(super) async fn stage(&self, base: &Base, jobs: &mut [Job]) -> Result<(), Error> {
         let document = &base.document;
         let (mut tasks, mut groups) = (Vec::new(), Vec::new());
-        for (at, job) in jobs.iter().enumerate().filter(|(_, job)| !job.has_landed(document)) {
-            for change in job.changes().iter().filter(|change| job.staging_of(change, document).is_none()) {
+        for (at, job) in jobs
+            .iter()
+            .enumerate()
+            .filter(|(_, job)| !job.has_landed(document))
+        {
+            for change in job
+                .changes()
+                .iter()
+                .filter(|change| job.staging_of(change, document).is_none())
+            {
                 tasks.extend(Task::new(at, change, document));
                 groups.extend(scratch::Group::new(at, change));
             }
@@ -56,7 +66,9 @@ impl Link {
             .filter(|task| !task.key.kind.has_put && task.key.place.line.is_none())
             .map(|task| task.key.place.section.clone())
             .collect();
-        tasks.retain(|task| task.key.place.line.is_none() || !remade.contains(&task.key.place.section));
+        tasks.retain(|task| {
+            task.key.place.line.is_none() || !remade.contains(&task.key.place.section)
+        });
         if tasks.is_empty() && groups.is_empty() {
             return Ok(());
         }
@@ -69,9 +81,18 @@ impl Link {
         };
         let rendered = rendered.await;
         self.discard(&transaction).await;
-        let objects = tasks.into_iter().map(|task| (task.job, task.key.place.clone(), task.before));
-        let rules = groups.iter().map(|group| (group.job, group.place.clone(), Image::new()));
-        for ((job, place, before), after) in objects.chain(rules).collect::<Vec<_>>().into_iter().zip(rendered?) {
+        let objects = tasks
+            .into_iter()
+            .map(|task| (task.job, task.key.place.clone(), task.before));
+        let rules = groups
+            .iter()
+            .map(|group| (group.job, group.place.clone(), Image::new()));
+        for ((job, place, before), after) in objects
+            .chain(rules)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .zip(rendered?)
+        {
             if let Some(job) = jobs.get_mut(job) {
                 job.staged.insert(place, Staged { before, after });
             }
@@ -81,16 +102,29 @@ impl Link {
 
     /// Finds a committed field that the API cannot read again, or that is still set. It would show as drift forever.
     pub(super) async fn unreadable(&self, changes: &[Change]) -> Option<Error> {
-        for Change { key, action } in changes.iter().filter(|change| change.key.kind.layout != Layout::Line) {
-            let (Action::Create(patch) | Action::Update(patch)) = action else { continue };
-            let stored = self.get(key, &|list| patch.contains_key(&list.key)).await.ok()?.unwrap_or_default();
+        for Change { key, action } in changes
+            .iter()
+            .filter(|change| change.key.kind.layout != Layout::Line)
+        {
+            let (Action::Create(patch) | Action::Update(patch)) = action else {
+                continue;
+            };
+            let stored = self
+                .get(key, &|list| patch.contains_key(&list.key))
+                .await
+                .ok()?
+                .unwrap_or_default();
             let still_set = |field: &&Field| Error::NotKept {
                 place: key.place.clone(),
                 what: format!("the removal of `{}`", field.name),
             };
-            if let Some(error) =
-                Error::not_kept(&key.place, patch, &stored)
-                    .or(lingering(key.kind.fields(), patch, &stored).first().map(still_set))
+            if let Some(error) = Error::not_kept(&key.place, patch, &stored).or(lingering(
+                key.kind.fields(),
+                patch,
+                &stored,
+            )
+            .first()
+            .map(still_set))
             {
                 return Some(error);
             }
@@ -102,16 +136,27 @@ impl Link {
 impl<'a> Task<'a> {
     /// `None` if there is no object to render, or if the edit will fail anyway.
     fn new(job: usize, Change { key, action }: &'a Change, document: &Document) -> Option<Self> {
-        let (Action::Create(patch) | Action::Update(patch)) = action else { return None };
+        let (Action::Create(patch) | Action::Update(patch)) = action else {
+            return None;
+        };
         let before = document.image(&key.place);
         let orphan = key.place.line.is_some() && document.section(&key.place.section).is_none();
         let object = match action {
             _ if key.kind.layout == Layout::Line || orphan => return None,
             Action::Create(_) if before.is_empty() => new_object(key, patch, document),
-            Action::Update(_) if !before.is_empty() || key.kind.layout == Layout::Singleton => Ok(Object::new()),
+            Action::Update(_) if !before.is_empty() || key.kind.layout == Layout::Singleton => {
+                Ok(Fields::new())
+            }
             _ => return None,
         };
-        Some(Task { job, key, before, patch, object: object.clone().unwrap_or_default(), failure: object.err() })
+        Some(Task {
+            job,
+            key,
+            before,
+            patch,
+            object: object.clone().unwrap_or_default(),
+            failure: object.err(),
+        })
     }
 
     fn updates(&self) -> bool {
@@ -121,35 +166,64 @@ impl<'a> Task<'a> {
     /// The section's own lists that the change is about.
     fn lists(&self) -> impl Iterator<Item = (&'a String, Collection<'a>)> + use<'a> {
         let Task { key, patch, .. } = *self;
-        let list = move |kind| Collection { kind, parent: Some(&key.place.section) };
-        patch.keys().filter_map(move |name| Some((name, list(key.kind.field(name)?.rows?))))
+        let list = move |kind| Collection {
+            kind,
+            parent: Some(&key.place.section),
+        };
+        patch
+            .keys()
+            .filter_map(move |name| Some((name, list(key.kind.field(name)?.rows?))))
     }
 
     /// Writes the object as it is, apart from nested objects that the change is not about:
     /// the API refuses some of those although it made them.
     async fn stage_unchanged(&mut self, reader: &mut Reader<'_>) -> Result<(), Error> {
         let Task { key, patch, .. } = *self;
-        let Reader { client, transaction, .. } = *reader;
+        let Reader {
+            client,
+            transaction,
+            ..
+        } = *reader;
         self.object = reader.object(key).await?;
         // A line that the API skips is in no plan, so nobody has agreed to its going.
         for (_, list) in self.lists() {
             let read = client.objects(list, Some(transaction)).await?;
-            if read.len() < self.before.iter().filter(|line| directive_of(line) == list.kind.keyword).count() {
-                return Err(Error::Lossy { place: key.place.clone(), directive: list.kind.keyword.into() });
+            if read.len()
+                < self
+                    .before
+                    .iter()
+                    .filter(|line| directive_of(line) == list.kind.keyword)
+                    .count()
+            {
+                return Err(Error::Lossy {
+                    place: key.place.clone(),
+                    directive: list.kind.keyword.into(),
+                });
             }
         }
         let apart = |name: &str| {
             key.kind.field(name).is_some_and(|field| {
-                field.shape == Shape::Object && !field.required && field.needs.is_empty() && field.twins.is_empty()
+                field.shape == Shape::Object
+                    && !field.required
+                    && field.needs.is_empty()
+                    && field.twins.is_empty()
             })
         };
-        self.object.retain(|name, _| patch.contains_key(name) || !apart(name));
+        self.object
+            .retain(|name, _| patch.contains_key(name) || !apart(name));
         let object = completed(key.kind, self.object.clone());
-        Ok(client.stage(key.collection(), Some(key.place.name()), object, transaction).await?)
+        Ok(client
+            .stage(
+                key.collection(),
+                Some(key.place.name()),
+                object,
+                transaction,
+            )
+            .await?)
     }
 
     /// The object with the change, lists included.
-    fn changed(&self) -> Object {
+    fn changed(&self) -> Fields {
         let mut object = self.object.clone();
         merge(self.key.kind.fields(), &mut object, self.patch);
         object
@@ -157,9 +231,20 @@ impl<'a> Task<'a> {
 
     async fn stage_changed(&self, client: &Client, transaction: &Transaction) -> Result<(), Error> {
         let (key, mut object) = (self.key, self.changed());
-        object.retain(|name, _| key.kind.field(name).is_none_or(|field| field.rows.is_none()));
+        object.retain(|name, _| {
+            key.kind
+                .field(name)
+                .is_none_or(|field| field.rows.is_none())
+        });
         let existing = self.updates().then(|| key.place.name());
-        Ok(client.stage(key.collection(), existing, completed(key.kind, object), transaction).await?)
+        Ok(client
+            .stage(
+                key.collection(),
+                existing,
+                completed(key.kind, object),
+                transaction,
+            )
+            .await?)
     }
 
     /// Writes the lists, and reads everything back: the API answers 2xx to a field that it does not write.
@@ -167,12 +252,27 @@ impl<'a> Task<'a> {
         let (mut stored, mut changed) = (reader.object(self.key).await?, self.changed());
         // A value that is still the old one was not written either.
         stored.retain(|name, value| {
-            value.is_object() || self.object.get(name) != Some(value) || self.patch.get(name) == Some(value)
+            value.is_object()
+                || self.object.get(name) != Some(value)
+                || self.patch.get(name) == Some(value)
         });
         for (name, list) in self.lists() {
-            let rows = changed.remove(name).and_then(|rows| serde_json::from_value(rows).ok()).unwrap_or_default();
-            reader.client.stage_list(list, rows, reader.transaction).await?;
-            stored.insert(name.clone(), reader.client.objects(list, Some(reader.transaction)).await?.into());
+            let rows = changed
+                .remove(name)
+                .and_then(|rows| serde_json::from_value(rows).ok())
+                .unwrap_or_default();
+            reader
+                .client
+                .stage_list(list, rows, reader.transaction)
+                .await?;
+            stored.insert(
+                name.clone(),
+                reader
+                    .client
+                    .objects(list, Some(reader.transaction))
+                    .await?
+                    .into(),
+            );
         }
         Error::not_kept(&self.key.place, self.patch, &stored).map_or(Ok(()), Err)
     }
@@ -180,7 +280,14 @@ impl<'a> Task<'a> {
     fn lines(&self, unchanged: &Document, changed: &Document) -> Result<Image, Error> {
         self.failure.clone().map_or(Ok(()), Err)?;
         let [unchanged, changed] = [unchanged, changed].map(|file| file.image(&self.key.place));
-        carry_over(self.key, &self.before, unchanged, changed, self.patch, &self.object)
+        carry_over(
+            self.key,
+            &self.before,
+            unchanged,
+            changed,
+            self.patch,
+            &self.object,
+        )
     }
 }
 
@@ -188,20 +295,28 @@ impl<'a> Task<'a> {
 struct Reader<'a> {
     client: &'a Client,
     transaction: &'a Transaction,
-    listed: HashMap<Place, Object>,
+    listed: HashMap<Place, Fields>,
 }
 
 impl<'a> Reader<'a> {
-    async fn new(client: &'a Client, transaction: &'a Transaction, mut keys: Vec<&Key>) -> Result<Self, Error> {
+    async fn new(
+        client: &'a Client,
+        transaction: &'a Transaction,
+        mut keys: Vec<&Key>,
+    ) -> Result<Self, Error> {
         let mut listed = HashMap::new();
         while let Some(first) = keys.pop() {
             let (of, kind) = (first.collection(), first.kind);
-            let is_alike = |key: &mut &Key| key.kind.name == kind.name && key.collection().parent == of.parent;
+            let is_alike =
+                |key: &mut &Key| key.kind.name == kind.name && key.collection().parent == of.parent;
             let alike: Vec<&Key> = keys.extract_if(.., is_alike).chain([first]).collect();
             if alike.len() == 1 {
                 continue;
             }
-            let objects = own(client.objects(of, Some(transaction)).await.map_err(Error::from))?;
+            let objects = own(client
+                .objects(of, Some(transaction))
+                .await
+                .map_err(Error::from))?;
             for mut object in objects.unwrap_or_default() {
                 let name = object.get(kind.key).and_then(Json::as_str);
                 if let Some(key) = alike.iter().find(|key| Some(key.place.name()) == name) {
@@ -210,34 +325,49 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        Ok(Reader { client, transaction, listed })
+        Ok(Reader {
+            client,
+            transaction,
+            listed,
+        })
     }
 
     /// One that no listing showed is asked for by itself, which gives the API's reason.
-    async fn object(&mut self, key: &Key) -> Result<Object, Error> {
+    async fn object(&mut self, key: &Key) -> Result<Fields, Error> {
         match self.listed.remove(&key.place) {
             Some(object) => Ok(object),
-            None => Ok(self.client.object(key.collection(), key.place.name(), Some(self.transaction)).await?),
+            None => Ok(self
+                .client
+                .object(key.collection(), key.place.name(), Some(self.transaction))
+                .await?),
         }
     }
 }
 
 /// Without `from`, a proxy would follow whichever `defaults` sorts last, now and later.
-fn new_object(key: &Key, patch: &Object, document: &Document) -> Result<Object, Error> {
-    let mut object = Object::from_iter([(key.kind.key.into(), key.place.name().into())]);
+fn new_object(key: &Key, patch: &Fields, document: &Document) -> Result<Fields, Error> {
+    let mut object = Fields::from_iter([(key.kind.key.into(), key.place.name().into())]);
     if key.kind.inherits && patch.get("from").is_none_or(Json::is_null) {
         match document.names("defaults").collect::<Vec<_>>().as_slice() {
             [] => {}
             [only] => drop(object.insert("from".into(), (*only).into())),
-            several => return Err(Error::SeveralDefaults(several.iter().map(|name| (*name).to_owned()).collect())),
+            several => {
+                return Err(Error::SeveralDefaults(
+                    several.iter().map(|name| (*name).to_owned()).collect(),
+                ));
+            }
         }
     }
     Ok(object)
 }
 
 /// The API demands a required boolean even when it is false.
-fn completed(kind: &Kind, mut object: Object) -> Object {
-    for field in kind.fields().iter().filter(|field| field.required && field.shape == Shape::Boolean) {
+fn completed(kind: &Kind, mut object: Fields) -> Fields {
+    for field in kind
+        .fields()
+        .iter()
+        .filter(|field| field.required && field.shape == Shape::Boolean)
+    {
         object.entry(&field.key).or_insert(false.into());
     }
     object
@@ -254,7 +384,11 @@ async fn render(
     }
     let mut unchanged = Document::default();
     if tasks.iter().any(Task::updates) {
-        let keys = tasks.iter().filter(|task| task.updates()).map(|task| task.key).collect();
+        let keys = tasks
+            .iter()
+            .filter(|task| task.updates())
+            .map(|task| task.key)
+            .collect();
         let mut reader = Reader::new(client, transaction, keys).await?;
         for task in tasks.iter_mut().filter(|task| task.updates()) {
             task.failure = own(task.stage_unchanged(&mut reader).await)?.err();
@@ -264,11 +398,18 @@ async fn render(
     for task in tasks.iter_mut().filter(|task| task.failure.is_none()) {
         task.failure = own(task.stage_changed(client, transaction).await)?.err();
     }
-    let keys = tasks.iter().filter(|task| task.failure.is_none()).map(|task| task.key).collect();
+    let keys = tasks
+        .iter()
+        .filter(|task| task.failure.is_none())
+        .map(|task| task.key)
+        .collect();
     let mut reader = Reader::new(client, transaction, keys).await?;
     for task in tasks.iter_mut().filter(|task| task.failure.is_none()) {
         task.failure = own(task.complete(&mut reader).await)?.err();
     }
     let changed = Document::parse(&client.raw(Some(transaction)).await?.text);
-    Ok(tasks.iter().map(|task| task.lines(&unchanged, &changed)).collect())
+    Ok(tasks
+        .iter()
+        .map(|task| task.lines(&unchanged, &changed))
+        .collect())
 }

@@ -19,7 +19,11 @@ impl Link {
         let deadline = Instant::now() + GRACE;
         loop {
             let open = self.patiently(|| self.client.open_transactions()).await?;
-            let dead: Vec<Transaction> = open.into_iter().filter(|(_, at)| *at <= version).map(|(it, _)| it).collect();
+            let dead: Vec<Transaction> = open
+                .into_iter()
+                .filter(|(_, at)| *at <= version)
+                .map(|(it, _)| it)
+                .collect();
             if dead.is_empty() || Instant::now() >= deadline {
                 for transaction in &dead {
                     tracing::info!(id = transaction.id, "deleting an abandoned transaction");

@@ -2,12 +2,11 @@
 
 use super::inventory::{Item, Sort};
 use crate::catalog::{Field, Kind, Layout, SERVER};
-use crate::config_text::{directive_of, meaning, words};
-use crate::fleet::Node;
+use crate::config::{directive_of, meaning, words};
 use crate::plugin::Value;
-use crate::provider::encode::unblocked;
 use crate::provider::identity::Identity;
-use crate::provider::surface::Surface;
+use crate::provider::mapping::attribute_mapping::AttributeMapping;
+use crate::provider::mapping::encode::unblocked;
 
 pub const VARIABLE: &str = "it holds an environment variable";
 const PARTIAL: &str = "exported without the part that no attribute holds";
@@ -16,59 +15,120 @@ const SHORT_LIST: &str = "the API skips one or more lines of this list";
 
 fn holds_dollar(value: &Value) -> bool {
     value.as_str().is_some_and(|text| text.contains('$'))
-        || value.elements().iter().chain(value.entries().map(|(_, value)| value)).any(holds_dollar)
+        || value
+            .elements()
+            .iter()
+            .chain(value.entries().map(|(_, value)| value))
+            .any(holds_dollar)
 }
 
 /// Whether `field` is a list of lines, of which the API has read fewer than there are.
 fn is_short(field: &Field, state: &Value, lines: &[String]) -> bool {
-    let count = |rows: &Kind| lines.iter().filter(|line| directive_of(line) == rows.keyword).count();
-    field.rows.is_some_and(|rows| count(rows) > state.get(&field.name).elements().len())
+    let count = |rows: &Kind| {
+        lines
+            .iter()
+            .filter(|line| directive_of(line) == rows.keyword)
+            .count()
+    };
+    field
+        .rows
+        .is_some_and(|rows| count(rows) > state.get(&field.name).elements().len())
 }
 
 /// The attributes of `state` that would not give the same lines if they were written back.
 pub fn unfaithful(item: &Item, state: &Value) -> Vec<String> {
-    let Sort::Object(kind) = item.sort else { return Vec::new() };
+    let Sort::Object(kind) = item.sort else {
+        return Vec::new();
+    };
     let variables = item.lines.iter().any(|line| words::has_variable(line));
-    let short = |name| kind.fields().iter().any(|field| field.name == name && is_short(field, state, &item.lines));
-    let found = state.entries().filter(|(name, value)| (variables && holds_dollar(value)) || short(*name));
+    let short = |name| {
+        kind.fields()
+            .iter()
+            .any(|field| field.name == name && is_short(field, state, &item.lines))
+    };
+    let found = state
+        .entries()
+        .filter(|(name, value)| (variables && holds_dollar(value)) || short(*name));
     found.map(|(name, _)| name.to_owned()).collect()
 }
 
 /// For each line of `item`, why `state` does not express it; `None` if it does.
 pub fn gaps(item: &Item, state: &Value) -> Vec<Option<&'static str>> {
     let each = |gap: &dyn Fn(&str) -> Option<&'static str>| {
-        item.lines.iter().map(|line| if words::has_variable(line) { Some(VARIABLE) } else { gap(line) }).collect()
+        item.lines
+            .iter()
+            .map(|line| {
+                if words::has_variable(line) {
+                    Some(VARIABLE)
+                } else {
+                    gap(line)
+                }
+            })
+            .collect()
     };
     match item.sort {
         Sort::Pool => {
-            let surface = Surface::pool_entry();
+            let mapping = AttributeMapping::pool_entry();
             each(&|line| {
                 let name = words::unquote_word(words::split(line).words.get(1)?);
-                partial(&SERVER, &surface, &name, state.get("servers").get(&name), line)
+                partial(
+                    &SERVER,
+                    &mapping,
+                    &name,
+                    state.get("servers").get(&name),
+                    line,
+                )
             })
         }
-        Sort::Object(kind) if kind.layout == Layout::Line => {
-            each(&|line| partial(kind, &Surface::of(kind), Identity::of(kind).name_of(state), state, line))
-        }
+        Sort::Object(kind) if kind.layout == Layout::Line => each(&|line| {
+            partial(
+                kind,
+                &AttributeMapping::of(kind),
+                Identity::of(kind).name_of(state),
+                state,
+                line,
+            )
+        }),
         Sort::Object(kind) if kind.parents.is_empty() => {
             let mut set = vec![kind.keyword.to_owned()];
             keywords(kind.fields(), state, &mut set);
             each(&|line| {
                 let words = words::split(line).words;
                 let words = words.strip_prefix(&["no"]).unwrap_or(&words);
-                let is_list = |field: &Field| field.rows.is_some_and(|rows| words.first() == Some(&rows.keyword));
-                let expressed = set.iter().any(|keyword| words.starts_with(&keyword.split(' ').collect::<Vec<_>>()));
-                (!expressed).then(|| if kind.fields().iter().any(is_list) { SHORT_LIST } else { UNREAD })
+                let is_list = |field: &Field| {
+                    field
+                        .rows
+                        .is_some_and(|rows| words.first() == Some(&rows.keyword))
+                };
+                let expressed = set
+                    .iter()
+                    .any(|keyword| words.starts_with(&keyword.split(' ').collect::<Vec<_>>()));
+                (!expressed).then(|| {
+                    if kind.fields().iter().any(is_list) {
+                        SHORT_LIST
+                    } else {
+                        UNREAD
+                    }
+                })
             })
         }
         _ => each(&|_| None),
     }
 }
 
-fn partial(kind: &Kind, surface: &Surface, name: &str, state: &Value, line: &str) -> Option<&'static str> {
+fn partial(
+    kind: &Kind,
+    mapping: &AttributeMapping,
+    name: &str,
+    state: &Value,
+    line: &str,
+) -> Option<&'static str> {
     // An IPv6 address means the same with and without its brackets.
-    let [before, after] =
-        [line, &Node::new_line(kind, name, &surface.owned(state))].map(|line| [line.replace(['[', ']'], "")]);
+    let [before, after] = [
+        line,
+        &crate::config::grammar::write(kind, name, None, &mapping.owned(state)),
+    ]
+    .map(|line| [line.replace(['[', ']'], "")]);
     let named = [format!("{} name {name}", after.concat())];
     (!meaning::keeps_settings(&before, &named)).then_some(PARTIAL)
 }
@@ -85,13 +145,21 @@ fn keywords(fields: &[Field], object: &Value, found: &mut Vec<String>) {
                 .filter_map(|child| child.keyword.as_ref())
                 .any(|own| own.starts_with(&format!("{keyword} ")))
         };
-        match (field.rows.map(|rows| rows.keyword).or(field.keyword.as_deref()), value) {
+        match (
+            field
+                .rows
+                .map(|rows| rows.keyword)
+                .or(field.keyword.as_deref()),
+            value,
+        ) {
             (_, Value::Null) => {}
             (Some("option"), Value::String(name)) => found.push(format!("option {name}")),
             (Some(keyword), _) if field.rows.is_some() || !is_family(keyword) => {
                 found.extend([keyword.to_owned()].into_iter().chain(field.off.clone()));
             }
-            (_, Value::List(list)) => list.iter().for_each(|element| keywords(&field.fields, element, found)),
+            (_, Value::List(list)) => list
+                .iter()
+                .for_each(|element| keywords(&field.fields, element, found)),
             _ => keywords(&field.fields, value, found),
         }
     }

@@ -11,7 +11,7 @@ pub enum Expression {
     /// HCL that is written as it is.
     Code(String),
     List(Vec<Expression>),
-    Object(Vec<(String, Expression)>),
+    Fields(Vec<(String, Expression)>),
 }
 
 pub struct Block {
@@ -25,19 +25,31 @@ pub type Substitute<'a> = dyn FnMut(&[&str], &Attribute, &Value) -> Option<Expre
 
 /// `name` as the label of a block.
 pub fn label(name: &str) -> String {
-    let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let words: Vec<&str> = name
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
     let label = words.join("_");
-    if label.starts_with(|c: char| c.is_ascii_alphabetic()) { label } else { format!("_{label}") }
+    if label.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        label
+    } else {
+        format!("_{label}")
+    }
 }
 
 /// JSON's escapes are HCL's too, and a doubled sign starts no template.
 fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string().replace("${", "$${").replace("%{", "%%{")
+    serde_json::Value::from(text)
+        .to_string()
+        .replace("${", "$${")
+        .replace("%{", "%%{")
 }
 
 fn key(name: &str) -> String {
     let bare = name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
         && !matches!(name, "for" | "null");
     if bare { name.to_owned() } else { quoted(name) }
 }
@@ -50,7 +62,12 @@ impl From<&Value> for Expression {
             Value::Float(number) => Expression::Code(number.to_string()),
             Value::String(text) => Expression::Code(quoted(text)),
             Value::List(list) => Expression::List(list.iter().map(Into::into).collect()),
-            Value::Object(_) => Expression::Object(value.entries().map(|(name, v)| (key(name), v.into())).collect()),
+            Value::Object(_) => Expression::Fields(
+                value
+                    .entries()
+                    .map(|(name, v)| (key(name), v.into()))
+                    .collect(),
+            ),
             Value::Null | Value::Unknown => Expression::Code("null".into()),
         }
     }
@@ -60,11 +77,16 @@ impl Expression {
     fn inline(&self) -> String {
         match self {
             Expression::Code(code) => code.clone(),
-            Expression::List(list) => format!("[{}]", list.iter().map(Self::inline).collect::<Vec<_>>().join(", ")),
-            Expression::Object(entries) if entries.is_empty() => "{}".into(),
-            Expression::Object(entries) => {
-                let entries: Vec<_> =
-                    entries.iter().map(|(key, value)| format!("{key} = {}", value.inline())).collect();
+            Expression::List(list) => format!(
+                "[{}]",
+                list.iter().map(Self::inline).collect::<Vec<_>>().join(", ")
+            ),
+            Expression::Fields(entries) if entries.is_empty() => "{}".into(),
+            Expression::Fields(entries) => {
+                let entries: Vec<_> = entries
+                    .iter()
+                    .map(|(key, value)| format!("{key} = {}", value.inline()))
+                    .collect();
                 format!("{{ {} }}", entries.join(", "))
             }
         }
@@ -74,11 +96,13 @@ impl Expression {
         let (inline, deeper) = (self.inline(), format!("{indent}  "));
         match self {
             Expression::List(list) if inline.len() > MAX_INLINE || inline.contains("}, {") => {
-                let lines: String =
-                    list.iter().flat_map(|one| [deeper.clone(), one.text(&deeper), ",\n".into()]).collect();
+                let lines: String = list
+                    .iter()
+                    .flat_map(|one| [deeper.clone(), one.text(&deeper), ",\n".into()])
+                    .collect();
                 format!("[\n{lines}{indent}]")
             }
-            Expression::Object(entries) if inline.len() > MAX_INLINE => {
+            Expression::Fields(entries) if inline.len() > MAX_INLINE => {
                 format!("{{\n{}{indent}}}", assignments(entries, &deeper))
             }
             _ => inline,
@@ -88,10 +112,17 @@ impl Expression {
 
 /// One assignment a line. Neighbours are aligned, and a value of several lines stands apart.
 pub fn assignments(entries: &[(String, Expression)], indent: &str) -> String {
-    let lines: Vec<_> = entries.iter().map(|(key, value)| (key, value.text(indent))).collect();
+    let lines: Vec<_> = entries
+        .iter()
+        .map(|(key, value)| (key, value.text(indent)))
+        .collect();
     let mut text = String::new();
     for run in lines.chunk_by(|(_, one), (_, next)| !one.contains('\n') && !next.contains('\n')) {
-        let width = run.iter().map(|(key, _)| key.chars().count()).max().unwrap_or_default();
+        let width = run
+            .iter()
+            .map(|(key, _)| key.chars().count())
+            .max()
+            .unwrap_or_default();
         for (key, value) in run {
             let _ = writeln!(text, "{indent}{key:width$} = {value}");
         }
@@ -100,58 +131,114 @@ pub fn assignments(entries: &[(String, Expression)], indent: &str) -> String {
 }
 
 /// The attributes that a configuration sets to give `object`: those that say what it is, then the others.
-fn configured<'a>(attributes: &'a [Attribute], object: &'a Value) -> Vec<(&'a Attribute, &'a Value)> {
-    const FIRST: &[&str] =
-        &["type", "name", "username", "parent_type", "parent_name", "address", "port", "from", "hdr_name"];
-    let all = attributes.iter().map(|attribute| (attribute, object.get(&attribute.name)));
-    let mut set: Vec<_> = all.filter(|(one, value)| one.usage != Usage::Computed && !value.is_null()).collect();
+fn configured<'a>(
+    attributes: &'a [Attribute],
+    object: &'a Value,
+) -> Vec<(&'a Attribute, &'a Value)> {
+    const FIRST: &[&str] = &[
+        "type",
+        "name",
+        "username",
+        "parent_type",
+        "parent_name",
+        "address",
+        "port",
+        "from",
+        "hdr_name",
+    ];
+    let all = attributes
+        .iter()
+        .map(|attribute| (attribute, object.get(&attribute.name)));
+    let mut set: Vec<_> = all
+        .filter(|(one, value)| one.usage != Usage::Computed && !value.is_null())
+        .collect();
     set.sort_by_key(|(one, _)| {
-        (FIRST.iter().position(|name| *name == one.name).unwrap_or(FIRST.len()), one.name.starts_with("cond"))
+        (
+            FIRST
+                .iter()
+                .position(|name| *name == one.name)
+                .unwrap_or(FIRST.len()),
+            one.name.starts_with("cond"),
+        )
     });
     set
 }
 
-fn expression(above: &[&str], attribute: &Attribute, value: &Value, substitute: &mut Substitute) -> Expression {
+fn expression(
+    above: &[&str],
+    attribute: &Attribute,
+    value: &Value,
+    substitute: &mut Substitute,
+) -> Expression {
     let path = [above, &[attribute.name.as_str()]].concat();
     if let Some(expression) = substitute(&path, attribute, value) {
         return expression;
     }
-    let Type::Nested(nesting, inner) = &attribute.ty else { return value.into() };
+    let Type::Nested(nesting, inner) = &attribute.ty else {
+        return value.into();
+    };
     let mut object = |object| {
-        let entry = |(one, value): (&Attribute, _)| (one.name.clone(), expression(&path, one, value, substitute));
-        Expression::Object(configured(inner, object).into_iter().map(entry).collect())
+        let entry = |(one, value): (&Attribute, _)| {
+            (one.name.clone(), expression(&path, one, value, substitute))
+        };
+        Expression::Fields(configured(inner, object).into_iter().map(entry).collect())
     };
     match nesting {
         Nesting::Single => object(value),
-        Nesting::List | Nesting::Blocks => Expression::List(value.elements().iter().map(object).collect()),
-        Nesting::Map => Expression::Object(value.entries().map(|(name, entry)| (key(name), object(entry))).collect()),
+        Nesting::List | Nesting::Blocks => {
+            Expression::List(value.elements().iter().map(object).collect())
+        }
+        Nesting::Map => Expression::Fields(
+            value
+                .entries()
+                .map(|(name, entry)| (key(name), object(entry)))
+                .collect(),
+        ),
     }
 }
 
 impl Block {
     pub fn new(keyword: &str, labels: &[&str]) -> Block {
-        let header = labels.iter().fold(keyword.to_owned(), |header, label| format!("{header} {}", quoted(label)));
-        Block { header, attributes: Vec::new(), blocks: Vec::new() }
+        let header = labels.iter().fold(keyword.to_owned(), |header, label| {
+            format!("{header} {}", quoted(label))
+        });
+        Block {
+            header,
+            attributes: Vec::new(),
+            blocks: Vec::new(),
+        }
     }
 
     pub fn import(type_name: &str, label: &str, id: &str) -> Block {
-        Block::new("import", &[]).code("to", format!("{type_name}.{label}")).code("id", quoted(id))
+        Block::new("import", &[])
+            .code("to", format!("{type_name}.{label}"))
+            .code("id", quoted(id))
     }
 
     /// Adds an attribute whose value is HCL already.
     pub fn code(mut self, name: &str, code: impl Into<String>) -> Block {
-        self.attributes.push((name.to_owned(), Expression::Code(code.into())));
+        self.attributes
+            .push((name.to_owned(), Expression::Code(code.into())));
         self
     }
 
     /// Adds all that a configuration sets to give `object`.
-    pub fn fill(mut self, attributes: &[Attribute], object: &Value, substitute: &mut Substitute) -> Block {
+    pub fn fill(
+        mut self,
+        attributes: &[Attribute],
+        object: &Value,
+        substitute: &mut Substitute,
+    ) -> Block {
         for (attribute, value) in configured(attributes, object) {
             if let Type::Nested(Nesting::Blocks, inner) = &attribute.ty {
-                let block = |element| Block::new(&attribute.name, &[]).fill(inner, element, substitute);
+                let block =
+                    |element| Block::new(&attribute.name, &[]).fill(inner, element, substitute);
                 self.blocks.extend(value.elements().iter().map(block));
             } else {
-                self.attributes.push((attribute.name.clone(), expression(&[], attribute, value, substitute)));
+                self.attributes.push((
+                    attribute.name.clone(),
+                    expression(&[], attribute, value, substitute),
+                ));
             }
         }
         self
@@ -159,14 +246,20 @@ impl Block {
 
     /// Keeps Terraform from unsetting these attributes, which the import reads and the block leaves out.
     pub fn ignoring(mut self, names: &[String]) -> Block {
-        let lifecycle = Block::new("lifecycle", &[]).code("ignore_changes", format!("[{}]", names.join(", ")));
+        let lifecycle =
+            Block::new("lifecycle", &[]).code("ignore_changes", format!("[{}]", names.join(", ")));
         self.blocks.extend((!names.is_empty()).then_some(lifecycle));
         self
     }
 
     fn write(&self, out: &mut fmt::Formatter, indent: &str) -> fmt::Result {
         let deeper = format!("{indent}  ");
-        write!(out, "{indent}{} {{\n{}", self.header, assignments(&self.attributes, &deeper))?;
+        write!(
+            out,
+            "{indent}{} {{\n{}",
+            self.header,
+            assignments(&self.attributes, &deeper)
+        )?;
         for block in &self.blocks {
             writeln!(out)?;
             block.write(out, &deeper)?;

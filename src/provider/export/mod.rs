@@ -11,8 +11,8 @@ use self::inventory::{Item, SHELVES, Sort};
 use super::HaproxyProvider;
 use super::problems::or_fail;
 use crate::catalog::{DEFAULTS, OBJECTS, SERVER};
-use crate::config_text::alerts::Secrets;
-use crate::config_text::{Document, Section, SectionId, directive_of, is_rule, words};
+use crate::config::alerts::Secrets;
+use crate::config::{Document, Section, SectionId, directive_of, is_rule, words};
 use crate::fleet::{Error, Node};
 use crate::plugin::{Diagnostic, Diagnostics, Path, Provider, Usage, Value};
 
@@ -45,7 +45,13 @@ type Verdicts = HashMap<String, Option<String>>;
 
 /// `name`, `name_2`, `name_3` and so on.
 fn numbered(name: &str) -> impl Iterator<Item = String> {
-    (1..).map(move |number: u32| if number == 1 { name.to_owned() } else { format!("{name}_{number}") })
+    (1..).map(move |number: u32| {
+        if number == 1 {
+            name.to_owned()
+        } else {
+            format!("{name}_{number}")
+        }
+    })
 }
 
 /// `wanted` is a name, a keyword, or both as in `backend/shop`.
@@ -61,7 +67,9 @@ fn reason(section: &SectionId, line: &str) -> &'static str {
     let directive = directive_of(line);
     match directive.as_str() {
         _ if words::has_variable(line) => coverage::VARIABLE,
-        _ if section.keyword == "listen" => "of a listen section, only servers and binds are exported",
+        _ if section.keyword == "listen" => {
+            "of a listen section, only servers and binds are exported"
+        }
         "redirect" => "the API does not read it; `http-request redirect` can be exported",
         _ if is_rule(&directive) => "the API would not take it back, or skips a line of this list",
         _ => "the API does not read it",
@@ -71,7 +79,10 @@ fn reason(section: &SectionId, line: &str) -> &'static str {
 /// Whether the section names no `defaults`, and has no choice of them. The API then reports `from` only at times.
 fn inherits_implicitly(item: &Item, file: &Document) -> bool {
     matches!(item.sort, Sort::Object(kind) if kind.inherits)
-        && item.lines.first().is_some_and(|header| words::split(header).words.get(2) != Some(&"from"))
+        && item
+            .lines
+            .first()
+            .is_some_and(|header| words::split(header).words.get(2) != Some(&"from"))
         && file.names(DEFAULTS.keyword).count() < 2
 }
 
@@ -80,12 +91,27 @@ impl HaproxyProvider {
     pub async fn export(&self, wanted: &[String], report: &mut Diagnostics) -> Option<Export> {
         let session = self.require_session(report)?;
         let node = session.fleet.canary();
-        let file = or_fail(node, node.document().await, report)?;
-        for name in wanted.iter().filter(|name| !file.sections().any(|section| selects(name, &section.id))) {
-            let known = file.sections().map(|section| &section.id).filter(|id| !id.keyword.is_empty());
-            let known: Vec<_> =
-                known.map(|id| format!("{}/{}", id.keyword, id.name).trim_end_matches('/').to_owned()).collect();
-            report.error(Path::default(), "No such section", format!("{name:?} is none of: {}.", known.join(", ")));
+        let file = or_fail(node, node.config().document().await, report)?;
+        for name in wanted
+            .iter()
+            .filter(|name| !file.sections().any(|section| selects(name, &section.id)))
+        {
+            let known = file
+                .sections()
+                .map(|section| &section.id)
+                .filter(|id| !id.keyword.is_empty());
+            let known: Vec<_> = known
+                .map(|id| {
+                    format!("{}/{}", id.keyword, id.name)
+                        .trim_end_matches('/')
+                        .to_owned()
+                })
+                .collect();
+            report.error(
+                Path::default(),
+                "No such section",
+                format!("{name:?} is none of: {}.", known.join(", ")),
+            );
         }
         if report.has_errors() {
             return None;
@@ -93,16 +119,32 @@ impl HaproxyProvider {
         or_fail(node, self.export_file(node, &file, wanted).await, report)
     }
 
-    async fn export_file(&self, node: &Node, file: &Document, wanted: &[String]) -> Result<Export, Error> {
-        let is_wanted = |id: &SectionId| wanted.is_empty() || wanted.iter().any(|name| selects(name, id));
+    async fn export_file(
+        &self,
+        node: &Node,
+        file: &Document,
+        wanted: &[String],
+    ) -> Result<Export, Error> {
+        let is_wanted =
+            |id: &SectionId| wanted.is_empty() || wanted.iter().any(|name| selects(name, id));
         let (mut adopted, mut verdicts) = (Vec::new(), HashMap::new());
         for section in current_sections(file).filter(|section| is_wanted(&section.id)) {
-            verdicts.insert(&section.id, self.export_section(node, file, section, &mut adopted).await?);
+            verdicts.insert(
+                &section.id,
+                self.export_section(node, file, section, &mut adopted)
+                    .await?,
+            );
         }
 
         let (secrets, mut left_out) = (Secrets::of(file), Vec::new());
-        for (number, (section, line)) in (1..).zip(file.lines()).filter(|(_, (section, _))| is_wanted(&section.id)) {
-            let why = match verdicts.get(&section.id).and_then(|verdicts| verdicts.get(line)) {
+        for (number, (section, line)) in (1..)
+            .zip(file.lines())
+            .filter(|(_, (section, _))| is_wanted(&section.id))
+        {
+            let why = match verdicts
+                .get(&section.id)
+                .and_then(|verdicts| verdicts.get(line))
+            {
                 _ if !is_current(file, section) => "a later section has the same name",
                 Some(None) => continue,
                 Some(Some(why)) => why,
@@ -112,19 +154,38 @@ impl HaproxyProvider {
             let text = words::split(line).words.join(" ");
             let text = secrets.mask(&text);
             if !text.is_empty() {
-                left_out.push(format!("line {number}, {}: {text} ({})", section.id, secrets.mask(why)));
+                left_out.push(format!(
+                    "line {number}, {}: {text} ({})",
+                    section.id,
+                    secrets.mask(why)
+                ));
             }
         }
-        for sort in SHELVES.map(Sort::Stored).into_iter().filter(|_| wanted.is_empty()) {
+        for sort in SHELVES
+            .map(Sort::Stored)
+            .into_iter()
+            .filter(|_| wanted.is_empty())
+        {
             match sort.stored(node).await {
                 Ok(items) => left_out.extend(items.iter().map(|item| {
-                    format!("stored file {:?} (import it as a {})", sort.import_id(&item.identity), sort.type_name())
+                    format!(
+                        "stored file {:?} (import it as a {})",
+                        sort.import_id(&item.identity),
+                        sort.type_name()
+                    )
                 })),
-                Err(error) => left_out.push(format!("any {} (they cannot be listed: {error})", sort.type_name())),
+                Err(error) => left_out.push(format!(
+                    "any {} (they cannot be listed: {error})",
+                    sort.type_name()
+                )),
             }
         }
         let (configuration, secrets) = render::render(&adopted, &self.schemas);
-        Ok(Export { configuration, secrets, left_out })
+        Ok(Export {
+            configuration,
+            secrets,
+            left_out,
+        })
     }
 
     async fn export_section(
@@ -136,9 +197,12 @@ impl HaproxyProvider {
     ) -> Result<Verdicts, Error> {
         let mut kinds = OBJECTS.to_vec();
         kinds.sort_by_key(|kind| !kind.parents.is_empty());
-        let sorts = kinds
-            .into_iter()
-            .flat_map(|kind| (kind.name == SERVER.name).then_some(Sort::Pool).into_iter().chain([Sort::Object(kind)]));
+        let sorts = kinds.into_iter().flat_map(|kind| {
+            (kind.name == SERVER.name)
+                .then_some(Sort::Pool)
+                .into_iter()
+                .chain([Sort::Object(kind)])
+        });
         let mut verdicts = Verdicts::new();
         for sort in sorts.chain([Sort::Rules]) {
             for item in sort.within(node, file, section).await? {
@@ -154,13 +218,16 @@ impl HaproxyProvider {
                         if inherits_implicitly(&item, file) {
                             one.state.set("from", Value::Null);
                         }
-                        let gaps = coverage::gaps(&item, &one.state).into_iter().map(|gap| gap.map(str::to_owned));
+                        let gaps = coverage::gaps(&item, &one.state)
+                            .into_iter()
+                            .map(|gap| gap.map(str::to_owned));
                         verdicts.extend(item.lines.into_iter().zip(gaps));
                         adopted.push(one);
                     }
                     // Its servers are tried one by one.
                     Err(_) if is_pool => {}
-                    Err(why) => verdicts.extend(item.lines.into_iter().map(|line| (line, Some(why.clone())))),
+                    Err(why) => verdicts
+                        .extend(item.lines.into_iter().map(|line| (line, Some(why.clone())))),
                 }
             }
         }
@@ -186,29 +253,59 @@ impl HaproxyProvider {
         };
         let mut state = instance.state;
         let invalid = errors(&state);
-        let attribute =
-            |error: &Diagnostic| error.path.to_string().split(['.', '[']).next().unwrap_or_default().to_owned();
-        let mut ignored: Vec<String> =
-            invalid.iter().map(attribute).chain(coverage::unfaithful(item, &state)).collect();
+        let attribute = |error: &Diagnostic| {
+            error
+                .path
+                .to_string()
+                .split(['.', '['])
+                .next()
+                .unwrap_or_default()
+                .to_owned()
+        };
+        let mut ignored: Vec<String> = invalid
+            .iter()
+            .map(attribute)
+            .chain(coverage::unfaithful(item, &state))
+            .collect();
         ignored.sort();
         ignored.dedup();
         ignored.iter().for_each(|name| state.set(name, Value::Null));
 
-        let attributes = self.schemas.resources.get(&type_name).into_iter().flat_map(|schema| &schema.attributes);
+        let attributes = self
+            .schemas
+            .resources
+            .get(&type_name)
+            .into_iter()
+            .flat_map(|schema| &schema.attributes);
         let mut required = attributes.filter(|attribute| attribute.usage == Usage::Required);
         let missing = required.find(|attribute| state.get(&attribute.name).is_null());
         let is_object = matches!(item.sort, Sort::Object(_));
-        if missing.is_some() || (!ignored.is_empty() && (!is_object || !errors(&state).is_empty())) {
-            let unnamed =
-                || format!("`{}` cannot be written back", missing.map_or(ignored.join("`, `"), |one| one.name.clone()));
-            return Err(invalid.into_iter().next().map_or_else(unnamed, |error| error.detail));
+        if missing.is_some() || (!ignored.is_empty() && (!is_object || !errors(&state).is_empty()))
+        {
+            let unnamed = || {
+                format!(
+                    "`{}` cannot be written back",
+                    missing.map_or(ignored.join("`, `"), |one| one.name.clone())
+                )
+            };
+            return Err(invalid
+                .into_iter()
+                .next()
+                .map_or_else(unnamed, |error| error.detail));
         }
-        Ok(Adopted { sort: item.sort, section: section.clone(), id, state, ignored })
+        Ok(Adopted {
+            sort: item.sort,
+            section: section.clone(),
+            id,
+            state,
+            ignored,
+        })
     }
 }
 
 fn is_current(file: &Document, section: &Section) -> bool {
-    file.section(&section.id).is_some_and(|current| std::ptr::eq(current, section))
+    file.section(&section.id)
+        .is_some_and(|current| std::ptr::eq(current, section))
 }
 
 /// The sections in the file's order. Of two with one name, the API keeps only the last.

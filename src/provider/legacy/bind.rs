@@ -1,9 +1,9 @@
 //! The old provider pasted a bind's `mode`, `user` and `group` into the line, so people put further options in them.
 
 use crate::catalog::{BIND, Field, Shape};
-use crate::config_text::words;
+use crate::config::words;
 use crate::plugin::{Diagnostics, Path, Value};
-use crate::provider::surface::from_option;
+use crate::provider::mapping::attribute_mapping::from_option;
 
 const CARRIERS: [&str; 3] = ["mode", "user", "group"];
 
@@ -13,18 +13,28 @@ type Settings = Vec<(&'static str, Value)>;
 /// The first word of `text`, and the attributes that the others stand for. The error is a word that is no option.
 fn parse(text: &str) -> Result<(&str, Settings), &str> {
     let all = words::split(text).words;
-    let Some((first, mut rest)) = all.split_first() else { return Ok((text, Vec::new())) };
+    let Some((first, mut rest)) = all.split_first() else {
+        return Ok((text, Vec::new()));
+    };
     let mut settings = Vec::new();
     while let Some(word) = rest.first() {
         let after_keyword = |field: &'static Field| {
             let keyword: Vec<&str> = field.keyword.as_deref()?.split(' ').collect();
             Some((field, rest.strip_prefix(keyword.as_slice())?))
         };
-        let matches = BIND.fields().iter().filter(|field| field.key != BIND.key).filter_map(after_keyword);
-        let (field, after) = matches.min_by_key(|(field, _)| !field.works_everywhere()).ok_or(*word)?;
+        let matches = BIND
+            .fields()
+            .iter()
+            .filter(|field| field.key != BIND.key)
+            .filter_map(after_keyword);
+        let (field, after) = matches
+            .min_by_key(|(field, _)| !field.works_everywhere())
+            .ok_or(*word)?;
         let (value, after) = match (field.shape, after) {
             (Shape::Boolean | Shape::Switch | Shape::On, _) => (Value::Bool(true), after),
-            (_, [argument, after @ ..]) => (from_option(field, &words::unquote(argument).into()), after),
+            (_, [argument, after @ ..]) => {
+                (from_option(field, &words::unquote(argument).into()), after)
+            }
             (_, []) => return Err(word),
         };
         settings.push((field.name.as_str(), value));
@@ -44,7 +54,9 @@ pub fn unpack(bind: &mut Value, report: &mut Diagnostics) {
         bind.set("mode", Value::Null);
     }
     for carrier in CARRIERS {
-        let Some(text) = bind.get(carrier).as_str().map(str::to_owned) else { continue };
+        let Some(text) = bind.get(carrier).as_str().map(str::to_owned) else {
+            continue;
+        };
         match parse(&text) {
             Ok((_, settings)) if settings.is_empty() => {}
             Ok((first, settings)) => {
@@ -53,7 +65,11 @@ pub fn unpack(bind: &mut Value, report: &mut Diagnostics) {
                     "`{carrier}` holds further options, which are kept. Write {carrier} = {first:?}, and set `{}`.",
                     names.join("`, `")
                 );
-                report.warning(Path::to(carrier), "Options have attributes of their own", detail);
+                report.warning(
+                    Path::to(carrier),
+                    "Options have attributes of their own",
+                    detail,
+                );
                 bind.set(carrier, first);
                 for (name, value) in settings {
                     if bind.get(name).is_null() {
@@ -77,8 +93,13 @@ pub fn unpack(bind: &mut Value, report: &mut Diagnostics) {
 /// turned `sent` into `refreshed`.
 pub fn repack(prior: &Value, sent: &Value, refreshed: &Value, state: &mut Value) {
     for carrier in CARRIERS {
-        let Some(Ok((_, settings))) = prior.get(carrier).as_str().map(parse) else { continue };
-        for (name, _) in settings.into_iter().filter(|(name, _)| prior.get(name).is_null()) {
+        let Some(Ok((_, settings))) = prior.get(carrier).as_str().map(parse) else {
+            continue;
+        };
+        for (name, _) in settings
+            .into_iter()
+            .filter(|(name, _)| prior.get(name).is_null())
+        {
             if sent.get(name) != refreshed.get(name) {
                 state.set(carrier, refreshed.get(carrier).clone());
             }

@@ -1,9 +1,9 @@
 //! The old provider's blocks were sets of any size, of which it sent one, and its state filled them with zeros.
 
 use crate::catalog::{BACKEND, FRONTEND, Field, Kind};
-use crate::fleet::Object;
+use crate::fleet::Fields;
 use crate::plugin::{Attribute, Diagnostics, Path, Type, Usage, Value};
-use crate::provider::decode;
+use crate::provider::mapping::decode;
 
 const BALANCE: &str = "balance";
 const ALGORITHM: &str = "algorithm";
@@ -20,7 +20,11 @@ fn fields(kind: &'static Kind) -> impl Iterator<Item = &'static Field> {
 }
 
 fn blocks_mut<'a>(value: &'a mut Value, name: &str) -> &'a mut [Value] {
-    if let Some(Value::List(blocks)) = value.get_mut(name) { blocks } else { &mut [] }
+    if let Some(Value::List(blocks)) = value.get_mut(name) {
+        blocks
+    } else {
+        &mut []
+    }
 }
 
 /// What the old state holds for an attribute that a block leaves out.
@@ -34,7 +38,10 @@ fn is_zero(value: &Value) -> bool {
 
 /// Whether a block gave no line: it holds only zeros, or is turned off.
 pub fn is_blank(block: &Value) -> bool {
-    let is_empty = block.is_known() && block.entries().all(|(_, value)| value.is_null() || is_zero(value));
+    let is_empty = block.is_known()
+        && block
+            .entries()
+            .all(|(_, value)| value.is_null() || is_zero(value));
     is_empty || *block.get("enabled") == Value::Bool(false)
 }
 
@@ -42,7 +49,10 @@ fn drop_where(kind: &'static Kind, value: &mut Value, unwanted: impl Fn(&str, &V
     for field in fields(kind) {
         for block in blocks_mut(value, &field.name) {
             if let Value::Object(block) = block {
-                block.iter_mut().filter(|(name, own)| unwanted(name, own)).for_each(|(_, own)| *own = Value::Null);
+                block
+                    .iter_mut()
+                    .filter(|(name, own)| unwanted(name, own))
+                    .for_each(|(_, own)| *own = Value::Null);
             }
         }
     }
@@ -55,7 +65,9 @@ pub fn drop_fillers(kind: &'static Kind, state: &mut Value) {
 
 /// Leaves the zeros inside blocks unowned. `enabled = false` stays, since it defaults to true.
 pub fn drop_zeros(kind: &'static Kind, value: &mut Value) {
-    drop_where(kind, value, |name, value| name != "enabled" && is_zero(value));
+    drop_where(kind, value, |name, value| {
+        name != "enabled" && is_zero(value)
+    });
 }
 
 pub fn has_several(kind: &'static Kind, value: &Value) -> bool {
@@ -63,26 +75,42 @@ pub fn has_several(kind: &'static Kind, value: &Value) -> bool {
 }
 
 /// Of several blocks, keeps the one that HAProxy has, or else the first.
-pub fn keep_one(kind: &'static Kind, value: &mut Value, live: &Object) {
+pub fn keep_one(kind: &'static Kind, value: &mut Value, live: &Fields) {
     for field in fields(kind) {
-        let blocks @ [_, _, ..] = value.get(&field.name).elements() else { continue };
+        let blocks @ [_, _, ..] = value.get(&field.name).elements() else {
+            continue;
+        };
         let mut alone = blocks.iter().map(|block| Value::List(vec![block.clone()]));
         let is_live = |block: &Value| decode::refresh(field, block, live.get(&field.key)) == *block;
-        let chosen = alone.clone().find(is_live).or_else(|| alone.next()).unwrap_or_default();
+        let chosen = alone
+            .clone()
+            .find(is_live)
+            .or_else(|| alone.next())
+            .unwrap_or_default();
         value.set(&field.name, chosen);
     }
 }
 
 fn is_permutation(left: &[Value], right: &[Value]) -> bool {
-    let count = |blocks: &[Value], block: &Value| blocks.iter().filter(|other| *other == block).count();
-    left.len() == right.len() && left.iter().all(|block| count(left, block) == count(right, block))
+    let count =
+        |blocks: &[Value], block: &Value| blocks.iter().filter(|other| *other == block).count();
+    left.len() == right.len()
+        && left
+            .iter()
+            .all(|block| count(left, block) == count(right, block))
 }
 
 /// Lets `balance.algorithm` keep the old default where the configuration has nothing.
 pub fn amend_schema(attributes: &mut [Attribute]) {
-    for balance in attributes.iter_mut().filter(|attribute| attribute.name == BALANCE) {
+    for balance in attributes
+        .iter_mut()
+        .filter(|attribute| attribute.name == BALANCE)
+    {
         if let Type::Nested(_, inner) = &mut balance.ty {
-            inner.iter_mut().filter(|own| own.name == ALGORITHM).for_each(|own| own.usage = Usage::Defaulted);
+            inner
+                .iter_mut()
+                .filter(|own| own.name == ALGORITHM)
+                .for_each(|own| own.usage = Usage::Defaulted);
         }
     }
 }
@@ -92,16 +120,27 @@ pub fn plan(kind: &'static Kind, prior: &Value, config: &Value, proposed: &mut V
     let is_default = |block: &Value| block.get(ALGORITHM).as_str() == Some(DEFAULT_ALGORITHM);
     if kind.name == BACKEND.name {
         let had_default = prior.get(BALANCE).elements().iter().any(is_default);
-        let blocks = blocks_mut(proposed, BALANCE).iter_mut().zip(config.get(BALANCE).elements());
+        let blocks = blocks_mut(proposed, BALANCE)
+            .iter_mut()
+            .zip(config.get(BALANCE).elements());
         for (block, _) in blocks.filter(|(_, configured)| configured.get(ALGORITHM).is_null()) {
-            block.set(ALGORITHM, if had_default { DEFAULT_ALGORITHM.into() } else { Value::Null });
+            block.set(
+                ALGORITHM,
+                if had_default {
+                    DEFAULT_ALGORITHM.into()
+                } else {
+                    Value::Null
+                },
+            );
         }
     }
     for field in fields(kind) {
         let [old, new] = [prior, &*proposed].map(|value| value.get(&field.name).elements());
         // Terraform takes a prior value only in place of one that is set.
-        let same_attributes =
-            |(old, new): (&Value, &Value)| new.entries().all(|(name, own)| own.is_null() == old.get(name).is_null());
+        let same_attributes = |(old, new): (&Value, &Value)| {
+            new.entries()
+                .all(|(name, own)| own.is_null() == old.get(name).is_null())
+        };
         if old.len() > 1 && is_permutation(old, new) && old.iter().zip(new).all(same_attributes) {
             proposed.set(&field.name, prior.get(&field.name).clone());
         }
@@ -111,7 +150,8 @@ pub fn plan(kind: &'static Kind, prior: &Value, config: &Value, proposed: &mut V
 /// Warns when a plan sends a backend's `httpchk_params` for the first time.
 pub fn warn_of_new_check(prior: &Value, planned: &Value, report: &mut Diagnostics) {
     let has_check = |backend: &Value| {
-        backend.get("adv_check").as_str() == Some("httpchk") && !backend.get(HTTP_CHECK).elements().iter().all(is_blank)
+        backend.get("adv_check").as_str() == Some("httpchk")
+            && !backend.get(HTTP_CHECK).elements().iter().all(is_blank)
     };
     if has_check(planned) && !has_check(prior) {
         let detail = "SepehrImanian/haproxy never sent `httpchk_params`, so this check was never live. Once it is \

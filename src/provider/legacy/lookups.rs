@@ -6,7 +6,12 @@ use crate::plugin::{Attribute, Schema, Type, Usage, Value};
 use crate::provider::identity::id_attribute;
 
 fn label() -> Attribute {
-    Attribute::new("name", Type::String, Usage::Optional, "Any label. It selects nothing.")
+    Attribute::new(
+        "name",
+        Type::String,
+        Usage::Optional,
+        "Any label. It selects nothing.",
+    )
 }
 
 /// The `name` that `data "haproxy_global"` required, and did not use.
@@ -16,9 +21,15 @@ pub fn unused_name(kind: &Kind) -> Option<Attribute> {
 
 pub fn health_schema() -> Schema {
     let about = "Whether the running HAProxy answers the API. False without a runtime socket.";
-    let attributes =
-        vec![label(), Attribute::new("health", Type::Bool, Usage::Computed, about), id_attribute("The label.")];
-    Schema { description: "Whether HAProxy is up.".into(), attributes }
+    let attributes = vec![
+        label(),
+        Attribute::new("health", Type::Bool, Usage::Computed, about),
+        id_attribute("The label."),
+    ];
+    Schema {
+        description: "Whether HAProxy is up.".into(),
+        attributes,
+    }
 }
 
 /// Asks HAProxy itself: the API's own `/health` says "unknown" unless it was given a status command.

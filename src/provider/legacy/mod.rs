@@ -12,16 +12,16 @@ mod zeros;
 use async_trait::async_trait;
 
 use self::zeros::Origin;
-use super::encode::Limited;
 use super::identity;
 use super::object::Single;
 use super::ours;
 use super::problems::or_fail;
 use super::resource::Resource;
 use crate::catalog::{BACKEND, BIND, GLOBAL, Kind};
-use crate::config_text::Place;
-use crate::fleet::{Error, Node, Object, Outcome, Rollout};
+use crate::config::Place;
+use crate::fleet::{Error, Fields, Node, Outcome, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Usage, Value};
+use crate::provider::mapping::encode::Limited;
 
 /// The one top-level attribute that had a default, so that every backend's state holds it.
 const CHECK_CACHE: &str = "check_cache";
@@ -32,7 +32,10 @@ pub fn amend_schema(kind: &Kind, attributes: &mut Vec<Attribute>) {
         global::amend_schema(attributes);
     } else if kind.name == BACKEND.name {
         // Only a computed attribute can keep the old default where the configuration has nothing.
-        attributes.iter_mut().filter(|own| own.name == CHECK_CACHE).for_each(|own| own.usage = Usage::Defaulted);
+        attributes
+            .iter_mut()
+            .filter(|own| own.name == CHECK_CACHE)
+            .for_each(|own| own.usage = Usage::Defaulted);
         blocks::amend_schema(attributes);
     }
 }
@@ -62,7 +65,7 @@ impl Compatible {
     }
 
     /// What the engine is to see of a state or a plan.
-    fn effective(&self, value: &Value, origin: &Origin, unset: &[String], live: &Object) -> Value {
+    fn effective(&self, value: &Value, origin: &Origin, unset: &[String], live: &Fields) -> Value {
         let mut value = self.modern(value, &mut Diagnostics::default());
         unset.iter().for_each(|name| value.set(name, Value::Null));
         if *origin != Origin::Ours {
@@ -73,12 +76,19 @@ impl Compatible {
     }
 
     /// The object as the node has it, if one of `values` cannot be understood without that.
-    async fn live(&self, node: &Node, values: &[&Value], origin: &Origin) -> Result<Object, Error> {
+    async fn live(&self, node: &Node, values: &[&Value], origin: &Origin) -> Result<Fields, Error> {
         let needs_it = |value: &&&Value| {
-            blocks::has_several(self.kind(), value) || (*origin != Origin::Ours && escaped(value).next().is_some())
+            blocks::has_several(self.kind(), value)
+                || (*origin != Origin::Ours && escaped(value).next().is_some())
         };
-        let Some(value) = values.iter().find(needs_it) else { return Ok(Object::new()) };
-        Ok(node.get(&identity::key_of(self.kind(), value), &|_| false).await?.unwrap_or_default())
+        let Some(value) = values.iter().find(needs_it) else {
+            return Ok(Fields::new());
+        };
+        Ok(node
+            .config()
+            .get(&identity::key_of(self.kind(), value), &|_| false)
+            .await?
+            .unwrap_or_default())
     }
 
     async fn refresh(&self, node: &Node, prior: &Instance) -> Result<Value, Error> {
@@ -87,11 +97,20 @@ impl Compatible {
             return self.0.read(node, &prior.state).await;
         }
         let live = self.live(node, &[&prior.state], &origin).await?;
-        let mut sent = self.effective(&prior.state, &origin, &origin.unset(self.kind(), &prior.state), &live);
+        let mut sent = self.effective(
+            &prior.state,
+            &origin,
+            &origin.unset(self.kind(), &prior.state),
+            &live,
+        );
         if origin != Origin::Ours {
             // The old provider pasted text into the file, so its backslashes and quotes were HAProxy's syntax.
-            let pasted = |(name, text): &(&str, &str)| live.get(*name).is_some_and(|written| written == text);
-            escaped(&prior.state).filter(pasted).for_each(|(name, _)| sent.set(name, Value::Null));
+            let pasted = |(name, text): &(&str, &str)| {
+                live.get(*name).is_some_and(|written| written == text)
+            };
+            escaped(&prior.state)
+                .filter(pasted)
+                .for_each(|(name, _)| sent.set(name, Value::Null));
         }
         let refreshed = self.0.read(node, &sent).await?;
         if refreshed.is_null() {
@@ -124,7 +143,10 @@ impl Resource for Compatible {
     }
 
     async fn read(&self, node: &Node, prior: &Instance) -> Result<Instance, Error> {
-        Ok(Instance { state: self.refresh(node, prior).await?, private: prior.private.clone() })
+        Ok(Instance {
+            state: self.refresh(node, prior).await?,
+            private: prior.private.clone(),
+        })
     }
 
     fn plan(
@@ -136,8 +158,18 @@ impl Resource for Compatible {
     ) -> (Plan, Vec<Limited>) {
         let (kind, origin) = (self.kind(), Origin::of(prior));
         if kind.name == BACKEND.name && config.get(CHECK_CACHE).is_null() {
-            let is_old_default = origin.unset(kind, &prior.state).iter().any(|name| name == CHECK_CACHE);
-            proposed.set(CHECK_CACHE, if is_old_default { Value::Bool(false) } else { Value::Null });
+            let is_old_default = origin
+                .unset(kind, &prior.state)
+                .iter()
+                .any(|name| name == CHECK_CACHE);
+            proposed.set(
+                CHECK_CACHE,
+                if is_old_default {
+                    Value::Bool(false)
+                } else {
+                    Value::Null
+                },
+            );
         }
         blocks::plan(kind, &prior.state, config, &mut proposed);
         let (plan, mut limited) = self.0.plan(&prior.state, config, proposed);
@@ -151,14 +183,35 @@ impl Resource for Compatible {
         (plan, limited)
     }
 
-    async fn rollout(&self, node: &Node, prior: &Instance, planned: &Value, report: &mut Diagnostics) -> Rollout {
+    async fn rollout(
+        &self,
+        node: &Node,
+        prior: &Instance,
+        planned: &Value,
+        report: &mut Diagnostics,
+    ) -> Rollout {
         let origin = Origin::of(prior);
         if planned.is_null() || (origin == Origin::Ours && !self.has_old_spellings()) {
             return self.0.rollout(node, &prior.state, planned, report).await;
         }
-        let live = or_fail(node, self.live(node, &[&prior.state, planned], &origin).await, report).unwrap_or_default();
-        let old = self.effective(&prior.state, &origin, &origin.unset(self.kind(), &prior.state), &live);
-        let new = self.effective(planned, &origin, &origin.still_unset(self.kind(), &prior.state, planned), &live);
+        let live = or_fail(
+            node,
+            self.live(node, &[&prior.state, planned], &origin).await,
+            report,
+        )
+        .unwrap_or_default();
+        let old = self.effective(
+            &prior.state,
+            &origin,
+            &origin.unset(self.kind(), &prior.state),
+            &live,
+        );
+        let new = self.effective(
+            planned,
+            &origin,
+            &origin.still_unset(self.kind(), &prior.state, planned),
+            &live,
+        );
         self.0.rollout(node, &old, &new, report).await
     }
 
@@ -167,7 +220,10 @@ impl Resource for Compatible {
             Origin::Ours => prior.private.clone(),
             origin => zeros::record(&origin.still_unset(self.kind(), &prior.state, planned)),
         };
-        Instance { state: self.0.applied(&prior.state, planned, outcome), private }
+        Instance {
+            state: self.0.applied(&prior.state, planned, outcome),
+            private,
+        }
     }
 
     fn locate(&self, place: &Place) -> Path {
@@ -185,13 +241,18 @@ impl Resource for Compatible {
 
 /// The attributes whose text would mean something else if it were quoted.
 fn escaped(value: &Value) -> impl Iterator<Item = (&str, &str)> {
-    let texts = value.entries().filter_map(|(name, value)| Some((name, value.as_str()?)));
+    let texts = value
+        .entries()
+        .filter_map(|(name, value)| Some((name, value.as_str()?)));
     texts.filter(|(_, text)| text.contains(['\\', '"', '\'']))
 }
 
 /// Makes in `value` the changes that the engine made from `sent` to `answer`.
 fn carry_over(sent: &Value, answer: &Value, value: &mut Value) {
-    for (name, new) in answer.entries().filter(|(name, new)| sent.get(name) != *new) {
+    for (name, new) in answer
+        .entries()
+        .filter(|(name, new)| sent.get(name) != *new)
+    {
         value.set(name, new.clone());
     }
 }

@@ -32,7 +32,10 @@ const LEFT_OUT: &[(&str, &str)] = &[
         "user group chroot pidfile daemon master_worker maxconn maxpipes maxcompcpuusage maxsslconn nbthread ulimit_n \
          stats_maxconn stats_timeout crt_base ca_base ssl_default_bind_ciphers ssl_default_bind_options",
     ),
-    ("cache", "max_age max_object_size total_max_size max_secondary_entries process_vary"),
+    (
+        "cache",
+        "max_age max_object_size total_max_size max_secondary_entries process_vary",
+    ),
     (
         "resolvers",
         "accepted_payload_size hold_nx hold_other hold_refused hold_timeout hold_valid timeout_resolve timeout_retry \
@@ -61,19 +64,27 @@ struct Record {
 
 /// The private state that reads as [`Origin::Updated`].
 pub fn record(unset: &[String]) -> Vec<u8> {
-    serde_json::json!({ "unset": unset }).to_string().into_bytes()
+    serde_json::json!({ "unset": unset })
+        .to_string()
+        .into_bytes()
 }
 
 /// The attributes of `value` that hold a zero which the old provider would have left out.
 fn zeros<'a>(kind: &'a Kind, value: &'a Value) -> impl Iterator<Item = &'static str> + 'a {
     let is_zero = |name: &&str| match value.get(name) {
         // A duration or a size was a number.
-        Value::String(text) if text == "0" => kind.field(name).is_some_and(|field| field.measure().is_some()),
+        Value::String(text) if text == "0" => kind
+            .field(name)
+            .is_some_and(|field| field.measure().is_some()),
         Value::String(text) => text.is_empty(),
         Value::List(list) => !list.is_empty() && list.iter().all(blocks::is_blank),
         other => matches!(other, Value::Bool(false) | Value::Int(0)),
     };
-    LEFT_OUT.iter().filter(|(name, _)| *name == kind.name).flat_map(|(_, names)| names.split(' ')).filter(is_zero)
+    LEFT_OUT
+        .iter()
+        .filter(|(name, _)| *name == kind.name)
+        .flat_map(|(_, names)| names.split(' '))
+        .filter(is_zero)
 }
 
 impl Origin {
@@ -81,7 +92,8 @@ impl Origin {
         if instance.private == OUR_MARK {
             return Origin::Ours;
         }
-        serde_json::from_slice(&instance.private).map_or(Origin::Untouched, |Record { unset }| Origin::Updated(unset))
+        serde_json::from_slice(&instance.private)
+            .map_or(Origin::Untouched, |Record { unset }| Origin::Updated(unset))
     }
 
     /// The attributes of `state` whose zero means "unset".
@@ -91,15 +103,22 @@ impl Origin {
             Origin::Untouched => true,
             Origin::Updated(unset) => unset.iter().any(|old| old == name),
         };
-        zeros(kind, state).filter(is_old).map(str::to_owned).collect()
+        zeros(kind, state)
+            .filter(is_old)
+            .map(str::to_owned)
+            .collect()
     }
 
     /// The same for a plan. A zero that takes the place of another value is the user's own, and is real.
     pub fn still_unset(&self, kind: &Kind, prior: &Value, planned: &Value) -> Vec<String> {
         // A node that lacks the object gets it as the others have it.
         let before = self.unset(kind, if prior.is_null() { planned } else { prior });
-        let is_old = |name: &&str| before.iter().any(|old| old == name) || self.may_lack(prior, name);
-        zeros(kind, planned).filter(is_old).map(str::to_owned).collect()
+        let is_old =
+            |name: &&str| before.iter().any(|old| old == name) || self.may_lack(prior, name);
+        zeros(kind, planned)
+            .filter(is_old)
+            .map(str::to_owned)
+            .collect()
     }
 
     /// The old provider planned nothing for a zero that was added later, so its state never got it.
@@ -108,7 +127,13 @@ impl Origin {
     }
 
     /// Such a zero may as well have been written today, and meant, so the user is told that it is not sent.
-    pub fn warn_of_new_zeros(&self, kind: &Kind, prior: &Value, planned: &Value, report: &mut Diagnostics) {
+    pub fn warn_of_new_zeros(
+        &self,
+        kind: &Kind,
+        prior: &Value,
+        planned: &Value,
+        report: &mut Diagnostics,
+    ) {
         for name in zeros(kind, planned).filter(|name| self.may_lack(prior, name)) {
             let detail = format!(
                 "SepehrImanian/haproxy made this object, and took a zero in `{name}` for \"unset\", so only the state \

@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use super::Lookup;
 use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Path, Value};
-use crate::provider::decode::Reading;
 use crate::provider::live::Live;
+use crate::provider::mapping::decode::Reading;
 use crate::provider::object::kind_limit;
 use crate::provider::problems::{check_versions, fail};
 use crate::provider::session::Session;
@@ -24,7 +24,11 @@ impl Lookup {
         config: &Value,
         report: &mut Diagnostics,
     ) -> Option<Value> {
-        let asks: Vec<_> = session.fleet.nodes().map(|node| self.ask_if_able(node, config)).collect();
+        let asks: Vec<_> = session
+            .fleet
+            .nodes()
+            .map(|node| self.ask_if_able(node, config))
+            .collect();
         let (mut found, mut missing, mut notes) = (Vec::new(), Vec::new(), None);
         for (node, (result, own_notes)) in session.fleet.nodes().zip(join_all(asks).await) {
             match result {
@@ -38,19 +42,33 @@ impl Lookup {
             }
         }
         if let Some((node, error)) = missing.first().filter(|_| found.is_empty()) {
-            fail(node, error, |place| self.identity().path_of(place), "", report);
+            fail(
+                node,
+                error,
+                |place| self.identity().path_of(place),
+                "",
+                report,
+            );
         }
         report.0.extend(notes.into_iter().flatten());
         let mut found = found.into_iter();
         let (first, answer) = found.next().filter(|_| !report.has_errors())?;
 
         let mut state = answer.clone();
-        let mut odd: Vec<_> = missing.iter().map(|(node, _)| (node.name(), "does not have it".to_owned())).collect();
+        let mut odd: Vec<_> = missing
+            .iter()
+            .map(|(node, _)| (node.name(), "does not have it".to_owned()))
+            .collect();
         for (node, other) in found {
-            let names = self.disagreement([(first, &answer), (node, &other)], attributes, config).await;
-            odd.extend(
-                (!names.is_empty()).then(|| (node.name(), format!("differs in {}", Vec::from_iter(names).join(", ")))),
-            );
+            let names = self
+                .disagreement([(first, &answer), (node, &other)], attributes, config)
+                .await;
+            odd.extend((!names.is_empty()).then(|| {
+                (
+                    node.name(),
+                    format!("differs in {}", Vec::from_iter(names).join(", ")),
+                )
+            }));
             match self {
                 Lookup::Live(Live::BackendStatus) => Live::add_status(&mut state, &other),
                 Lookup::Health if !other.get("health").is_true() => state = other,
@@ -58,14 +76,20 @@ impl Lookup {
             }
         }
         if !odd.is_empty() {
-            let lines: String = odd.iter().map(|(node, what)| format!("\n  {node} {what}")).collect();
+            let lines: String = odd
+                .iter()
+                .map(|(node, what)| format!("\n  {node} {what}"))
+                .collect();
             let detail = format!(
                 "Compared with node {}:{lines}\n\nApply the configuration that owns this, or bring the nodes in line by hand.",
                 first.name()
             );
             report.warning(Path::default(), "The nodes disagree", detail);
         }
-        state.set(OUT_OF_SYNC, Value::List(odd.into_iter().map(|(node, _)| node.into()).collect()));
+        state.set(
+            OUT_OF_SYNC,
+            Value::List(odd.into_iter().map(|(node, _)| node.into()).collect()),
+        );
         Some(state)
     }
 
@@ -74,7 +98,9 @@ impl Lookup {
         let ask = async {
             node.require_answer().await?;
             if let Lookup::One(kind) = self {
-                report.0.extend(check_versions(node, &kind_limit(kind)).await);
+                report
+                    .0
+                    .extend(check_versions(node, &kind_limit(kind)).await);
             }
             self.ask(node, config, None, &mut report).await
         };
@@ -96,10 +122,20 @@ impl Lookup {
         let on_common_ground = async {
             let apis = [one.api_line().await.ok()?, other.api_line().await.ok()?];
             let reading = Some(Reading::SharedBy(apis));
-            let left = self.ask(one, config, reading, &mut Diagnostics::default()).await.ok()?;
-            let right = self.ask(other, config, reading, &mut Diagnostics::default()).await.ok()?;
+            let left = self
+                .ask(one, config, reading, &mut Diagnostics::default())
+                .await
+                .ok()?;
+            let right = self
+                .ask(other, config, reading, &mut Diagnostics::default())
+                .await
+                .ok()?;
             Some(differing(&left, &right, attributes))
         };
-        if names.is_empty() { names } else { on_common_ground.await.unwrap_or(names) }
+        if names.is_empty() {
+            names
+        } else {
+            on_common_ground.await.unwrap_or(names)
+        }
     }
 }

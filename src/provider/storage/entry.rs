@@ -9,12 +9,20 @@ use crate::provider::identity;
 pub fn schema() -> Schema {
     let mut attributes = vec![
         identity::id_attribute("`map/key`."),
-        Attribute::new("map", Type::String, Usage::Required, "The name of a map in the API's storage."),
+        Attribute::new(
+            "map",
+            Type::String,
+            Usage::Required,
+            "The name of a map in the API's storage.",
+        ),
     ];
     attributes.extend(map::pair_attributes());
     let description = "One entry of a map, live with no reload. Several states can each own entries of one map, \
                        unless its order matters.";
-    Schema { description: description.into(), attributes }
+    Schema {
+        description: description.into(),
+        attributes,
+    }
 }
 
 pub fn id(value: &Value) -> Value {
@@ -23,16 +31,23 @@ pub fn id(value: &Value) -> Value {
 }
 
 pub fn parse_id(id: &str, report: &mut Diagnostics) -> Option<Value> {
-    let seed = id.split_once('/').map(|(map, key)| Value::from_iter([("map", map.into()), ("key", key.into())]));
+    let seed = id
+        .split_once('/')
+        .map(|(map, key)| Value::from_iter([("map", map.into()), ("key", key.into())]));
     if seed.is_none() {
-        let detail = format!("{id:?} is not of the form map/key, as in hosts.map/shop.example.com.");
+        let detail =
+            format!("{id:?} is not of the form map/key, as in hosts.map/shop.example.com.");
         report.error(Path::default(), "Invalid import id", detail);
     }
     seed
 }
 
 pub fn validate(config: &Value, report: &mut Diagnostics) {
-    config.get("key").as_str().into_iter().for_each(|key| map::check_key(key, Path::to("key"), report));
+    config
+        .get("key")
+        .as_str()
+        .into_iter()
+        .for_each(|key| map::check_key(key, Path::to("key"), report));
     map::check_value(config.get("value"), Path::to("value"), report);
 }
 
@@ -40,12 +55,23 @@ fn key(value: &Value) -> String {
     value.get("key").as_str().unwrap_or_default().to_owned()
 }
 
-pub async fn read(node: &Node, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
-    let Some(live) = node.map(file).await? else { return Ok(None) };
+pub async fn read(
+    node: &Node,
+    file: &StoredFile,
+    mut state: Value,
+) -> Result<Option<Value>, Error> {
+    let Some(live) = node.storage().map(file).await? else {
+        return Ok(None);
+    };
     let key = key(&state);
-    let Some(stored) = live.stored.value(&key) else { return Ok(None) };
+    let Some(stored) = live.stored.value(&key) else {
+        return Ok(None);
+    };
     // Where disk and memory disagree there is no one value, and any configuration must show as a change.
-    let agreed = live.running.as_ref().is_none_or(|running| running.value(&key) == Some(stored));
+    let agreed = live
+        .running
+        .as_ref()
+        .is_none_or(|running| running.value(&key) == Some(stored));
     state.set("value", if agreed { stored.into() } else { Value::Null });
     Ok(Some(state))
 }

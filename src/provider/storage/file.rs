@@ -39,15 +39,32 @@ pub fn parse_id(id: &str) -> Value {
 }
 
 fn content(value: &Value) -> Option<&str> {
-    CONTENTS.into_iter().find_map(|name| value.get(name).as_str())
+    CONTENTS
+        .into_iter()
+        .find_map(|name| value.get(name).as_str())
 }
 
-pub async fn read(node: &Node, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
-    let Some(path) = node.stored_path(file).await? else { return Ok(None) };
-    let Some(text) = node.stored_text(file).await? else { return Ok(None) };
+pub async fn read(
+    node: &Node,
+    file: &StoredFile,
+    mut state: Value,
+) -> Result<Option<Value>, Error> {
+    let Some(path) = node.storage().stored_path(file).await? else {
+        return Ok(None);
+    };
+    let Some(text) = node.storage().stored_text(file).await? else {
+        return Ok(None);
+    };
     let imports_key = content(&state).is_none() && PrivateKey::is_in(&text);
     let hidden = imports_key || !state.get("sensitive_content").is_null();
-    state.set(if hidden { "sensitive_content" } else { "content" }, text);
+    state.set(
+        if hidden {
+            "sensitive_content"
+        } else {
+            "content"
+        },
+        text,
+    );
     state.set("path", path);
     Ok(Some(state))
 }
@@ -58,6 +75,9 @@ pub fn change(prior: &Value, planned: &Value) -> Option<StorageChange> {
     Some(if prior.is_null() {
         StorageChange::Create(content)
     } else {
-        StorageChange::Replace { content, previous: None }
+        StorageChange::Replace {
+            content,
+            previous: None,
+        }
     })
 }

@@ -15,18 +15,34 @@ const FORMS: [&str; 2] = ["entries", "ordered_entries"];
 
 pub fn pair_attributes() -> [Attribute; 2] {
     [
-        Attribute::new("key", Type::String, Usage::Required, "What is looked up. It holds no space."),
-        Attribute::new("value", Type::String, Usage::Required, "What the lookup gives, exactly as written."),
+        Attribute::new(
+            "key",
+            Type::String,
+            Usage::Required,
+            "What is looked up. It holds no space.",
+        ),
+        Attribute::new(
+            "value",
+            Type::String,
+            Usage::Required,
+            "What the lookup gives, exactly as written.",
+        ),
     ]
 }
 
 pub fn schema() -> Schema {
     let entries = "All of its entries. With neither this nor `ordered_entries`, they are left to `haproxy_map_entry`.";
-    let ordered = "All of its entries in order, for a map whose first match wins, as with `map_reg`.";
+    let ordered =
+        "All of its entries in order, for a map whose first match wins, as with `map_reg`.";
     file_schema(
         "A map file. Give its `path` to a `map` converter. Changed entries go live with no reload.",
         [
-            Attribute::new("entries", Type::Map(Type::String.into()), Usage::Optional, entries),
+            Attribute::new(
+                "entries",
+                Type::Map(Type::String.into()),
+                Usage::Optional,
+                entries,
+            ),
             Attribute::new(
                 "ordered_entries",
                 Type::Nested(Nesting::List, pair_attributes().into()),
@@ -38,26 +54,39 @@ pub fn schema() -> Schema {
 }
 
 pub fn check_key(key: &str, path: Path, report: &mut Diagnostics) {
-    if key.is_empty() || key.starts_with('#') || key.chars().any(|c| c.is_whitespace() || c.is_control()) {
+    if key.is_empty()
+        || key.starts_with('#')
+        || key.chars().any(|c| c.is_whitespace() || c.is_control())
+    {
         let problem = "is no key that a map file can hold. A key is not empty, does not start with `#`, and has no \
                        space or line break; in a regular expression, write a space as \\s.";
         invalid(path, problem, report);
     } else if key.len() > MAX_KEY_BYTES {
-        invalid(path, format!("has a key longer than {MAX_KEY_BYTES} bytes. Shorten it."), report);
+        invalid(
+            path,
+            format!("has a key longer than {MAX_KEY_BYTES} bytes. Shorten it."),
+            report,
+        );
     }
 }
 
 pub fn check_value(value: &Value, path: Path, report: &mut Diagnostics) {
     let problem = match value.as_str() {
         None if !value.is_null() => return,
-        None | Some("") => "is empty, and the API cannot list a map with such an entry. Give it a value.".into(),
+        None | Some("") => {
+            "is empty, and the API cannot list a map with such an entry. Give it a value.".into()
+        }
         Some(text) if text.contains(['\r', '\n', '\0']) => {
-            "holds a line break or a NUL, which a map file cannot. Remove it, as with chomp().".into()
+            "holds a line break or a NUL, which a map file cannot. Remove it, as with chomp()."
+                .into()
         }
         Some(text) if text.trim() != text => {
-            "starts or ends with a space, which HAProxy would drop. Remove it, as with trimspace().".into()
+            "starts or ends with a space, which HAProxy would drop. Remove it, as with trimspace()."
+                .into()
         }
-        Some(text) if text.len() > MAX_VALUE_BYTES => format!("is longer than {MAX_VALUE_BYTES} bytes. Shorten it."),
+        Some(text) if text.len() > MAX_VALUE_BYTES => {
+            format!("is longer than {MAX_VALUE_BYTES} bytes. Shorten it.")
+        }
         Some(_) => return,
     };
     invalid(path, problem, report);
@@ -73,59 +102,101 @@ pub fn validate(config: &Value, report: &mut Diagnostics) {
     for (index, entry) in config.get("ordered_entries").elements().iter().enumerate() {
         let path = Path::to("ordered_entries").index(index);
         check_value(entry.get("value"), path.attribute("value"), report);
-        let Some(key) = entry.get("key").as_str() else { continue };
+        let Some(key) = entry.get("key").as_str() else {
+            continue;
+        };
         check_key(key, path.attribute("key"), report);
         if !seen.insert(key) {
-            invalid(path.attribute("key"), "repeats an earlier key, so it would never match. Remove one.", report);
+            invalid(
+                path.attribute("key"),
+                "repeats an earlier key, so it would never match. Remove one.",
+                report,
+            );
         }
     }
 }
 
 /// `None` if the resource leaves the entries to others.
 fn content(value: &Value) -> Option<MapContent> {
-    let pair = |key: Option<&str>, value: &Value| Some((key?.to_owned(), value.as_str()?.to_owned()));
+    let pair =
+        |key: Option<&str>, value: &Value| Some((key?.to_owned(), value.as_str()?.to_owned()));
     let (entries, ordered) = match (value.get("entries"), value.get("ordered_entries")) {
         (Value::Null, Value::Null) => return None,
-        (Value::Null, list) => {
-            (list.elements().iter().filter_map(|it| pair(it.get("key").as_str(), it.get("value"))).collect(), true)
-        }
-        (map, _) => (map.entries().filter_map(|(key, value)| pair(Some(key), value)).collect(), false),
+        (Value::Null, list) => (
+            list.elements()
+                .iter()
+                .filter_map(|it| pair(it.get("key").as_str(), it.get("value")))
+                .collect(),
+            true,
+        ),
+        (map, _) => (
+            map.entries()
+                .filter_map(|(key, value)| pair(Some(key), value))
+                .collect(),
+            false,
+        ),
     };
     Some(MapContent { entries, ordered })
 }
 
 /// An entry on which disk and memory disagree has no value, so that any configuration shows as a change.
 fn agreed(stored: Option<&String>, running: Option<&String>) -> Value {
-    stored.filter(|_| stored == running).map_or(Value::Null, |value| value.as_str().into())
+    stored
+        .filter(|_| stored == running)
+        .map_or(Value::Null, |value| value.as_str().into())
 }
 
 fn both_sides(live: &MapView) -> [&Entries; 2] {
-    [&live.stored.entries, &live.running.as_ref().unwrap_or(&live.stored).entries]
+    [
+        &live.stored.entries,
+        &live.running.as_ref().unwrap_or(&live.stored).entries,
+    ]
 }
 
 fn as_map(live: &MapView) -> Value {
     // Of a key that is there twice, the first value counts.
-    let [stored, running] =
-        both_sides(live).map(|side| side.iter().rev().map(|(key, value)| (key, value)).collect::<HashMap<_, _>>());
-    let entry = |key: &&String| (key.to_string(), agreed(stored.get(key).copied(), running.get(key).copied()));
+    let [stored, running] = both_sides(live).map(|side| {
+        side.iter()
+            .rev()
+            .map(|(key, value)| (key, value))
+            .collect::<HashMap<_, _>>()
+    });
+    let entry = |key: &&String| {
+        (
+            key.to_string(),
+            agreed(stored.get(key).copied(), running.get(key).copied()),
+        )
+    };
     stored.keys().chain(running.keys()).map(entry).collect()
 }
 
 fn as_list(live: &MapView) -> Value {
     let [stored, running] = both_sides(live);
     let entry = |(index, (key, value)): (usize, &(String, String))| {
-        let same_key = running.get(index).filter(|(other, _)| other == key && index < stored.len());
+        let same_key = running
+            .get(index)
+            .filter(|(other, _)| other == key && index < stored.len());
         Value::from_iter([
             ("key", key.as_str().into()),
-            ("value", agreed(Some(value), same_key.map(|(_, value)| value))),
+            (
+                "value",
+                agreed(Some(value), same_key.map(|(_, value)| value)),
+            ),
         ])
     };
-    Value::List(stored.iter().chain(running.iter().skip(stored.len())).enumerate().map(entry).collect())
+    Value::List(
+        stored
+            .iter()
+            .chain(running.iter().skip(stored.len()))
+            .enumerate()
+            .map(entry)
+            .collect(),
+    )
 }
 
 /// Has an imported map own its entries, in the form that it was written in.
 pub async fn claim_entries(node: &Node, file: &StoredFile, state: &mut Value) -> Result<(), Error> {
-    match node.map(file).await? {
+    match node.storage().map(file).await? {
         Some(live) if live.stored.ordered => state.set("ordered_entries", as_list(&live)),
         Some(live) => state.set("entries", as_map(&live)),
         None => {}
@@ -133,14 +204,25 @@ pub async fn claim_entries(node: &Node, file: &StoredFile, state: &mut Value) ->
     Ok(())
 }
 
-pub async fn read(node: &Node, file: &StoredFile, mut state: Value) -> Result<Option<Value>, Error> {
-    let Some(path) = node.stored_path(file).await? else { return Ok(None) };
+pub async fn read(
+    node: &Node,
+    file: &StoredFile,
+    mut state: Value,
+) -> Result<Option<Value>, Error> {
+    let Some(path) = node.storage().stored_path(file).await? else {
+        return Ok(None);
+    };
     state.set("path", path);
-    for (name, form) in [("entries", as_map as fn(&MapView) -> Value), ("ordered_entries", as_list)] {
+    for (name, form) in [
+        ("entries", as_map as fn(&MapView) -> Value),
+        ("ordered_entries", as_list),
+    ] {
         if state.get(name).is_null() {
             continue;
         }
-        let Some(live) = node.map(file).await? else { return Ok(None) };
+        let Some(live) = node.storage().map(file).await? else {
+            return Ok(None);
+        };
         state.set(name, form(&live));
     }
     Ok(Some(state))
@@ -148,8 +230,17 @@ pub async fn read(node: &Node, file: &StoredFile, mut state: Value) -> Result<Op
 
 pub fn change(prior: &Value, planned: &Value) -> Option<StorageChange> {
     if prior.is_null() {
-        return Some(StorageChange::Create(Content::Map(content(planned).unwrap_or_default())));
+        return Some(StorageChange::Create(Content::Map(
+            content(planned).unwrap_or_default(),
+        )));
     }
-    let new = content(planned).filter(|_| FORMS.iter().any(|name| prior.get(name) != planned.get(name)))?;
-    Some(StorageChange::Replace { content: Content::Map(new), previous: None })
+    let new = content(planned).filter(|_| {
+        FORMS
+            .iter()
+            .any(|name| prior.get(name) != planned.get(name))
+    })?;
+    Some(StorageChange::Replace {
+        content: Content::Map(new),
+        previous: None,
+    })
 }

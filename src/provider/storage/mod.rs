@@ -7,7 +7,6 @@ mod map;
 
 use async_trait::async_trait;
 
-use super::encode::Limited;
 use super::problems::or_fail;
 use super::resource::Resource;
 use super::{identity, ours};
@@ -15,6 +14,7 @@ use crate::catalog::ApiLine;
 use crate::fleet::storage::{Shelf, StorageChange, StorageError, StoredFile};
 use crate::fleet::{Error, Node, Outcome, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
+use crate::provider::mapping::encode::Limited;
 
 /// The API writes through a temporary file with a longer name, and file systems stop at 255.
 const MAX_NAME_BYTES: usize = 200;
@@ -43,9 +43,17 @@ fn file_schema(description: &str, own: impl IntoIterator<Item = Attribute>) -> S
     let shared = [
         identity::id_attribute("The name."),
         Attribute::new("name", Type::String, Usage::Required, name),
-        Attribute::new("path", Type::String, Usage::Computed, "Where the node keeps it, for use in the configuration."),
+        Attribute::new(
+            "path",
+            Type::String,
+            Usage::Computed,
+            "Where the node keeps it, for use in the configuration.",
+        ),
     ];
-    Schema { description: description.into(), attributes: shared.into_iter().chain(own).collect() }
+    Schema {
+        description: description.into(),
+        attributes: shared.into_iter().chain(own).collect(),
+    }
 }
 
 fn invalid(path: Path, problem: impl std::fmt::Display, report: &mut Diagnostics) {
@@ -56,18 +64,28 @@ fn invalid(path: Path, problem: impl std::fmt::Display, report: &mut Diagnostics
 /// Reports two attributes that are both set, or, if one is `required`, both missing.
 fn one_of(config: &Value, [first, second]: [&str; 2], required: bool, report: &mut Diagnostics) {
     match (config.get(first), config.get(second)) {
-        (Value::Null, Value::Null) if required => {
-            invalid(Path::to(first), format!("or `{second}` must be set."), report)
-        }
+        (Value::Null, Value::Null) if required => invalid(
+            Path::to(first),
+            format!("or `{second}` must be set."),
+            report,
+        ),
         (Value::Null | Value::Unknown, _) | (_, Value::Null | Value::Unknown) => {}
-        _ => invalid(Path::to(second), format!("cannot be set together with `{first}`. Remove one."), report),
+        _ => invalid(
+            Path::to(second),
+            format!("cannot be set together with `{first}`. Remove one."),
+            report,
+        ),
     }
 }
 
 impl Stored {
     /// The attribute that names the file.
     fn naming(self) -> &'static str {
-        if self == Stored::MapEntry { "map" } else { "name" }
+        if self == Stored::MapEntry {
+            "map"
+        } else {
+            "name"
+        }
     }
 
     fn file(self, value: &Value) -> StoredFile {
@@ -80,13 +98,25 @@ impl Stored {
     }
 
     fn id(self, value: &Value) -> Value {
-        if self == Stored::MapEntry { entry::id(value) } else { value.get("name").clone() }
+        if self == Stored::MapEntry {
+            entry::id(value)
+        } else {
+            value.get("name").clone()
+        }
     }
 
     fn check_name(self, value: &Value, report: &mut Diagnostics) {
-        let Some(name) = value.get(self.naming()).as_str() else { return };
-        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.*".contains(c));
-        if !plain || name.is_empty() || name.len() > MAX_NAME_BYTES || name.trim_matches('.') != name {
+        let Some(name) = value.get(self.naming()).as_str() else {
+            return;
+        };
+        let plain = name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.*".contains(c));
+        if !plain
+            || name.is_empty()
+            || name.len() > MAX_NAME_BYTES
+            || name.trim_matches('.') != name
+        {
             let detail = format!(
                 "{name:?} is no name for a stored file. Give a name and not a path: up to {MAX_NAME_BYTES} letters, \
                  digits, '-', '_', '.' and '*', with no dot at either end."
@@ -125,14 +155,27 @@ impl Resource for Stored {
         _: &mut Diagnostics,
     ) -> (Plan, Vec<Limited>) {
         // Another spelling of the same stored name is the same file.
-        let same_file =
-            !prior.is_null() && state.get(self.naming()).is_known() && self.file(prior) == self.file(&state);
-        let changed = [(self.naming(), !same_file), ("key", prior.get("key") != state.get("key"))];
-        let replace = changed.into_iter().filter(|(_, changed)| *changed && !prior.is_null());
+        let same_file = !prior.is_null()
+            && state.get(self.naming()).is_known()
+            && self.file(prior) == self.file(&state);
+        let changed = [
+            (self.naming(), !same_file),
+            ("key", prior.get("key") != state.get("key")),
+        ];
+        let replace = changed
+            .into_iter()
+            .filter(|(_, changed)| *changed && !prior.is_null());
         let replace = replace.map(|(name, _)| Path::to(name)).collect();
         state.set("id", self.id(&state));
         if *self != Stored::MapEntry {
-            state.set("path", if same_file { prior.get("path").clone() } else { Value::Unknown });
+            state.set(
+                "path",
+                if same_file {
+                    prior.get("path").clone()
+                } else {
+                    Value::Unknown
+                },
+            );
         }
         if *self == Stored::Certificate {
             certificate::describe(&mut state);
@@ -155,11 +198,24 @@ impl Resource for Stored {
         Ok(ours(state?.unwrap_or_default()))
     }
 
-    async fn rollout(&self, _: &Node, prior: &Instance, planned: &Value, report: &mut Diagnostics) -> Rollout {
+    async fn rollout(
+        &self,
+        _: &Node,
+        prior: &Instance,
+        planned: &Value,
+        report: &mut Diagnostics,
+    ) -> Rollout {
         let prior = &prior.state;
         if planned.is_null() {
-            let change = if *self == Stored::MapEntry { entry::removal(prior) } else { StorageChange::Delete };
-            return Rollout { stored: Some((self.file(prior), change)), ..Rollout::default() };
+            let change = if *self == Stored::MapEntry {
+                entry::removal(prior)
+            } else {
+                StorageChange::Delete
+            };
+            return Rollout {
+                stored: Some((self.file(prior), change)),
+                ..Rollout::default()
+            };
         }
         self.validate(planned, report);
         let change = match self {
@@ -168,13 +224,22 @@ impl Resource for Stored {
             Stored::MapEntry => entry::change(prior, planned),
             Stored::File => file::change(prior, planned),
         };
-        Rollout { stored: change.map(|change| (self.file(planned), change)), ..Rollout::default() }
+        Rollout {
+            stored: change.map(|change| (self.file(planned), change)),
+            ..Rollout::default()
+        }
     }
 
     fn applied(&self, prior: &Instance, planned: &Value, outcome: &Outcome) -> Instance {
         let mut state = planned.clone();
         if *self != Stored::MapEntry {
-            state.set("path", outcome.created.as_deref().map_or(prior.state.get("path").clone(), Value::from));
+            state.set(
+                "path",
+                outcome
+                    .created
+                    .as_deref()
+                    .map_or(prior.state.get("path").clone(), Value::from),
+            );
         }
         if *self == Stored::Certificate {
             certificate::describe(&mut state);
@@ -201,25 +266,40 @@ impl Resource for Stored {
         };
         let found = or_fail(node, import.await, report)?;
         if found.state.is_null() {
-            let detail =
-                format!("Node {}: The API's storage has nothing with the id {id:?}. Correct the id.", node.name());
+            let detail = format!(
+                "Node {}: The API's storage has nothing with the id {id:?}. Correct the id.",
+                node.name()
+            );
             report.error(Path::default(), "Nothing to import", detail);
         }
         Some(found)
     }
 
-    fn refuse(&self, node: &Node, mut refusal: StorageError, value: &Value, report: &mut Diagnostics) {
+    fn refuse(
+        &self,
+        node: &Node,
+        mut refusal: StorageError,
+        value: &Value,
+        report: &mut Diagnostics,
+    ) {
         let is_secret = !value.get("sensitive_content").is_null();
         if let (StorageError::Rejected { alerts, .. }, true) = (&mut refusal, is_secret) {
-            *alerts = vec!["HAProxy's reason is left out, since it may quote `sensitive_content`.".into()];
+            *alerts = vec![
+                "HAProxy's reason is left out, since it may quote `sensitive_content`.".into(),
+            ];
         }
         let (noun, naming) = (self.file(value).shelf().noun(), self.naming());
         let id = self.id(value);
         let id = id.as_str().unwrap_or_default();
-        let import = format!("import it with the id \"{}{id}\".", if is_secret { file::SENSITIVE_ID } else { "" });
+        let import = format!(
+            "import it with the id \"{}{id}\".",
+            if is_secret { file::SENSITIVE_ID } else { "" }
+        );
         let (attribute, summary, more) = match &refusal {
             StorageError::Exists(file) => {
-                let renamed = format!(" The API stores {id:?} under that name, so two names can mean one file.");
+                let renamed = format!(
+                    " The API stores {id:?} under that name, so two names can mean one file."
+                );
                 let renamed = if file.name() == id { "" } else { &renamed };
                 (
                     Some(naming),
@@ -227,18 +307,43 @@ impl Resource for Stored {
                     format!("{renamed} Choose another name, or {import}"),
                 )
             }
-            StorageError::KeyExists { .. } => {
-                (Some("key"), "HAProxy map entry already exists".into(), format!(" Choose another key, or {import}"))
+            StorageError::KeyExists { .. } => (
+                Some("key"),
+                "HAProxy map entry already exists".into(),
+                format!(" Choose another key, or {import}"),
+            ),
+            StorageError::Missing(_) => (
+                Some(naming),
+                format!("HAProxy {noun} not found"),
+                String::new(),
+            ),
+            StorageError::InUse { .. } => {
+                (None, format!("HAProxy {noun} is in use"), String::new())
             }
-            StorageError::Missing(_) => (Some(naming), format!("HAProxy {noun} not found"), String::new()),
-            StorageError::InUse { .. } => (None, format!("HAProxy {noun} is in use"), String::new()),
-            StorageError::OrderMatters(_) => (Some(naming), "HAProxy map cannot be shared".into(), String::new()),
+            StorageError::OrderMatters(_) => (
+                Some(naming),
+                "HAProxy map cannot be shared".into(),
+                String::new(),
+            ),
             other => {
-                let contents = ["certificate", "entries", "ordered_entries", "value", "content"];
+                let contents = [
+                    "certificate",
+                    "entries",
+                    "ordered_entries",
+                    "value",
+                    "content",
+                ];
                 let refused = matches!(other, StorageError::Rejected { .. });
-                let summary =
-                    if refused { "HAProxy refused the change" } else { "The Data Plane API cannot store the change" };
-                (contents.into_iter().find(|name| !value.get(name).is_null()), summary.into(), String::new())
+                let summary = if refused {
+                    "HAProxy refused the change"
+                } else {
+                    "The Data Plane API cannot store the change"
+                };
+                (
+                    contents.into_iter().find(|name| !value.get(name).is_null()),
+                    summary.into(),
+                    String::new(),
+                )
             }
         };
         report.error(

@@ -22,16 +22,33 @@ pub fn dataplaneapi() -> Result<PathBuf> {
 pub fn api_can_use_master(program: &Path) -> bool {
     // Asking costs as much as starting the API.
     static ANSWERS: Mutex<BTreeMap<PathBuf, bool>> = Mutex::new(BTreeMap::new());
-    let ask = || !process::output(Command::new(program).arg("--version")).is_ok_and(|banner| banner.contains(" v2.8."));
-    *crate::lock(&ANSWERS).entry(program.to_owned()).or_insert_with(ask)
+    let ask = || {
+        !process::output(Command::new(program).arg("--version"))
+            .is_ok_and(|banner| banner.contains(" v2.8."))
+    };
+    *crate::lock(&ANSWERS)
+        .entry(program.to_owned())
+        .or_insert_with(ask)
 }
 
 pub fn start_haproxy(dir: &Path) -> Result<Daemon> {
     let (master, config) = (dir.join("m.sock"), dir.join("haproxy.cfg"));
-    let args = ["-W".as_ref(), "-db".as_ref(), "-S".as_ref(), master.as_os_str(), "-f".as_ref(), config.as_os_str()];
+    let args = [
+        "-W".as_ref(),
+        "-db".as_ref(),
+        "-S".as_ref(),
+        master.as_os_str(),
+        "-f".as_ref(),
+        config.as_os_str(),
+    ];
     Daemon::start(&haproxy()?, &args, dir, "haproxy.log")
 }
 
 pub fn start_api(program: &Path, dir: &Path) -> Result<Daemon> {
-    Daemon::start(program, &["-f".as_ref(), dir.join("api.yaml").as_os_str()], dir, "api.log")
+    Daemon::start(
+        program,
+        &["-f".as_ref(), dir.join("api.yaml").as_os_str()],
+        dir,
+        "api.log",
+    )
 }

@@ -64,17 +64,27 @@ impl Options {
     /// As one of several nodes, counted from 0. Every second one runs `DATAPLANEAPI_OTHER_BIN`, if that is set.
     pub fn as_node(self, at: usize) -> Self {
         let other = std::env::var_os("DATAPLANEAPI_OTHER_BIN").filter(|_| at % 2 == 1);
-        Self { common_paths: true, api_program: other.map(PathBuf::from), ..self }
+        Self {
+            common_paths: true,
+            api_program: other.map(PathBuf::from),
+            ..self
+        }
     }
 
     /// The file that HAProxy starts with. `port(n)` gives the port for the nth placeholder.
     pub(super) fn render(&self, dir: &str, mut port: impl FnMut(usize) -> u16) -> String {
         let is_socket = |line: &str| line.split_whitespace().take(2).eq(["stats", "socket"]);
-        let lines = self.config.lines().filter(|line| self.runtime_socket || !is_socket(line));
+        let lines = self
+            .config
+            .lines()
+            .filter(|line| self.runtime_socket || !is_socket(line));
         let mut text: String = lines.flat_map(|line| [line, "\n"]).collect();
         text = text.replace("{dir}", dir).replace("{port}", "{port1}");
-        let numbers: Vec<usize> =
-            text.split("{port").skip(1).filter_map(|rest| rest.split_once('}')?.0.parse().ok()).collect();
+        let numbers: Vec<usize> = text
+            .split("{port")
+            .skip(1)
+            .filter_map(|rest| rest.split_once('}')?.0.parse().ok())
+            .collect();
         for n in numbers {
             text = text.replace(&format!("{{port{n}}}"), &port(n).to_string());
         }

@@ -34,8 +34,14 @@ pub struct Programs {
 
 enum Running {
     Docker(docker::Project),
-    Native { api: Option<Daemon>, haproxy: Option<Daemon> },
-    StandIn { api: Option<StandIn>, haproxy: Option<Daemon> },
+    Native {
+        api: Option<Daemon>,
+        haproxy: Option<Daemon>,
+    },
+    StandIn {
+        api: Option<StandIn>,
+        haproxy: Option<Daemon>,
+    },
 }
 
 impl Programs {
@@ -43,10 +49,20 @@ impl Programs {
     pub fn start(kind: Kind, dir: &Path, api_program: Option<PathBuf>) -> Result<Self> {
         let running = match kind {
             Kind::Docker => Running::Docker(docker::Project::new(dir)?),
-            Kind::Native => Running::Native { api: None, haproxy: None },
-            Kind::StandIn => Running::StandIn { api: None, haproxy: None },
+            Kind::Native => Running::Native {
+                api: None,
+                haproxy: None,
+            },
+            Kind::StandIn => Running::StandIn {
+                api: None,
+                haproxy: None,
+            },
         };
-        let mut programs = Self { dir: dir.to_owned(), api_program, running };
+        let mut programs = Self {
+            dir: dir.to_owned(),
+            api_program,
+            running,
+        };
         programs.start_haproxy().map(|()| programs)
     }
 
@@ -54,9 +70,14 @@ impl Programs {
     pub fn start_haproxy(&mut self) -> Result<()> {
         match &mut self.running {
             Running::Docker(project) => project.start(Program::Haproxy.name())?,
-            Running::Native { haproxy: slot @ None, .. } | Running::StandIn { haproxy: slot @ None, .. } => {
-                *slot = Some(native::start_haproxy(&self.dir)?)
+            Running::Native {
+                haproxy: slot @ None,
+                ..
             }
+            | Running::StandIn {
+                haproxy: slot @ None,
+                ..
+            } => *slot = Some(native::start_haproxy(&self.dir)?),
             _ => {}
         }
         Ok(())
@@ -72,7 +93,9 @@ impl Programs {
 
     /// The API's program on the native bed.
     pub fn api_path(&self) -> Result<PathBuf> {
-        self.api_program.clone().map_or_else(native::dataplaneapi, Ok)
+        self.api_program
+            .clone()
+            .map_or_else(native::dataplaneapi, Ok)
     }
 
     /// HAProxy's path, as the API sees it.
@@ -88,8 +111,12 @@ impl Programs {
         let program = self.api_path();
         match &mut self.running {
             Running::Docker(project) => project.start(Program::Api.name())?,
-            Running::Native { api: api @ None, .. } => *api = Some(native::start_api(&program?, &self.dir)?),
-            Running::StandIn { api: api @ None, .. } => *api = Some(StandIn::start(&self.dir, port, reload_delay)?),
+            Running::Native {
+                api: api @ None, ..
+            } => *api = Some(native::start_api(&program?, &self.dir)?),
+            Running::StandIn {
+                api: api @ None, ..
+            } => *api = Some(StandIn::start(&self.dir, port, reload_delay)?),
             _ => {}
         }
         Ok(())
@@ -105,7 +132,11 @@ impl Programs {
     }
 
     /// Polls until `ready` gives a value. If the program dies or never answers, the error holds its log.
-    pub fn wait_for<T>(&mut self, program: Program, mut ready: impl FnMut() -> Option<T>) -> Result<T> {
+    pub fn wait_for<T>(
+        &mut self,
+        program: Program,
+        mut ready: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
         let name = program.name();
         let mut checked = Instant::now();
         let outcome = wait::until(&format!("{name} to start"), || {
@@ -118,7 +149,8 @@ impl Programs {
             Ok(value)
         });
         outcome.map_err(|error| {
-            let log = std::fs::read_to_string(self.dir.join(format!("{name}.log"))).unwrap_or_default();
+            let log =
+                std::fs::read_to_string(self.dir.join(format!("{name}.log"))).unwrap_or_default();
             anyhow!("{error}:\n{log}")
         })
     }
@@ -126,10 +158,13 @@ impl Programs {
     fn has_exited(&mut self, program: Program) -> bool {
         match (&mut self.running, program) {
             (Running::Docker(project), _) => project.has_exited(program.name()),
-            (Running::Native { haproxy, .. } | Running::StandIn { haproxy, .. }, Program::Haproxy) => {
-                haproxy.as_mut().is_none_or(Daemon::has_exited)
+            (
+                Running::Native { haproxy, .. } | Running::StandIn { haproxy, .. },
+                Program::Haproxy,
+            ) => haproxy.as_mut().is_none_or(Daemon::has_exited),
+            (Running::Native { api, .. }, Program::Api) => {
+                api.as_mut().is_none_or(Daemon::has_exited)
             }
-            (Running::Native { api, .. }, Program::Api) => api.as_mut().is_none_or(Daemon::has_exited),
             (Running::StandIn { api, .. }, Program::Api) => api.is_none(),
         }
     }

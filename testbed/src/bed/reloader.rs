@@ -26,12 +26,21 @@ impl Reloader {
         let port = Port::reserve();
         let sockets = Mutex::new(Sockets::new(dir));
         let server = Server::start((Ipv4Addr::LOCALHOST, port.number), move |mut stream| {
-            let outcome = lock(&sockets).reload().map_or_else(|error| format!("{error:#}"), |()| "ok".to_owned());
+            let outcome = lock(&sockets)
+                .reload()
+                .map_or_else(|error| format!("{error:#}"), |()| "ok".to_owned());
             Ok(stream.write_all(outcome.as_bytes())?)
         })?;
         let script = dir.join("reload.sh");
         let ask = format!("outcome=$(cat </dev/tcp/127.0.0.1/{})", port.number);
-        std::fs::write(&script, ask + "\n[ \"$outcome\" = ok ] || { echo \"$outcome\" >&2; exit 1; }\n")?;
-        Ok(Self { command: format!("bash {}", script.display()), _server: server, _port: port })
+        std::fs::write(
+            &script,
+            ask + "\n[ \"$outcome\" = ok ] || { echo \"$outcome\" >&2; exit 1; }\n",
+        )?;
+        Ok(Self {
+            command: format!("bash {}", script.display()),
+            _server: server,
+            _port: port,
+        })
     }
 }

@@ -30,7 +30,11 @@ impl Settings<'_> {
         // With the master socket the commands never run, and `false` makes it visible if they do.
         let reload = self.reload_command.unwrap_or("false");
         // The plain listener stays, for the bed's own client.
-        let schemes = [Some("http"), self.tls.map(|_| "https"), self.socket.map(|_| "unix")];
+        let schemes = [
+            Some("http"),
+            self.tls.map(|_| "https"),
+            self.socket.map(|_| "unix"),
+        ];
         let schemes: Vec<_> = schemes.into_iter().flatten().collect();
         let mut settings = json!({
             "dataplaneapi": {
@@ -81,6 +85,9 @@ impl Settings<'_> {
                 settings["dataplaneapi"]["tls"]["tls_ca"] = json!(at("ca.crt"));
             }
         }
-        Ok(std::fs::write(at("api.yaml"), serde_json::to_string_pretty(&settings)?)?)
+        Ok(std::fs::write(
+            at("api.yaml"),
+            serde_json::to_string_pretty(&settings)?,
+        )?)
     }
 }

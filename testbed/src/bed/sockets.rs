@@ -29,7 +29,9 @@ pub struct Processes {
 
 impl Sockets {
     pub fn new(dir: &Path) -> Self {
-        Self { dir: dir.to_owned() }
+        Self {
+            dir: dir.to_owned(),
+        }
     }
 
     /// Whether a worker answers. Asking through the master too early can hang, so a stats socket is preferred.
@@ -37,7 +39,8 @@ impl Sockets {
         let reply = if has_stats_socket {
             self.ask("s.sock", "show info", TIMEOUT)
         } else {
-            self.try_processes().and_then(|_| self.ask("m.sock", "@1 show info", Duration::from_secs(1)))
+            self.try_processes()
+                .and_then(|_| self.ask("m.sock", "@1 show info", Duration::from_secs(1)))
         };
         reply.is_ok_and(|reply| reply.contains("Pid:"))
     }
@@ -48,12 +51,18 @@ impl Sockets {
             return exchange(stream, command, TIMEOUT);
         }
         let prefix = format!("@!{} ", self.processes()?.worker);
-        self.ask("m.sock", &format!("{prefix}{}", command.replace(';', &format!("; {prefix}"))), TIMEOUT)
+        self.ask(
+            "m.sock",
+            &format!("{prefix}{}", command.replace(';', &format!("; {prefix}"))),
+            TIMEOUT,
+        )
     }
 
     /// Waits out a reload, during which the master does not answer.
     pub fn processes(&self) -> Result<Processes> {
-        wait::until("HAProxy's master to answer", || Ok(self.try_processes().ok()))
+        wait::until("HAProxy's master to answer", || {
+            Ok(self.try_processes().ok())
+        })
     }
 
     /// Reloads and waits for the outcome. The error of a failed reload is what HAProxy printed.
@@ -63,19 +72,29 @@ impl Sockets {
         let before = self.processes()?.reloads;
         // Before 2.7 the master hangs up without an answer, so the outcome is read from `show proc`.
         let _ = self.ask("m.sock", "reload", TIMEOUT);
-        let after = wait::until("the reload", || Ok(self.try_processes().ok().filter(|now| now.reloads > before)))?;
+        let after = wait::until("the reload", || {
+            Ok(self.try_processes().ok().filter(|now| now.reloads > before))
+        })?;
         if after.last_reload_failed {
-            bail!("{}", String::from_utf8_lossy(&std::fs::read(&log)?[logged..]).trim());
+            bail!(
+                "{}",
+                String::from_utf8_lossy(&std::fs::read(&log)?[logged..]).trim()
+            );
         }
         Ok(())
     }
 
     fn try_processes(&self) -> Result<Processes> {
-        parse_processes(&self.ask("m.sock", "show proc", Duration::from_secs(3))?).context("HAProxy has no worker")
+        parse_processes(&self.ask("m.sock", "show proc", Duration::from_secs(3))?)
+            .context("HAProxy has no worker")
     }
 
     fn ask(&self, socket: &str, command: &str, timeout: Duration) -> Result<String> {
-        exchange(UnixStream::connect(self.dir.join(socket))?, command, timeout)
+        exchange(
+            UnixStream::connect(self.dir.join(socket))?,
+            command,
+            timeout,
+        )
     }
 }
 
@@ -84,16 +103,26 @@ fn exchange(mut stream: UnixStream, command: &str, timeout: Duration) -> Result<
     stream.write_all(format!("{command}\n").as_bytes())?;
     stream.shutdown(Shutdown::Write)?;
     let mut reply = String::new();
-    stream.read_to_string(&mut reply).with_context(|| format!("HAProxy did not answer `{command}`"))?;
+    stream
+        .read_to_string(&mut reply)
+        .with_context(|| format!("HAProxy did not answer `{command}`"))?;
     Ok(reply)
 }
 
 /// The master's line is `<pid> master <reloads> [failed: <n>] <uptime> <version>`.
 fn parse_processes(reply: &str) -> Option<Processes> {
-    let master = reply.lines().find(|line| line.split_whitespace().nth(1) == Some("master"))?;
+    let master = reply
+        .lines()
+        .find(|line| line.split_whitespace().nth(1) == Some("master"))?;
     // After a failed reload, HAProxy 3 lists the worker that still serves among the old ones. It is the youngest.
-    let workers = reply.lines().filter(|line| line.split_whitespace().nth(1) == Some("worker"));
-    let worker = workers.min_by_key(|line| line.split_whitespace().nth(2).and_then(|age| age.parse::<u64>().ok()))?;
+    let workers = reply
+        .lines()
+        .filter(|line| line.split_whitespace().nth(1) == Some("worker"));
+    let worker = workers.min_by_key(|line| {
+        line.split_whitespace()
+            .nth(2)
+            .and_then(|age| age.parse::<u64>().ok())
+    })?;
     Some(Processes {
         reloads: master.split_whitespace().nth(2)?.parse().ok()?,
         last_reload_failed: !master.contains("[failed: 0]"),

@@ -50,23 +50,39 @@ impl Store {
 
     /// The text that structured reads see.
     pub fn text(&self, transaction: Option<&str>) -> Result<&str, Refusal> {
-        let Some(id) = transaction else { return Ok(&self.memory) };
+        let Some(id) = transaction else {
+            return Ok(&self.memory);
+        };
         let staged = self.transactions.get(id).map(String::as_str);
-        staged.ok_or_else(|| Refusal(400, format!("transaction does not exist: transaction {id} does not exist")))
+        staged.ok_or_else(|| {
+            Refusal(
+                400,
+                format!("transaction does not exist: transaction {id} does not exist"),
+            )
+        })
     }
 
     pub fn begin(&mut self, version: u64) -> Result<String, Refusal> {
         if self.transactions.len() >= 20 {
-            return Err(Refusal(429, "cannot start a new transaction, reached the maximum of 20".to_owned()));
+            return Err(Refusal(
+                429,
+                "cannot start a new transaction, reached the maximum of 20".to_owned(),
+            ));
         }
         self.expect_version(version)?;
         let id = new_id();
-        self.transactions.insert(id.clone(), stamp(&self.memory, version));
+        self.transactions
+            .insert(id.clone(), stamp(&self.memory, version));
         Ok(id)
     }
 
     /// Replaces the configuration, and returns it as stored.
-    pub fn publish(&mut self, text: &str, version: u64, reload: &Reload) -> Result<String, Refusal> {
+    pub fn publish(
+        &mut self,
+        text: &str,
+        version: u64,
+        reload: &Reload,
+    ) -> Result<String, Refusal> {
         self.expect_version(version)?;
         let text = stamp(text, version + 1);
         fs::rename(self.validate(&text)?, self.dir.join("haproxy.cfg"))?;
@@ -103,7 +119,9 @@ impl Store {
         }
         Err(Refusal(
             409,
-            format!("version mismatch: version in configuration file is {current}, given version is {given}"),
+            format!(
+                "version mismatch: version in configuration file is {current}, given version is {given}"
+            ),
         ))
     }
 
@@ -112,13 +130,20 @@ impl Store {
         let id = new_id();
         let candidate = self.dir.join(format!("haproxy.cfg.{id}"));
         fs::write(&candidate, text)?;
-        let check = Command::new(&self.haproxy).args(["-c", "-f"]).arg(&candidate).current_dir(&self.dir).output()?;
+        let check = Command::new(&self.haproxy)
+            .args(["-c", "-f"])
+            .arg(&candidate)
+            .current_dir(&self.dir)
+            .output()?;
         if check.status.success() {
             return Ok(candidate);
         }
         fs::remove_file(candidate)?;
         let mut message = format!("validation error: exit status 1: err transactionId={id} ");
-        for alert in String::from_utf8_lossy(&check.stderr).lines().filter(|line| line.starts_with("[ALERT]")) {
+        for alert in String::from_utf8_lossy(&check.stderr)
+            .lines()
+            .filter(|line| line.starts_with("[ALERT]"))
+        {
             let parts: Vec<&str> = alert.split(" : ").skip(1).collect();
             message += &format!("\nmsg=\"{}\"", parts.join(" "));
         }
@@ -127,18 +152,30 @@ impl Store {
 }
 
 pub fn version_of(text: &str) -> u64 {
-    text.lines().find_map(|line| line.strip_prefix("# _version=")?.parse().ok()).unwrap_or(1)
+    text.lines()
+        .find_map(|line| line.strip_prefix("# _version=")?.parse().ok())
+        .unwrap_or(1)
 }
 
 /// Puts the hash and version lines at the top, in place of any old ones.
 fn stamp(text: &str, version: u64) -> String {
-    let lines = text.lines().filter(|line| !line.starts_with("# _md5hash=") && !line.starts_with("# _version="));
-    let rest = format!("# _version={version}\n{}", lines.flat_map(|line| [line, "\n"]).collect::<String>());
-    let hash: String = Md5::digest(&rest).iter().map(|byte| format!("{byte:02x}")).collect();
+    let lines = text
+        .lines()
+        .filter(|line| !line.starts_with("# _md5hash=") && !line.starts_with("# _version="));
+    let rest = format!(
+        "# _version={version}\n{}",
+        lines.flat_map(|line| [line, "\n"]).collect::<String>()
+    );
+    let hash: String = Md5::digest(&rest)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
     format!("# _md5hash={hash}\n{rest}")
 }
 
 /// Random, in the shape of a UUID.
 fn new_id() -> String {
-    [8, 4, 4, 4, 12].map(|length| (0..length).map(|_| fastrand::digit(16)).collect::<String>()).join("-")
+    [8, 4, 4, 4, 12]
+        .map(|length| (0..length).map(|_| fastrand::digit(16)).collect::<String>())
+        .join("-")
 }

@@ -19,23 +19,35 @@ pub fn write_mirror(home: &Path, settings: &Path, binary: &Path) -> Result<()> {
     link_package(&mirror, binary)?;
     Ok(fs::write(
         settings,
-        format!("provider_installation {{\n  filesystem_mirror {{\n    path = {mirror:?}\n  }}\n}}\n"),
+        format!(
+            "provider_installation {{\n  filesystem_mirror {{\n    path = {mirror:?}\n  }}\n}}\n"
+        ),
     )?)
 }
 
 /// Leaves in `root` what `init` would. A lock without hashes also spares each command from hashing the binary.
 pub fn preinstall(root: &Path, binary: &Path) -> Result<()> {
     link_package(&root.join(".terraform/providers"), binary)?;
-    Ok(fs::write(root.join(".terraform.lock.hcl"), format!("provider {SOURCE:?} {{\n  version = {VERSION:?}\n}}\n"))?)
+    Ok(fs::write(
+        root.join(".terraform.lock.hcl"),
+        format!("provider {SOURCE:?} {{\n  version = {VERSION:?}\n}}\n"),
+    )?)
 }
 
 pub fn required_providers() -> String {
-    format!("terraform {{\n  required_providers {{\n    haproxy = {{ source = {SOURCE:?} }}\n  }}\n}}\n")
+    format!(
+        "terraform {{\n  required_providers {{\n    haproxy = {{ source = {SOURCE:?} }}\n  }}\n}}\n"
+    )
 }
 
 fn link_package(base: &Path, binary: &Path) -> Result<()> {
-    let binary = binary.canonicalize().with_context(|| format!("no provider at {}", binary.display()))?;
+    let binary = binary
+        .canonicalize()
+        .with_context(|| format!("no provider at {}", binary.display()))?;
     let package = base.join(Platform::HOST.folder(VERSION));
     fs::create_dir_all(&package)?;
-    Ok(std::os::unix::fs::symlink(binary, package.join(Platform::HOST.program(VERSION)))?)
+    Ok(std::os::unix::fs::symlink(
+        binary,
+        package.join(Platform::HOST.program(VERSION)),
+    )?)
 }

@@ -18,18 +18,31 @@ pub struct Output {
 impl From<std::process::Output> for Output {
     fn from(output: std::process::Output) -> Self {
         let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
-        let text = flatten(&format!("{stdout} {}", String::from_utf8_lossy(&output.stderr)));
-        Self { code: output.status.code().unwrap_or(-1), text, stdout }
+        let text = flatten(&format!(
+            "{stdout} {}",
+            String::from_utf8_lossy(&output.stderr)
+        ));
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            text,
+            stdout,
+        }
     }
 }
 
 fn flatten(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || "╷│╵├─".contains(c));
-    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+    words
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn messages<'a>(stream: &'a str, kind: &'a str) -> impl Iterator<Item = Value> + 'a {
-    stream.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()).filter(move |line| line["type"] == kind)
+    stream
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(move |line| line["type"] == kind)
 }
 
 fn text(value: &Value) -> &str {
@@ -39,7 +52,12 @@ fn text(value: &Value) -> &str {
 /// The action for each address in the output of `plan -json`.
 pub fn planned_changes(stream: &str) -> BTreeMap<String, String> {
     messages(stream, "planned_change")
-        .map(|line| (text(&line["change"]["resource"]["addr"]).to_owned(), text(&line["change"]["action"]).to_owned()))
+        .map(|line| {
+            (
+                text(&line["change"]["resource"]["addr"]).to_owned(),
+                text(&line["change"]["action"]).to_owned(),
+            )
+        })
         .filter(|(_, action)| !["noop", "read", "move"].contains(&action.as_str()))
         .collect()
 }
@@ -47,9 +65,19 @@ pub fn planned_changes(stream: &str) -> BTreeMap<String, String> {
 /// The diagnostics in the output of `plan -json`, or all the output if there are none.
 pub fn diagnostics(output: &Output) -> String {
     let found: Vec<String> = messages(&output.stdout, "diagnostic")
-        .map(|line| flatten(&format!("{} {}", text(&line["@message"]), text(&line["diagnostic"]["detail"]))))
+        .map(|line| {
+            flatten(&format!(
+                "{} {}",
+                text(&line["@message"]),
+                text(&line["diagnostic"]["detail"])
+            ))
+        })
         .collect();
-    if found.is_empty() { output.text.clone() } else { found.join("\n") }
+    if found.is_empty() {
+        output.text.clone()
+    } else {
+        found.join("\n")
+    }
 }
 
 /// The attributes of each current instance in a state file, by address.
@@ -57,11 +85,19 @@ pub fn instances(state: &Value) -> BTreeMap<String, Value> {
     let mut found = BTreeMap::new();
     for resource in state["resources"].as_array().into_iter().flatten() {
         let mode = (resource["mode"] == "data").then_some("data");
-        let parts = [resource["module"].as_str(), mode, resource["type"].as_str(), resource["name"].as_str()];
+        let parts = [
+            resource["module"].as_str(),
+            mode,
+            resource["type"].as_str(),
+            resource["name"].as_str(),
+        ];
         let name = parts.into_iter().flatten().collect::<Vec<_>>().join(".");
         for instance in resource["instances"].as_array().into_iter().flatten() {
             if instance.get("deposed").is_none() {
-                let key = instance.get("index_key").map(|key| format!("[{key}]")).unwrap_or_default();
+                let key = instance
+                    .get("index_key")
+                    .map(|key| format!("[{key}]"))
+                    .unwrap_or_default();
                 found.insert(format!("{name}{key}"), instance["attributes"].clone());
             }
         }

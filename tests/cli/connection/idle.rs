@@ -8,7 +8,8 @@ use super::*;
 fn a_connection_that_is_closed_while_idle_is_replaced() -> Result<()> {
     let shop = Shop::start(Options::with(SHOP))?;
     let front = relay(&shop.bed, "127.0.0.1", "timeout http-keep-alive 1ms")?;
-    shop.tf.connect(format!("http://127.0.0.1:{}", front.port(1)));
+    shop.tf
+        .connect(format!("http://127.0.0.1:{}", front.port(1)));
     shop.assert_works()?;
     shop.assert_works()
 }
@@ -29,7 +30,12 @@ fn a_connection_that_is_closed_as_it_is_reused_fails_nothing() -> Result<()> {
         ))?;
         assert!(closer.take_closed() > 0, "{method} {farewell:?}");
         let stats = shop.bed.command("show stat b 1 -1 typed")?;
-        assert!(stats.lines().any(|line| line.contains(".slim.") && line.ends_with(&limit)), "{stats}");
+        assert!(
+            stats
+                .lines()
+                .any(|line| line.contains(".slim.") && line.ends_with(&limit)),
+            "{stats}"
+        );
         assert_eq!(shop.bed.api().open_transactions()?, 0);
     }
     Ok(())

@@ -11,10 +11,21 @@ fn a_wrong_url_or_password_is_named() -> Result<()> {
     let (site, web_page) = (Site::start(SHOP)?, Machine::start("<html>It works</html>")?);
     site.apply(server("a", 9, "") + "provider \"haproxy\" {}")?;
     let cases = [
-        (format!("http://127.0.0.1:{}", site.bed.free_port()), "connection was refused"),
+        (
+            format!("http://127.0.0.1:{}", site.bed.free_port()),
+            "connection was refused",
+        ),
         (site.bed.url().replace("http://", ""), "with a scheme"),
-        (site.bed.url().replace("http://", &format!("http://admin:{}@", testbed::PASSWORD)), "Move that to `username`"),
-        (format!("http://127.0.0.1:{}", web_page.port()), "not a Data Plane API"),
+        (
+            site.bed
+                .url()
+                .replace("http://", &format!("http://admin:{}@", testbed::PASSWORD)),
+            "Move that to `username`",
+        ),
+        (
+            format!("http://127.0.0.1:{}", web_page.port()),
+            "not a Data Plane API",
+        ),
     ];
     for (url, phrase) in cases {
         site.tf.connect(url);
@@ -36,7 +47,11 @@ fn a_wrong_url_or_password_is_named() -> Result<()> {
 fn a_broken_reply_is_named() -> Result<()> {
     let site = Site::start(SHOP)?;
     site.apply(server("a", 9, ""))?;
-    let page = |status| Fault::Answer { status, content_type: "text/html", body: "<h1>Sorry</h1>".into() };
+    let page = |status| Fault::Answer {
+        status,
+        content_type: "text/html",
+        body: "<h1>Sorry</h1>".into(),
+    };
     let cases = [
         (page(503), "proxy on the way answered HTTP 503"),
         (page(404), "not a Data Plane API"),
@@ -46,7 +61,8 @@ fn a_broken_reply_is_named() -> Result<()> {
     for (fault, phrase) in cases {
         for step in ["/info", "/raw"] {
             let fault = fault.clone();
-            site.proxy.set_fault(move |seen| seen.target.ends_with(step).then(|| fault.clone()));
+            site.proxy
+                .set_fault(move |seen| seen.target.ends_with(step).then(|| fault.clone()));
             assert_plan_fails(&site, &[phrase])?;
         }
     }
@@ -56,21 +72,41 @@ fn a_broken_reply_is_named() -> Result<()> {
 #[test]
 fn a_silent_api_costs_one_timeout() -> Result<()> {
     let site = Site::start(SHOP)?;
-    let provider = |more: &str| format!("provider \"haproxy\" {{\n request_timeout = \"1s\"\n {more}\n}}\n");
+    let provider =
+        |more: &str| format!("provider \"haproxy\" {{\n request_timeout = \"1s\"\n {more}\n}}\n");
     site.apply(servers("s", 30, ""))?;
     site.proxy.set_fault(|_| Some(Fault::Stall));
 
     site.proxy.clear();
-    site.tf
-        .write(provider("") + &servers("s", 30, "") + &LOOKUP.replace('{', "{\n count = 60\n").replace('}', "\n}"))?;
-    assert_contains(&failure(&site.tf, &["plan"])?, &["did not answer within 1s", "`request_timeout`"]);
-    assert_eq!((site.proxy.requests().len(), site.tf.state()?.len()), (1, 30));
+    site.tf.write(
+        provider("")
+            + &servers("s", 30, "")
+            + &LOOKUP.replace('{', "{\n count = 60\n").replace('}', "\n}"),
+    )?;
+    assert_contains(
+        &failure(&site.tf, &["plan"])?,
+        &["did not answer within 1s", "`request_timeout`"],
+    );
+    assert_eq!(
+        (site.proxy.requests().len(), site.tf.state()?.len()),
+        (1, 30)
+    );
 
     site.proxy.clear();
-    site.tf.write(provider("forget_if_unreachable = true") + &servers("s", 30, ""))?;
-    assert_contains(&site.tf.destroy()?.text, &["Warning: The Data Plane API does not answer", "30 destroyed"]);
+    site.tf
+        .write(provider("forget_if_unreachable = true") + &servers("s", 30, ""))?;
+    assert_contains(
+        &site.tf.destroy()?.text,
+        &[
+            "Warning: The Data Plane API does not answer",
+            "30 destroyed",
+        ],
+    );
     // One for the refresh and one for the destroy, which run in different processes.
-    assert_eq!((site.proxy.requests().len(), site.running("shop")?.len()), (2, 30));
+    assert_eq!(
+        (site.proxy.requests().len(), site.running("shop")?.len()),
+        (2, 30)
+    );
     Ok(())
 }
 

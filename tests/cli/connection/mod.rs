@@ -20,11 +20,15 @@ struct Shop {
 impl Shop {
     fn start(options: Options) -> Result<Shop> {
         let bed = Bed::start(options)?;
-        Ok(Shop { tf: workspace(&bed.url())?, bed })
+        Ok(Shop {
+            tf: workspace(&bed.url())?,
+            bed,
+        })
     }
 
     fn trust_the_bed(&self) -> &Self {
-        self.tf.env("HAPROXY_CA_CERTIFICATE", self.bed.ca_certificate().unwrap());
+        self.tf
+            .env("HAPROXY_CA_CERTIFICATE", self.bed.ca_certificate().unwrap());
         self
     }
 
@@ -37,7 +41,8 @@ impl Shop {
     fn assert_works_with(&self, more: &str) -> Result<()> {
         let name = format!("machine {}", fastrand::u64(..));
         let machine = Machine::start(&name)?;
-        self.tf.write(server("a", machine.port(), "drain_timeout = \"0s\"") + more)?;
+        self.tf
+            .write(server("a", machine.port(), "drain_timeout = \"0s\"") + more)?;
         self.tf.apply()?;
         assert_eq!(http_get(self.bed.port(1), "/")?, (200, name));
         assert_eq!(self.tf.plan()?, [].into());
@@ -49,7 +54,11 @@ impl Shop {
 fn plan_error(tf: &Workspace, phrases: &[&str]) -> Result<String> {
     let output = failure(tf, &["plan"])?;
     assert_contains(&output, phrases);
-    assert_eq!((output.matches("Error:").count(), tf.state()?.len()), (1, 1), "{output}");
+    assert_eq!(
+        (output.matches("Error:").count(), tf.state()?.len()),
+        (1, 1),
+        "{output}"
+    );
     Ok(output)
 }
 
@@ -57,5 +66,7 @@ fn plan_error(tf: &Workspace, phrases: &[&str]) -> Result<String> {
 fn relay(bed: &Bed, address: &str, lines: &str) -> Result<Bed> {
     let url = bed.url();
     let (_, api) = url.split_once("://").unwrap();
-    Bed::start(Options::with(&format!("listen relay\n  bind {address}:{{port}}\n  {lines}\n  server api {api}\n")))
+    Bed::start(Options::with(&format!(
+        "listen relay\n  bind {address}:{{port}}\n  {lines}\n  server api {api}\n"
+    )))
 }

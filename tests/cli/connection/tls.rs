@@ -12,38 +12,76 @@ use crate::storage::authority::Authority;
 #[test]
 fn a_private_ca_is_trusted_for_its_names_only() -> Result<()> {
     real_api_only!();
-    let shop = Shop::start(Options { tls: true, ..Options::with(SHOP) })?;
+    let shop = Shop::start(Options {
+        tls: true,
+        ..Options::with(SHOP)
+    })?;
     shop.trust_the_bed().assert_works()?;
 
     shop.tf.env("HAPROXY_FORGET_IF_UNREACHABLE", "true");
     let front = relay(&shop.bed, "127.0.0.2", "mode tcp")?;
-    shop.tf.connect(format!("https://127.0.0.2:{}", front.port(1)));
-    plan_error(&shop.tf, &["is for another host", "127.0.0.2", "localhost", "Write `url` with a name"])?;
+    shop.tf
+        .connect(format!("https://127.0.0.2:{}", front.port(1)));
+    plan_error(
+        &shop.tf,
+        &[
+            "is for another host",
+            "127.0.0.2",
+            "localhost",
+            "Write `url` with a name",
+        ],
+    )?;
     shop.tf.connect(shop.bed.url());
-    for ca in [String::new(), Authority::new()?.issue("other", 2090)?.intermediate] {
+    for ca in [
+        String::new(),
+        Authority::new()?.issue("other", 2090)?.intermediate,
+    ] {
         shop.tf.env("HAPROXY_CA_CERTIFICATE", ca);
-        plan_error(&shop.tf, &["an unknown CA signed it", "Set `ca_certificate`"])?;
+        plan_error(
+            &shop.tf,
+            &["an unknown CA signed it", "Set `ca_certificate`"],
+        )?;
     }
 
     // This API asks for no client certificate, so one is no login here.
     let key = KeyPair::generate()?;
-    shop.trust_the_bed().present(&shop.bed.sign_client(&key)?, &key.serialize_pem());
+    shop.trust_the_bed()
+        .present(&shop.bed.sign_client(&key)?, &key.serialize_pem());
     shop.tf.env("HAPROXY_USER", "").env("HAPROXY_PASSWORD", "");
-    plan_error(&shop.tf, &["although a client certificate is set", "`username`", "`tls_ca`"])?;
+    plan_error(
+        &shop.tf,
+        &[
+            "although a client certificate is set",
+            "`username`",
+            "`tls_ca`",
+        ],
+    )?;
     Ok(())
 }
 
 #[test]
 fn tls_mistakes_are_named() -> Result<()> {
     real_api_only!();
-    let (plain, bed) = (Bed::start(Options::with(SHOP))?, Bed::start(Options { tls: true, ..Options::with(SHOP) })?);
+    let (plain, bed) = (
+        Bed::start(Options::with(SHOP))?,
+        Bed::start(Options {
+            tls: true,
+            ..Options::with(SHOP)
+        })?,
+    );
     let tf = workspace(&plain.url().replace("http:", "https:"))?;
     tf.write(LOOKUP)?;
-    assert_contains(&failure(&tf, &["plan"])?, &["does not speak TLS", "http://"]);
+    assert_contains(
+        &failure(&tf, &["plan"])?,
+        &["does not speak TLS", "http://"],
+    );
     tf.connect(bed.url().replace("https:", "http:"));
     assert_contains(&failure(&tf, &["plan"])?, &["speaks TLS", "https://"]);
     tf.connect(bed.url());
-    assert_contains(&failure(&tf, &["plan"])?, &["not trusted", "`ca_certificate`"]);
+    assert_contains(
+        &failure(&tf, &["plan"])?,
+        &["not trusted", "`ca_certificate`"],
+    );
     tf.env("HAPROXY_CA_CERTIFICATE", "/etc/ca.pem");
     assert_contains(&failure(&tf, &["plan"])?, &["not its path"]);
 
@@ -55,29 +93,47 @@ fn tls_mistakes_are_named() -> Result<()> {
     ] {
         tf.env("HAPROXY_CA_CERTIFICATE", saved).apply()?;
     }
-    tf.env("HAPROXY_CA_CERTIFICATE", "").env("HAPROXY_INSECURE", "true");
-    assert_contains(&tf.apply()?.text, &["Warning: The API's certificate is not verified"]);
+    tf.env("HAPROXY_CA_CERTIFICATE", "")
+        .env("HAPROXY_INSECURE", "true");
+    assert_contains(
+        &tf.apply()?.text,
+        &["Warning: The API's certificate is not verified"],
+    );
     Ok(())
 }
 
 /// A shop that demands a client certificate, its URL, and a provider with no username or password.
 fn guarded_shop() -> Result<(Shop, String)> {
-    let options = Options { tls: true, ..Options::with(SHOP) };
+    let options = Options {
+        tls: true,
+        ..Options::with(SHOP)
+    };
     let mut shop = Shop::start(options.clone())?;
     let url = if shop.bed.api_version() >= (3, 4) {
-        shop = Shop::start(Options { client_certificates: true, ..options })?;
+        shop = Shop::start(Options {
+            client_certificates: true,
+            ..options
+        })?;
         shop.bed.url()
     } else {
         guard_with_haproxy(&shop.bed)?
     };
-    shop.trust_the_bed().tf.connect(&url).env("HAPROXY_USER", "").env("HAPROXY_PASSWORD", "");
+    shop.trust_the_bed()
+        .tf
+        .connect(&url)
+        .env("HAPROXY_USER", "")
+        .env("HAPROXY_PASSWORD", "");
     Ok((shop, url))
 }
 
 /// With `tls_ca`, API 2.9.27 and 3.2.15 answer every request with 401. So HAProxy checks the certificate, and logs in.
 fn guard_with_haproxy(bed: &Bed) -> Result<String> {
     std::fs::copy(bed.dir().join("api.key"), bed.dir().join("api.crt.key"))?;
-    let (dir, port, api) = (bed.dir().display(), bed.free_port(), bed.url().replace("https://", ""));
+    let (dir, port, api) = (
+        bed.dir().display(),
+        bed.free_port(),
+        bed.url().replace("https://", ""),
+    );
     let login = BASE64_STANDARD.encode(format!("{}:{}", testbed::USER, testbed::PASSWORD));
     bed.api().edit_raw(|text| {
         format!(
@@ -91,7 +147,9 @@ fn guard_with_haproxy(bed: &Bed) -> Result<String> {
 
 impl Shop {
     fn present(&self, certificate: &str, key: &str) -> &Self {
-        self.tf.env("HAPROXY_CLIENT_CERTIFICATE", certificate).env("HAPROXY_CLIENT_KEY", key);
+        self.tf
+            .env("HAPROXY_CLIENT_CERTIFICATE", certificate)
+            .env("HAPROXY_CLIENT_KEY", key);
         self
     }
 }
@@ -100,13 +158,20 @@ impl Shop {
 fn a_client_certificate_is_the_whole_login() -> Result<()> {
     real_api_only!();
     let ((shop, url), key) = (guarded_shop()?, KeyPair::generate()?);
-    shop.present(&shop.bed.sign_client(&key)?, &key.serialize_pem()).assert_works()?;
+    shop.present(&shop.bed.sign_client(&key)?, &key.serialize_pem())
+        .assert_works()?;
 
     shop.tf.env("HAPROXY_FORGET_IF_UNREACHABLE", "true");
     let foreign = Authority::new()?.issue("client", 2090)?;
-    plan_error(&shop.present(&foreign.chain(), &foreign.key).tf, &["refused the client certificate", "`tls_ca`"])?;
+    plan_error(
+        &shop.present(&foreign.chain(), &foreign.key).tf,
+        &["refused the client certificate", "`tls_ca`"],
+    )?;
     shop.present("", "").tf.connect(url);
-    plan_error(&shop.tf, &["demands a client certificate", "`client_certificate`"])?;
+    plan_error(
+        &shop.tf,
+        &["demands a client certificate", "`client_certificate`"],
+    )?;
     Ok(())
 }
 
@@ -114,8 +179,15 @@ fn a_client_certificate_is_the_whole_login() -> Result<()> {
 fn a_client_certificate_is_read_as_people_save_it() -> Result<()> {
     real_api_only!();
     let ec = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-    let ((shop, _), rsa) = (guarded_shop()?, KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256)?);
-    let (certificate, key, ca) = (shop.bed.sign_client(&ec)?, ec.serialize_pem(), shop.bed.ca_certificate().unwrap());
+    let ((shop, _), rsa) = (
+        guarded_shop()?,
+        KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256)?,
+    );
+    let (certificate, key, ca) = (
+        shop.bed.sign_client(&ec)?,
+        ec.serialize_pem(),
+        shop.bed.ca_certificate().unwrap(),
+    );
     let block = |label: &str, der: &[u8]| pem::encode(&Pem::new(label, der));
     let signer = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, ec.serialized_der())?;
     // `openssl ecparam -genkey` writes the curve first.
@@ -127,15 +199,28 @@ fn a_client_certificate_is_read_as_people_save_it() -> Result<()> {
         both(|pem| format!("Bag Attributes\n    friendlyName: ci\n{pem}\nRegards")),
         both(|pem| pem.replace('\n', " \n\n    ").trim_end().to_owned()),
         (format!("{key}{certificate}"), format!("{key}{certificate}")),
-        (format!("{ca}{certificate}"), format!("{key}{}", ec.public_key_pem())),
+        (
+            format!("{ca}{certificate}"),
+            format!("{key}{}", ec.public_key_pem()),
+        ),
         (certificate.clone(), sec1),
         (shop.bed.sign_client(&rsa)?, rsa.serialize_pem()),
         // PKCS#8 puts 26 bytes before an RSA key of this size.
-        (shop.bed.sign_client(&rsa)?, block("RSA PRIVATE KEY", &rsa.serialized_der()[26..])),
+        (
+            shop.bed.sign_client(&rsa)?,
+            block("RSA PRIVATE KEY", &rsa.serialized_der()[26..]),
+        ),
     ];
-    shop.present(&certificate, &key).assert_works_with("provider \"haproxy\" {}")?;
+    shop.present(&certificate, &key)
+        .assert_works_with("provider \"haproxy\" {}")?;
     for (n, (certificate, key)) in spellings.iter().enumerate() {
-        assert_eq!(shop.present(certificate, key).tf.plan().map_err(|error| error.context(n))?, [].into());
+        assert_eq!(
+            shop.present(certificate, key)
+                .tf
+                .plan()
+                .map_err(|error| error.context(n))?,
+            [].into()
+        );
     }
 
     let traditional = block("RSA PRIVATE KEY", &[7; 64]).replacen(
@@ -144,16 +229,32 @@ fn a_client_certificate_is_read_as_people_save_it() -> Result<()> {
         1,
     );
     let mistakes = [
-        (&*certificate, key.replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY"), "`client_key` is encrypted"),
+        (
+            &*certificate,
+            key.replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY"),
+            "`client_key` is encrypted",
+        ),
         (&certificate, traditional, "`client_key` is encrypted"),
         (&certificate, rsa.serialize_pem(), "does not match"),
         (&certificate, "key.pem".into(), "`client_key` holds no PEM"),
-        ("client.pem", key.clone(), "`client_certificate` holds no PEM"),
-        (&block("CERTIFICATE", &as_version_1(&certificate)?), key.clone(), "X.509 version 1"),
+        (
+            "client.pem",
+            key.clone(),
+            "`client_certificate` holds no PEM",
+        ),
+        (
+            &block("CERTIFICATE", &as_version_1(&certificate)?),
+            key.clone(),
+            "X.509 version 1",
+        ),
     ];
     for (certificate, key, phrase) in mistakes {
         let output = plan_error(&shop.present(certificate, &key).tf, &[phrase])?;
-        assert!(!key.lines().any(|line| line.len() == 64 && output.contains(line)), "{output}");
+        assert!(
+            !key.lines()
+                .any(|line| line.len() == 64 && output.contains(line)),
+            "{output}"
+        );
     }
     Ok(())
 }
@@ -161,7 +262,10 @@ fn a_client_certificate_is_read_as_people_save_it() -> Result<()> {
 /// The certificate with another version number, and so with a signature that no longer fits.
 fn as_version_1(certificate: &str) -> Result<Vec<u8>> {
     let mut der = pem::parse(certificate)?.into_contents();
-    let at = der.windows(5).position(|bytes| bytes == [0xa0, 3, 2, 1, 2]).unwrap();
+    let at = der
+        .windows(5)
+        .position(|bytes| bytes == [0xa0, 3, 2, 1, 2])
+        .unwrap();
     der[at + 4] = 0;
     Ok(der)
 }

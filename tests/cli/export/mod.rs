@@ -18,18 +18,41 @@ struct Exported {
 }
 
 fn run(site: &Site, arguments: &[&str]) -> Result<Output> {
-    let login = [("HAPROXY_USER", testbed::USER), ("HAPROXY_PASSWORD", testbed::PASSWORD)];
+    let login = [
+        ("HAPROXY_USER", testbed::USER),
+        ("HAPROXY_PASSWORD", testbed::PASSWORD),
+    ];
     let mut command = Command::new(provider_binary());
-    Ok(command.env_clear().envs(login).args(["export", "--url", &site.proxy.url()]).args(arguments).output()?)
+    Ok(command
+        .env_clear()
+        .envs(login)
+        .args(["export", "--url", &site.proxy.url()])
+        .args(arguments)
+        .output()?)
 }
 
 fn export(site: &Site, arguments: &[&str]) -> Result<Exported> {
     let tf = workspace(&site.proxy.url())?;
     site.proxy.clear();
-    let output = run(site, &[arguments, &["--secrets-file", tf.dir().join(SECRETS).to_str().unwrap()]].concat())?;
-    let (hcl, stderr) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+    let output = run(
+        site,
+        &[
+            arguments,
+            &["--secrets-file", tf.dir().join(SECRETS).to_str().unwrap()],
+        ]
+        .concat(),
+    )?;
+    let (hcl, stderr) = (
+        String::from_utf8(output.stdout)?,
+        String::from_utf8(output.stderr)?,
+    );
     assert!(output.status.success(), "{stderr}");
-    assert!(site.proxy.requests().iter().all(|seen| seen.method == "GET"));
+    assert!(
+        site.proxy
+            .requests()
+            .iter()
+            .all(|seen| seen.method == "GET")
+    );
     tf.write(&hcl)?;
     Ok(Exported { tf, hcl, stderr })
 }
@@ -37,15 +60,36 @@ fn export(site: &Site, arguments: &[&str]) -> Result<Exported> {
 impl Exported {
     #[track_caller]
     fn assert_imports_only(&self) {
-        let formatted = self.tf.run(&["fmt", "-check", "-diff", "main.tf", SECRETS]).unwrap();
+        let formatted = self
+            .tf
+            .run(&["fmt", "-check", "-diff", "main.tf", SECRETS])
+            .unwrap();
         assert_eq!(formatted.code, 0, "{}", formatted.stdout);
-        assert_imports_only(&self.tf, self.hcl.lines().filter(|line| line.starts_with("resource ")).count());
+        assert_imports_only(
+            &self.tf,
+            self.hcl
+                .lines()
+                .filter(|line| line.starts_with("resource "))
+                .count(),
+        );
     }
 
     /// The lines of haproxy.cfg that it reports, without their numbers and reasons.
     fn left_out(&self) -> Vec<&str> {
-        let lines = self.stderr.lines().filter(|line| line.starts_with("  line "));
-        lines.map(|line| line.split_once(": ").unwrap().1.rsplit_once(" (").unwrap().0).collect()
+        let lines = self
+            .stderr
+            .lines()
+            .filter(|line| line.starts_with("  line "));
+        lines
+            .map(|line| {
+                line.split_once(": ")
+                    .unwrap()
+                    .1
+                    .rsplit_once(" (")
+                    .unwrap()
+                    .0
+            })
+            .collect()
     }
 }
 
@@ -53,7 +97,12 @@ impl Exported {
 pub fn assert_imports_only(tf: &Workspace, count: usize) {
     let plan = tf.run(&["plan"]).unwrap();
     let summary = format!("Plan: {count} to import, 0 to add, 0 to change, 0 to destroy");
-    assert!(plan.code == 0 && plan.text.contains(&summary), "{}\n{}", plan.stdout, plan.text);
+    assert!(
+        plan.code == 0 && plan.text.contains(&summary),
+        "{}\n{}",
+        plan.stdout,
+        plan.text
+    );
 }
 
 #[test]
@@ -63,13 +112,21 @@ fn hand_written_files_export_to_imports_only() -> Result<()> {
     for (file, _, _) in FILES {
         let mut counts = Vec::new();
         for save in AS_SAVED {
-            let site =
-                Site::with(Options { config: save(&on_free_ports(&format!("{file}\n"))), ..Options::default() })?;
+            let site = Site::with(Options {
+                config: save(&on_free_ports(&format!("{file}\n"))),
+                ..Options::default()
+            })?;
             let exported = export(&site, &[])?;
             exported.assert_imports_only();
             assert!(!format!("{}{}", exported.hcl, exported.stderr).contains("example-only"));
-            let servers = file.lines().filter(|line| line.trim_start().starts_with("server ")).count();
-            assert_eq!(exported.hcl.matches("resource \"haproxy_server\"").count(), servers);
+            let servers = file
+                .lines()
+                .filter(|line| line.trim_start().starts_with("server "))
+                .count();
+            assert_eq!(
+                exported.hcl.matches("resource \"haproxy_server\"").count(),
+                servers
+            );
             counts.push((exported.hcl.lines().count(), exported.left_out().len()));
         }
         assert!(counts.iter().all(|count| *count == counts[0]), "{counts:?}");
@@ -100,7 +157,10 @@ listen stats
   stats auth ops:hunter2 # was hunter1
 "#,
     )?;
-    let exported = export(&site, &["--section", "www,backend/shop", "--section", "stats"])?;
+    let exported = export(
+        &site,
+        &["--section", "www,backend/shop", "--section", "stats"],
+    )?;
     exported.assert_imports_only();
     let expected = [
         r#"log-tag "${TAG-lb}""#,
@@ -113,7 +173,14 @@ listen stats
         "stats auth (sensitive)",
     ];
     assert_eq!(exported.left_out(), expected, "{}", exported.stderr);
-    assert_contains(&exported.hcl, &["= haproxy_backend.shop.name", "= \"2m\"", "ignore_changes = [log_tag]"]);
+    assert_contains(
+        &exported.hcl,
+        &[
+            "= haproxy_backend.shop.name",
+            "= \"2m\"",
+            "ignore_changes = [log_tag]",
+        ],
+    );
     assert!(!exported.hcl.contains("haproxy_defaults") && !exported.stderr.contains("hunter"));
 
     let before = site.bed.file()?;
@@ -126,7 +193,10 @@ listen stats
 
     let unknown = run(&site, &["--section", "shp"])?;
     assert!(!unknown.status.success() && unknown.stdout.is_empty());
-    assert_contains(&String::from_utf8(unknown.stderr)?, &["\"shp\" is none of", "backend/shop"]);
+    assert_contains(
+        &String::from_utf8(unknown.stderr)?,
+        &["\"shp\" is none of", "backend/shop"],
+    );
     Ok(())
 }
 
@@ -156,12 +226,24 @@ fn secrets_go_only_to_a_new_private_file() -> Result<()> {
 fn many_servers_become_a_pool_that_takes_no_newcomer() -> Result<()> {
     real_api_only!();
     cli_with!(ImportBlocks);
-    let servers: String = (0..30).map(|n| format!("  server web.{n} 127.0.0.1:9 weight {n} inter 2000\n")).collect();
-    let site = Site::start(&format!("{SHOP}{servers}  server odd \"127.0.0.1:${{PORT-9}}\"\n"))?;
+    let servers: String = (0..30)
+        .map(|n| format!("  server web.{n} 127.0.0.1:9 weight {n} inter 2000\n"))
+        .collect();
+    let site = Site::start(&format!(
+        "{SHOP}{servers}  server odd \"127.0.0.1:${{PORT-9}}\"\n"
+    ))?;
     let exported = export(&site, &["--section", "shop"])?;
-    assert_eq!(exported.hcl.matches("resource ").count(), 3, "{}", exported.hcl);
+    assert_eq!(
+        exported.hcl.matches("resource ").count(),
+        3,
+        "{}",
+        exported.hcl
+    );
     assert_eq!(exported.left_out().len(), 1, "{}", exported.stderr);
-    site.replace_in_file("  server web.3 ", "  server theirs 127.0.0.1:9\n  server web.3 ")?;
+    site.replace_in_file(
+        "  server web.3 ",
+        "  server theirs 127.0.0.1:9\n  server web.3 ",
+    )?;
     exported.assert_imports_only();
     Ok(())
 }

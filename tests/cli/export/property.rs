@@ -6,13 +6,23 @@ use super::export;
 use crate::support::*;
 
 fn text(random: &mut Rng) -> String {
-    let pieces = ["${", "%%{", "$${", "$", "}", "\"", "'", "\\", "#", " ", "é", "a", "${HOME}", "\\n"];
-    (0..random.usize(1..6)).map(|_| pieces[random.usize(..pieces.len())]).chain(["x"]).collect()
+    let pieces = [
+        "${", "%%{", "$${", "$", "}", "\"", "'", "\\", "#", " ", "é", "a", "${HOME}", "\\n",
+    ];
+    (0..random.usize(1..6))
+        .map(|_| pieces[random.usize(..pieces.len())])
+        .chain(["x"])
+        .collect()
 }
 
 /// `base`, with about half of `optional`.
 fn some_of(random: &mut Rng, mut base: Value, optional: Value) -> Value {
-    let chosen = optional.as_object().unwrap().clone().into_iter().filter(|_| random.bool());
+    let chosen = optional
+        .as_object()
+        .unwrap()
+        .clone()
+        .into_iter()
+        .filter(|_| random.bool());
     base.as_object_mut().unwrap().extend(chosen);
     base
 }
@@ -39,24 +49,46 @@ fn build(random: &mut Rng, tf: &Workspace) -> Result<Vec<String>> {
     };
     add("haproxy_userlist", "staff", json!({"name": "staff"}), &[]);
     let user = json!({"userlist": "staff", "username": "ops", "password": text(random), "secure_password": false});
-    add("haproxy_user", "ops", user, &["haproxy_userlist.staff".into()]);
+    add(
+        "haproxy_user",
+        "ops",
+        user,
+        &["haproxy_userlist.staff".into()],
+    );
     // The first two have the same label.
     for (n, name) in ["a.b", "a-b", "7up"].into_iter().enumerate() {
         let (label, after) = (format!("b{n}"), [format!("haproxy_backend.b{n}")]);
-        let optional =
-            json!({"retries": random.u8(..5), "server_timeout": format!("{}s", random.u16(1..)), "mode": "http"});
-        add("haproxy_backend", &label, some_of(random, json!({"name": name}), optional), &[]);
+        let optional = json!({"retries": random.u8(..5), "server_timeout": format!("{}s", random.u16(1..)), "mode": "http"});
+        add(
+            "haproxy_backend",
+            &label,
+            some_of(random, json!({"name": name}), optional),
+            &[],
+        );
         let count = if n == 0 { 25 } else { random.usize(1..4) };
-        let servers: serde_json::Map<_, _> = (0..count).map(|n| (format!("{n}.s"), server(random))).collect();
-        add("haproxy_servers", &label, json!({"parent_name": name, "servers": servers}), &after);
+        let servers: serde_json::Map<_, _> = (0..count)
+            .map(|n| (format!("{n}.s"), server(random)))
+            .collect();
+        add(
+            "haproxy_servers",
+            &label,
+            json!({"parent_name": name, "servers": servers}),
+            &after,
+        );
         for group in 0..random.usize(1..3) {
             let own: Vec<_> = (0..random.usize(1..4)).map(|_| text(random)).collect();
-            let rules = own.iter().map(|text| json!({"type": "set-header", "hdr_name": "X", "hdr_format": text}));
+            let rules = own
+                .iter()
+                .map(|text| json!({"type": "set-header", "hdr_name": "X", "hdr_format": text}));
             let rules: Vec<_> = rules.collect();
             let group = format!("g{group}");
-            let attributes =
-                json!({"name": group, "parent_type": "backend", "parent_name": name, "http_request": rules});
-            add("haproxy_rules", &format!("{label}{group}"), attributes, &after);
+            let attributes = json!({"name": group, "parent_type": "backend", "parent_name": name, "http_request": rules});
+            add(
+                "haproxy_rules",
+                &format!("{label}{group}"),
+                attributes,
+                &after,
+            );
             texts.extend(own);
         }
     }
@@ -76,12 +108,19 @@ fn random_configurations_export_to_imports_only() -> Result<()> {
         site.apply("")?;
         let exported = export(&site, &[])?;
         let left_out = exported.left_out();
-        assert!(left_out.iter().all(|line| line.starts_with("stats socket")), "seed {seed}: {}", exported.stderr);
+        assert!(
+            left_out.iter().all(|line| line.starts_with("stats socket")),
+            "seed {seed}: {}",
+            exported.stderr
+        );
         exported.assert_imports_only();
         exported.tf.apply()?;
         let state = json!(exported.tf.state()?).to_string();
         for text in texts {
-            assert!(state.contains(&json!(text).to_string()), "seed {seed}: {text} is not in {state}");
+            assert!(
+                state.contains(&json!(text).to_string()),
+                "seed {seed}: {text} is not in {state}"
+            );
         }
     }
     Ok(())

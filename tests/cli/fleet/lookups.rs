@@ -34,10 +34,14 @@ fn data_sources_say_so_when_the_nodes_disagree() -> Result<()> {
     }
     let output = cluster.apply(LOOKUPS)?;
     assert!(!output.contains("Warning"), "{output}");
-    let status =
-        |cluster: &Cluster| Ok::<_, anyhow::Error>(cluster.tf.state()?["data.haproxy_backend_status.it"].clone());
+    let status = |cluster: &Cluster| {
+        Ok::<_, anyhow::Error>(cluster.tf.state()?["data.haproxy_backend_status.it"].clone())
+    };
     assert_eq!(
-        (&status(&cluster)?["servers"]["web"]["total_sessions"], &status(&cluster)?["healthy_count"]),
+        (
+            &status(&cluster)?["servers"]["web"]["total_sessions"],
+            &status(&cluster)?["healthy_count"]
+        ),
         (&json!(3), &json!(1))
     );
 
@@ -60,13 +64,23 @@ fn data_sources_say_so_when_the_nodes_disagree() -> Result<()> {
         ("backend_status", &[1, 2]),
     ] {
         let urls: Vec<String> = nodes.iter().map(|at| cluster.url(*at)).collect();
-        assert_eq!(state[&format!("data.haproxy_{kind}.it")]["out_of_sync_nodes"], json!(urls), "{kind}");
+        assert_eq!(
+            state[&format!("data.haproxy_{kind}.it")]["out_of_sync_nodes"],
+            json!(urls),
+            "{kind}"
+        );
     }
     assert_eq!(state["data.haproxy_server.it"]["port"], machine.port());
     assert_eq!(status(&cluster)?["healthy_count"], 0);
 
     let output = cluster.apply("data \"haproxy_backend\" \"it\" { name = \"shop\" }")?;
-    assert_contains(&output, &[&format!("{} differs in balance", cluster.url(2))]);
-    assert_contains(&cluster.refused("data \"haproxy_backend\" \"it\" { name = \"shoq\" }")?, &["was not found"]);
+    assert_contains(
+        &output,
+        &[&format!("{} differs in balance", cluster.url(2))],
+    );
+    assert_contains(
+        &cluster.refused("data \"haproxy_backend\" \"it\" { name = \"shoq\" }")?,
+        &["was not found"],
+    );
     Ok(())
 }

@@ -24,7 +24,10 @@ pub struct Node {
 impl Node {
     pub fn start(options: Options) -> Result<Node> {
         let bed = Bed::start(options)?;
-        Ok(Node { proxy: Proxy::start(bed.url())?, bed })
+        Ok(Node {
+            proxy: Proxy::start(bed.url())?,
+            bed,
+        })
     }
 
     fn running(&self) -> BTreeSet<String> {
@@ -36,7 +39,11 @@ impl Node {
     }
 
     fn writes(&self) -> usize {
-        self.proxy.requests().iter().filter(|seen| seen.method != "GET").count()
+        self.proxy
+            .requests()
+            .iter()
+            .filter(|seen| seen.method != "GET")
+            .count()
     }
 
     fn edit(&self, from: &str, to: &str) -> Result<()> {
@@ -51,7 +58,9 @@ impl Node {
         let mut gone = false;
         self.proxy.set_fault(move |seen| match gone {
             true => Some(Fault::LoseRequest),
-            false => is_commit(seen).then(|| fault.clone()).inspect(|_| gone = true),
+            false => is_commit(seen)
+                .then(|| fault.clone())
+                .inspect(|_| gone = true),
         });
     }
 
@@ -66,9 +75,14 @@ impl Cluster {
     }
 
     fn with(count: usize, options: &Options) -> Result<Cluster> {
-        let nodes = (0..count).map(|at| Node::start(options.clone().as_node(at))).collect::<Result<_>>()?;
+        let nodes = (0..count)
+            .map(|at| Node::start(options.clone().as_node(at)))
+            .collect::<Result<_>>()?;
         // `urls` wins over the variable.
-        let cluster = Cluster { nodes, tf: workspace("http://127.0.0.1:9")? };
+        let cluster = Cluster {
+            nodes,
+            tf: workspace("http://127.0.0.1:9")?,
+        };
         cluster.list(&Vec::from_iter(0..count), "")?;
         Ok(cluster)
     }

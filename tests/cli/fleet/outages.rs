@@ -15,7 +15,9 @@ fn a_node_that_is_down_is_named_and_nothing_is_written() -> Result<()> {
     real_api_only!();
     let cluster = impatient(3)?;
     cluster.apply(server("a", 9, "") + &server("gone", 9, ""))?;
-    cluster.tf.write(server("a", 10, "") + &server("b", 9, ""))?;
+    cluster
+        .tf
+        .write(server("a", 10, "") + &server("b", 9, ""))?;
     assert_eq!(cluster.tf.run(&["plan", "-out=plan"])?.code, 0);
     cluster.nodes[2].bed.stop_api()?;
     cluster.forget_requests();
@@ -27,7 +29,10 @@ fn a_node_that_is_down_is_named_and_nothing_is_written() -> Result<()> {
     assert_eq!(cluster.each(|node| node.writes()), [0; 3]);
 
     cluster.nodes[2].bed.start_api()?;
-    assert_contains(&cluster.tf.apply()?.text, &["1 added, 1 changed, 1 destroyed"]);
+    assert_contains(
+        &cluster.tf.apply()?.text,
+        &["1 added, 1 changed, 1 destroyed"],
+    );
     cluster.assert_running(&["a", "b"]);
     cluster.assert_converged();
     Ok(())
@@ -37,19 +42,30 @@ fn a_node_that_is_down_is_named_and_nothing_is_written() -> Result<()> {
 fn a_create_that_loses_a_node_is_undone_and_the_next_apply_converges() -> Result<()> {
     real_api_only!();
     // With a lost reply the server stays in that node's file, and HAProxy there does not run it.
-    for (lost, fault) in [(2, Fault::LoseRequest), (2, Fault::LoseReply), (0, Fault::LoseReply)] {
+    for (lost, fault) in [
+        (2, Fault::LoseRequest),
+        (2, Fault::LoseReply),
+        (0, Fault::LoseReply),
+    ] {
         let cluster = impatient(3)?;
         cluster.apply(server("old", 9, ""))?;
         cluster.nodes[lost].go_away_at_commit(fault.clone());
         let output = cluster.refused(server("old", 9, "") + &servers("s", 3, ""))?;
         assert_contains(&output, &[&format!("Node {}:", cluster.url(lost))]);
-        assert_eq!(Vec::from_iter(cluster.tf.state()?.into_keys()), ["haproxy_server.old"]);
+        assert_eq!(
+            Vec::from_iter(cluster.tf.state()?.into_keys()),
+            ["haproxy_server.old"]
+        );
         assert_eq!(cluster.nodes[1].running().len(), 1);
 
         cluster.nodes[lost].come_back();
         let output = cluster.tf.apply()?.text;
         assert_contains(&output, &["3 added, 0 changed, 0 destroyed"]);
-        assert_eq!(output.contains("Leftover of an earlier apply"), fault == Fault::LoseReply, "{output}");
+        assert_eq!(
+            output.contains("Leftover of an earlier apply"),
+            fault == Fault::LoseReply,
+            "{output}"
+        );
         cluster.assert_running(&["old", "s0", "s1", "s2"]);
         cluster.assert_converged();
     }
@@ -62,11 +78,19 @@ fn every_type_takes_over_what_a_lost_node_has_kept() -> Result<()> {
     let (cases, mut options) = lifecycle::setting([0, 1].map(|at| Options::default().as_node(at)))?;
     options.config = options.config.replace("backend shop\n", SHOP);
     let cluster = Cluster::with(2, &options)?;
-    cluster.nodes.iter().try_for_each(|node| lifecycle::write_files(&node.bed))?;
+    cluster
+        .nodes
+        .iter()
+        .try_for_each(|node| lifecycle::write_files(&node.bed))?;
     let bed = &cluster.nodes[1].bed;
     // The table's own server has no port, and would send requests back to the frontend.
     let cases = cases.iter().filter(|case| case.kind != "server");
-    let mut hcl: String = cases.map(|case| case.resource(0).replace("{port}", &bed.free_port().to_string())).collect();
+    let mut hcl: String = cases
+        .map(|case| {
+            case.resource(0)
+                .replace("{port}", &bed.free_port().to_string())
+        })
+        .collect();
     hcl = hcl.replace("{dir}", testbed::COMMON_DIR)
         + r#"
         resource "haproxy_servers" "kept" {
@@ -99,10 +123,18 @@ fn every_type_takes_over_what_a_lost_node_has_kept() -> Result<()> {
     lost.write(&hcl)?;
     lost.apply()?;
 
-    assert_contains(&cluster.apply(hcl)?, &["Leftover of an earlier apply", "0 changed, 0 destroyed"]);
+    assert_contains(
+        &cluster.apply(hcl)?,
+        &["Leftover of an earlier apply", "0 changed, 0 destroyed"],
+    );
     for node in &cluster.nodes {
         assert!(node.running().contains("pooled"));
-        assert_eq!(exchange(node.bed.port(1), "/", "")?.matches("x-kept").count(), 3);
+        assert_eq!(
+            exchange(node.bed.port(1), "/", "")?
+                .matches("x-kept")
+                .count(),
+            3
+        );
     }
     cluster.assert_converged();
     Ok(())
@@ -121,9 +153,21 @@ fn an_update_that_loses_a_node_is_finished_or_reversed_by_the_next_apply() -> Re
     for (next, name, backup) in [(&new, "new", "1"), (&old, "old", "0")] {
         let cluster = impatient(3)?;
         cluster.apply(&old)?;
-        cluster.nodes[1].go_away_at_commit(if name == "new" { Fault::LoseReply } else { Fault::LoseRequest });
-        assert_contains(&cluster.refused(&new)?, &[&format!("Node {}:", cluster.url(1))]);
-        assert!(cluster.each(|node| node.running()).iter().all(|running| running.contains("old")));
+        cluster.nodes[1].go_away_at_commit(if name == "new" {
+            Fault::LoseReply
+        } else {
+            Fault::LoseRequest
+        });
+        assert_contains(
+            &cluster.refused(&new)?,
+            &[&format!("Node {}:", cluster.url(1))],
+        );
+        assert!(
+            cluster
+                .each(|node| node.running())
+                .iter()
+                .all(|running| running.contains("old"))
+        );
 
         cluster.nodes[1].come_back();
         assert_contains(&cluster.apply(next)?, &["0 added, 1 changed, 0 destroyed"]);
@@ -145,7 +189,9 @@ fn a_node_that_saved_a_change_and_never_loaded_it_is_reloaded_by_the_next_apply(
     cluster.nodes[1].come_back();
     assert_eq!(cluster.each(|node| node.stat("s0", "bck")), ["1", "0"]);
     assert_eq!(
-        cluster.tf.state()?["haproxy_server.s[0]"]["out_of_sync_nodes"].as_array().map(Vec::is_empty),
+        cluster.tf.state()?["haproxy_server.s[0]"]["out_of_sync_nodes"]
+            .as_array()
+            .map(Vec::is_empty),
         Some(false)
     );
 
@@ -172,7 +218,11 @@ fn a_destroy_that_loses_a_node_is_finished_there_by_the_next() -> Result<()> {
 #[test]
 fn a_move_that_a_node_saved_and_never_loaded_is_drained_by_the_next_apply() -> Result<()> {
     real_api_only!();
-    let (cluster, old, new) = (impatient(2)?, Machine::start("old")?, Machine::start("new")?);
+    let (cluster, old, new) = (
+        impatient(2)?,
+        Machine::start("old")?,
+        Machine::start("new")?,
+    );
     cluster.apply(servers("s", 3, "").replace("port = 9", &format!("port = {}", old.port())))?;
     cluster.nodes[1].go_away_at_commit(Fault::LoseReply);
     // A new `maxconn` needs a reload, which is only queued.
@@ -182,7 +232,9 @@ fn a_move_that_a_node_saved_and_never_loaded_is_drained_by_the_next_apply() -> R
 
     let port = cluster.nodes[1].bed.port(1);
     let request = std::thread::spawn(move || http_get(port, "/slow?ms=5000"));
-    wait_until("the request is in flight", || old.requests() + new.requests() == 1);
+    wait_until("the request is in flight", || {
+        old.requests() + new.requests() == 1
+    });
     cluster.tf.apply()?;
     old.stop();
     assert_eq!(request.join().unwrap()?.0, 200);
@@ -193,7 +245,8 @@ fn a_move_that_a_node_saved_and_never_loaded_is_drained_by_the_next_apply() -> R
 #[test]
 fn a_transaction_whose_id_was_lost_is_deleted() -> Result<()> {
     real_api_only!();
-    let backend = |name: &str| format!("resource \"haproxy_backend\" \"{name}\" {{ name = \"{name}\" }}\n");
+    let backend =
+        |name: &str| format!("resource \"haproxy_backend\" \"{name}\" {{ name = \"{name}\" }}\n");
     let cluster = impatient(2)?;
     // Within the apply for a single node, and by the next for several.
     cluster.list(&[0], "")?;
@@ -206,7 +259,15 @@ fn a_transaction_whose_id_was_lost_is_deleted() -> Result<()> {
     cluster.assert_converged();
 
     let api = cluster.nodes[1].bed.api();
-    assert_eq!(api.request("POST", &format!("transactions?version={}", api.version()?), None)?.status, 201);
+    assert_eq!(
+        api.request(
+            "POST",
+            &format!("transactions?version={}", api.version()?),
+            None
+        )?
+        .status,
+        201
+    );
     cluster.list(&[0, 1], "")?;
     cluster.tf.apply()?;
     cluster.assert_converged();
@@ -218,18 +279,27 @@ fn objects_are_forgotten_only_when_no_node_answers() -> Result<()> {
     real_api_only!();
     let cluster = Cluster::start(2, SHOP)?;
     let urls = cluster.each(|node| node.bed.url());
-    std::fs::write(cluster.tf.dir().join("provider.tf"), format!("provider \"haproxy\" {{ urls = {urls:?} }}\n"))?;
+    std::fs::write(
+        cluster.tf.dir().join("provider.tf"),
+        format!("provider \"haproxy\" {{ urls = {urls:?} }}\n"),
+    )?;
     cluster.apply(server("a", 9, ""))?;
     cluster.tf.env("HAPROXY_FORGET_IF_UNREACHABLE", "true");
 
     cluster.nodes[1].bed.stop_api()?;
     for refresh in ["-refresh=true", "-refresh=false"] {
         let output = failure(&cluster.tf, &["destroy", "-auto-approve", refresh])?;
-        assert_contains(&output, &[&format!("Node {}:", urls[1]), "take it off `urls`"]);
+        assert_contains(
+            &output,
+            &[&format!("Node {}:", urls[1]), "take it off `urls`"],
+        );
     }
     cluster.assert_running(&["a"]);
     cluster.nodes[0].bed.stop_api()?;
-    assert_contains(&cluster.tf.destroy()?.text, &["does not answer", "1 destroyed"]);
+    assert_contains(
+        &cluster.tf.destroy()?.text,
+        &["does not answer", "1 destroyed"],
+    );
     Ok(())
 }
 
@@ -255,12 +325,16 @@ fn one_apply_makes_the_machine_and_configures_it() -> Result<()> {
                {}"#,
             bed.url(),
             server("a", machine.port(), "")
-                + &server("b", machine.port(), "").replace("\"shop\"", "data.haproxy_backend.shop.id")
+                + &server("b", machine.port(), "")
+                    .replace("\"shop\"", "data.haproxy_backend.shop.id")
         )
     };
     bed.stop_api()?;
     tf.write(hcl("1s"))?;
-    assert_contains(&failure(&tf, &["apply", "-auto-approve"])?, &["did not come up within `wait_for_api_timeout`"]);
+    assert_contains(
+        &failure(&tf, &["apply", "-auto-approve"])?,
+        &["did not come up within `wait_for_api_timeout`"],
+    );
     for file in ["terraform.tfstate", "booting"] {
         std::fs::remove_file(tf.dir().join(file))?;
     }
@@ -271,7 +345,17 @@ fn one_apply_makes_the_machine_and_configures_it() -> Result<()> {
     std::thread::sleep(std::time::Duration::from_secs(1));
     bed.start_api()?;
     let output = cli.wait_with_output()?;
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    assert_eq!((http_get(bed.port(1), "/")?.1.as_str(), bed.servers("shop")?.len()), ("web", 2));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    assert_eq!(
+        (
+            http_get(bed.port(1), "/")?.1.as_str(),
+            bed.servers("shop")?.len()
+        ),
+        ("web", 2)
+    );
     Ok(())
 }

@@ -10,7 +10,10 @@ fn rewrite_configuration(dir: &Path, rewrite: &impl Fn(String) -> String) -> Res
     for entry in fs::read_dir(dir)? {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "tf") {
-            fs::write(&path, rewrite(fs::read_to_string(&path)?).replace("SepehrImanian/haproxy", NEW_SOURCE))?;
+            fs::write(
+                &path,
+                rewrite(fs::read_to_string(&path)?).replace("SepehrImanian/haproxy", NEW_SOURCE),
+            )?;
         } else if path.is_dir() && !path.ends_with(".terraform") {
             rewrite_configuration(&path, rewrite)?;
         }
@@ -20,16 +23,29 @@ fn rewrite_configuration(dir: &Path, rewrite: &impl Fn(String) -> String) -> Res
 
 /// Starts a case on free ports, which are numbered in the order of the captured ones.
 fn start(case: &str) -> Result<Site> {
-    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/legacy-states").join(case);
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/legacy-states")
+        .join(case);
     let config = fs::read_to_string(dir.join("haproxy.cfg"))?;
-    let addresses = config.split_whitespace().filter(|word| word.starts_with("127."));
-    let ports: BTreeSet<&str> = addresses.filter_map(|address| Some(address.split_once(':')?.1)).collect();
-    let numbered =
-        |text: String| ports.iter().zip(1..).fold(text, |text, (port, n)| text.replace(port, &format!("{{port{n}}}")));
-    let site = Site::with(Options { config: numbered(config.clone()), ..Options::default() })?;
+    let addresses = config
+        .split_whitespace()
+        .filter(|word| word.starts_with("127."));
+    let ports: BTreeSet<&str> = addresses
+        .filter_map(|address| Some(address.split_once(':')?.1))
+        .collect();
+    let numbered = |text: String| {
+        ports.iter().zip(1..).fold(text, |text, (port, n)| {
+            text.replace(port, &format!("{{port{n}}}"))
+        })
+    };
+    let site = Site::with(Options {
+        config: numbered(config.clone()),
+        ..Options::default()
+    })?;
     let moved = |text: String| {
-        (1..=ports.len())
-            .fold(numbered(text), |text, n| text.replace(&format!("{{port{n}}}"), &site.bed.port(n).to_string()))
+        (1..=ports.len()).fold(numbered(text), |text, n| {
+            text.replace(&format!("{{port{n}}}"), &site.bed.port(n).to_string())
+        })
     };
     site.tf.copy_from(&dir)?;
     rewrite_configuration(site.tf.dir(), &moved)?;
@@ -66,15 +82,39 @@ fn a_foreign_backend_survives_an_update_and_a_destroy() -> Result<()> {
     cli_with!(TerraformData);
     let site = start("servers-in-foreign-backend")?;
     plan_updates(&site, &[]);
-    edit(&site, "modules/web_server/main.tf", "inter       = 2000", "weight = 7")?;
+    edit(
+        &site,
+        "modules/web_server/main.tf",
+        "inter       = 2000",
+        "weight = 7",
+    )?;
     site.tf.apply()?;
     let running = site.bed.servers("some_443-backend")?;
     let server = &running["server01.example.test"];
-    assert_eq!([&server["uweight"], &server["slim"], &running["static01"]["uweight"]], ["7", "100", "20"]);
+    assert_eq!(
+        [
+            &server["uweight"],
+            &server["slim"],
+            &running["static01"]["uweight"]
+        ],
+        ["7", "100", "20"]
+    );
     site.tf.destroy()?;
-    assert_eq!(site.running("some_443-backend")?, ["static01".to_owned()].into());
+    assert_eq!(
+        site.running("some_443-backend")?,
+        ["static01".to_owned()].into()
+    );
     // The API writes the words of a line in an order and in units of its own.
-    assert_contains(&site.bed.file()?, &["balance leastconn", "maxconn 100", "slowstart 10", "weight 20", "backup"]);
+    assert_contains(
+        &site.bed.file()?,
+        &[
+            "balance leastconn",
+            "maxconn 100",
+            "slowstart 10",
+            "weight 20",
+            "backup",
+        ],
+    );
     Ok(())
 }
 
@@ -83,12 +123,24 @@ fn a_check_that_was_never_sent_is_a_visible_update() -> Result<()> {
     real_api_only!();
     let site = start("ignored-httpchk")?;
     let output = plan_updates(&site, &["haproxy_backend.with_adv_check"]);
-    assert_contains(&output, &["never live", "marked down", "has no effect without adv_check"]);
+    assert_contains(
+        &output,
+        &[
+            "never live",
+            "marked down",
+            "has no effect without adv_check",
+        ],
+    );
     let machines = [1, 2].map(|n| Machine::start_at("app", "127.0.0.1", site.bed.port(n)).unwrap());
     site.tf.apply()?;
-    assert_eq!(lines(&site, "option httpchk")?, ["option httpchk GET /health HTTP/1.1"]);
+    assert_eq!(
+        lines(&site, "option httpchk")?,
+        ["option httpchk GET /health HTTP/1.1"]
+    );
     for (backend, layer) in [("with_adv_check", "L7"), ("without_adv_check", "L4OK")] {
-        wait_until(layer, || site.bed.servers(backend).unwrap()["app"]["check_status"].contains(layer));
+        wait_until(layer, || {
+            site.bed.servers(backend).unwrap()["app"]["check_status"].contains(layer)
+        });
     }
     drop(machines);
     plan_updates(&site, &[]);
@@ -101,7 +153,10 @@ fn shifted_acls_are_found_by_their_words() -> Result<()> {
     let site = start("shifted-acls")?;
     plan_updates(&site, &[]);
     site.tf.destroy()?;
-    assert_eq!(lines(&site, "acl ")?, ["acl is_local src 127.0.0.0/8", "acl is_ops path_beg /ops"]);
+    assert_eq!(
+        lines(&site, "acl ")?,
+        ["acl is_local src 127.0.0.0/8", "acl is_ops path_beg /ops"]
+    );
     assert_eq!(http_get(site.bed.port(1), "/ops")?.0, 403);
     Ok(())
 }
@@ -111,19 +166,44 @@ fn old_zeros_stay_unset_until_they_are_changed() -> Result<()> {
     real_api_only!();
     let site = start("zero-values")?;
     let (file, reloads) = (site.bed.file()?, site.bed.reloads()?);
-    assert_contains(&site.tf.apply()?.text, &["0 added", "0 destroyed", "Zero is not sent"]);
+    assert_contains(
+        &site.tf.apply()?.text,
+        &["0 added", "0 destroyed", "Zero is not sent"],
+    );
     assert_only_reads(&site);
     assert_eq!((site.bed.file()?, site.bed.reloads()?), (file, reloads));
     plan_updates(&site, &[]);
 
-    let is_checked = |server: &str| site.bed.servers("pool").unwrap()[server]["status"] != "no check";
+    let is_checked =
+        |server: &str| site.bed.servers("pool").unwrap()[server]["status"] != "no check";
     edit(&site, "main.tf", "rise        = 0", "rise = 4")?;
-    edit(&site, "main.tf", "check       = false\n  inter       = 0", "check = false\n weight = 3")?;
-    edit(&site, "main.tf", "name        = \"removed\"", "name = \"removed\"\n check = false")?;
-    edit(&site, "main.tf", "client_timeout = 0", "client_timeout = 7000")?;
+    edit(
+        &site,
+        "main.tf",
+        "check       = false\n  inter       = 0",
+        "check = false\n weight = 3",
+    )?;
+    edit(
+        &site,
+        "main.tf",
+        "name        = \"removed\"",
+        "name = \"removed\"\n check = false",
+    )?;
+    edit(
+        &site,
+        "main.tf",
+        "client_timeout = 0",
+        "client_timeout = 7000",
+    )?;
     site.tf.apply()?;
-    assert_eq!(["explicit", "added", "removed"].map(is_checked), [true, true, false]);
-    assert_contains(&site.bed.file()?, &["rise 4", "weight 3", "timeout client 7"]);
+    assert_eq!(
+        ["explicit", "added", "removed"].map(is_checked),
+        [true, true, false]
+    );
+    assert_contains(
+        &site.bed.file()?,
+        &["rise 4", "weight 3", "timeout client 7"],
+    );
     assert_eq!(lines(&site, "retries")?, [""; 0]);
     plan_updates(&site, &[]);
     Ok(())

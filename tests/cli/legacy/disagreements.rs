@@ -14,8 +14,7 @@ fn start(sections: &str, hcl: &str, resources: &[(&str, Value)]) -> Result<Site>
         })
     };
     let resources: Vec<_> = resources.iter().map(resource).collect();
-    let state =
-        json!({"version": 4, "terraform_version": "1.5.0", "serial": 1, "lineage": "a", "resources": resources});
+    let state = json!({"version": 4, "terraform_version": "1.5.0", "serial": 1, "lineage": "a", "resources": resources});
     let filled = |text: &str| text.replace("{dir}", &site.bed.dir().to_string_lossy());
     site.tf.write(filled(hcl))?;
     take_over(&site, &filled(&state.to_string()))?;
@@ -44,7 +43,10 @@ fn socket(more_lines: &str, mode: &str) -> Result<Site> {
 fn a_bind_with_mode_http_is_explained_and_then_created() -> Result<()> {
     real_api_only!();
     let site = socket("", "http")?;
-    assert_contains(&failure(&site.tf, &["plan"])?, &["octal permission", "Remove it"]);
+    assert_contains(
+        &failure(&site.tf, &["plan"])?,
+        &["octal permission", "Remove it"],
+    );
     edit(&site, "main.tf", "mode        = \"http\"", "")?;
     assert_contains(&site.tf.apply()?.text, &["1 added"]);
     assert!(site.bed.dir().join("b.sock").exists());
@@ -54,16 +56,29 @@ fn a_bind_with_mode_http_is_explained_and_then_created() -> Result<()> {
 #[test]
 fn options_inside_a_binds_mode_are_kept() -> Result<()> {
     real_api_only!();
-    let site =
-        socket("  bind {dir}/b.sock name local mode 600 accept-proxy backlog 9\n", "600 accept-proxy backlog 9")?;
-    assert_contains(&plan_updates(&site, &[]), &["mode = \"600\"", "`accept_proxy`, `backlog`"]);
+    let site = socket(
+        "  bind {dir}/b.sock name local mode 600 accept-proxy backlog 9\n",
+        "600 accept-proxy backlog 9",
+    )?;
+    assert_contains(
+        &plan_updates(&site, &[]),
+        &["mode = \"600\"", "`accept_proxy`, `backlog`"],
+    );
 
     site.replace_in_file(" accept-proxy", "")?;
     assert_contains(&site.tf.apply()?.text, &["1 changed"]);
-    assert_contains(&lines(&site, "bind /")?.concat(), &["mode 600", "accept-proxy", "backlog 9"]);
+    assert_contains(
+        &lines(&site, "bind /")?.concat(),
+        &["mode 600", "accept-proxy", "backlog 9"],
+    );
 
     site.proxy.clear();
-    edit(&site, "main.tf", "600 accept-proxy backlog 9\"", "600\"\n accept_proxy = true\n backlog = 9")?;
+    edit(
+        &site,
+        "main.tf",
+        "600 accept-proxy backlog 9\"",
+        "600\"\n accept_proxy = true\n backlog = 9",
+    )?;
     assert_contains(&site.tf.apply()?.text, &["1 changed"]);
     assert_only_reads(&site);
     Ok(())
@@ -72,15 +87,25 @@ fn options_inside_a_binds_mode_are_kept() -> Result<()> {
 #[test]
 fn nbproc_and_cpu_settings_are_not_sent_and_the_rest_is_drift() -> Result<()> {
     real_api_only!();
-    let hcl =
-        "resource \"haproxy_global\" \"a\" {\n maxconn = 1234\n nbproc = 1\n process = \"1\"\n cpu_set = \"0\"\n}";
-    let state = json!({"id": "global", "maxconn": 1234, "nbproc": 1, "process": "1", "cpu_set": "0"});
+    let hcl = "resource \"haproxy_global\" \"a\" {\n maxconn = 1234\n nbproc = 1\n process = \"1\"\n cpu_set = \"0\"\n}";
+    let state =
+        json!({"id": "global", "maxconn": 1234, "nbproc": 1, "process": "1", "cpu_set": "0"});
     let site = start("", hcl, &[("global", state)])?;
     let output = plan_updates(&site, &["haproxy_global.a"]);
-    assert_contains(&output, &["`nbproc` is not sent", "`process` is not sent", "`cpu_set` is not sent"]);
+    assert_contains(
+        &output,
+        &[
+            "`nbproc` is not sent",
+            "`process` is not sent",
+            "`cpu_set` is not sent",
+        ],
+    );
     site.tf.apply()?;
     assert_contains(&site.bed.command("show info")?, &["Maxconn: 1234"]);
-    assert_eq!([lines(&site, "nbproc")?, lines(&site, "cpu-")?].concat(), [""; 0]);
+    assert_eq!(
+        [lines(&site, "nbproc")?, lines(&site, "cpu-")?].concat(),
+        [""; 0]
+    );
     plan_updates(&site, &[]);
     Ok(())
 }
@@ -94,7 +119,10 @@ fn several_blocks_are_no_change_while_haproxy_has_any_one() -> Result<()> {
     let site = start(
         "backend a\n  balance source\n",
         &format!("resource \"haproxy_backend\" \"a\" {{\n name = \"a\"\n{blocks}}}"),
-        &[("backend", json!({"id": "a", "name": "a", "check_cache": false, "balance": balance}))],
+        &[(
+            "backend",
+            json!({"id": "a", "name": "a", "check_cache": false, "balance": balance}),
+        )],
     )?;
     assert_contains(&plan_updates(&site, &[]), &["Warning", "Keep one block"]);
     for (removed, running) in [("first", "source"), ("source", "leastconn")] {
@@ -161,7 +189,11 @@ data "haproxy_acl" "a" {
         "id": "is_api", "name": "is_api", "parent_name": "a", "parent_type": "frontend",
         "index": null, "criterion": "path_beg", "value": "/api",
     });
-    let site = start(sections, hcl, &[("backend", backend), ("frontend", frontend), ("acl", acl)])?;
+    let site = start(
+        sections,
+        hcl,
+        &[("backend", backend), ("frontend", frontend), ("acl", acl)],
+    )?;
     assert_contains(&plan_updates(&site, &[]), &["index 0 is named \"is_api\""]);
     Ok(())
 }

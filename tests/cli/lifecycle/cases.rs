@@ -56,8 +56,17 @@ pub const CASES: &[Case] = &[
         updates: &[
             ("port =", [("81", ":81"), ("82", ":82")]),
             ("weight =", [("0", "weight 0"), ("20", "weight 20")]),
-            ("inter =", [("\"1500ms\"", "inter 1500ms"), ("\"3s\"", "inter 3s")]),
-            ("options =", [("{ pool_max_conn = 20 }", "pool-max-conn 20"), ("{ redir = \"/a#b\" }", "redir '/a#b'")]),
+            (
+                "inter =",
+                [("\"1500ms\"", "inter 1500ms"), ("\"3s\"", "inter 3s")],
+            ),
+            (
+                "options =",
+                [
+                    ("{ pool_max_conn = 20 }", "pool-max-conn 20"),
+                    ("{ redir = \"/a#b\" }", "redir '/a#b'"),
+                ],
+            ),
         ],
         probe: Some(("show stat", "\nshop,it,")),
         ..SECTION
@@ -72,7 +81,10 @@ pub const CASES: &[Case] = &[
         line: "  bind 127.0.0.1:{port} name it",
         updates: &[
             ("maxconn =", [("10", "maxconn 10"), ("20", "maxconn 20")]),
-            ("tcp_user_timeout =", [("\"5s\"", "tcp-ut 5s"), ("\"6s\"", "tcp-ut 6s")]),
+            (
+                "tcp_user_timeout =",
+                [("\"5s\"", "tcp-ut 5s"), ("\"6s\"", "tcp-ut 6s")],
+            ),
         ],
         probe: Some(("show stat", "\ndoor,it,")),
         ..SECTION
@@ -85,8 +97,17 @@ pub const CASES: &[Case] = &[
         import_id: "back",
         line: "backend back from base",
         updates: &[
-            ("mode =", [("\"tcp\"", "mode tcp"), ("\"http\"", "mode http")]),
-            ("description =", [("\"one\"", "description one"), ("\"it's #2\"", "description 'it'\\''s #2'")]),
+            (
+                "mode =",
+                [("\"tcp\"", "mode tcp"), ("\"http\"", "mode http")],
+            ),
+            (
+                "description =",
+                [
+                    ("\"one\"", "description one"),
+                    ("\"it's #2\"", "description 'it'\\''s #2'"),
+                ],
+            ),
             (
                 "balance",
                 [
@@ -105,7 +126,13 @@ pub const CASES: &[Case] = &[
         required: "from = \"base\"",
         line: "frontend it from base",
         updates: &[
-            ("default_backend =", [("\"one\"", "default_backend one"), ("\"two\"", "default_backend two")]),
+            (
+                "default_backend =",
+                [
+                    ("\"one\"", "default_backend one"),
+                    ("\"two\"", "default_backend two"),
+                ],
+            ),
             ("maxconn =", [("11", "maxconn 11"), ("22", "maxconn 22")]),
         ],
         probe: Some(("show stat", "\nit,FRONTEND,")),
@@ -120,7 +147,10 @@ pub const CASES: &[Case] = &[
         line: "  acl mine ",
         updates: &[(
             "http_request =",
-            [("[{ type = \"deny\" }]", "http-request deny"), ("[{ type = \"allow\" }]", "http-request allow")],
+            [
+                ("[{ type = \"deny\" }]", "http-request deny"),
+                ("[{ type = \"allow\" }]", "http-request allow"),
+            ],
         )],
         probe: Some(("show acl", "acl 'path' file")),
         ..SECTION
@@ -134,7 +164,10 @@ pub const CASES: &[Case] = &[
         line: "  acl it src",
         updates: &[(
             "value =",
-            [("\"127.0.0.1\"", "src 127.0.0.1"), ("\"127.0.0.2 127.0.0.3\"", "src 127.0.0.2 127.0.0.3")],
+            [
+                ("\"127.0.0.1\"", "src 127.0.0.1"),
+                ("\"127.0.0.2 127.0.0.3\"", "src 127.0.0.2 127.0.0.3"),
+            ],
         )],
         probe: Some(("show acl", "acl 'src' file")),
         ..SECTION
@@ -145,12 +178,21 @@ pub const CASES: &[Case] = &[
         import_id: "common",
         line: "defaults common",
         updates: &[
-            ("connect_timeout =", [("\"1s\"", "timeout connect 1"), ("\"2s\"", "timeout connect 2")]),
+            (
+                "connect_timeout =",
+                [
+                    ("\"1s\"", "timeout connect 1"),
+                    ("\"2s\"", "timeout connect 2"),
+                ],
+            ),
             (
                 "log_targets =",
                 [
                     ("[{ global = true }]", "log global"),
-                    ("[{ address = \"stdout\", facility = \"local0\" }]", "log stdout local0"),
+                    (
+                        "[{ address = \"stdout\", facility = \"local0\" }]",
+                        "log stdout local0",
+                    ),
                 ],
             ),
         ],
@@ -161,14 +203,23 @@ pub const CASES: &[Case] = &[
         since: (3, 2),
         required: "directory = \"https://127.0.0.1:1/directory\"\naccount_key = \"{dir}/key.pem\"",
         line: "acme it",
-        updates: &[("contact =", [("\"a@example.test\"", "contact a@"), ("\"b@example.test\"", "contact b@")])],
+        updates: &[(
+            "contact =",
+            [
+                ("\"a@example.test\"", "contact a@"),
+                ("\"b@example.test\"", "contact b@"),
+            ],
+        )],
         ..SECTION
     },
     Case {
         kind: "cache",
         required: "total_max_size = 1",
         line: "cache it",
-        updates: &[("max_age =", [("\"10s\"", "max-age 10"), ("\"1m\"", "max-age 60")])],
+        updates: &[(
+            "max_age =",
+            [("\"10s\"", "max-age 10"), ("\"1m\"", "max-age 60")],
+        )],
         probe: Some(("show cache", ": it ")),
         ..SECTION
     },
@@ -176,7 +227,10 @@ pub const CASES: &[Case] = &[
         kind: "crt_store",
         since: (3, 0),
         line: "crt-store it",
-        updates: &[("crt_base =", [("\"/a\"", "crt-base /a"), ("\"/b\"", "crt-base /b")])],
+        updates: &[(
+            "crt_base =",
+            [("\"/a\"", "crt-base /a"), ("\"/b\"", "crt-base /b")],
+        )],
         ..SECTION
     },
     Case {
@@ -186,7 +240,10 @@ pub const CASES: &[Case] = &[
         identity: "certificate = \"site.pem\"\nparent_name = \"store\"",
         import_id: "crt_store/store/site.pem",
         line: "  load crt site.pem",
-        updates: &[("alias =", [("\"one\"", "alias one"), ("\"two\"", "alias two")])],
+        updates: &[(
+            "alias =",
+            [("\"one\"", "alias one"), ("\"two\"", "alias two")],
+        )],
         probe: Some(("show ssl cert", "@store/")),
         ..SECTION
     },
@@ -194,7 +251,10 @@ pub const CASES: &[Case] = &[
         kind: "fcgi_app",
         required: "docroot = \"/srv\"",
         line: "fcgi-app it",
-        updates: &[("index =", [("\"a.php\"", "index a.php"), ("\"b.php\"", "index b.php")])],
+        updates: &[(
+            "index =",
+            [("\"a.php\"", "index a.php"), ("\"b.php\"", "index b.php")],
+        )],
         ..SECTION
     },
     Case {
@@ -204,7 +264,10 @@ pub const CASES: &[Case] = &[
         line: "healthcheck it",
         updates: &[(
             "http_checks =",
-            [("[{ type = \"send\", uri = \"/a\" }]", "uri /a"), ("[{ type = \"send\", uri = \"/b\" }]", "uri /b")],
+            [
+                ("[{ type = \"send\", uri = \"/a\" }]", "uri /a"),
+                ("[{ type = \"send\", uri = \"/b\" }]", "uri /b"),
+            ],
         )],
         ..SECTION
     },
@@ -235,13 +298,19 @@ pub const CASES: &[Case] = &[
         kind: "log_profile",
         since: (3, 1),
         line: "log-profile it",
-        updates: &[("log_tag =", [("\"a\"", "log-tag a"), ("\"b\"", "log-tag b")])],
+        updates: &[(
+            "log_tag =",
+            [("\"a\"", "log-tag a"), ("\"b\"", "log-tag b")],
+        )],
         ..SECTION
     },
     Case {
         kind: "mailers",
         line: "mailers it",
-        updates: &[("timeout =", [("\"1s\"", "timeout mail 1"), ("\"2s\"", "timeout mail 2")])],
+        updates: &[(
+            "timeout =",
+            [("\"1s\"", "timeout mail 1"), ("\"2s\"", "timeout mail 2")],
+        )],
         ..SECTION
     },
     Case {
@@ -258,7 +327,13 @@ pub const CASES: &[Case] = &[
         identity: "name = \"group\"",
         import_id: "group",
         line: "peers group",
-        updates: &[("default_server =", [("{ maxconn = 5 }", "maxconn 5"), ("{ maxconn = 6 }", "maxconn 6")])],
+        updates: &[(
+            "default_server =",
+            [
+                ("{ maxconn = 5 }", "maxconn 5"),
+                ("{ maxconn = 6 }", "maxconn 6"),
+            ],
+        )],
         ..SECTION
     },
     Case {
@@ -277,7 +352,13 @@ pub const CASES: &[Case] = &[
         required: "type = \"ip\"\nsize = \"1k\"",
         import_id: "peers/pair/it",
         line: "  table it ",
-        updates: &[("store =", [("\"gpc0\"", "store gpc0"), ("\"conn_cur\"", "store conn_cur")])],
+        updates: &[(
+            "store =",
+            [
+                ("\"gpc0\"", "store gpc0"),
+                ("\"conn_cur\"", "store conn_cur"),
+            ],
+        )],
         probe: Some(("show table", "pair/it,")),
         ..SECTION
     },
@@ -295,7 +376,10 @@ pub const CASES: &[Case] = &[
         identity: "name = \"names\"",
         import_id: "names",
         line: "resolvers names",
-        updates: &[("hold_valid =", [("\"1s\"", "hold valid 1"), ("\"2s\"", "hold valid 2")])],
+        updates: &[(
+            "hold_valid =",
+            [("\"1s\"", "hold valid 1"), ("\"2s\"", "hold valid 2")],
+        )],
         probe: Some(("show resolvers", "section names\n")),
         ..SECTION
     },
@@ -338,7 +422,11 @@ pub const CASES: &[Case] = &[
         line: "traces",
         ..SECTION
     },
-    Case { kind: "userlist", line: "userlist it", ..SECTION },
+    Case {
+        kind: "userlist",
+        line: "userlist it",
+        ..SECTION
+    },
     Case {
         kind: "user",
         parents: "userlist staff\n  group one\n  group two\n  user ann insecure-password x\n  user bob insecure-password x\n",
@@ -346,7 +434,10 @@ pub const CASES: &[Case] = &[
         required: "password = \"open sesame\"",
         import_id: "userlist/staff/it",
         line: "  user it insecure-password 'open sesame'",
-        updates: &[("groups =", [("\"one\"", "groups one"), ("\"one,two\"", "groups one,two")])],
+        updates: &[(
+            "groups =",
+            [("\"one\"", "groups one"), ("\"one,two\"", "groups one,two")],
+        )],
         ..SECTION
     },
     Case {
@@ -354,7 +445,10 @@ pub const CASES: &[Case] = &[
         identity: "name = \"it\"\nuserlist = \"staff\"",
         import_id: "userlist/staff/it",
         line: "  group it",
-        updates: &[("users =", [("\"ann\"", "users ann"), ("\"ann,bob\"", "users ann,bob")])],
+        updates: &[(
+            "users =",
+            [("\"ann\"", "users ann"), ("\"ann,bob\"", "users ann,bob")],
+        )],
         ..SECTION
     },
 ];

@@ -45,7 +45,9 @@ pub fn releases() -> Result<Vec<PathBuf>> {
 
 /// The folders in `dir`, sorted.
 pub fn folders(dir: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths = fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    let mut paths = fs::read_dir(dir)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
     paths.retain(|path| path.is_dir());
     paths.sort();
     Ok(paths)
@@ -55,9 +57,16 @@ pub fn read_files(dir: &Path) -> Result<Files> {
     let mut files = Files::new();
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
-        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+        let (path, name) = (
+            entry.path(),
+            entry.file_name().to_string_lossy().into_owned(),
+        );
         if path.is_dir() {
-            files.extend(read_files(&path)?.into_iter().map(|(inner, text)| (format!("{name}/{inner}"), text)));
+            files.extend(
+                read_files(&path)?
+                    .into_iter()
+                    .map(|(inner, text)| (format!("{name}/{inner}"), text)),
+            );
         } else {
             files.insert(name, fs::read_to_string(path)?);
         }
@@ -77,16 +86,24 @@ impl Fixture {
             terms: serde_json::from_str(&text("terms.json")?)?,
             configuration: text("main.tf")?,
             state: text("state.json")?,
-            nodes: folders(dir)?.iter().map(|node| read_files(node)).collect::<Result<_>>()?,
+            nodes: folders(dir)?
+                .iter()
+                .map(|node| read_files(node))
+                .collect::<Result<_>>()?,
         })
     }
 
     pub fn write(&self, dir: &Path) -> Result<()> {
-        write_file(&dir.join("terms.json"), &(serde_json::to_string_pretty(&self.terms)? + "\n"))?;
+        write_file(
+            &dir.join("terms.json"),
+            &(serde_json::to_string_pretty(&self.terms)? + "\n"),
+        )?;
         write_file(&dir.join("main.tf"), &self.configuration)?;
         write_file(&dir.join("state.json"), &self.state)?;
         for (files, n) in self.nodes.iter().zip(1..) {
-            files.iter().try_for_each(|(name, text)| write_file(&dir.join(format!("node{n}/{name}")), text))?;
+            files.iter().try_for_each(|(name, text)| {
+                write_file(&dir.join(format!("node{n}/{name}")), text)
+            })?;
         }
         Ok(())
     }

@@ -18,24 +18,48 @@ pub struct Recipe {
 }
 
 /// Each case goes to the first of these throughout which it exists.
-const GROUPS: [Range<(u32, u32)>; 4] = [ALWAYS, ALWAYS.start..(3, 3), (3, 2)..ALWAYS.end, (3, 4)..ALWAYS.end];
+const GROUPS: [Range<(u32, u32)>; 4] = [
+    ALWAYS,
+    ALWAYS.start..(3, 3),
+    (3, 2)..ALWAYS.end,
+    (3, 4)..ALWAYS.end,
+];
 
 impl Recipe {
     fn new(versions: Range<(u32, u32)>) -> Recipe {
-        let terms = Terms { versions, write_only: false, repairs: Vec::new(), probes: Vec::new(), lines: Vec::new() };
-        Recipe { terms, cases: Vec::new(), sections: "", configuration: String::new(), deviations: &[] }
+        let terms = Terms {
+            versions,
+            write_only: false,
+            repairs: Vec::new(),
+            probes: Vec::new(),
+            lines: Vec::new(),
+        };
+        Recipe {
+            terms,
+            cases: Vec::new(),
+            sections: "",
+            configuration: String::new(),
+            deviations: &[],
+        }
     }
 
     /// The lifecycle cases of one of `GROUPS`, with all their attributes set.
     fn of_cases(group: usize) -> Recipe {
-        let group_of = |case: &Case| GROUPS.iter().position(|it| case.since <= it.start && it.end <= case.until);
+        let group_of = |case: &Case| {
+            GROUPS
+                .iter()
+                .position(|it| case.since <= it.start && it.end <= case.until)
+        };
         let mut recipe = Recipe::new(GROUPS[group].clone());
         // The cases' sections take the ports up to 4, and `SECURE` takes the first.
         let mut port = 4;
         for case in CASES.iter().filter(|case| group_of(case) == Some(group)) {
             port += usize::from(case.required.contains("{port}"));
             let numbered = |text: &str| text.replace("{port}", &format!("{{port{port}}}"));
-            recipe.add(&numbered(&case.resource(2 * case.updates.len())), case.probe.as_slice());
+            recipe.add(
+                &numbered(&case.resource(2 * case.updates.len())),
+                case.probe.as_slice(),
+            );
             recipe.terms.lines.push(numbered(case.line));
             recipe.cases.push(case);
         }
@@ -44,13 +68,23 @@ impl Recipe {
 
     fn add(&mut self, hcl: &str, probes: &[(&str, &str)]) {
         self.configuration += hcl;
-        self.terms.probes.extend(probes.iter().map(|(command, sign)| (command.to_string(), sign.to_string())));
+        self.terms.probes.extend(
+            probes
+                .iter()
+                .map(|(command, sign)| (command.to_string(), sign.to_string())),
+        );
     }
 
     /// Serves `haproxy_certificate.it`, so that the running HAProxy holds it.
     fn add_certificate(&mut self, hcl: impl Fn(&Issued) -> String) -> Result<()> {
         let issued = Authority::new()?.issue("throwaway.example.test", 2090)?;
-        self.add(&format!("# A throwaway key, which protects nothing.\n{}", hcl(&issued)), &[]);
+        self.add(
+            &format!(
+                "# A throwaway key, which protects nothing.\n{}",
+                hcl(&issued)
+            ),
+            &[],
+        );
         self.add(SECURE, &[("show ssl cert", "/ssl/throwaway.pem")]);
         Ok(())
     }
@@ -113,7 +147,10 @@ resource "haproxy_rules" "stored" {
 "#;
 
 pub fn any_version() -> Result<Recipe> {
-    let mut recipe = Recipe { sections: "backend pooled\n", ..Recipe::of_cases(0) };
+    let mut recipe = Recipe {
+        sections: "backend pooled\n",
+        ..Recipe::of_cases(0)
+    };
     recipe.add_certificate(|issued| issued.resource("it", "throwaway.pem"))?;
     let probes = [
         ("show stat", "\npooled,two,"),
@@ -147,7 +184,10 @@ const USER: &str = r#"resource "haproxy_user" "it" {
 "#;
 
 pub fn write_only() -> Result<Recipe> {
-    let mut recipe = Recipe { sections: "userlist staff\n", ..Recipe::new(ALWAYS) };
+    let mut recipe = Recipe {
+        sections: "userlist staff\n",
+        ..Recipe::new(ALWAYS)
+    };
     recipe.terms.write_only = true;
     recipe.add_certificate(|issued| {
         format!(
@@ -174,14 +214,34 @@ resource "haproxy_rules" "other_value" {
 "#;
 
 pub fn two_nodes() -> Result<Recipe> {
-    let deviations =
-        &[("server lacking 127.0.0.1:9", ""), ("weight 10", "weight 3"), ("acl mine path ", "acl mine url ")];
-    let mut recipe = Recipe { sections: "backend shop\n", deviations, ..Recipe::new(ALWAYS) };
+    let deviations = &[
+        ("server lacking 127.0.0.1:9", ""),
+        ("weight 10", "weight 3"),
+        ("acl mine path ", "acl mine url "),
+    ];
+    let mut recipe = Recipe {
+        sections: "backend shop\n",
+        deviations,
+        ..Recipe::new(ALWAYS)
+    };
     recipe.add(TWO_NODES, &[("show acl", "acl 'path' file")]);
-    recipe.add(&server("alike", 9, "weight = 1"), &[("show stat", "\nshop,alike,")]);
-    recipe.add(&server("lacking", 9, ""), &[("show stat", "\nshop,lacking,")]);
-    recipe.add(&server("other_value", 9, "weight = 10"), &[("get weight shop/other_value", "10 (initial")]);
-    let repairs = ["haproxy_rules.other_value", "haproxy_server.lacking", "haproxy_server.other_value"];
+    recipe.add(
+        &server("alike", 9, "weight = 1"),
+        &[("show stat", "\nshop,alike,")],
+    );
+    recipe.add(
+        &server("lacking", 9, ""),
+        &[("show stat", "\nshop,lacking,")],
+    );
+    recipe.add(
+        &server("other_value", 9, "weight = 10"),
+        &[("get weight shop/other_value", "10 (initial")],
+    );
+    let repairs = [
+        "haproxy_rules.other_value",
+        "haproxy_server.lacking",
+        "haproxy_server.other_value",
+    ];
     recipe.terms.repairs = repairs.map(str::to_owned).into();
     Ok(recipe)
 }

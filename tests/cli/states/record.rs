@@ -7,12 +7,28 @@ use crate::lifecycle::{options_for, write_files};
 use crate::support::*;
 
 /// `None` if the programs do not meet the recipe's terms.
-pub fn record(Recipe { terms, cases, sections, configuration, deviations }: Recipe) -> Result<Option<Fixture>> {
+pub fn record(
+    Recipe {
+        terms,
+        cases,
+        sections,
+        configuration,
+        deviations,
+    }: Recipe,
+) -> Result<Option<Fixture>> {
     let count = if deviations.is_empty() { 1 } else { 2 };
-    let Some(stage) = Stage::start(&terms, count)? else { return Ok(None) };
+    let Some(stage) = Stage::start(&terms, count)? else {
+        return Ok(None);
+    };
     let config = options_for(&cases, stage.nodes[0].bed.haproxy_version()).config + sections;
-    stage.nodes.iter().try_for_each(|node| write_files(&node.bed))?;
-    stage.install(&vec![Files::from([("haproxy.cfg".to_owned(), config)]); count])?;
+    stage
+        .nodes
+        .iter()
+        .try_for_each(|node| write_files(&node.bed))?;
+    stage.install(&vec![
+        Files::from([("haproxy.cfg".to_owned(), config)]);
+        count
+    ])?;
     stage.tf.write(stage.fill(&configuration))?;
     assert_eq!(stage.tf.run(&["fmt", "main.tf"])?.code, 0);
     stage.tf.apply()?;
@@ -25,12 +41,22 @@ pub fn record(Recipe { terms, cases, sections, configuration, deviations }: Reci
                 file.replacen(from, to, 1)
             })
         })?;
-        assert_eq!(stage.tf.run(&["apply", "-refresh-only", "-auto-approve"])?.code, 0);
+        assert_eq!(
+            stage
+                .tf
+                .run(&["apply", "-refresh-only", "-auto-approve"])?
+                .code,
+            0
+        );
     }
     Ok(Some(Fixture {
         terms,
         configuration: stage.blank(&std::fs::read_to_string(stage.tf.dir().join("main.tf"))?),
         state: stage.take_state()?,
-        nodes: stage.nodes.iter().map(|node| capture(&node.bed)).collect::<Result<_>>()?,
+        nodes: stage
+            .nodes
+            .iter()
+            .map(|node| capture(&node.bed))
+            .collect::<Result<_>>()?,
     }))
 }

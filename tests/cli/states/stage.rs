@@ -23,26 +23,42 @@ pub struct Stage {
 /// Each placeholder, with what it stands for on one node.
 fn places(bed: &Bed) -> Vec<(String, String)> {
     let ports = (1..=9).map(|n| (format!("{{port{n}}}"), bed.port(n).to_string()));
-    ports.chain([("{dir}".to_owned(), bed.dir().to_string_lossy().into_owned())]).collect()
+    ports
+        .chain([("{dir}".to_owned(), bed.dir().to_string_lossy().into_owned())])
+        .collect()
 }
 
 fn fill(text: &str, places: &[(String, String)]) -> String {
-    places.iter().fold(text.to_owned(), |text, (placeholder, value)| text.replace(placeholder, value))
+    places
+        .iter()
+        .fold(text.to_owned(), |text, (placeholder, value)| {
+            text.replace(placeholder, value)
+        })
 }
 
 /// The reverse of `fill`. A port's digits count only as a whole word.
 fn blank(text: &str, places: &[(String, String)]) -> String {
-    places.iter().fold(text.to_owned(), |text, (placeholder, value)| {
-        let start = if value.starts_with('/') { "" } else { r"\b" };
-        let pattern = Regex::new(&format!(r"{start}{}\b", regex_lite::escape(value))).unwrap();
-        pattern.replace_all(&text, placeholder.as_str()).into_owned()
-    })
+    places
+        .iter()
+        .fold(text.to_owned(), |text, (placeholder, value)| {
+            let start = if value.starts_with('/') { "" } else { r"\b" };
+            let pattern = Regex::new(&format!(r"{start}{}\b", regex_lite::escape(value))).unwrap();
+            pattern
+                .replace_all(&text, placeholder.as_str())
+                .into_owned()
+        })
 }
 
 /// The API's hash covers the paths and ports. With a stale one the file would count as edited by hand.
 fn rehash(text: String) -> String {
-    match text.strip_prefix("# _md5hash=").and_then(|rest| rest.split_once('\n')) {
-        Some((_, rest)) => format!("# _md5hash={:032x}\n{rest}", u128::from_be_bytes(Md5::digest(rest).into())),
+    match text
+        .strip_prefix("# _md5hash=")
+        .and_then(|rest| rest.split_once('\n'))
+    {
+        Some((_, rest)) => format!(
+            "# _md5hash={:032x}\n{rest}",
+            u128::from_be_bytes(Md5::digest(rest).into())
+        ),
         None => text,
     }
 }
@@ -50,7 +66,12 @@ fn rehash(text: String) -> String {
 /// Converts each private state, under another key, and leaves every other byte as the CLI wrote it.
 fn recode_private(state: &str, from: &str, to: &str, convert: impl Fn(String) -> String) -> String {
     let pattern = Regex::new(&format!(r#""{from}": ("(?:[^"\\]|\\.)*")"#)).unwrap();
-    let recode = |found: &Captures| format!("\"{to}\": {}", json!(convert(serde_json::from_str(&found[1]).unwrap())));
+    let recode = |found: &Captures| {
+        format!(
+            "\"{to}\": {}",
+            json!(convert(serde_json::from_str(&found[1]).unwrap()))
+        )
+    };
     pattern.replace_all(state, recode).into_owned()
 }
 
@@ -59,7 +80,11 @@ pub fn stored_files(bed: &Bed) -> Result<Files> {
     let mut files = Files::new();
     for shelf in ["ssl", "maps", "general"] {
         let stored = read_files(&bed.dir().join(shelf))?;
-        files.extend(stored.into_iter().map(|(name, text)| (format!("{shelf}/{name}"), text)));
+        files.extend(
+            stored
+                .into_iter()
+                .map(|(name, text)| (format!("{shelf}/{name}"), text)),
+        );
     }
     Ok(files)
 }
@@ -76,7 +101,10 @@ pub fn capture(bed: &Bed) -> Result<Files> {
     }
     files.insert("haproxy.cfg".to_owned(), config);
     let places = places(bed);
-    Ok(files.into_iter().map(|(name, text)| (name, blank(&text, &places))).collect())
+    Ok(files
+        .into_iter()
+        .map(|(name, text)| (name, blank(&text, &places)))
+        .collect())
 }
 
 impl Stage {
@@ -85,16 +113,36 @@ impl Stage {
         if terms.write_only && testbed::needs_cli_with(testbed::Feature::WriteOnly) {
             return Ok(None);
         }
-        let options = |at| if count > 1 { Options::default().as_node(at) } else { Options::default() };
-        let nodes: Vec<Node> = (0..count).map(|at| Node::start(options(at))).collect::<Result<_>>()?;
-        if let Some(Node { bed, .. }) = nodes.iter().find(|node| !runs_within(&node.bed, &terms.versions)) {
+        let options = |at| {
+            if count > 1 {
+                Options::default().as_node(at)
+            } else {
+                Options::default()
+            }
+        };
+        let nodes: Vec<Node> = (0..count)
+            .map(|at| Node::start(options(at)))
+            .collect::<Result<_>>()?;
+        if let Some(Node { bed, .. }) = nodes
+            .iter()
+            .find(|node| !runs_within(&node.bed, &terms.versions))
+        {
             let (start, end) = (terms.versions.start, terms.versions.end);
             let is_old = bed.api_version().min(bed.haproxy_version()) < start;
-            let (bound, (major, minor)) = if is_old { ("from", start) } else { ("before", end) };
-            testbed::skip(&format!("needs an API and a HAProxy {bound} {major}.{minor}"));
+            let (bound, (major, minor)) = if is_old {
+                ("from", start)
+            } else {
+                ("before", end)
+            };
+            testbed::skip(&format!(
+                "needs an API and a HAProxy {bound} {major}.{minor}"
+            ));
             return Ok(None);
         }
-        Ok(Some(Stage { tf: workspace(&nodes[0].proxy.url())?, nodes }))
+        Ok(Some(Stage {
+            tf: workspace(&nodes[0].proxy.url())?,
+            nodes,
+        }))
     }
 
     /// Starts each node anew from its files.
@@ -118,7 +166,11 @@ impl Stage {
 
     /// The root module's: each node's URL, and the first node's own.
     fn places(&self) -> Vec<(String, String)> {
-        let urls = self.nodes.iter().zip(1..).map(|(node, n)| (format!("{{url{n}}}"), node.proxy.url()));
+        let urls = self
+            .nodes
+            .iter()
+            .zip(1..)
+            .map(|(node, n)| (format!("{{url{n}}}"), node.proxy.url()));
         urls.chain(places(&self.nodes[0].bed)).collect()
     }
 
@@ -144,12 +196,16 @@ impl Stage {
     }
 
     fn restore(&self, kept: &str) -> String {
-        recode_private(&self.fill(kept), "private_text", "private", |text| BASE64_STANDARD.encode(text))
+        recode_private(&self.fill(kept), "private_text", "private", |text| {
+            BASE64_STANDARD.encode(text)
+        })
     }
 
     /// The nodes that got such a request, counted from 0.
     pub fn nodes_that_saw(&self, is_sought: fn(&Seen) -> bool) -> Vec<usize> {
-        (0..self.nodes.len()).filter(|at| self.nodes[*at].proxy.requests().iter().any(is_sought)).collect()
+        (0..self.nodes.len())
+            .filter(|at| self.nodes[*at].proxy.requests().iter().any(is_sought))
+            .collect()
     }
 
     /// Whether each node shows each probe and line of the terms.
@@ -162,7 +218,10 @@ impl Stage {
                 signs.insert(format!("node{n}: {command}: {sign}"), output.contains(sign));
             }
             for line in &terms.lines {
-                signs.insert(format!("node{n}: {line}"), file.contains(&format!("\n{}", fill(line, &places))));
+                signs.insert(
+                    format!("node{n}: {line}"),
+                    file.contains(&format!("\n{}", fill(line, &places))),
+                );
             }
         }
         Ok(signs)
@@ -171,7 +230,11 @@ impl Stage {
     pub fn assert_signs(&self, terms: &Terms, expected: bool) -> Result<()> {
         let signs = self.signs(terms)?;
         let wrong = Vec::from_iter(signs.iter().filter(|(_, is_there)| **is_there != expected));
-        assert!(!signs.is_empty() && wrong.is_empty(), "{wrong:?}\n{}", self.nodes[0].bed.file()?);
+        assert!(
+            !signs.is_empty() && wrong.is_empty(),
+            "{wrong:?}\n{}",
+            self.nodes[0].bed.file()?
+        );
         Ok(())
     }
 }

@@ -27,7 +27,10 @@ impl Authority {
             params
         };
         let root = CertifiedIssuer::self_signed(named("root"), KeyPair::generate()?)?;
-        Ok(Authority { intermediate: CertifiedIssuer::signed_by(named("middle"), KeyPair::generate()?, &root)?, root })
+        Ok(Authority {
+            intermediate: CertifiedIssuer::signed_by(named("middle"), KeyPair::generate()?, &root)?,
+            root,
+        })
     }
 
     /// A certificate that ends as `year` begins.
@@ -50,7 +53,11 @@ impl Authority {
 
     /// The certificate that a loopback port serves for `host`.
     pub fn handshake(&self, port: u16, host: &str) -> Result<Vec<u8>> {
-        Ok(https::connect(port, host, self.root.der())?.conn.peer_certificates().unwrap()[0].to_vec())
+        Ok(https::connect(port, host, self.root.der())?
+            .conn
+            .peer_certificates()
+            .unwrap()[0]
+            .to_vec())
     }
 }
 
@@ -64,7 +71,11 @@ impl Issued {
     }
 
     pub fn resource(&self, label: &str, name: &str) -> String {
-        resource("certificate", label, &format!("name = \"{name}\"\n{}", self.arguments()))
+        resource(
+            "certificate",
+            label,
+            &format!("name = \"{name}\"\n{}", self.arguments()),
+        )
     }
 
     /// A line of the key that nothing else holds.
@@ -74,5 +85,9 @@ impl Issued {
 }
 
 pub fn pair(certificate: &str, key: &str) -> String {
-    format!("certificate = {}\nprivate_key = {}", quoted(certificate), quoted(key))
+    format!(
+        "certificate = {}\nprivate_key = {}",
+        quoted(certificate),
+        quoted(key)
+    )
 }

@@ -7,7 +7,11 @@ fn entries(values: &BTreeMap<String, String>) -> String {
         resource(
             "map_entry",
             &format!("e{n}"),
-            &format!("map = \"m\"\nkey = {}\nvalue = {}", quoted(key), quoted(value)),
+            &format!(
+                "map = \"m\"\nkey = {}\nvalue = {}",
+                quoted(key),
+                quoted(value)
+            ),
         )
     };
     values.iter().enumerate().map(entry).collect()
@@ -32,7 +36,11 @@ fn two_states_own_entries_of_one_map_at_once() -> Result<()> {
     let second = workspace(&site.bed.url())?;
     let before = site.bed.reloads()?;
     for (count, word) in [(15, "first"), (8, "second"), (0, "")] {
-        let team = |name: &str| (0..count).map(|n| (format!("/{name}{n:02}"), format!("{word} of {name}"))).collect();
+        let team = |name: &str| {
+            (0..count)
+                .map(|n| (format!("/{name}{n:02}"), format!("{word} of {name}")))
+                .collect()
+        };
         let (a, b) = (team("a"), team("b"));
         site.tf.write(entries(&a))?;
         second.write(entries(&b))?;
@@ -40,7 +48,10 @@ fn two_states_own_entries_of_one_map_at_once() -> Result<()> {
             let other = scope.spawn(|| second.apply());
             site.tf.apply().and(other.join().unwrap())
         })?;
-        let all = a.into_iter().chain(b).chain([("/theirs".into(), "two words".into())]);
+        let all = a
+            .into_iter()
+            .chain(b)
+            .chain([("/theirs".into(), "two words".into())]);
         assert_eq!(site.agreed_map(), all.collect());
     }
     assert_eq!(site.on_disk("maps/m.map")?, THEIRS);
@@ -52,7 +63,10 @@ fn two_states_own_entries_of_one_map_at_once() -> Result<()> {
 fn values_reach_a_client_intact_and_share_one_read() -> Result<()> {
     real_api_only!();
     let site = site_with_map("", "map")?;
-    let mut values: BTreeMap<_, _> = (10..).map(|n| format!("/{n}")).zip(awkward_texts(5, 20, &[])).collect();
+    let mut values: BTreeMap<_, _> = (10..)
+        .map(|n| format!("/{n}"))
+        .zip(awkward_texts(5, 20, &[]))
+        .collect();
     assert_eq!(site.reloads_for(entries(&values))?, 0);
     values.insert("/10".into(), "a; b".into());
     assert_eq!(site.reloads_for(entries(&values))?, 1);
@@ -62,7 +76,11 @@ fn values_reach_a_client_intact_and_share_one_read() -> Result<()> {
     assert_eq!(site.agreed_map(), values);
     site.proxy.clear();
     site.assert_plan(&[]);
-    assert!(site.proxy.requests().len() <= 4, "{:?}", site.proxy.requests());
+    assert!(
+        site.proxy.requests().len() <= 4,
+        "{:?}",
+        site.proxy.requests()
+    );
     Ok(())
 }
 
@@ -72,11 +90,16 @@ fn a_lost_reply_adds_once_and_an_edit_that_awaits_a_reload_stays() -> Result<()>
     let site = site_with_map("/a 1\n", "map")?;
     std::fs::write(site.stored("maps/m.map"), "/a 1\n/later 2\n")?;
     let mut first = true;
-    site.proxy.set_fault(move |seen| (seen.method == "POST" && std::mem::take(&mut first)).then_some(Fault::LoseReply));
+    site.proxy.set_fault(move |seen| {
+        (seen.method == "POST" && std::mem::take(&mut first)).then_some(Fault::LoseReply)
+    });
     site.apply(one("/b,c", "3"))?;
     assert_eq!(site.on_disk("maps/m.map")?, "/a 1\n/later 2\n/b,c 3\n");
     assert_eq!(
-        site.bed.command(&format!("show map {}", site.stored("maps/m.map").display()))?.matches("/b,c").count(),
+        site.bed
+            .command(&format!("show map {}", site.stored("maps/m.map").display()))?
+            .matches("/b,c")
+            .count(),
         1
     );
     Ok(())
@@ -86,8 +109,14 @@ fn a_lost_reply_adds_once_and_an_edit_that_awaits_a_reload_stays() -> Result<()>
 fn a_map_whose_order_matters_or_that_is_missing_is_refused() -> Result<()> {
     real_api_only!();
     let site = site_with_map("^/b 1\n^/a 2\n", "map_reg")?;
-    assert_contains(&site.refused(one("^/c", "3"))?, &["The order of the map \"m.map\" matters"]);
-    assert_contains(&site.refused(one("^/c", "3").replace("\"m\"", "\"n\""))?, &["\"n.map\" was not found"]);
+    assert_contains(
+        &site.refused(one("^/c", "3"))?,
+        &["The order of the map \"m.map\" matters"],
+    );
+    assert_contains(
+        &site.refused(one("^/c", "3").replace("\"m\"", "\"n\""))?,
+        &["\"n.map\" was not found"],
+    );
     assert_eq!(site.writes(), []);
     Ok(())
 }
@@ -96,16 +125,33 @@ fn a_map_whose_order_matters_or_that_is_missing_is_refused() -> Result<()> {
 fn entries_that_come_together_share_their_reads_and_a_bad_one_fails_alone() -> Result<()> {
     real_api_only!();
     let site = site_with_map("/taken theirs\n", "map")?;
-    let mut wanted: BTreeMap<_, _> = (0..8).map(|n| (format!("/e{n}"), "ours".to_owned())).collect();
-    let again = |label, key| resource("map_entry", label, &format!("map = \"m\"\nkey = \"{key}\"\nvalue = \"ours\""));
+    let mut wanted: BTreeMap<_, _> = (0..8)
+        .map(|n| (format!("/e{n}"), "ours".to_owned()))
+        .collect();
+    let again = |label, key| {
+        resource(
+            "map_entry",
+            label,
+            &format!("map = \"m\"\nkey = \"{key}\"\nvalue = \"ours\""),
+        )
+    };
     // So that all have arrived before the first turn ends.
     site.proxy.set_delay(std::time::Duration::from_millis(100));
-    let output = site.refused(entries(&wanted) + &again("theirs", "/taken") + &again("twice", "/e0"))?;
-    assert_eq!(output.matches("map entry already exists").count(), 2, "{output}");
+    let output =
+        site.refused(entries(&wanted) + &again("theirs", "/taken") + &again("twice", "/e0"))?;
+    assert_eq!(
+        output.matches("map entry already exists").count(),
+        2,
+        "{output}"
+    );
     wanted.insert("/taken".into(), "theirs".into());
     assert_eq!(site.agreed_map(), wanted);
     let count = |method: &str, part: &str| {
-        site.proxy.requests().iter().filter(|seen| seen.method == method && seen.target.contains(part)).count()
+        site.proxy
+            .requests()
+            .iter()
+            .filter(|seen| seen.method == method && seen.target.contains(part))
+            .count()
     };
     let saves = count("PUT", "/storage/maps/");
     assert!(saves <= 2, "{saves} saves");

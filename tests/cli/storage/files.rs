@@ -4,11 +4,18 @@ use super::*;
 use crate::lifecycle::{allow_deprecated, runs_within};
 
 fn page(attribute: &str, text: &str) -> String {
-    resource("file", "page", &format!("name = \"busy.http\"\n{attribute} = {}", quoted(text)))
+    resource(
+        "file",
+        "page",
+        &format!("name = \"busy.http\"\n{attribute} = {}", quoted(text)),
+    )
 }
 
 fn response(body: &str) -> String {
-    format!("HTTP/1.1 503 Busy\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+    format!(
+        "HTTP/1.1 503 Busy\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
 }
 
 fn site_with_page() -> Result<Site> {
@@ -27,8 +34,17 @@ fn a_new_page_is_live_and_a_broken_one_fails_alone() -> Result<()> {
 
     let other = resource("backend", "other", "name = \"other\"");
     let output = site.refused(page("content", "no HTTP") + &other)?;
-    assert_contains(&output, &["cannot load the new content of the file \"busy.http\"", "was put back"]);
-    assert_eq!(site.tf.state()?["haproxy_file.page"]["content"], response("später"));
+    assert_contains(
+        &output,
+        &[
+            "cannot load the new content of the file \"busy.http\"",
+            "was put back",
+        ],
+    );
+    assert_eq!(
+        site.tf.state()?["haproxy_file.page"]["content"],
+        response("später")
+    );
     assert_contains(&site.bed.command("show backend")?, &["other"]);
     site.reload()?;
     assert_eq!(site.get("/")?, "später");
@@ -52,7 +68,10 @@ fn a_program_section_does_not_keep_a_page_from_changing() -> Result<()> {
     assert_eq!(site.get("/")?, "second");
 
     assert_contains(&site.refused(page("content", "no HTTP"))?, &["busy.http"]);
-    assert_eq!(site.tf.state()?["haproxy_file.page"]["content"], response("second"));
+    assert_eq!(
+        site.tf.state()?["haproxy_file.page"]["content"],
+        response("second")
+    );
     site.reload()?;
     assert_eq!(site.get("/")?, "second");
     Ok(())
@@ -63,11 +82,25 @@ fn a_page_is_put_back_when_its_reload_fails() -> Result<()> {
     real_api_only!();
     let site = site_with_page()?;
     let body = json!({"code": 400, "message": "refused for the test"}).to_string();
-    let refusal = Fault::Answer { status: 400, content_type: "application/json", body };
-    site.proxy.set_fault(move |seen| seen.target.contains("force_reload").then(|| refusal.clone()));
-    assert_contains(&site.refused(page("content", &response("second")))?, &["taken out again", "busy.http"]);
+    let refusal = Fault::Answer {
+        status: 400,
+        content_type: "application/json",
+        body,
+    };
+    site.proxy.set_fault(move |seen| {
+        seen.target
+            .contains("force_reload")
+            .then(|| refusal.clone())
+    });
+    assert_contains(
+        &site.refused(page("content", &response("second")))?,
+        &["taken out again", "busy.http"],
+    );
     assert_eq!(site.on_disk("general/busy.http")?, response("first"));
-    assert_eq!(site.tf.state()?["haproxy_file.page"]["content"], response("first"));
+    assert_eq!(
+        site.tf.state()?["haproxy_file.page"]["content"],
+        response("first")
+    );
     Ok(())
 }
 
@@ -75,7 +108,10 @@ fn a_page_is_put_back_when_its_reload_fails() -> Result<()> {
 fn a_file_in_use_is_not_deleted_and_comes_back_if_it_vanishes() -> Result<()> {
     real_api_only!();
     let site = site_with_page()?;
-    assert_contains(&site.refused("")?, &["is still used by line", "create_before_destroy"]);
+    assert_contains(
+        &site.refused("")?,
+        &["is still used by line", "create_before_destroy"],
+    );
     std::fs::remove_file(site.stored("general/busy.http"))?;
     site.apply(page("content", &response("again")))?;
     assert_eq!(site.get("/")?, "again");
@@ -88,18 +124,28 @@ fn sensitive_content_shows_in_no_output() -> Result<()> {
     cli_with!(ImportBlocks);
     let site = empty_site()?;
     let hcl = "variable \"list\" {}\n".to_owned()
-        + &resource("file", "list", "name = \"list\"\nsensitive_content = var.list");
+        + &resource(
+            "file",
+            "list",
+            "name = \"list\"\nsensitive_content = var.list",
+        );
     site.tf.env("TF_VAR_list", "10.11.12.13\n");
     let mut output = site.apply(&hcl)?;
     site.serve("http-request deny if { src -f {dir}/general/list }")?;
     site.tf.env("TF_VAR_list", "10.11.12.999/77\n");
     output += &site.refused(&hcl)?;
-    assert!(output.contains("was put back") && !output.contains("10.11.12"), "{output}");
+    assert!(
+        output.contains("was put back") && !output.contains("10.11.12"),
+        "{output}"
+    );
 
     let second = workspace(&site.bed.url())?;
     second.env("TF_VAR_list", "10.11.12.13\n");
     second.write(hcl + "import {\nto = haproxy_file.list\nid = \"sensitive/list\"\n}\n")?;
     let output = second.apply()?.text;
-    assert!(output.contains("1 imported, 0 added, 0 changed") && !output.contains("10.11.12"), "{output}");
+    assert!(
+        output.contains("1 imported, 0 added, 0 changed") && !output.contains("10.11.12"),
+        "{output}"
+    );
     Ok(())
 }

@@ -11,13 +11,18 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use crate::support::Result;
 
 /// Returns once the handshake is over.
-pub fn connect(port: u16, host: &str, trusted: &CertificateDer) -> Result<StreamOwned<ClientConnection, TcpStream>> {
+pub fn connect(
+    port: u16,
+    host: &str,
+    trusted: &CertificateDer,
+) -> Result<StreamOwned<ClientConnection, TcpStream>> {
     let mut roots = RootCertStore::empty();
     roots.add(trusted.clone())?;
-    let config = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+    let config =
+        ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
     let mut client = ClientConnection::new(Arc::new(config), host.to_owned().try_into()?)?;
     let mut stream = TcpStream::connect(("127.0.0.1", port))?;
     stream.set_read_timeout(Some(Duration::from_secs(20)))?;

@@ -15,7 +15,13 @@ struct Case {
 }
 
 fn check(case: Case) -> Result<()> {
-    let Case { kind, identity: (identity, id), file, versions: [first, second], drifted } = case;
+    let Case {
+        kind,
+        identity: (identity, id),
+        file,
+        versions: [first, second],
+        drifted,
+    } = case;
     let (site, address) = (empty_site()?, format!("haproxy_{kind}.it"));
     let hcl = |arguments: &str| resource(kind, "it", &format!("{identity}\n{arguments}"));
     let holds = |text: &str| site.on_disk(file).is_ok_and(|stored| stored.contains(text));
@@ -32,12 +38,16 @@ fn check(case: Case) -> Result<()> {
 
     // Its first reply is lost.
     let mut is_first = true;
-    site.proxy
-        .set_fault(move |seen| (seen.method != "GET" && std::mem::take(&mut is_first)).then_some(Fault::LoseReply));
+    site.proxy.set_fault(move |seen| {
+        (seen.method != "GET" && std::mem::take(&mut is_first)).then_some(Fault::LoseReply)
+    });
     site.apply(hcl(&first.0))?;
     let applied = site.tf.state()?.remove(&address).unwrap();
     assert!(holds(&first.1) && applied["id"] == id, "{applied}");
-    assert!(kind == "map_entry" || applied["path"] == json!(site.stored(file)), "{applied}");
+    assert!(
+        kind == "map_entry" || applied["path"] == json!(site.stored(file)),
+        "{applied}"
+    );
     site.proxy.clear();
     site.assert_plan(&[]);
     assert_eq!(site.writes(), []);
@@ -48,23 +58,38 @@ fn check(case: Case) -> Result<()> {
         &failure(&other, &["apply", "-auto-approve"])?,
         &["already", &format!("import it with the id {id:?}")],
     );
-    assert_contains(&failure(&other, &["import", &address, &format!("{id}x")])?, &["Nothing to import"]);
+    assert_contains(
+        &failure(&other, &["import", &address, &format!("{id}x")])?,
+        &["Nothing to import"],
+    );
     assert_eq!(other.run(&["import", &address, id])?.code, 0);
     let tells_only_the_path = kind == "certificate" && site.bed.api_version() < (2, 9);
     if kind == "certificate" {
         // The API never gives a PEM back, so the first apply sends it again.
-        let expiry = if tells_only_the_path { &json!(null) } else { &applied["expiry"] };
+        let expiry = if tells_only_the_path {
+            &json!(null)
+        } else {
+            &applied["expiry"]
+        };
         assert_eq!(other.state()?[&address]["expiry"], *expiry);
         other.apply()?;
     }
     assert_eq!(other.state()?[&address], applied);
 
-    let refusal = Fault::Answer { status: 422, content_type: "application/json", body: r#"{"message":"no"}"#.into() };
-    site.proxy.set_fault(move |seen| (seen.method != "GET").then(|| refusal.clone()));
+    let refusal = Fault::Answer {
+        status: 422,
+        content_type: "application/json",
+        body: r#"{"message":"no"}"#.into(),
+    };
+    site.proxy
+        .set_fault(move |seen| (seen.method != "GET").then(|| refusal.clone()));
     site.refused(hcl(&second.0))?;
     assert_eq!(site.tf.state()?[&address], applied);
     site.proxy.set_fault(|_| None);
-    assert_contains(&site.apply(hcl(&second.0))?, &["0 added, 1 changed, 0 destroyed"]);
+    assert_contains(
+        &site.apply(hcl(&second.0))?,
+        &["0 added, 1 changed, 0 destroyed"],
+    );
     assert!(holds(&second.1) && !holds(&first.1));
 
     if !tells_only_the_path {
@@ -78,9 +103,15 @@ fn check(case: Case) -> Result<()> {
     assert!(!holds(&second.1) && site.stored(file).exists() == (kind == "map_entry"));
 
     site.bed.stop_api()?;
-    assert_contains(&failure(&other, &["destroy", "-auto-approve"])?, &["forget_if_unreachable"]);
+    assert_contains(
+        &failure(&other, &["destroy", "-auto-approve"])?,
+        &["forget_if_unreachable"],
+    );
     other.env("HAPROXY_FORGET_IF_UNREACHABLE", "true");
-    assert_contains(&other.destroy()?.text, &["removed from the state only", "1 destroyed"]);
+    assert_contains(
+        &other.destroy()?.text,
+        &["removed from the state only", "1 destroyed"],
+    );
     Ok(())
 }
 
@@ -92,7 +123,8 @@ fn versions(arguments: impl Fn(&str) -> String) -> [(String, String); 2] {
 fn certificate() -> Result<()> {
     real_api_only!();
     let authority = Authority::new()?;
-    let [first, second, third] = [2090, 2091, 2092].map(|year| authority.issue("a.example.com", year).unwrap());
+    let [first, second, third] =
+        [2090, 2091, 2092].map(|year| authority.issue("a.example.com", year).unwrap());
     check(Case {
         kind: "certificate",
         identity: ("name = \"a.example.com.pem\"", "a.example.com.pem"),
@@ -122,7 +154,9 @@ fn ordered_map() -> Result<()> {
         identity: ("name = \"paths.map\"", "paths.map"),
         file: "maps/paths.map",
         versions: versions(|word| {
-            format!("ordered_entries = [{{ key = \"b\", value = \"{word}\" }}, {{ key = \"a\", value = 1 }}]")
+            format!(
+                "ordered_entries = [{{ key = \"b\", value = \"{word}\" }}, {{ key = \"a\", value = 1 }}]"
+            )
         }),
         drifted: "a 1\nb second\n".into(),
     })
@@ -156,19 +190,34 @@ fn file() -> Result<()> {
 fn any_argument_may_be_unknown_at_plan_time() -> Result<()> {
     real_api_only!();
     cli_with!(TerraformData);
-    let (site, issued) = (empty_site()?, Authority::new()?.issue("a.example.com", 2090)?);
+    let (site, issued) = (
+        empty_site()?,
+        Authority::new()?.issue("a.example.com", 2090)?,
+    );
     let late = |text: &str| format!("terraform_data.late.id == \"\" ? \"\" : {}", quoted(text));
     let hcl = |word: &str| {
         let (name, text) = (format!("name = {}", late(word)), late(word));
-        let pair = format!("certificate = {}\nprivate_key = {}", late(&issued.chain()), late(&issued.key));
+        let pair = format!(
+            "certificate = {}\nprivate_key = {}",
+            late(&issued.chain()),
+            late(&issued.key)
+        );
         [
             format!("resource \"terraform_data\" \"late\" {{ triggers_replace = \"{word}\" }}\n"),
             resource("certificate", "it", &format!("{name}\n{pair}")),
             resource("file", "it", &format!("name = \"f\"\ncontent = {text}")),
             resource("file", "empty", "name = \"empty\"\ncontent = \"\""),
-            resource("map", "own", &format!("name = \"own\"\nentries = {{ ({text}) = {text} }}")),
+            resource(
+                "map",
+                "own",
+                &format!("name = \"own\"\nentries = {{ ({text}) = {text} }}"),
+            ),
             resource("map", "shared", &name),
-            resource("map_entry", "it", &format!("map = haproxy_map.shared.name\nkey = {text}\nvalue = {text}")),
+            resource(
+                "map_entry",
+                "it",
+                &format!("map = haproxy_map.shared.name\nkey = {text}\nvalue = {text}"),
+            ),
         ]
         .concat()
     };
@@ -177,7 +226,10 @@ fn any_argument_may_be_unknown_at_plan_time() -> Result<()> {
         assert_contains(&site.on_disk(&format!("ssl/{word}"))?, &[&issued.leaf]);
         assert_eq!(site.on_disk("general/f")?, word);
         for map in ["own", word] {
-            assert_eq!(site.on_disk(&format!("maps/{map}.map"))?.trim(), format!("{word} {word}"));
+            assert_eq!(
+                site.on_disk(&format!("maps/{map}.map"))?.trim(),
+                format!("{word} {word}")
+            );
         }
         site.assert_plan(&[]);
     }

@@ -15,7 +15,10 @@ use crate::support::*;
 
 /// Any text as an HCL string.
 fn quoted(text: &str) -> String {
-    json!(text).to_string().replace("${", "$${").replace("%{", "%%{")
+    json!(text)
+        .to_string()
+        .replace("${", "$${")
+        .replace("%{", "%%{")
 }
 
 fn resource(kind: &str, label: &str, body: &str) -> String {
@@ -25,10 +28,15 @@ fn resource(kind: &str, label: &str, body: &str) -> String {
 /// Strings of all that a map line, a command line or a URL could mistake for syntax.
 fn awkward_texts(seed: u64, count: usize, also: &[&str]) -> Vec<String> {
     let pieces = [
-        "a", "Z", "7", " ", "  ", "\t", "'", "\"", "#", "$", "${x}", "\\", "\\n", "%", "é", "日本", ",", "=", "/", "@",
+        "a", "Z", "7", " ", "  ", "\t", "'", "\"", "#", "$", "${x}", "\\", "\\n", "%", "é", "日本",
+        ",", "=", "/", "@",
     ];
     let (pieces, mut random) = ([&pieces, also].concat(), fastrand::Rng::with_seed(seed));
-    let text = || (0..random.usize(1..8)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
+    let text = || {
+        (0..random.usize(1..8))
+            .map(|_| pieces[random.usize(..pieces.len())])
+            .collect::<String>()
+    };
     std::iter::repeat_with(text)
         .map(|text| text.trim().to_owned())
         .filter(|text| !text.is_empty())
@@ -48,9 +56,12 @@ impl Site {
     /// Another owner's frontend on the first port. `{dir}` stands for the bed's directory.
     fn serve(&self, rules: &str) -> Result<()> {
         let rules = rules.replace("{dir}", &self.bed.dir().to_string_lossy());
-        self.bed
-            .api()
-            .edit_raw(|text| format!("{text}\nfrontend site\n  bind 127.0.0.1:{}\n  {rules}\n", self.bed.port(1)))
+        self.bed.api().edit_raw(|text| {
+            format!(
+                "{text}\nfrontend site\n  bind 127.0.0.1:{}\n  {rules}\n",
+                self.bed.port(1)
+            )
+        })
     }
 
     /// Answers each request with what `converter` finds for its path in the map `m.map`.
@@ -67,11 +78,24 @@ impl Site {
     /// The running `m.map`, which must also be what its file says.
     #[track_caller]
     fn agreed_map(&self) -> BTreeMap<String, String> {
-        let pair = |line: &str| line.split_once(' ').map(|(key, value)| (key.to_owned(), value.to_owned()));
-        let listing = self.bed.command(&format!("show map {}", self.stored("maps/m.map").display())).unwrap();
-        let mut running: Vec<_> = listing.lines().filter_map(|line| pair(line.split_once(' ')?.1)).collect();
+        let pair = |line: &str| {
+            line.split_once(' ')
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        };
+        let listing = self
+            .bed
+            .command(&format!("show map {}", self.stored("maps/m.map").display()))
+            .unwrap();
+        let mut running: Vec<_> = listing
+            .lines()
+            .filter_map(|line| pair(line.split_once(' ')?.1))
+            .collect();
         let file = self.on_disk("maps/m.map").unwrap();
-        let mut stored: Vec<_> = file.lines().filter(|line| !line.starts_with('#')).filter_map(pair).collect();
+        let mut stored: Vec<_> = file
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .filter_map(pair)
+            .collect();
         running.sort();
         stored.sort();
         assert_eq!(running, stored);
@@ -84,7 +108,11 @@ impl Site {
     }
 
     fn writes(&self) -> Vec<Seen> {
-        self.proxy.requests().into_iter().filter(|seen| seen.method != "GET").collect()
+        self.proxy
+            .requests()
+            .into_iter()
+            .filter(|seen| seen.method != "GET")
+            .collect()
     }
 }
 

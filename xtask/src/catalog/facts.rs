@@ -95,10 +95,20 @@ pub fn facts_of(names: &[&str], specifications: &BTreeMap<Line, Value>) -> Resul
     for (&line, specification) in specifications {
         let definitions = &specification["definitions"];
         // On v3 a section's plain definition also holds its child lists.
-        let found = names.iter().find_map(|name| definitions.get(format!("{name}_base")).or(definitions.get(name)));
+        let found = names.iter().find_map(|name| {
+            definitions
+                .get(format!("{name}_base"))
+                .or(definitions.get(name))
+        });
         let Some(definition) = found else { continue };
-        let mut reader = Reader { definitions, line, facts: Vec::new() };
-        reader.read_object("", &reader.resolve(definition)?).with_context(|| format!("in API {line}"))?;
+        let mut reader = Reader {
+            definitions,
+            line,
+            facts: Vec::new(),
+        };
+        reader
+            .read_object("", &reader.resolve(definition)?)
+            .with_context(|| format!("in API {line}"))?;
         for mut fact in reader.facts {
             if let Some(older) = facts.remove(&fact.path) {
                 fact.inherit(older);
@@ -122,11 +132,16 @@ impl<'a> Reader<'a> {
         for (key, property) in object.properties() {
             let path = format!("{prefix}{key}");
             // On v2 a number called `index` is the object's place in its list. A FastCGI application's is a file name.
-            if CHILD_LISTS.contains(&path.as_str()) || (path == "index" && property["type"] == "integer") {
+            if CHILD_LISTS.contains(&path.as_str())
+                || (path == "index" && property["type"] == "integer")
+            {
                 continue;
             }
             let field = self.resolve(property)?;
-            let items = field.get("items").map(|items| self.resolve(items)).transpose()?;
+            let items = field
+                .get("items")
+                .map(|items| self.resolve(items))
+                .transpose()?;
             let element = items.as_ref().unwrap_or(&field);
             let r#type = element.r#type().with_context(|| format!("at {path}"))?;
             self.facts.push(Fact {
@@ -135,10 +150,17 @@ impl<'a> Reader<'a> {
                 list: items.is_some(),
                 required: object.requires(key),
                 nullable: field.is_marked("x-nullable"),
-                values: if matches!(r#type, Type::Switch | Type::On) { Vec::new() } else { element.values() },
+                values: if matches!(r#type, Type::Switch | Type::On) {
+                    Vec::new()
+                } else {
+                    element.values()
+                },
                 min: element.get("minimum").and_then(Value::as_number).cloned(),
                 max: element.get("maximum").and_then(Value::as_number).cloned(),
-                pattern: element.get("pattern").and_then(Value::as_str).map(str::to_owned),
+                pattern: element
+                    .get("pattern")
+                    .and_then(Value::as_str)
+                    .map(str::to_owned),
                 api: vec![self.line.to_string()],
             });
             self.read_object(&format!("{path}."), element)?;
@@ -149,8 +171,13 @@ impl<'a> Reader<'a> {
     fn resolve(&self, schema: &'a Value) -> Result<Schema<'a>> {
         let mut parts = vec![schema];
         if let Some(reference) = schema["$ref"].as_str() {
-            let target = reference.strip_prefix("#/definitions/").and_then(|name| self.definitions.get(name));
-            parts.extend(self.resolve(target.with_context(|| format!("{reference} is not defined"))?)?.parts);
+            let target = reference
+                .strip_prefix("#/definitions/")
+                .and_then(|name| self.definitions.get(name));
+            parts.extend(
+                self.resolve(target.with_context(|| format!("{reference} is not defined"))?)?
+                    .parts,
+            );
         }
         for part in schema["allOf"].as_array().into_iter().flatten() {
             parts.extend(self.resolve(part)?.parts);
@@ -175,16 +202,35 @@ impl<'a> Schema<'a> {
 
     fn properties(&self) -> BTreeMap<&'a String, &'a Value> {
         // Reversed, so that an outer definition of a property replaces an inner one.
-        self.parts.iter().rev().filter_map(|part| part["properties"].as_object()).flatten().collect()
+        self.parts
+            .iter()
+            .rev()
+            .filter_map(|part| part["properties"].as_object())
+            .flatten()
+            .collect()
     }
 
     fn requires(&self, key: &str) -> bool {
-        self.parts.iter().filter_map(|part| part["required"].as_array()).flatten().any(|name| name == key)
+        self.parts
+            .iter()
+            .filter_map(|part| part["required"].as_array())
+            .flatten()
+            .any(|name| name == key)
     }
 
     fn values(&self) -> Vec<String> {
-        let values = self.get("enum").and_then(Value::as_array).into_iter().flatten();
-        values.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)).collect()
+        let values = self
+            .get("enum")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten();
+        values
+            .map(|value| {
+                value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), str::to_owned)
+            })
+            .collect()
     }
 
     fn r#type(&self) -> Result<Type> {
@@ -216,7 +262,12 @@ mod tests {
     fn rendered(lines: &[(&str, Value)]) -> String {
         let specifications = lines
             .iter()
-            .map(|(version, definitions)| (Line::parse(version).unwrap(), json!({ "definitions": definitions })))
+            .map(|(version, definitions)| {
+                (
+                    Line::parse(version).unwrap(),
+                    json!({ "definitions": definitions }),
+                )
+            })
             .collect();
         crate::catalog::render(&facts_of(&["backend"], &specifications).unwrap()).unwrap()
     }

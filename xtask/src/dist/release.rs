@@ -48,14 +48,25 @@ impl Release {
 
     /// Adds the manifest, and sums it with this version's zips, wherever they were built. Returns all these files.
     pub fn write_sums(&self) -> Result<Vec<PathBuf>> {
-        let entries = fs::read_dir(&self.folder).with_context(|| format!("cannot read {}", self.folder.display()))?;
+        let entries = fs::read_dir(&self.folder)
+            .with_context(|| format!("cannot read {}", self.folder.display()))?;
         let mut names = Vec::new();
         for entry in entries {
             let name = entry?.file_name().into_string().ok();
-            names.extend(name.filter(|name| name.starts_with(&self.name("")) && name.ends_with(".zip")));
+            names.extend(
+                name.filter(|name| name.starts_with(&self.name("")) && name.ends_with(".zip")),
+            );
         }
-        ensure!(!names.is_empty(), "{} has no zip of version {}", self.folder.display(), self.version);
-        fs::copy(repository().join("terraform-registry-manifest.json"), self.path("manifest.json"))?;
+        ensure!(
+            !names.is_empty(),
+            "{} has no zip of version {}",
+            self.folder.display(),
+            self.version
+        );
+        fs::copy(
+            repository().join("terraform-registry-manifest.json"),
+            self.path("manifest.json"),
+        )?;
         names.push(self.name("manifest.json"));
         names.sort();
 
@@ -69,20 +80,44 @@ impl Release {
         if self.path(SIGNATURE).exists() {
             fs::remove_file(self.path(SIGNATURE))?;
         }
-        Ok(names.iter().map(|name| self.folder.join(name)).chain([self.path(SUMS)]).collect())
+        Ok(names
+            .iter()
+            .map(|name| self.folder.join(name))
+            .chain([self.path(SUMS)])
+            .collect())
     }
 
     /// Signs the sums with a key from gpg's usual home, or from `gpg_home`.
-    pub fn sign(&self, key: &str, passphrase: Option<&str>, gpg_home: Option<&Path>) -> Result<PathBuf> {
+    pub fn sign(
+        &self,
+        key: &str,
+        passphrase: Option<&str>,
+        gpg_home: Option<&Path>,
+    ) -> Result<PathBuf> {
         let signature = self.path(SIGNATURE);
         let mut gpg = Command::new("gpg");
         gpg.envs(gpg_home.map(|home| ("GNUPGHOME", home)));
-        gpg.args(["--batch", "--yes", "--no-armor", "--status-fd", "1", "--local-user", key]);
+        gpg.args([
+            "--batch",
+            "--yes",
+            "--no-armor",
+            "--status-fd",
+            "1",
+            "--local-user",
+            key,
+        ]);
         if passphrase.is_some() {
             gpg.args(["--pinentry-mode", "loopback", "--passphrase-fd", "0"]);
         }
-        gpg.arg("--output").arg(&signature).arg("--detach-sign").arg(self.path(SUMS));
-        let mut child = gpg.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().context("cannot run gpg")?;
+        gpg.arg("--output")
+            .arg(&signature)
+            .arg("--detach-sign")
+            .arg(self.path(SUMS));
+        let mut child = gpg
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot run gpg")?;
         if let Some((mut input, passphrase)) = child.stdin.take().zip(passphrase) {
             writeln!(input, "{passphrase}")?;
         }
@@ -91,10 +126,16 @@ impl Release {
 
         // The second field is OpenPGP's number for the algorithm: 1 is RSA and 17 is DSA.
         let status = String::from_utf8_lossy(&output.stdout);
-        let algorithm = status.lines().find_map(|line| line.strip_prefix("[GNUPG:] SIG_CREATED ")?.split(' ').nth(1));
+        let algorithm = status.lines().find_map(|line| {
+            line.strip_prefix("[GNUPG:] SIG_CREATED ")?
+                .split(' ')
+                .nth(1)
+        });
         if !matches!(algorithm, Some("1" | "17")) {
             fs::remove_file(&signature)?;
-            bail!("{key} is neither an RSA nor a DSA key, and the Terraform Registry takes no other");
+            bail!(
+                "{key} is neither an RSA nor a DSA key, and the Terraform Registry takes no other"
+            );
         }
         Ok(signature)
     }
@@ -117,20 +158,35 @@ mod tests {
         let home = tempfile::tempdir()?;
         let program = home.path().join("program");
         fs::write(&program, PROGRAM)?;
-        let release = Release { folder: home.path().join("mirror").join(SOURCE), version: "1.2.3".into() };
+        let release = Release {
+            folder: home.path().join("mirror").join(SOURCE),
+            version: "1.2.3".into(),
+        };
         release.add_zip(&program, Platform::HOST)?;
-        release.add_zip(&program, Platform { os: "windows", arch: "x86_64" })?;
+        release.add_zip(
+            &program,
+            Platform {
+                os: "windows",
+                arch: "x86_64",
+            },
+        )?;
         Ok((home, release))
     }
 
     fn stdout_of(command: &mut Command) -> Result<String> {
         let output = command.output()?;
-        ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+        ensure!(
+            output.status.success(),
+            "{command:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         Ok(String::from_utf8(output.stdout)?)
     }
 
     fn lacks(program: &str) -> bool {
-        which::which(program).inspect_err(|_| testbed::skip(&format!("needs {program}"))).is_err()
+        which::which(program)
+            .inspect_err(|_| testbed::skip(&format!("needs {program}")))
+            .is_err()
     }
 
     #[test]
@@ -139,18 +195,44 @@ mod tests {
             return Ok(());
         }
         let (_home, release) = packed()?;
-        fs::write(release.folder.join("terraform-provider-haproxy_1.2.3-rc1_linux_arm.zip"), "")?;
+        fs::write(
+            release
+                .folder
+                .join("terraform-provider-haproxy_1.2.3-rc1_linux_arm.zip"),
+            "",
+        )?;
         release.write_sums()?;
-        let check = ["--check", "--strict", "terraform-provider-haproxy_1.2.3_SHA256SUMS"];
+        let check = [
+            "--check",
+            "--strict",
+            "terraform-provider-haproxy_1.2.3_SHA256SUMS",
+        ];
         assert_eq!(
-            stdout_of(Command::new("sha256sum").args(check).env("LC_ALL", "C").current_dir(&release.folder))?,
-            [&format!("{}.zip", Platform::HOST.go_name()), "manifest.json", "windows_amd64.zip"]
-                .map(|ending| format!("terraform-provider-haproxy_1.2.3_{ending}: OK\n"))
-                .concat()
+            stdout_of(
+                Command::new("sha256sum")
+                    .args(check)
+                    .env("LC_ALL", "C")
+                    .current_dir(&release.folder)
+            )?,
+            [
+                &format!("{}.zip", Platform::HOST.go_name()),
+                "manifest.json",
+                "windows_amd64.zip"
+            ]
+            .map(|ending| format!("terraform-provider-haproxy_1.2.3_{ending}: OK\n"))
+            .concat()
         );
-        let manifest: serde_json::Value = serde_json::from_slice(&fs::read(release.path("manifest.json"))?)?;
+        let manifest: serde_json::Value =
+            serde_json::from_slice(&fs::read(release.path("manifest.json"))?)?;
         assert_eq!(manifest["metadata"]["protocol_versions"][0], "6.0");
-        assert!(Release { version: "2.0.0".into(), ..release }.write_sums().is_err());
+        assert!(
+            Release {
+                version: "2.0.0".into(),
+                ..release
+            }
+            .write_sums()
+            .is_err()
+        );
         Ok(())
     }
 
@@ -167,22 +249,42 @@ mod tests {
         fs::write(keys.path().join("gpg-agent.conf"), "s2k-count 65536\n")?;
         let gpg = || {
             let mut command = Command::new("gpg");
-            command.env("GNUPGHOME", keys.path()).args(["--batch", "--pinentry-mode", "loopback"]);
+            command
+                .env("GNUPGHOME", keys.path())
+                .args(["--batch", "--pinentry-mode", "loopback"]);
             command
         };
         for algorithm in ["rsa2048", "ed25519"] {
-            stdout_of(gpg().args(["--passphrase", "open", "--quick-generate-key", algorithm, algorithm, "sign"]))?;
+            stdout_of(gpg().args([
+                "--passphrase",
+                "open",
+                "--quick-generate-key",
+                algorithm,
+                algorithm,
+                "sign",
+            ]))?;
         }
         let sign = |key, passphrase| release.sign(key, Some(passphrase), Some(keys.path()));
 
         assert!(sign("=rsa2048", "wrong").is_err());
         let signature = sign("=rsa2048", "open")?;
-        stdout_of(gpg().arg("--verify").arg(&signature).arg(release.path(SUMS)))?;
-        assert!(!fs::read(&signature)?.starts_with(b"-----"), "the signature is binary");
+        stdout_of(
+            gpg()
+                .arg("--verify")
+                .arg(&signature)
+                .arg(release.path(SUMS)),
+        )?;
+        assert!(
+            !fs::read(&signature)?.starts_with(b"-----"),
+            "the signature is binary"
+        );
         release.write_sums()?;
         assert!(!signature.exists(), "new sums need a new signature");
 
-        assert!(sign("=ed25519", "open").is_err_and(|error| error.to_string().contains("neither an RSA")));
+        assert!(
+            sign("=ed25519", "open")
+                .is_err_and(|error| error.to_string().contains("neither an RSA"))
+        );
         assert!(!signature.exists());
         Ok(())
     }
@@ -196,16 +298,27 @@ mod tests {
             };
             let (home, _) = packed()?;
             let (home, mirror) = (home.path(), home.path().join("mirror"));
-            let needs = format!("terraform {{\nrequired_providers {{\nhaproxy = {{ source = {SOURCE:?} }}\n}}\n}}\n");
+            let needs = format!(
+                "terraform {{\nrequired_providers {{\nhaproxy = {{ source = {SOURCE:?} }}\n}}\n}}\n"
+            );
             fs::write(home.join("main.tf"), needs)?;
             let mut init = Command::new(program);
-            init.env_clear().env("HOME", home).env("CHECKPOINT_DISABLE", "1").current_dir(home);
+            init.env_clear()
+                .env("HOME", home)
+                .env("CHECKPOINT_DISABLE", "1")
+                .current_dir(home);
             stdout_of(init.args(["init", "-plugin-dir"]).arg(mirror))?;
 
-            let folder = home.join(".terraform/providers").join(Platform::HOST.folder("1.2.3"));
+            let folder = home
+                .join(".terraform/providers")
+                .join(Platform::HOST.folder("1.2.3"));
             let unpacked = folder.join("terraform-provider-haproxy_v1.2.3");
             assert_eq!(fs::read(&unpacked)?, PROGRAM);
-            assert_ne!(unpacked.metadata()?.permissions().mode() & 0o100, 0, "it can be run");
+            assert_ne!(
+                unpacked.metadata()?.permissions().mode() & 0o100,
+                0,
+                "it can be run"
+            );
         }
         Ok(())
     }

@@ -9,8 +9,14 @@ const GUIDE: &str = "docs/guides/errors.md";
 
 /// Each place where summaries are written, and how they look there.
 const SOURCES: [(&str, &str); 4] = [
-    ("src/provider/problems.rs", r#"=>[\s{]*(?:format!\()?"([^"]+)""#),
-    ("src/provider/storage/mod.rs", r#""((?:HAProxy|The Data Plane API) [^".]+)""#),
+    (
+        "src/provider/problems.rs",
+        r#"=>[\s{]*(?:format!\()?"([^"]+)""#,
+    ),
+    (
+        "src/provider/storage/mod.rs",
+        r#""((?:HAProxy|The Data Plane API) [^".]+)""#,
+    ),
     ("src/provider", CALL),
     ("src/plugin/grpc.rs", CALL),
 ];
@@ -30,8 +36,16 @@ fn docs_have_a_row_for_each_error_and_warning() -> Result<()> {
             let code = source.split("#[cfg(test)]").next().unwrap_or_default();
             summaries.extend(pattern.captures_iter(code).map(|found| found[1].to_owned()));
         }
-        ensure!(!summaries.is_empty(), "the pattern for {place} finds no summary any more");
-        let has_row = |summary: &String| guide.contains(&format!("\n| `{}` |", placeholder.replace_all(summary, "<>")));
+        ensure!(
+            !summaries.is_empty(),
+            "the pattern for {place} finds no summary any more"
+        );
+        let has_row = |summary: &String| {
+            guide.contains(&format!(
+                "\n| `{}` |",
+                placeholder.replace_all(summary, "<>")
+            ))
+        };
         missing.extend(summaries.into_iter().filter(|summary| !has_row(summary)));
     }
     ensure!(missing.is_empty(), "{GUIDE} has no row for {missing:#?}");

@@ -21,7 +21,13 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
 pub fn under(folder: &str, suffix: &str) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     for entry in WalkDir::new(repository().join(folder)).sort_by_file_name() {
-        paths.push(entry?.path().strip_prefix(repository())?.display().to_string());
+        paths.push(
+            entry?
+                .path()
+                .strip_prefix(repository())?
+                .display()
+                .to_string(),
+        );
     }
     paths.retain(|path| path.ends_with(suffix) && !path.contains("/."));
     Ok(paths)
@@ -29,6 +35,17 @@ pub fn under(folder: &str, suffix: &str) -> Result<Vec<String>> {
 
 /// Every page that people read.
 pub fn markdown() -> Result<Vec<String>> {
-    let top = ["README.md", "ARCHITECTURE.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(String::from);
-    Ok([top.to_vec(), under("docs", ".md")?, under("examples", ".md")?].concat())
+    let top = [
+        "README.md",
+        "ARCHITECTURE.md",
+        "CHANGELOG.md",
+        "CONTRIBUTING.md",
+    ]
+    .map(String::from);
+    Ok([
+        top.to_vec(),
+        under("docs", ".md")?,
+        under("examples", ".md")?,
+    ]
+    .concat())
 }

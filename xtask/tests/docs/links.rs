@@ -9,7 +9,10 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use crate::{cargo, files};
 
 fn parse(text: &str) -> Parser<'_> {
-    Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_YAML_STYLE_METADATA_BLOCKS)
+    Parser::new_ext(
+        text,
+        Options::ENABLE_TABLES | Options::ENABLE_YAML_STYLE_METADATA_BLOCKS,
+    )
 }
 
 /// The anchors that GitHub gives to the headings.
@@ -31,10 +34,20 @@ fn anchors(text: &str) -> Vec<String> {
 
 fn leads_somewhere(page: &Path, link: &str) -> bool {
     let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-    let target = if file.is_empty() { page.to_owned() } else { page.with_file_name(file) };
-    let has_anchor =
-        |text: String| text.contains(&format!("<a id=\"{anchor}\">")) || anchors(&text).iter().any(|one| one == anchor);
-    if anchor.is_empty() { target.exists() } else { fs::read_to_string(target).is_ok_and(has_anchor) }
+    let target = if file.is_empty() {
+        page.to_owned()
+    } else {
+        page.with_file_name(file)
+    };
+    let has_anchor = |text: String| {
+        text.contains(&format!("<a id=\"{anchor}\">"))
+            || anchors(&text).iter().any(|one| one == anchor)
+    };
+    if anchor.is_empty() {
+        target.exists()
+    } else {
+        fs::read_to_string(target).is_ok_and(has_anchor)
+    }
 }
 
 #[test]

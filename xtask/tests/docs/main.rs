@@ -26,7 +26,10 @@ fn docs_are_current() -> Result<()> {
     let pages = pages::all()?;
     let mut stale = Vec::new();
     for (path, text) in &pages {
-        ensure!(text.len() < MAX_PAGE_BYTES, "{path} is too long for the registry");
+        ensure!(
+            text.len() < MAX_PAGE_BYTES,
+            "{path} is too long for the registry"
+        );
         if files::read(path).ok().as_ref() != Some(text) {
             stale.push(path.clone());
             if update {
@@ -42,6 +45,9 @@ fn docs_are_current() -> Result<()> {
             stale.push(path);
         }
     }
-    ensure!(update || stale.is_empty(), "run `cargo xtask docs`, since these are stale: {stale:#?}");
+    ensure!(
+        update || stale.is_empty(),
+        "run `cargo xtask docs`, since these are stale: {stale:#?}"
+    );
     Ok(())
 }

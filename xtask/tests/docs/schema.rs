@@ -11,8 +11,12 @@ pub struct Twin<'a> {
 
 impl Twin<'_> {
     fn describes(&self, attribute: &Attribute) -> bool {
-        let same = |own: &Attribute| own.name == attribute.name && own.description == attribute.description;
-        attribute.usage == Usage::Computed && attribute.name != "id" && self.attributes.iter().any(same)
+        let same = |own: &Attribute| {
+            own.name == attribute.name && own.description == attribute.description
+        };
+        attribute.usage == Usage::Computed
+            && attribute.name != "id"
+            && self.attributes.iter().any(same)
     }
 }
 
@@ -24,32 +28,63 @@ pub fn render(schema: &Schema, twin: Option<&Twin>) -> String {
 fn level(path: &[&str], attributes: &[Attribute], twin: Option<&Twin>) -> String {
     let mut attributes: Vec<_> = attributes.iter().collect();
     attributes.sort_by_key(|attribute| &attribute.name);
-    let (named, described): (Vec<_>, Vec<_>) =
-        attributes.into_iter().partition(|attribute| twin.is_some_and(|twin| twin.describes(attribute)));
+    let (named, described): (Vec<_>, Vec<_>) = attributes
+        .into_iter()
+        .partition(|attribute| twin.is_some_and(|twin| twin.describes(attribute)));
 
     let (mut text, mut nested) = (String::new(), String::new());
     for title in ["Required", "Optional", "Read-Only"] {
         let mut items = String::new();
-        for attribute in described.iter().filter(|attribute| group(attribute) == title) {
+        for attribute in described
+            .iter()
+            .filter(|attribute| group(attribute) == title)
+        {
             let mut ty = type_name(&attribute.ty);
             if let Type::Nested(_, inner) = &attribute.ty {
                 let path = [path, &[&attribute.name]].concat();
                 let anchor = format!("nested--{}", path.join("--"));
                 ty = format!("[{ty}](#{anchor})");
-                nested += &format!("<a id=\"{anchor}\"></a>\n\n### Nested Schema for `{}`\n\n", path.join("."));
+                nested += &format!(
+                    "<a id=\"{anchor}\"></a>\n\n### Nested Schema for `{}`\n\n",
+                    path.join(".")
+                );
                 nested += &level(&path, inner, twin);
             }
-            let write_only = if attribute.usage == Usage::WriteOnly { ", Write-only" } else { "" };
-            let sensitive = if attribute.sensitive { ", Sensitive" } else { "" };
-            items += &format!("- `{}` ({ty}{sensitive}{write_only}) {}\n", attribute.name, attribute.description);
+            let write_only = if attribute.usage == Usage::WriteOnly {
+                ", Write-only"
+            } else {
+                ""
+            };
+            let sensitive = if attribute.sensitive {
+                ", Sensitive"
+            } else {
+                ""
+            };
+            items += &format!(
+                "- `{}` ({ty}{sensitive}{write_only}) {}\n",
+                attribute.name, attribute.description
+            );
         }
         if let Some(twin) = twin.filter(|_| title == "Read-Only" && !named.is_empty()) {
-            let name = |one: &&Attribute| format!("`{}`{}", one.name, if one.sensitive { " (Sensitive)" } else { "" });
-            items += &format!("- As in {}: {}.\n", twin.link, named.iter().map(name).collect::<Vec<_>>().join(", "));
+            let name = |one: &&Attribute| {
+                format!(
+                    "`{}`{}",
+                    one.name,
+                    if one.sensitive { " (Sensitive)" } else { "" }
+                )
+            };
+            items += &format!(
+                "- As in {}: {}.\n",
+                twin.link,
+                named.iter().map(name).collect::<Vec<_>>().join(", ")
+            );
         }
         if !items.is_empty() {
-            text +=
-                &if path.is_empty() { format!("### {title}\n\n{items}\n") } else { format!("{title}:\n\n{items}\n") };
+            text += &if path.is_empty() {
+                format!("### {title}\n\n{items}\n")
+            } else {
+                format!("{title}:\n\n{items}\n")
+            };
         }
     }
     text + &nested
@@ -78,17 +113,33 @@ fn type_name(ty: &Type) -> String {
 }
 
 pub fn identity(attributes: &[Attribute]) -> String {
-    attributes.iter().map(|one| format!("- `{}` ({}) {}\n", one.name, group(one), one.description)).collect()
+    attributes
+        .iter()
+        .map(|one| format!("- `{}` ({}) {}\n", one.name, group(one), one.description))
+        .collect()
 }
 
 /// The settings of a server that are no attributes. The schema has only their names.
 pub fn server_options(server: &Schema) -> String {
-    let is_option = |field: &&Field| server.attributes.iter().all(|attribute| attribute.name != field.name);
+    let is_option = |field: &&Field| {
+        server
+            .attributes
+            .iter()
+            .all(|attribute| attribute.name != field.name)
+    };
     let mut text =
         "## Keys of `options`\n\n| Key | Description | Keyword | Value | API |\n|---|---|---|---|---|\n".to_owned();
     for field in SERVER.fields().iter().filter(is_option) {
-        let parts: String = field.fields.iter().map(|part| format!(" `{}`: {}", part.name, part.doc)).collect();
-        let keywords = field.keyword.iter().chain(&field.off).map(|keyword| format!("`{keyword}`"));
+        let parts: String = field
+            .fields
+            .iter()
+            .map(|part| format!(" `{}`: {}", part.name, part.doc))
+            .collect();
+        let keywords = field
+            .keyword
+            .iter()
+            .chain(&field.off)
+            .map(|keyword| format!("`{keyword}`"));
         let cells = [
             format!("`{}`", field.name),
             field.doc.clone() + &parts,
@@ -96,7 +147,10 @@ pub fn server_options(server: &Schema) -> String {
             option_value(field) + if field.list { ", comma-separated" } else { "" },
             field.api_in_words(),
         ];
-        text += &format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "));
+        text += &format!(
+            "| {} |\n",
+            cells.map(|cell| cell.replace('|', "\\|")).join(" | ")
+        );
     }
     text
 }
@@ -110,7 +164,15 @@ fn option_value(field: &Field) -> String {
         (Shape::Size, _) => "Size; bare in bytes".into(),
         (Shape::Json, _) => "JSON object".into(),
         (Shape::Object, _) => {
-            format!("`{}`", field.fields.iter().map(|part| &*part.name).collect::<Vec<_>>().join(","))
+            format!(
+                "`{}`",
+                field
+                    .fields
+                    .iter()
+                    .map(|part| &*part.name)
+                    .collect::<Vec<_>>()
+                    .join(",")
+            )
         }
         _ if !field.values.is_empty() => format!("`{}`", field.values.join("`, `")),
         (Shape::Integer, _) => "Number".into(),

@@ -10,8 +10,14 @@ use tokio::sync::Mutex;
 
 /// Where an object is in the configuration.
 pub enum Place<'a> {
-    Backend { name: &'a str },
-    Server { parent_type: &'a str, parent_name: &'a str, name: &'a str },
+    Backend {
+        name: &'a str,
+    },
+    Server {
+        parent_type: &'a str,
+        parent_name: &'a str,
+        name: &'a str,
+    },
 }
 
 /// What to do to an object. A write holds all of its fields.
@@ -56,22 +62,44 @@ impl Api {
     pub async fn transact(&self, place: &Place<'_>, operation: Operation) -> Result<()> {
         let _turn = self.turn.lock().await;
         let version = send(self.request(Method::GET, "configuration/version")).await?;
-        let opened = send(self.request(Method::POST, "transactions").query(&[("version", version.trim())])).await?;
+        let opened = send(
+            self.request(Method::POST, "transactions")
+                .query(&[("version", version.trim())]),
+        )
+        .await?;
         let opened: Value = serde_json::from_str(&opened)?;
         let id = opened["id"].as_str().context("the transaction has no id")?;
-        send(self.object_request(place, operation).query(&[("transaction_id", id)])).await?;
-        send(self.request(Method::PUT, &format!("transactions/{id}"))).await.map(drop)
+        send(
+            self.object_request(place, operation)
+                .query(&[("transaction_id", id)]),
+        )
+        .await?;
+        send(self.request(Method::PUT, &format!("transactions/{id}")))
+            .await
+            .map(drop)
     }
 
     fn object_request(&self, place: &Place<'_>, operation: Operation) -> RequestBuilder {
         let (list, name, query) = match *place {
             Place::Backend { name } => ("backends".to_owned(), name, String::new()),
-            Place::Server { parent_type, parent_name, name } if self.major == 2 => {
-                ("servers".to_owned(), name, format!("?parent_type={parent_type}&parent_name={parent_name}"))
-            }
-            Place::Server { parent_type, parent_name, name } => {
-                (format!("{parent_type}s/{parent_name}/servers"), name, String::new())
-            }
+            Place::Server {
+                parent_type,
+                parent_name,
+                name,
+            } if self.major == 2 => (
+                "servers".to_owned(),
+                name,
+                format!("?parent_type={parent_type}&parent_name={parent_name}"),
+            ),
+            Place::Server {
+                parent_type,
+                parent_name,
+                name,
+            } => (
+                format!("{parent_type}s/{parent_name}/servers"),
+                name,
+                String::new(),
+            ),
         };
         let item = format!("{list}/{name}");
         let (method, path, body) = match operation {
@@ -82,14 +110,18 @@ impl Api {
         };
         let request = self.request(method, &format!("configuration/{path}{query}"));
         match body {
-            Some(fields) => request.header(CONTENT_TYPE, "application/json").body(fields.to_string()),
+            Some(fields) => request
+                .header(CONTENT_TYPE, "application/json")
+                .body(fields.to_string()),
             None => request,
         }
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let url = format!("{}/v{}/services/haproxy/{path}", self.endpoint, self.major);
-        self.client.request(method, url).basic_auth(&self.user, Some(&self.password))
+        self.client
+            .request(method, url)
+            .basic_auth(&self.user, Some(&self.password))
     }
 }
 

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 use terraform_provider_haproxy::plugin::{
-    Attribute, Diagnostics, Discovery, Instance, Path, Plan, Provider, Schema, Schemas, Type, Usage, Value, lazy,
+    Attribute, Diagnostics, Discovery, Instance, Path, Plan, Provider, Schema, Schemas, Type,
+    Usage, Value, lazy,
 };
 
 use crate::api::{Api, Operation, Place};
@@ -24,7 +25,12 @@ const SERVER: [Field; 11] = [
     ("address", Type::String, Usage::Required, Some("address")),
     ("port", Type::Number, Usage::Required, Some("port")),
     ("check", Type::Bool, Usage::Optional, Some("check")),
-    ("send_proxy", Type::Bool, Usage::Optional, Some("send-proxy")),
+    (
+        "send_proxy",
+        Type::Bool,
+        Usage::Optional,
+        Some("send-proxy"),
+    ),
     ("inter", Type::Number, Usage::Optional, Some("inter")),
     ("rise", Type::Number, Usage::Optional, Some("rise")),
     ("fall", Type::Number, Usage::Optional, Some("fall")),
@@ -38,27 +44,46 @@ pub struct Serial {
 impl Serial {
     pub fn new(api: Api) -> Self {
         let schema = |fields: Vec<Field>| {
-            let attributes =
-                fields.into_iter().map(|(name, ty, usage, _)| Attribute::new(name, ty, usage, "")).collect();
-            lazy(|| Schema { attributes, ..Schema::default() })
+            let attributes = fields
+                .into_iter()
+                .map(|(name, ty, usage, _)| Attribute::new(name, ty, usage, ""))
+                .collect();
+            lazy(|| Schema {
+                attributes,
+                ..Schema::default()
+            })
         };
         let resources = [
             ("haproxy_backend".to_owned(), schema(BACKEND.into())),
             ("haproxy_server".to_owned(), schema(SERVER.into())),
         ]
         .into();
-        Self { api, schemas: Schemas { resources, ..Schemas::default() } }
+        Self {
+            api,
+            schemas: Schemas {
+                resources,
+                ..Schemas::default()
+            },
+        }
     }
 
     async fn transact(&self, object: &Value, operation: Operation, report: &mut Diagnostics) {
         let text = |name| object.get(name).as_str().unwrap_or_default();
         let place = if is_server(object) {
-            Place::Server { parent_type: text("parent_type"), parent_name: text("parent_name"), name: text("name") }
+            Place::Server {
+                parent_type: text("parent_type"),
+                parent_name: text("parent_name"),
+                name: text("name"),
+            }
         } else {
             Place::Backend { name: text("name") }
         };
         if let Err(error) = self.api.transact(&place, operation).await {
-            report.error(Path::default(), "The transaction failed", format!("{error:#}"));
+            report.error(
+                Path::default(),
+                "The transaction failed",
+                format!("{error:#}"),
+            );
         }
     }
 }
@@ -68,7 +93,11 @@ fn is_server(object: &Value) -> bool {
 }
 
 fn body(object: &Value) -> serde_json::Value {
-    let fields: Vec<Field> = if is_server(object) { SERVER.into() } else { BACKEND.into() };
+    let fields: Vec<Field> = if is_server(object) {
+        SERVER.into()
+    } else {
+        BACKEND.into()
+    };
     let fields = fields.into_iter().filter_map(|(name, _, _, field)| {
         let value = match object.get(name) {
             Value::String(text) => json!(text),
@@ -102,20 +131,43 @@ impl Provider for Serial {
         prior
     }
 
-    async fn plan(&self, _: &str, prior: &Instance, _: &Value, mut state: Value, _: &mut Diagnostics) -> Plan {
+    async fn plan(
+        &self,
+        _: &str,
+        prior: &Instance,
+        _: &Value,
+        mut state: Value,
+        _: &mut Diagnostics,
+    ) -> Plan {
         let renamed = !prior.state.is_null() && prior.state.get("name") != state.get("name");
         state.set("id", state.get("name").clone());
-        Plan { state, replace: renamed.then(|| Path::to("name")).into_iter().collect() }
+        Plan {
+            state,
+            replace: renamed.then(|| Path::to("name")).into_iter().collect(),
+        }
     }
 
-    async fn apply(&self, _: &str, prior: Instance, planned: Value, report: &mut Diagnostics) -> Instance {
+    async fn apply(
+        &self,
+        _: &str,
+        prior: Instance,
+        planned: Value,
+        report: &mut Diagnostics,
+    ) -> Instance {
         let (object, operation) = match (&prior.state, &planned) {
             (object, Value::Null) => (object, Operation::Delete),
             (Value::Null, object) => (object, Operation::Create(body(object))),
             (_, object) => (object, Operation::Update(body(object))),
         };
         self.transact(object, operation, report).await;
-        if report.has_errors() { prior } else { Instance { state: planned, ..prior } }
+        if report.has_errors() {
+            prior
+        } else {
+            Instance {
+                state: planned,
+                ..prior
+            }
+        }
     }
 
     async fn import(&self, _: &str, _: &str, report: &mut Diagnostics) -> Instance {

@@ -37,7 +37,10 @@ impl Tenant {
             name,
             tf,
             maxconn: (name == "a").then_some(2000),
-            cases: cases.into_iter().map(|(case, port)| (case, port, None)).collect(),
+            cases: cases
+                .into_iter()
+                .map(|(case, port)| (case, port, None))
+                .collect(),
             singles: BTreeMap::new(),
             pool: BTreeMap::new(),
             retired: Vec::new(),
@@ -53,16 +56,29 @@ impl Tenant {
         for _ in 0..random.usize(1..10) {
             self.next += 1;
             let (name, pooled) = (format!("{}{}", self.name, self.next), random.bool());
-            let members = if pooled { &mut self.pool } else { &mut self.singles };
+            let members = if pooled {
+                &mut self.pool
+            } else {
+                &mut self.singles
+            };
             let chosen = random.choice(members.keys().cloned().collect::<Vec<_>>());
             match (random.usize(..14), chosen) {
                 (0 | 1, _) if members.len() < 6 => {
-                    members.insert(name, Member { machine: Machine::start("up")?, weight: 1 });
+                    members.insert(
+                        name,
+                        Member {
+                            machine: Machine::start("up")?,
+                            weight: 1,
+                        },
+                    );
                 }
                 (0..=2, Some(chosen)) => self.retired.extend(members.remove(&chosen)),
                 (3, Some(chosen)) => members.get_mut(&chosen).unwrap().weight = random.u8(..20),
                 (4, Some(chosen)) => {
-                    let moved = Member { machine: Machine::start("up")?, weight: members[&chosen].weight };
+                    let moved = Member {
+                        machine: Machine::start("up")?,
+                        weight: members[&chosen].weight,
+                    };
                     self.retired.extend(members.insert(chosen, moved));
                 }
                 (5 | 6, _) => {
@@ -74,15 +90,15 @@ impl Tenant {
                 (7, _) => self.stored[random.usize(..3)] = self.next,
                 (8, _) => {
                     let pair = rcgen::generate_simple_self_signed([format!("{name}.test")])?;
-                    self.certificate =
-                        (random.usize(..4) > 0).then(|| (pair.cert.pem(), pair.signing_key.serialize_pem()));
+                    self.certificate = (random.usize(..4) > 0)
+                        .then(|| (pair.cert.pem(), pair.signing_key.serialize_pem()));
                 }
                 (9, _) => self.maxconn = self.maxconn.map(|_| random.u32(1900..2000)),
                 _ => {
                     let at = random.usize(..self.cases.len());
                     let (case, _, steps) = &mut self.cases[at];
-                    *steps =
-                        (steps.is_none() || random.usize(..3) > 0).then(|| random.usize(..=2 * case.updates.len()));
+                    *steps = (steps.is_none() || random.usize(..3) > 0)
+                        .then(|| random.usize(..=2 * case.updates.len()));
                 }
             }
         }
@@ -92,44 +108,99 @@ impl Tenant {
     fn hcl(&self) -> String {
         let (own, [entry, shared, file]) = (self.name, self.stored);
         let settings = |Member { machine, weight }: &Member| {
-            format!("address = \"127.0.0.1\"\nport = {}\nweight = {weight}\ncheck = true\n", machine.port())
+            format!(
+                "address = \"127.0.0.1\"\nport = {}\nweight = {weight}\ncheck = true\n",
+                machine.port()
+            )
         };
         const PARENT: &str = "parent_name = \"shop\"\ndrain_timeout = \"1s\"";
-        let resource =
-            |kind: &str, label: &str, body: String| format!("resource \"haproxy_{kind}\" \"{label}\" {{\n{body}\n}}\n");
+        let resource = |kind: &str, label: &str, body: String| {
+            format!("resource \"haproxy_{kind}\" \"{label}\" {{\n{body}\n}}\n")
+        };
         let header = |name: &str, format: &str| {
-            format!("{{ type = \"add-header\", hdr_name = \"X-Soak\", hdr_format = \"{name}={format}\" }}")
+            format!(
+                "{{ type = \"add-header\", hdr_name = \"X-Soak\", hdr_format = \"{name}={format}\" }}"
+            )
         };
         let rules = |group: &str, headers: String| {
-            resource("rules", group, format!("name = \"{group}\"\nparent_name = \"www\"\nhttp_response = [{headers}]"))
+            resource(
+                "rules",
+                group,
+                format!("name = \"{group}\"\nparent_name = \"www\"\nhttp_response = [{headers}]"),
+            )
         };
-        let entries: String =
-            self.pool.iter().map(|(name, member)| format!("{name} = {{\n{}}}\n", settings(member))).collect();
-        let lookups = [("entry", "haproxy_map.own"), ("shared", "haproxy_map.shared"), ("file", "haproxy_file.it")]
-            .map(|(name, file)| header(&format!("{own}-{name}"), &format!("%[str(k),map(${{{file}.path}})]")));
+        let entries: String = self
+            .pool
+            .iter()
+            .map(|(name, member)| format!("{name} = {{\n{}}}\n", settings(member)))
+            .collect();
+        let lookups = [
+            ("entry", "haproxy_map.own"),
+            ("shared", "haproxy_map.shared"),
+            ("file", "haproxy_file.it"),
+        ]
+        .map(|(name, file)| {
+            header(
+                &format!("{own}-{name}"),
+                &format!("%[str(k),map(${{{file}.path}})]"),
+            )
+        });
 
         let mut hcl = vec![
-            resource("servers", "pool", format!("{PARENT}\nservers = {{\n{entries}}}")),
-            resource("map", "own", format!("name = \"{own}.map\"\nentries = {{ k = \"{entry}\" }}")),
+            resource(
+                "servers",
+                "pool",
+                format!("{PARENT}\nservers = {{\n{entries}}}"),
+            ),
+            resource(
+                "map",
+                "own",
+                format!("name = \"{own}.map\"\nentries = {{ k = \"{entry}\" }}"),
+            ),
             resource("map", "shared", format!("name = \"{own}-shared.map\"")),
-            resource("map_entry", "it", format!("map = haproxy_map.shared.name\nkey = \"k\"\nvalue = \"{shared}\"")),
-            resource("file", "it", format!("name = \"{own}.txt\"\ncontent = \"k {file}\\n\"")),
+            resource(
+                "map_entry",
+                "it",
+                format!("map = haproxy_map.shared.name\nkey = \"k\"\nvalue = \"{shared}\""),
+            ),
+            resource(
+                "file",
+                "it",
+                format!("name = \"{own}.txt\"\ncontent = \"k {file}\\n\""),
+            ),
             rules(&format!("{own}-stored"), lookups.join(", ")),
         ];
         for (name, member) in &self.singles {
-            hcl.push(resource("server", name, format!("name = \"{name}\"\n{PARENT}\n{}", settings(member))));
+            hcl.push(resource(
+                "server",
+                name,
+                format!("name = \"{name}\"\n{PARENT}\n{}", settings(member)),
+            ));
         }
-        hcl.extend(self.groups.iter().map(|(group, value)| rules(group, header(group, &value.to_string()))));
+        hcl.extend(
+            self.groups
+                .iter()
+                .map(|(group, value)| rules(group, header(group, &value.to_string()))),
+        );
         hcl.extend(self.certificate.iter().map(|(certificate, key)| {
             resource(
                 "certificate",
                 "it",
-                format!("name = \"{own}.pem\"\ncertificate = {certificate:?}\nprivate_key = {key:?}"),
+                format!(
+                    "name = \"{own}.pem\"\ncertificate = {certificate:?}\nprivate_key = {key:?}"
+                ),
             )
         }));
-        hcl.extend(self.maxconn.map(|maxconn| resource("global", "it", format!("maxconn = {maxconn}"))));
+        hcl.extend(
+            self.maxconn
+                .map(|maxconn| resource("global", "it", format!("maxconn = {maxconn}"))),
+        );
         hcl.extend(self.cases.iter().filter_map(|(case, port, steps)| {
-            Some(case.resource((*steps)?).replace("{port}", &port.to_string()).replace("{dir}", testbed::COMMON_DIR))
+            Some(
+                case.resource((*steps)?)
+                    .replace("{port}", &port.to_string())
+                    .replace("{dir}", testbed::COMMON_DIR),
+            )
         }));
         hcl.concat()
     }
@@ -144,29 +215,48 @@ impl Tenant {
     /// Each server's name, address and weight.
     pub fn servers(&self) -> impl Iterator<Item = [String; 3]> {
         let all = self.singles.iter().chain(&self.pool);
-        all.map(|(name, it)| [name.clone(), format!("127.0.0.1:{}", it.machine.port()), it.weight.to_string()])
+        all.map(|(name, it)| {
+            [
+                name.clone(),
+                format!("127.0.0.1:{}", it.machine.port()),
+                it.weight.to_string(),
+            ]
+        })
     }
 
     /// The values of the response header `X-Soak`.
     pub fn headers(&self) -> impl Iterator<Item = String> {
         let stored = ["entry", "shared", "file"].into_iter().zip(self.stored);
         let stored = stored.map(|(name, value)| format!("{}-{name}={value}", self.name));
-        self.groups.iter().map(|(group, value)| format!("{group}={value}")).chain(stored)
+        self.groups
+            .iter()
+            .map(|(group, value)| format!("{group}={value}"))
+            .chain(stored)
     }
 
     /// Checks what the headers and the servers do not show.
     pub fn assert_on(&self, bed: &Bed) -> Result<()> {
         for (case, _, steps) in &self.cases {
             if let Some((command, sign)) = case.probe {
-                assert_eq!(bed.command(command)?.contains(sign), steps.is_some(), "{}", case.kind);
+                assert_eq!(
+                    bed.command(command)?.contains(sign),
+                    steps.is_some(),
+                    "{}",
+                    case.kind
+                );
             }
         }
         if let Some(maxconn) = self.maxconn {
-            assert_contains(&bed.command("show info")?, &[&format!("\nMaxconn: {maxconn}\n")]);
+            assert_contains(
+                &bed.command("show info")?,
+                &[&format!("\nMaxconn: {maxconn}\n")],
+            );
         }
         let stored = std::fs::read_to_string(bed.dir().join(format!("ssl/{}.pem", self.name))).ok();
         match &self.certificate {
-            Some((certificate, _)) => assert_contains(&stored.unwrap_or_default(), &[certificate.trim()]),
+            Some((certificate, _)) => {
+                assert_contains(&stored.unwrap_or_default(), &[certificate.trim()])
+            }
             None => assert_eq!(stored, None),
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::mem::take;
 use super::{Outcome, Progress, Rollout};
 use crate::catalog::SERVER;
 use crate::node::storage::{Previous, StorageChange, StorageError, StoredFile, Trace};
-use crate::node::{Error, Key, Leaving, Node, Operation, Verdict, Wanted};
+use crate::node::{Error, Key, Leaving, Node, Operation, Urgency, Verdict};
 
 /// In the order that they are taken.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ pub enum Step {
     Revert,
 }
 
-pub struct Part<'a> {
+pub struct NodeRollout<'a> {
     pub node: &'a Node,
     pub operation: Operation<'a>,
     pub rollout: Rollout,
@@ -34,9 +34,16 @@ pub struct Part<'a> {
     previous: Option<(StoredFile, Previous)>,
 }
 
-impl<'a> Part<'a> {
-    pub fn begin(node: &'a Node, rollout: Rollout, outcome: Outcome) -> Part<'a> {
-        Part { node, operation: node.begin(), rollout, outcome, leaving: None, previous: None }
+impl<'a> NodeRollout<'a> {
+    pub fn begin(node: &'a Node, rollout: Rollout, outcome: Outcome) -> NodeRollout<'a> {
+        NodeRollout {
+            node,
+            operation: node.begin(),
+            rollout,
+            outcome,
+            leaving: None,
+            previous: None,
+        }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -81,26 +88,42 @@ impl<'a> Part<'a> {
     }
 
     async fn commit(&mut self) -> Result<(), Error> {
-        let Part { node, operation, rollout, outcome, .. } = self;
+        let NodeRollout {
+            node,
+            operation,
+            rollout,
+            outcome,
+            ..
+        } = self;
         let awaits_health = !rollout.health_timeout.is_zero() && !rollout.writes.is_empty();
         if awaits_health {
             operation.require_health_results().await?;
         }
         if let Some((section, keep)) = rollout.keep_only.take() {
-            node.forget_snapshots();
-            let others = node.lines(&SERVER, &section).await?.into_iter().filter(|(name, _)| !keep.contains(name));
-            rollout.removals = others.map(|(name, _)| Key::line(&SERVER, &section, &name)).collect();
+            node.forget_reads();
+            let others = node
+                .lines(&SERVER, &section)
+                .await?
+                .into_iter()
+                .filter(|(name, _)| !keep.contains(name));
+            rollout.removals = others
+                .map(|(name, _)| Key::line(&SERVER, &section, &name))
+                .collect();
         }
         let (wanted, written) = match (awaits_health, rollout.removes()) {
-            (true, true) => (Wanted::Rechecked, Progress::Written),
-            (true, false) => (Wanted::Rechecked, Progress::Done),
-            (false, true) => (Wanted::Live, Progress::Written),
-            (false, false) => (Wanted::Eventually, Progress::Done),
+            (true, true) => (Urgency::Rechecked, Progress::Written),
+            (true, false) => (Urgency::Rechecked, Progress::Done),
+            (false, true) => (Urgency::Live, Progress::Written),
+            (false, false) => (Urgency::Eventually, Progress::Done),
         };
 
         outcome.receipt = operation.write(take(&mut rollout.writes), wanted).await?;
         outcome.progress = written;
-        if awaits_health && let Err(cause) = operation.await_healthy(&outcome.receipt, rollout.health_timeout).await {
+        if awaits_health
+            && let Err(cause) = operation
+                .await_healthy(&outcome.receipt, rollout.health_timeout)
+                .await
+        {
             let error = operation.undo(&outcome.receipt, cause).await;
             if !matches!(error, Error::NotUndone { .. }) {
                 outcome.progress = Progress::Nothing;
@@ -111,20 +134,36 @@ impl<'a> Part<'a> {
     }
 
     async fn await_moves(&mut self) -> Result<(), Error> {
-        let Rollout { reload, servers_in, drain_timeout, .. } = &self.rollout;
+        let Rollout {
+            reload,
+            servers_in,
+            drain_timeout,
+            ..
+        } = &self.rollout;
         if self.outcome.failed() || self.outcome.progress == Progress::Nothing {
             return Ok(());
         }
         if let Some(section) = servers_in.as_ref().filter(|_| *reload) {
-            self.operation.await_old_worker(section, *drain_timeout).await?;
+            self.operation
+                .await_old_worker(section, *drain_timeout)
+                .await?;
         }
-        self.operation.await_moves(&self.outcome.receipt, *drain_timeout).await
+        self.operation
+            .await_moves(&self.outcome.receipt, *drain_timeout)
+            .await
     }
 
     async fn prepare_removal(&mut self) -> Result<(), Error> {
-        let Rollout { removals, drain_timeout, .. } = &mut self.rollout;
+        let Rollout {
+            removals,
+            drain_timeout,
+            ..
+        } = &mut self.rollout;
         if removals.iter().all(|key| key.place.line.is_some()) {
-            self.leaving = self.operation.prepare_removal(take(removals), *drain_timeout).await?;
+            self.leaving = self
+                .operation
+                .prepare_removal(take(removals), *drain_timeout)
+                .await?;
         }
         Ok(())
     }
@@ -135,14 +174,18 @@ impl<'a> Part<'a> {
         }
         self.leaving = None;
         for section in take(&mut self.rollout.removals) {
-            self.operation.remove_section(section, self.rollout.force).await?;
+            self.operation
+                .remove_section(section, self.rollout.force)
+                .await?;
         }
         self.outcome.progress = Progress::Done;
         Ok(())
     }
 
     async fn call_off(&mut self) -> Result<(), Error> {
-        let Some(leaving) = self.leaving.take() else { return Ok(()) };
+        let Some(leaving) = self.leaving.take() else {
+            return Ok(());
+        };
         let result = self.operation.call_off(leaving).await;
         result.map_err(|undo| self.not_undone(undo))
     }
@@ -152,8 +195,16 @@ impl<'a> Part<'a> {
             return Ok(());
         }
         let result = match self.outcome.stored_undo.take() {
-            Some((file, undo)) => self.operation.store(&file, &undo, &mut Trace::default()).await,
-            None => self.operation.revert(&self.outcome.receipt).await.map_err(Into::into),
+            Some((file, undo)) => {
+                self.operation
+                    .store(&file, &undo, &mut Trace::default())
+                    .await
+            }
+            None => self
+                .operation
+                .revert(&self.outcome.receipt)
+                .await
+                .map_err(Into::into),
         };
         match result {
             Ok(()) => self.outcome.progress = Progress::Nothing,
@@ -165,19 +216,39 @@ impl<'a> Part<'a> {
 
     /// Joins the failure of an undo to the error that it followed.
     fn not_undone(&mut self, undo: Error) -> Error {
-        Error::NotUndone { cause: self.outcome.errors.pop().unwrap_or(Error::PeerFailed).into(), undo: undo.into() }
+        Error::NotUndone {
+            cause: self
+                .outcome
+                .errors
+                .pop()
+                .unwrap_or(Error::PeerFailed)
+                .into(),
+            undo: undo.into(),
+        }
     }
 
     /// Ends the operation at once. If it may be the apply's last, the outcome waits until everything is live.
     pub fn finish(self) -> impl Future<Output = Outcome> + use<'a> {
-        let Part { node, operation, mut outcome, previous, .. } = self;
+        let NodeRollout {
+            node,
+            operation,
+            mut outcome,
+            previous,
+            ..
+        } = self;
         let verdict = operation.finish();
         async move {
-            let Verdict { undone, failure, warnings } = verdict.await;
+            let Verdict {
+                undone,
+                failure,
+                warnings,
+            } = verdict.await;
             outcome.warnings.extend(warnings);
             outcome.warnings.dedup();
             match (undone, failure, previous) {
-                (Some(error), ..) => (outcome.progress, outcome.errors) = (Progress::Nothing, vec![error]),
+                (Some(error), ..) => {
+                    (outcome.progress, outcome.errors) = (Progress::Nothing, vec![error])
+                }
                 (None, Some(cause @ Error::NotLive(_)), Some((file, previous))) => {
                     let error = node.take_back(&file, &previous, cause).await;
                     if !matches!(error, Error::NotUndone { .. }) {

@@ -3,11 +3,11 @@
 pub mod alerts;
 mod directive;
 mod document;
+pub mod grammar;
 pub mod meaning;
 mod place;
 pub mod rules;
 mod section;
-pub mod units;
 pub mod words;
 
 pub use directive::{directive_of, is_rule, same_lines};

@@ -34,7 +34,9 @@ pub fn split(line: &str) -> Split<'_> {
             (escaped, result.unfinished) = (false, true);
         }
         if quote.is_none() && !escaped && (c == '#' || is_blank(c)) {
-            result.words.extend(start.take().and_then(|start| line.get(start..at)));
+            result
+                .words
+                .extend(start.take().and_then(|start| line.get(start..at)));
             if c == '#' {
                 result.comment = line.get(at + 1..).map(str::trim);
                 return result;
@@ -50,7 +52,9 @@ pub fn split(line: &str) -> Split<'_> {
             _ => {}
         }
     }
-    result.words.extend(start.and_then(|start| line.get(start..end)));
+    result
+        .words
+        .extend(start.and_then(|start| line.get(start..end)));
     result.unfinished |= quote.is_some() || escaped;
     result
 }
@@ -61,7 +65,11 @@ pub fn join(words: &[impl AsRef<str>]) -> String {
         let backslashes = word.len() - word.trim_end_matches('\\').len();
         format!("{word}{}", r"\".repeat(backslashes % 2))
     };
-    words.iter().map(|word| closed(word.as_ref())).collect::<Vec<_>>().join(" ")
+    words
+        .iter()
+        .map(|word| closed(word.as_ref()))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// Writes `text` so that HAProxy reads exactly that text, as one argument.
@@ -80,9 +88,23 @@ pub fn quote(text: &str) -> Cow<'_, str> {
 
 /// Like [`quote`], but leaves each `\r` and `\n` outside the quotes, where HAProxy reads them as line ends.
 pub fn quote_around_line_ends(text: &str) -> String {
-    let quote_part = |part| if str::is_empty(part) { Cow::from("") } else { quote(part) };
-    let quote_parts = |text| str::split(text, r"\r").map(quote_part).collect::<Vec<_>>().join(r"\r");
-    text.split(r"\n").map(quote_parts).collect::<Vec<_>>().join(r"\n")
+    let quote_part = |part| {
+        if str::is_empty(part) {
+            Cow::from("")
+        } else {
+            quote(part)
+        }
+    };
+    let quote_parts = |text| {
+        str::split(text, r"\r")
+            .map(quote_part)
+            .collect::<Vec<_>>()
+            .join(r"\r")
+    };
+    text.split(r"\n")
+        .map(quote_parts)
+        .collect::<Vec<_>>()
+        .join(r"\n")
 }
 
 /// Whether `text` is one argument that already stands in quotes.
@@ -104,10 +126,16 @@ fn has_variable_or_escape(line: &str, escapes: &[char]) -> bool {
     while let Some(c) = chars.next() {
         match (quote, c) {
             (None, '#') => break,
-            (None | Some('"'), '\\') if chars.peek().is_some_and(|next| escapes.contains(next)) => return true,
+            (None | Some('"'), '\\') if chars.peek().is_some_and(|next| escapes.contains(next)) => {
+                return true;
+            }
             (None | Some('"'), '\\') => drop(chars.next()),
             (None, '"' | '\'') => quote = Some(c),
-            (Some('"'), '$') if chars.peek().is_some_and(|next| next.is_alphabetic() || "{_.".contains(*next)) => {
+            (Some('"'), '$')
+                if chars
+                    .peek()
+                    .is_some_and(|next| next.is_alphabetic() || "{_.".contains(*next)) =>
+            {
                 return true;
             }
             (Some(open), _) if open == c => quote = None,
@@ -124,7 +152,12 @@ pub fn is_interpreted(word: &str) -> bool {
 
 /// The text that HAProxy reads from these arguments, joined by one space. Variables stay as written.
 pub fn unquote(written: &str) -> String {
-    split(written).words.into_iter().map(unquote_word).collect::<Vec<_>>().join(" ")
+    split(written)
+        .words
+        .into_iter()
+        .map(unquote_word)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// The text that HAProxy reads from one argument.
@@ -138,8 +171,10 @@ pub fn unquote_word(word: &str) -> Cow<'_, str> {
     while let Some(c) = chars.next() {
         match (quote, c) {
             (None | Some('"'), '\\') => {
-                let escapes =
-                    |next: &char| matches!(next, ' ' | '#' | '\\' | '"' | '\'') || (*next == '$' && quote.is_some());
+                let escapes = |next: &char| {
+                    matches!(next, ' ' | '#' | '\\' | '"' | '\'')
+                        || (*next == '$' && quote.is_some())
+                };
                 // Any other backslash, as in a regular expression, stands for itself.
                 text.push(chars.next_if(escapes).unwrap_or(c));
             }
@@ -158,16 +193,25 @@ mod tests {
     #[test]
     fn splits_like_haproxy() {
         let pieces = split("\tstats realm Database\\ balancer \"a # b\"'c' # note \r");
-        assert_eq!(pieces.words, ["stats", "realm", "Database\\ balancer", "\"a # b\"'c'"]);
+        assert_eq!(
+            pieces.words,
+            ["stats", "realm", "Database\\ balancer", "\"a # b\"'c'"]
+        );
         assert_eq!(pieces.comment, Some("note"));
         assert!(split("a 'b").unfinished && split("a\\").unfinished && !split("'a\\'").unfinished);
-        assert_eq!(unquote(r#"^/old/(.*)   /\1 "x\"y\$""#), r#"^/old/(.*) /\1 x"y$"#);
+        assert_eq!(
+            unquote(r#"^/old/(.*)   /\1 "x\"y\$""#),
+            r#"^/old/(.*) /\1 x"y$"#
+        );
     }
 
     #[test]
     fn line_ends_stay_outside_the_quotes() {
         let written = quote_around_line_ends(r"INFO all\r\n#\n");
-        assert_eq!((written.as_str(), unquote(&written).as_str()), (r"'INFO all'\r\n'#'\n", r"INFO all\r\n#\n"));
+        assert_eq!(
+            (written.as_str(), unquote(&written).as_str()),
+            (r"'INFO all'\r\n'#'\n", r"INFO all\r\n#\n")
+        );
     }
 
     #[test]
@@ -175,9 +219,18 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let alphabet: Vec<char> = " \t#\"'\\$%{}ané\u{a0}".chars().collect();
         for _ in 0..5000 {
-            let text: String = (0..random.usize(..12)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
+            let text: String = (0..random.usize(..12))
+                .map(|_| alphabet[random.usize(..alphabet.len())])
+                .collect();
             let quoted = quote(&text);
-            assert_eq!(split(&quoted), Split { words: vec![&quoted], comment: None, unfinished: false });
+            assert_eq!(
+                split(&quoted),
+                Split {
+                    words: vec![&quoted],
+                    comment: None,
+                    unfinished: false
+                }
+            );
             assert_eq!(unquote(&quoted), text);
             assert!(!is_interpreted(&quoted), "{quoted}");
         }
@@ -187,13 +240,26 @@ mod tests {
     fn unusual_blanks_split_like_haproxy() {
         assert_eq!(split("a\x0bb \rc\rd").words, ["a", "b", "c"]);
         let pieces = split("a\\\tb\\\\ c\\");
-        assert_eq!(pieces, Split { words: vec![r"a\", r"b\\", r"c\"], comment: None, unfinished: true });
+        assert_eq!(
+            pieces,
+            Split {
+                words: vec![r"a\", r"b\\", r"c\"],
+                comment: None,
+                unfinished: true
+            }
+        );
         assert_eq!(join(&pieces.words), r"a\\ b\\ c\\");
     }
 
     #[test]
     fn escapes_and_variables_count_only_where_haproxy_reads_them() {
-        assert_eq!([r#""it's\n""#, r"it\'s\t", r#""$.LINE""#].map(is_interpreted), [true; 3]);
-        assert_eq!([r"a\\n", r"'it'\''s\n'", r#""\$A""#].map(is_interpreted), [false; 3]);
+        assert_eq!(
+            [r#""it's\n""#, r"it\'s\t", r#""$.LINE""#].map(is_interpreted),
+            [true; 3]
+        );
+        assert_eq!(
+            [r"a\\n", r"'it'\''s\n'", r#""\$A""#].map(is_interpreted),
+            [false; 3]
+        );
     }
 }

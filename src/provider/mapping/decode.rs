@@ -4,7 +4,7 @@ use serde_json::Value as Json;
 
 use super::encode::{quietly, unblocked};
 use crate::catalog::{ApiLine, Field, Shape, Text};
-use crate::config_text::words;
+use crate::config::words;
 use crate::plugin::Value;
 
 /// Which fields a decoded object holds.
@@ -31,21 +31,30 @@ impl Reading {
             Reading::SharedBy(apis) => return apis.into_iter().all(|api| field.works_on(api)),
             Reading::ForImport(api) => api,
         };
-        let preferred =
-            |twin: &Field| field.twins.contains(&twin.key) && !twin.alias && twin.works_on(api) && has(&twin.key);
+        let preferred = |twin: &Field| {
+            field.twins.contains(&twin.key) && !twin.alias && twin.works_on(api) && has(&twin.key)
+        };
         field.works_on(api) && !(field.alias && siblings.any(preferred))
     }
 }
 
 /// The value of `field`, in one spelling. Null if it is unset.
 pub fn decode(field: &Field, json: Option<&Json>, reading: Reading) -> Value {
-    let list =
-        |elements: Vec<Value>| if elements.iter().all(Value::is_null) { Value::Null } else { Value::List(elements) };
+    let list = |elements: Vec<Value>| {
+        if elements.iter().all(Value::is_null) {
+            Value::Null
+        } else {
+            Value::List(elements)
+        }
+    };
     match json {
         None => Value::Null,
-        Some(Json::Array(elements)) if field.list => {
-            list(elements.iter().map(|json| element(field, json, reading)).collect())
-        }
+        Some(Json::Array(elements)) if field.list => list(
+            elements
+                .iter()
+                .map(|json| element(field, json, reading))
+                .collect(),
+        ),
         Some(json) if field.block => list(vec![element(field, json, reading)]),
         Some(json) => element(field, json, reading),
     }
@@ -54,23 +63,33 @@ pub fn decode(field: &Field, json: Option<&Json>, reading: Reading) -> Value {
 fn element(field: &Field, json: &Json, reading: Reading) -> Value {
     match (field.shape, json) {
         (Shape::Object, Json::Object(object)) => {
-            let taken = field
-                .fields
-                .iter()
-                .filter(|child| reading.takes(child, field.fields.iter(), |key| object.contains_key(key)));
-            let children = taken.map(|child| (child.name.as_str(), decode(child, object.get(&child.key), reading)));
+            let taken = field.fields.iter().filter(|child| {
+                reading.takes(child, field.fields.iter(), |key| object.contains_key(key))
+            });
+            let children = taken.map(|child| {
+                (
+                    child.name.as_str(),
+                    decode(child, object.get(&child.key), reading),
+                )
+            });
             let children: Vec<_> = children.filter(|(_, value)| !value.is_null()).collect();
-            if children.is_empty() { Value::Null } else { children.into_iter().collect() }
+            if children.is_empty() {
+                Value::Null
+            } else {
+                children.into_iter().collect()
+            }
         }
         (Shape::Json, Json::Object(object)) if !object.is_empty() => json.to_string().into(),
         (Shape::Boolean, Json::Bool(true)) => Value::Bool(true),
         (Shape::Switch, Json::String(state)) => Value::Bool(state == "enabled"),
         (Shape::On, Json::String(state)) if state == "enabled" => Value::Bool(true),
-        (Shape::Integer | Shape::Duration | Shape::Size, _) => match (json.as_i64(), field.measure()) {
-            (Some(0), _) if !field.has_zero => Value::Null,
-            (Some(count), Some((measure, unit))) => measure.format(count, unit).into(),
-            (number, _) => number.map_or(Value::Null, Value::Int),
-        },
+        (Shape::Integer | Shape::Duration | Shape::Size, _) => {
+            match (json.as_i64(), field.measure()) {
+                (Some(0), _) if !field.has_zero => Value::Null,
+                (Some(count), Some((measure, unit))) => measure.format(count, unit).into(),
+                (number, _) => number.map_or(Value::Null, Value::Int),
+            }
+        }
         (Shape::String, Json::String(text)) if text.is_empty() => Value::Null,
         (Shape::String, Json::String(text)) if field.text == Text::Words => {
             words::join(&words::split(text).words).into()
@@ -108,10 +127,17 @@ pub fn refresh(field: &'static Field, prior: &Value, live: Option<&Json>) -> Val
         Some(Json::Object(live)) if field.shape == Shape::Object && !field.list => {
             let prior = unblocked(field, prior);
             let child = |child: &'static Field| {
-                (child.name.as_str(), refresh(child, prior.get(&child.name), live.get(&child.key)))
+                (
+                    child.name.as_str(),
+                    refresh(child, prior.get(&child.name), live.get(&child.key)),
+                )
             };
             let object = field.fields.iter().map(child).collect();
-            if field.block { Value::List(vec![object]) } else { object }
+            if field.block {
+                Value::List(vec![object])
+            } else {
+                object
+            }
         }
         _ => decode(field, live, Reading::Everything),
     }
@@ -121,11 +147,17 @@ pub fn refresh(field: &'static Field, prior: &Value, live: Option<&Json>) -> Val
 pub fn respell(field: &'static Field, prior: &Value, proposed: &mut Value) {
     match (proposed, prior) {
         (Value::List(elements), Value::List(priors)) if field.shape == Shape::Object => {
-            elements.iter_mut().zip(priors).for_each(|(element, prior)| respell(field, prior, element));
+            elements
+                .iter_mut()
+                .zip(priors)
+                .for_each(|(element, prior)| respell(field, prior, element));
         }
         (Value::Object(object), _) => {
             for child in &field.fields {
-                object.get_mut(&child.name).into_iter().for_each(|value| respell(child, prior.get(&child.name), value));
+                object
+                    .get_mut(&child.name)
+                    .into_iter()
+                    .for_each(|value| respell(child, prior.get(&child.name), value));
             }
         }
         (proposed, _) if proposed != prior && proposed.is_known() => {

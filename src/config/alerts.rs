@@ -31,7 +31,8 @@ const SECRET_KEYWORDS: &[&str] = &[
 
 #[allow(clippy::expect_used, reason = "the pattern is a constant")]
 static LINE_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^line=(\d+) |[\[(][^\s\[\]()]*(?:/|\.cfg)[^\s\[\]()]*:(\d+)[\])]").expect("a valid pattern")
+    Regex::new(r"^line=(\d+) |[\[(][^\s\[\]()]*(?:/|\.cfg)[^\s\[\]()]*:(\d+)[\])]")
+        .expect("a valid pattern")
 });
 
 /// Reads the API's report of a failed `haproxy -c` or reload. `checked` is the file that HAProxy was given.
@@ -53,9 +54,16 @@ pub fn parse(report: &str, checked: &Document) -> Vec<Alert> {
     let places: HashMap<usize, Place> = (1..).zip(checked.places()).collect();
     let secrets = Secrets::of(checked);
     let alert = |line: &str| {
-        let number = LINE_NUMBER.captures(line).and_then(|found| found.get(1).or(found.get(2))?.as_str().parse().ok());
-        let text = line.split_once("msg=\"").map_or(line, |(_, quoted)| quoted.strip_suffix('"').unwrap_or(quoted));
-        Alert { text: secrets.mask(text.trim()), place: number.and_then(|number: usize| places.get(&number).cloned()) }
+        let number = LINE_NUMBER
+            .captures(line)
+            .and_then(|found| found.get(1).or(found.get(2))?.as_str().parse().ok());
+        let text = line.split_once("msg=\"").map_or(line, |(_, quoted)| {
+            quoted.strip_suffix('"').unwrap_or(quoted)
+        });
+        Alert {
+            text: secrets.mask(text.trim()),
+            place: number.and_then(|number: usize| places.get(&number).cloned()),
+        }
     };
     lines.into_iter().map(alert).collect()
 }
@@ -77,7 +85,9 @@ impl Secrets {
         let mut texts = HashSet::new();
         for (_, line) in documents.iter().flat_map(|document| document.lines()) {
             let words = words::split(line).words;
-            let is_stats = words.first().is_some_and(|first| words::unquote_word(first) == "stats");
+            let is_stats = words
+                .first()
+                .is_some_and(|first| words::unquote_word(first) == "stats");
             for (keyword, value) in words.iter().zip(words.iter().skip(1)) {
                 let keyword = words::unquote_word(keyword);
                 if SECRET_KEYWORDS.contains(&&*keyword) && (keyword != "auth" || is_stats) {
@@ -90,7 +100,10 @@ impl Secrets {
             }
         }
         texts.remove("");
-        Secrets { lengths: texts.iter().map(String::len).collect(), texts }
+        Secrets {
+            lengths: texts.iter().map(String::len).collect(),
+            texts,
+        }
     }
 
     /// `text` with each of them replaced. Not inside a longer word, where the gap would spell a short one out.
@@ -99,7 +112,11 @@ impl Secrets {
         let (mut hidden_until, mut in_word) = (0, false);
         for (at, c) in text.char_indices() {
             // Secrets that overlap are hidden as one.
-            if let Some(length) = text.get(at..).filter(|_| !in_word).and_then(|rest| self.longest_at_start(rest)) {
+            if let Some(length) = text
+                .get(at..)
+                .filter(|_| !in_word)
+                .and_then(|rest| self.longest_at_start(rest))
+            {
                 if at >= hidden_until {
                     masked.push_str("(sensitive)");
                 }
@@ -112,10 +129,15 @@ impl Secrets {
     }
 
     fn longest_at_start(&self, text: &str) -> Option<usize> {
-        self.lengths.range(..=text.len()).rev().copied().find(|length| {
-            text.split_at_checked(*length)
-                .is_some_and(|(start, rest)| !rest.starts_with(char::is_alphanumeric) && self.texts.contains(start))
-        })
+        self.lengths
+            .range(..=text.len())
+            .rev()
+            .copied()
+            .find(|length| {
+                text.split_at_checked(*length).is_some_and(|(start, rest)| {
+                    !rest.starts_with(char::is_alphanumeric) && self.texts.contains(start)
+                })
+            })
     }
 }
 
@@ -125,8 +147,9 @@ mod tests {
 
     #[test]
     fn alerts_lead_to_their_objects_and_hide_secrets() {
-        let file =
-            Document::parse("backend b\n  stats auth ops:hunter2\n  server s1 h:1\nfrontend f\n  bind :80 name web\n");
+        let file = Document::parse(
+            "backend b\n  stats auth ops:hunter2\n  server s1 h:1\nfrontend f\n  bind :80 name web\n",
+        );
         let report = "validation error: exit status 1: err transactionId=6fb1 \n\
             msg=\"[/tx/haproxy.cfg.6fb1c067-1293:3] 'server b/s1' unable to find required server 'nope' for tracking.\"\n\
             line=2 msg=\"cannot use 'ops:hunter2'\"\n\
@@ -135,14 +158,22 @@ mod tests {
             [ALERT]    (7) : Binding [/etc/haproxy.cfg:5] for frontend f: cannot bind socket for [0.0.0.0:80].\n\
             msg=\"config Fatal errors found in configuration.\"";
         let alerts = parse(report, &file);
-        let names: Vec<_> = alerts.iter().map(|alert| alert.place.as_ref().map(Place::name)).collect();
+        let names: Vec<_> = alerts
+            .iter()
+            .map(|alert| alert.place.as_ref().map(Place::name))
+            .collect();
         assert_eq!(names, [Some("s1"), Some("b"), None, Some("web")]);
         assert_eq!(alerts[1].text, "cannot use '(sensitive)'");
     }
 
     #[test]
     fn no_part_of_a_secret_is_left() {
-        let file = Document::parse("user a password one-two\nuser b \"password\" two-3\nuser c password sensitive");
-        assert_eq!(Secrets::of(&file).mask("one-two-3, two-3, two-34"), "(sensitive), (sensitive), two-34");
+        let file = Document::parse(
+            "user a password one-two\nuser b \"password\" two-3\nuser c password sensitive",
+        );
+        assert_eq!(
+            Secrets::of(&file).mask("one-two-3, two-3, two-34"),
+            "(sensitive), (sensitive), two-34"
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! The schema of a field, with its description.
 
+use crate::catalog::units::Measure;
 use crate::catalog::{Field, Shape, Text};
-use crate::config_text::units::Measure;
 use crate::plugin::{Attribute, Nesting, Type, Usage};
 
 /// The attribute for `field`. With `Usage::Computed`, everything inside it is computed too.
@@ -13,7 +13,9 @@ pub fn attribute(name: &str, field: &Field, usage: Usage) -> Attribute {
         Shape::Object => {
             let inner = |child: &Field| match usage {
                 Usage::Computed => attribute(&child.name, child, usage),
-                _ if child.required && child.default.is_none() => attribute(&child.name, child, Usage::Required),
+                _ if child.required && child.default.is_none() => {
+                    attribute(&child.name, child, Usage::Required)
+                }
                 _ => attribute(&child.name, child, Usage::Optional),
             };
             let nesting = match (field.block, field.list) {
@@ -24,8 +26,15 @@ pub fn attribute(name: &str, field: &Field, usage: Usage) -> Attribute {
             Type::Nested(nesting, field.fields.iter().map(inner).collect())
         }
     };
-    let ty = if field.list && field.shape != Shape::Object { Type::List(element.into()) } else { element };
-    Attribute { sensitive: field.sensitive, ..Attribute::new(name, ty, usage, describe(field)) }
+    let ty = if field.list && field.shape != Shape::Object {
+        Type::List(element.into())
+    } else {
+        element
+    };
+    Attribute {
+        sensitive: field.sensitive,
+        ..Attribute::new(name, ty, usage, describe(field))
+    }
 }
 
 /// What a field does, then its keyword, unit and values, and its API versions unless all have it.
@@ -48,11 +57,16 @@ pub fn describe(field: &Field) -> String {
         add(format_args!("Written in HAProxy's own syntax."));
     }
     if field.text == Text::Escaped {
-        add(format_args!("A backslash before `r` or `n` makes a line end."));
+        add(format_args!(
+            "A backslash before `r` or `n` makes a line end."
+        ));
     }
     if let Some(default) = &field.default {
         let is_on = field.shape != Shape::String && default == "enabled";
-        add(format_args!("Default `{}`.", if is_on { "true" } else { default }));
+        add(format_args!(
+            "Default `{}`.",
+            if is_on { "true" } else { default }
+        ));
     }
     if !field.works_everywhere() {
         add(format_args!("Data Plane API {}.", field.api_in_words()));
@@ -63,7 +77,9 @@ pub fn describe(field: &Field) -> String {
 /// How a duration or a size is written.
 pub fn quantity(field: &Field) -> &'static str {
     match (field.measure(), field.unit.is_some()) {
-        (Some((Measure::Time, _)), false) => "milliseconds, or a whole number with `us`, `ms`, `s`, `m`, `h` or `d`",
+        (Some((Measure::Time, _)), false) => {
+            "milliseconds, or a whole number with `us`, `ms`, `s`, `m`, `h` or `d`"
+        }
         (Some((Measure::Time, _)), true) => "seconds, or a whole number with `s`, `m`, `h` or `d`",
         (_, false) => "bytes, or a whole number with `k`, `m` or `g`",
         (_, true) => "kibibytes, or a whole number with `k`, `m` or `g`",

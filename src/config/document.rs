@@ -55,13 +55,30 @@ impl Document {
                     }
                     None => String::new(),
                 };
-                let leads_in =
-                    |line: &&Option<String>| line.as_ref().is_some_and(|line| line.is_empty() || line.starts_with('#'));
+                let leads_in = |line: &&Option<String>| {
+                    line.as_ref()
+                        .is_some_and(|line| line.is_empty() || line.starts_with('#'))
+                };
                 let count = current.lines.iter().rev().take_while(leads_in).count();
                 // The comments that open the file hold its version, and belong to no section.
-                let count = if current.id.keyword.is_empty() { 0 } else { count };
-                let above = current.lines.drain(current.lines.len() - count..).flatten().collect();
-                let next = Section { id: SectionId { keyword: keyword.to_owned(), name }, above, ..Section::default() };
+                let count = if current.id.keyword.is_empty() {
+                    0
+                } else {
+                    count
+                };
+                let above = current
+                    .lines
+                    .drain(current.lines.len() - count..)
+                    .flatten()
+                    .collect();
+                let next = Section {
+                    id: SectionId {
+                        keyword: keyword.to_owned(),
+                        name,
+                    },
+                    above,
+                    ..Section::default()
+                };
                 document.push(std::mem::replace(&mut current, next));
             }
             current.push(line.to_owned());
@@ -77,27 +94,44 @@ impl Document {
 
     /// Every section, in the file's order.
     pub fn sections(&self) -> impl Iterator<Item = &Section> {
-        self.sections.iter().filter(|section| !section.lines.is_empty())
+        self.sections
+            .iter()
+            .filter(|section| !section.lines.is_empty())
     }
 
     /// The names of the sections with this keyword.
     pub fn names<'a>(&'a self, keyword: &'a str) -> impl Iterator<Item = &'a str> {
-        self.sections().filter(move |section| section.id.keyword == keyword).map(|section| section.id.name.as_str())
+        self.sections()
+            .filter(move |section| section.id.keyword == keyword)
+            .map(|section| section.id.name.as_str())
     }
 
     /// The section with this id; the last one if the file repeats it.
     pub fn section(&self, id: &SectionId) -> Option<&Section> {
-        self.sections.get(*self.by_id.get(id)?).filter(|section| !section.lines.is_empty())
+        self.sections
+            .get(*self.by_id.get(id)?)
+            .filter(|section| !section.lines.is_empty())
     }
 
     /// The lines of the object at `place`.
     pub fn image(&self, place: &Place) -> Image {
-        let Some(section) = self.section(&place.section) else { return Image::new() };
+        let Some(section) = self.section(&place.section) else {
+            return Image::new();
+        };
         match &place.line {
             Some(_) if place.is_all_rules() => section.rules(),
             Some(id) if id.keyword == RULES => section.group(&id.name),
-            Some(id) => section.named.get(id).and_then(|at| section.lines.get(*at)?.clone()).into_iter().collect(),
-            None => section.lines().filter(|line| !section.is_child(line)).map(str::to_owned).collect(),
+            Some(id) => section
+                .named
+                .get(id)
+                .and_then(|at| section.lines.get(*at)?.clone())
+                .into_iter()
+                .collect(),
+            None => section
+                .lines()
+                .filter(|line| !section.is_child(line))
+                .map(str::to_owned)
+                .collect(),
         }
     }
 
@@ -113,15 +147,31 @@ impl Document {
     /// A line whose section is missing is not written.
     pub fn put(&mut self, place: &Place, image: &[String]) {
         if place.line.is_none() && !self.by_id.contains_key(&place.section) {
-            self.push(Section { id: place.section.clone(), ..Section::default() });
+            self.push(Section {
+                id: place.section.clone(),
+                ..Section::default()
+            });
         }
-        let Some(section) = self.by_id.get(&place.section).and_then(|at| self.sections.get_mut(*at)) else { return };
+        let Some(section) = self
+            .by_id
+            .get(&place.section)
+            .and_then(|at| self.sections.get_mut(*at))
+        else {
+            return;
+        };
         match &place.line {
             Some(_) if section.lines.is_empty() => {}
             Some(_) if place.is_all_rules() => section.put_rules(image),
-            Some(id) if id.keyword == RULES => section.put_rules(&rules::put_group(&section.rules(), &id.name, image)),
+            Some(id) if id.keyword == RULES => {
+                section.put_rules(&rules::put_group(&section.rules(), &id.name, image))
+            }
             Some(id) => section.put_line(id, image.first()),
-            None if image.is_empty() => *section = Section { id: place.section.clone(), ..Section::default() },
+            None if image.is_empty() => {
+                *section = Section {
+                    id: place.section.clone(),
+                    ..Section::default()
+                }
+            }
             None => section.put_settings(image),
         }
     }
@@ -129,22 +179,32 @@ impl Document {
     /// Every line of the file in order, with its section.
     pub fn lines(&self) -> impl Iterator<Item = (&Section, &str)> {
         self.sections().flat_map(|section| {
-            section.above.iter().map(String::as_str).chain(section.lines()).map(move |line| (section, line))
+            section
+                .above
+                .iter()
+                .map(String::as_str)
+                .chain(section.lines())
+                .map(move |line| (section, line))
         })
     }
 
     /// The object that each line belongs to, from line 1 on.
     pub fn places(&self) -> impl Iterator<Item = Place> {
-        self.lines().map(|(section, line)| match rules::group_of(line) {
-            Some(group) => Place::rules(&section.id, &group),
-            None => Place { section: section.id.clone(), line: section.line_id(line) },
-        })
+        self.lines()
+            .map(|(section, line)| match rules::group_of(line) {
+                Some(group) => Place::rules(&section.id, &group),
+                None => Place {
+                    section: section.id.clone(),
+                    line: section.line_id(line),
+                },
+            })
     }
 }
 
 impl fmt::Display for Document {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.lines().try_for_each(|(_, line)| writeln!(out, "{line}"))
+        self.lines()
+            .try_for_each(|(_, line)| writeln!(out, "{line}"))
     }
 }
 
@@ -152,13 +212,15 @@ impl fmt::Display for Document {
 mod tests {
     use super::*;
 
-    const FILE: &str =
-        "# _version=3\n\nbackend a\n  balance first\n  server s1 h:1 # mine\n\n# about b\nbackend b\n  mode tcp\n";
+    const FILE: &str = "# _version=3\n\nbackend a\n  balance first\n  server s1 h:1 # mine\n\n# about b\nbackend b\n  mode tcp\n";
 
     fn server(backend: &str, name: &str) -> Place {
         Place {
             section: SectionId::new("backend", backend),
-            line: Some(LineId { keyword: "server", name: name.into() }),
+            line: Some(LineId {
+                keyword: "server",
+                name: name.into(),
+            }),
         }
     }
 
@@ -168,7 +230,10 @@ mod tests {
         assert_eq!(document.to_string(), FILE);
         document.put(&server("a", "s2"), &["  server s2 h:2".into()]);
         document.put(&server("missing", "s3"), &["  server s3 h:3".into()]);
-        document.put(&SectionId::new("backend", "a").into(), &["backend a".into(), "  mode http".into()]);
+        document.put(
+            &SectionId::new("backend", "a").into(),
+            &["backend a".into(), "  mode http".into()],
+        );
         document.put(&SectionId::new("backend", "b").into(), &[]);
         assert_eq!(
             document.to_string(),
@@ -180,21 +245,36 @@ mod tests {
     #[test]
     fn a_bind_goes_by_its_name_or_else_its_address() {
         let document = Document::parse("frontend f\n\tbind *:80\n\tbind :443 ssl name tls\n");
-        let binds = document.section(&SectionId::new("frontend", "f")).unwrap().named_lines("bind");
-        assert_eq!(binds.iter().map(|(name, _)| *name).collect::<Vec<_>>(), ["*:80", "tls"]);
+        let binds = document
+            .section(&SectionId::new("frontend", "f"))
+            .unwrap()
+            .named_lines("bind");
+        assert_eq!(
+            binds.iter().map(|(name, _)| *name).collect::<Vec<_>>(),
+            ["*:80", "tls"]
+        );
     }
 
     #[test]
     fn a_name_may_look_like_a_keyword() {
-        let document = Document::parse("defaults from a\nlisten from from a\n  bind name name web\n");
+        let document =
+            Document::parse("defaults from a\nlisten from from a\n  bind name name web\n");
         assert_eq!(
-            document.places().map(|place| place.name().to_owned()).collect::<Vec<_>>(),
+            document
+                .places()
+                .map(|place| place.name().to_owned())
+                .collect::<Vec<_>>(),
             ["unnamed_defaults_1", "from", "web"]
         );
     }
 
     #[test]
     fn a_byte_order_mark_does_not_hide_the_first_section() {
-        assert_eq!(Document::parse("\u{feff}backend a\n").names("backend").collect::<Vec<_>>(), ["a"]);
+        assert_eq!(
+            Document::parse("\u{feff}backend a\n")
+                .names("backend")
+                .collect::<Vec<_>>(),
+            ["a"]
+        );
     }
 }

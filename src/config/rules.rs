@@ -12,7 +12,13 @@ const MARK: &str = "terraform_rules";
 /// The group that a line is marked with.
 pub fn group_of(line: &str) -> Option<String> {
     let comment = line.contains(MARK).then(|| words::split(line).comment)??;
-    Some(serde_json::from_str::<Json>(comment).ok()?.get(MARK)?.as_str()?.to_owned())
+    Some(
+        serde_json::from_str::<Json>(comment)
+            .ok()?
+            .get(MARK)?
+            .as_str()?
+            .to_owned(),
+    )
 }
 
 /// Whether a line is marked with `group`. Most lines are ruled out without being parsed.
@@ -23,7 +29,11 @@ pub fn is_marked(line: &str, group: &str) -> bool {
 
 /// The lines that are marked with `group`.
 pub fn marked(lines: &[String], group: &str) -> Vec<String> {
-    lines.iter().filter(|line| is_marked(line, group)).cloned().collect()
+    lines
+        .iter()
+        .filter(|line| is_marked(line, group))
+        .cloned()
+        .collect()
 }
 
 /// `line` with the mark of `group`. Any comment that it has is kept, the way the API keeps it.
@@ -35,12 +45,19 @@ pub fn with_mark(line: &str, group: &str) -> String {
         .map(|comment| serde_json::from_str(comment).unwrap_or_else(|_| plain(comment)))
         .unwrap_or_default();
     metadata.insert(MARK.into(), group.into());
-    format!("  {} # {}", words::join(&pieces.words), Json::Object(metadata))
+    format!(
+        "  {} # {}",
+        words::join(&pieces.words),
+        Json::Object(metadata)
+    )
 }
 
 /// The lines with this keyword.
 pub fn list<'a>(lines: &'a [String], keyword: &str) -> Vec<&'a String> {
-    lines.iter().filter(|line| has_keyword(line, keyword)).collect()
+    lines
+        .iter()
+        .filter(|line| has_keyword(line, keyword))
+        .collect()
 }
 
 /// `all` with another list for one keyword. The lists are in the order of their keywords, as [`put_group`] has them.
@@ -53,7 +70,10 @@ pub fn put_list(all: &mut Vec<String>, keyword: &str, lines: Vec<String>) {
 /// Whether two lists have the same words, line by line.
 pub fn same_words(left: &[&String], right: &[&String]) -> bool {
     left.len() == right.len()
-        && left.iter().zip(right).all(|(left, right)| words::split(left).words == words::split(right).words)
+        && left
+            .iter()
+            .zip(right)
+            .all(|(left, right)| words::split(left).words == words::split(right).words)
 }
 
 /// Which lines of one list are a group's. `known` are those that it had when it was last seen.
@@ -68,11 +88,22 @@ pub fn locate(list: &[&String], group: &str, known: &[&String]) -> Option<BTreeS
         return Some(found);
     }
     // Each distinct line gets a number, so that none is split or compared again for every run that holds it.
-    let numbers: HashMap<_, _> = known.iter().map(|line| words::split(line).words).zip(0usize..).collect();
+    let numbers: HashMap<_, _> = known
+        .iter()
+        .map(|line| words::split(line).words)
+        .zip(0usize..)
+        .collect();
     let number = |line: &String| numbers.get(&words::split(line).words).copied();
     let wanted: Vec<_> = known.iter().map(|line| number(line)).collect();
-    let present: Vec<_> = list.iter().enumerate().map(|(at, line)| number(line).filter(|_| free(at))).collect();
-    let runs = present.windows(known.len()).enumerate().filter(|(_, run)| *run == wanted);
+    let present: Vec<_> = list
+        .iter()
+        .enumerate()
+        .map(|(at, line)| number(line).filter(|_| free(at)))
+        .collect();
+    let runs = present
+        .windows(known.len())
+        .enumerate()
+        .filter(|(_, run)| *run == wanted);
     // Where some marks are left, a run without any is somebody else's.
     let mut runs = runs
         .map(|(start, _)| start..start + known.len())
@@ -84,17 +115,33 @@ pub fn locate(list: &[&String], group: &str, known: &[&String]) -> Option<BTreeS
 
 /// `list` with the lines at `owned` replaced by `new`, all together where the first of them stood.
 /// With none owned, `new` goes first or last.
-pub fn splice(list: &[&String], owned: &BTreeSet<usize>, new: Vec<String>, first: bool) -> Vec<String> {
-    let at = owned.first().copied().unwrap_or(if first { 0 } else { list.len() });
-    let mut result: Vec<String> =
-        list.iter().enumerate().filter(|(at, _)| !owned.contains(at)).map(|(_, line)| (*line).clone()).collect();
+pub fn splice(
+    list: &[&String],
+    owned: &BTreeSet<usize>,
+    new: Vec<String>,
+    first: bool,
+) -> Vec<String> {
+    let at = owned
+        .first()
+        .copied()
+        .unwrap_or(if first { 0 } else { list.len() });
+    let mut result: Vec<String> = list
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| !owned.contains(at))
+        .map(|(_, line)| (*line).clone())
+        .collect();
     result.splice(at..at, new);
     result
 }
 
 /// `all` with the lines marked `group` replaced by `image`.
 pub fn put_group(all: &[String], group: &str, image: &[String]) -> Vec<String> {
-    let keywords: BTreeSet<&str> = all.iter().chain(image).map(|line| keyword_of(line)).collect();
+    let keywords: BTreeSet<&str> = all
+        .iter()
+        .chain(image)
+        .map(|line| keyword_of(line))
+        .collect();
     let replace = |keyword| {
         let (lines, new) = (list(all, keyword), list(image, keyword));
         let owned = locate(&lines, group, &[]).unwrap_or_default();
@@ -110,10 +157,15 @@ mod tests {
     /// `a` is an unmarked line, and `a:g` one of group `g`.
     fn found(lines: &str, known: &str) -> Option<Vec<usize>> {
         let line = |text: &str| {
-            text.split_once(':').map_or(format!("acl {text}"), |(name, group)| with_mark(&format!("acl {name}"), group))
+            text.split_once(':')
+                .map_or(format!("acl {text}"), |(name, group)| {
+                    with_mark(&format!("acl {name}"), group)
+                })
         };
-        let [lines, known] = [lines, known].map(|text| text.split_whitespace().map(line).collect::<Vec<_>>());
-        locate(&list(&lines, "acl"), "g", &list(&known, "acl")).map(|found| found.into_iter().collect())
+        let [lines, known] =
+            [lines, known].map(|text| text.split_whitespace().map(line).collect::<Vec<_>>());
+        locate(&list(&lines, "acl"), "g", &list(&known, "acl"))
+            .map(|found| found.into_iter().collect())
     }
 
     #[test]
@@ -135,6 +187,9 @@ mod tests {
 
     #[test]
     fn a_final_backslash_does_not_escape_the_space_before_the_mark() {
-        assert_eq!(with_mark(r"acl a path x\", "g"), r#"  acl a path x\\ # {"terraform_rules":"g"}"#);
+        assert_eq!(
+            with_mark(r"acl a path x\", "g"),
+            r#"  acl a path x\\ # {"terraform_rules":"g"}"#
+        );
     }
 }

@@ -38,14 +38,23 @@ pub type Image = Vec<String>;
 impl SectionId {
     /// The section that starts with these two words.
     pub fn new(keyword: &str, name: &str) -> Self {
-        SectionId { keyword: keyword.to_owned(), name: name.to_owned() }
+        SectionId {
+            keyword: keyword.to_owned(),
+            name: name.to_owned(),
+        }
     }
 }
 
 impl Place {
     /// The ACLs and rules of a section that are marked with `group`; all of them if that is empty.
     pub fn rules(section: &SectionId, group: &str) -> Place {
-        Place { section: section.clone(), line: Some(LineId { keyword: RULES, name: group.to_owned() }) }
+        Place {
+            section: section.clone(),
+            line: Some(LineId {
+                keyword: RULES,
+                name: group.to_owned(),
+            }),
+        }
     }
 
     pub(super) fn is_all_rules(&self) -> bool {
@@ -54,25 +63,33 @@ impl Place {
 
     /// Whether a line can belong to both.
     pub fn overlaps(&self, other: &Place) -> bool {
-        let within =
-            |all: &Place, part: &Place| all.is_all_rules() && part.keyword() == RULES && all.section == part.section;
+        let within = |all: &Place, part: &Place| {
+            all.is_all_rules() && part.keyword() == RULES && all.section == part.section
+        };
         self == other || within(self, other) || within(other, self)
     }
 
     /// The name of the object that stands here.
     pub fn name(&self) -> &str {
-        self.line.as_ref().map_or(&self.section.name, |line| &line.name)
+        self.line
+            .as_ref()
+            .map_or(&self.section.name, |line| &line.name)
     }
 
     /// The keyword of the object that stands here.
     pub fn keyword(&self) -> &str {
-        self.line.as_ref().map_or(&self.section.keyword, |line| line.keyword)
+        self.line
+            .as_ref()
+            .map_or(&self.section.keyword, |line| line.keyword)
     }
 }
 
 impl From<SectionId> for Place {
     fn from(section: SectionId) -> Self {
-        Place { section, line: None }
+        Place {
+            section,
+            line: None,
+        }
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Timeouts {
     pub start: Duration,
 }
 
-pub struct Patience {
+pub struct RetryPolicy {
     pub timeouts: Timeouts,
     /// How the wait for the API's first answer ended, so that there is only one.
     started: OnceCell<Result<(), Error>>,
@@ -38,9 +38,14 @@ pub struct Tries<'a> {
     internal_errors: u32,
 }
 
-impl Patience {
-    pub fn new(timeouts: Timeouts, stop: CancellationToken) -> Patience {
-        Patience { timeouts, started: OnceCell::new(), stop, gone: OnceLock::new() }
+impl RetryPolicy {
+    pub fn new(timeouts: Timeouts, stop: CancellationToken) -> RetryPolicy {
+        RetryPolicy {
+            timeouts,
+            started: OnceCell::new(),
+            stop,
+            gone: OnceLock::new(),
+        }
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -49,12 +54,17 @@ impl Patience {
 
     /// Fails if the API has been given up.
     pub fn check(&self) -> Result<(), Error> {
-        self.gone.get().map_or(Ok(()), |error| Err(error.clone().into()))
+        self.gone
+            .get()
+            .map_or(Ok(()), |error| Err(error.clone().into()))
     }
 
     /// Sleeps, unless the user interrupts.
     pub async fn pause(&self, duration: Duration) -> Result<(), Error> {
-        self.stop.run_until_cancelled(tokio::time::sleep(duration)).await.ok_or(Error::Interrupted)
+        self.stop
+            .run_until_cancelled(tokio::time::sleep(duration))
+            .await
+            .ok_or(Error::Interrupted)
     }
 }
 
@@ -62,7 +72,9 @@ impl Node {
     /// Fails unless the API has answered, and has not been given up since. Waits for one that is still starting.
     pub async fn require_answer(&self) -> Result<(), Error> {
         const POLL: Duration = Duration::from_millis(250);
-        let Link { client, patience, .. } = &*self.link;
+        let Link {
+            client, patience, ..
+        } = &*self.link;
         let waited = patience.timeouts.start;
         patience.check()?;
         if waited.is_zero() {
@@ -72,8 +84,12 @@ impl Node {
             let deadline = Instant::now() + waited;
             loop {
                 match client.ask_again().await {
-                    Err(cause) if cause.is_transient() && Instant::now() < deadline => patience.pause(POLL).await?,
-                    Err(cause) if cause.is_transient() => return Err(Error::NeverUp { waited, cause }),
+                    Err(cause) if cause.is_transient() && Instant::now() < deadline => {
+                        patience.pause(POLL).await?
+                    }
+                    Err(cause) if cause.is_transient() => {
+                        return Err(Error::NeverUp { waited, cause });
+                    }
                     answer => return Ok(answer.map(drop)?),
                 }
             }
@@ -124,11 +140,15 @@ impl Tries<'_> {
     pub async fn wait(&mut self, error: Error) -> Result<(), Error> {
         // After Ctrl-C there is time to settle a conflict or a lost reply, not to sit out an outage.
         const AFTER_STOP: Duration = Duration::from_secs(3);
-        let Error::Api(cause) = &error else { return Err(error) };
+        let Error::Api(cause) = &error else {
+            return Err(error);
+        };
         let delay = match cause {
             dataplane::Error::Conflict => self.after_conflict.next(),
             // An API that has never answered is more likely a wrong `url` than a restart.
-            _ if cause.is_transient() && self.link.client.has_answered() => self.after_outage.next(),
+            _ if cause.is_transient() && self.link.client.has_answered() => {
+                self.after_outage.next()
+            }
             // Overlapping commits can trip over each other's files.
             dataplane::Error::Api { status: 500, .. } if self.internal_errors < 3 => {
                 self.internal_errors += 1;
@@ -136,7 +156,9 @@ impl Tries<'_> {
             }
             _ => None,
         };
-        let Some(delay) = delay else { return Err(error) };
+        let Some(delay) = delay else {
+            return Err(error);
+        };
         if self.link.patience.is_stopped() {
             self.deadline = self.deadline.min(Instant::now() + AFTER_STOP);
         }

@@ -6,7 +6,7 @@ use super::attributes::attribute;
 use super::decode::{self, Reading};
 use super::encode::{Encoder, quietly, unblocked};
 use crate::catalog::{Field, Kind, SERVER, Shape};
-use crate::fleet::Object;
+use crate::fleet::Fields;
 use crate::plugin::{Attribute, Path, Type, Usage, Value};
 
 /// Terraform pays for each attribute on every instance, so only the common server settings are attributes.
@@ -40,42 +40,63 @@ const SERVER_ATTRIBUTES: &[&str] = &[
     "send_proxy",
     "send_proxy_v2",
 ];
-const POOL_ENTRY_ATTRIBUTES: &[&str] = &["address", "port", "weight", "check", "backup", "maintenance", "cookie"];
+const POOL_ENTRY_ATTRIBUTES: &[&str] = &[
+    "address",
+    "port",
+    "weight",
+    "check",
+    "backup",
+    "maintenance",
+    "cookie",
+];
 
 /// Second names that SepehrImanian/haproxy has: kind, name, and the field that it stands for.
 const SYNONYMS: &[(&str, &str, &str)] = &[("frontend", "backend", "default_backend")];
 
-pub struct Surface {
+pub struct AttributeMapping {
     pub kind: &'static Kind,
     attributes: Vec<(&'static str, &'static Field)>,
     options: Vec<&'static Field>,
 }
 
-impl Surface {
-    fn new(kind: &'static Kind, is_attribute: impl Fn(&str) -> bool) -> Surface {
-        let (attributes, options): (Vec<_>, _) =
-            kind.fields().iter().filter(|field| field.key != kind.key).partition(|field| is_attribute(&field.name));
+impl AttributeMapping {
+    fn new(kind: &'static Kind, is_attribute: impl Fn(&str) -> bool) -> AttributeMapping {
+        let (attributes, options): (Vec<_>, _) = kind
+            .fields()
+            .iter()
+            .filter(|field| field.key != kind.key)
+            .partition(|field| is_attribute(&field.name));
         let synonyms = SYNONYMS
             .iter()
             .filter(|synonym| synonym.0 == kind.name)
             .filter_map(|(_, name, key)| Some((*name, kind.field(key)?)));
-        let attributes = attributes.into_iter().map(|field| (field.name.as_str(), field)).chain(synonyms).collect();
-        Surface { kind, attributes, options }
+        let attributes = attributes
+            .into_iter()
+            .map(|field| (field.name.as_str(), field))
+            .chain(synonyms)
+            .collect();
+        AttributeMapping {
+            kind,
+            attributes,
+            options,
+        }
     }
 
-    /// The surface of a kind's own resource.
-    pub fn of(kind: &'static Kind) -> Surface {
-        Surface::new(kind, |name| kind.name != SERVER.name || SERVER_ATTRIBUTES.contains(&name))
+    /// The mapping of a kind's own resource.
+    pub fn of(kind: &'static Kind) -> AttributeMapping {
+        AttributeMapping::new(kind, |name| {
+            kind.name != SERVER.name || SERVER_ATTRIBUTES.contains(&name)
+        })
     }
 
     /// One entry of a pool.
-    pub fn pool_entry() -> Surface {
-        Surface::new(&SERVER, |name| POOL_ENTRY_ATTRIBUTES.contains(&name))
+    pub fn pool_entry() -> AttributeMapping {
+        AttributeMapping::new(&SERVER, |name| POOL_ENTRY_ATTRIBUTES.contains(&name))
     }
 
     /// What the entries of a pool inherit.
-    pub fn pool_options() -> Surface {
-        Surface::new(&SERVER, |_| false)
+    pub fn pool_options() -> AttributeMapping {
+        AttributeMapping::new(&SERVER, |_| false)
     }
 
     /// `usage` is `Optional` for a resource, and `Computed` for a data source.
@@ -83,13 +104,18 @@ impl Surface {
         let one = |(name, field): &(&str, &Field)| {
             let usage = match *name {
                 "address" if usage == Usage::Optional && field.is_host => Usage::Required,
-                _ if usage == Usage::Optional && field.required && field.default.is_none() => Usage::Required,
+                _ if usage == Usage::Optional && field.required && field.default.is_none() => {
+                    Usage::Required
+                }
                 "from" if usage == Usage::Optional && self.kind.inherits => Usage::Defaulted,
                 _ => usage,
             };
             let mut attribute = attribute(name, field, usage);
             if *name != field.name {
-                attribute.description = format!("Another name for `{}`. Set only one of the two.", field.name);
+                attribute.description = format!(
+                    "Another name for `{}`. Set only one of the two.",
+                    field.name
+                );
             }
             attribute
         };
@@ -98,38 +124,67 @@ impl Surface {
         if usage != Usage::Computed {
             description += &format!(
                 " The names: {}.",
-                self.options.iter().map(|field| field.name.as_str()).collect::<Vec<_>>().join(", ")
+                self.options
+                    .iter()
+                    .map(|field| field.name.as_str())
+                    .collect::<Vec<_>>()
+                    .join(", ")
             );
         }
-        let options = (!self.options.is_empty())
-            .then(|| Attribute::new("options", Type::Map(Type::String.into()), usage, description));
+        let options = (!self.options.is_empty()).then(|| {
+            Attribute::new(
+                "options",
+                Type::Map(Type::String.into()),
+                usage,
+                description,
+            )
+        });
         self.attributes.iter().map(one).chain(options).collect()
     }
 
     fn option(&self, name: &str) -> Option<&'static Field> {
-        self.options.iter().find(|field| field.name == name).copied()
+        self.options
+            .iter()
+            .find(|field| field.name == name)
+            .copied()
     }
 
     /// The fields that `value` owns, checked. `at` is where `value` stands.
-    pub fn encode(&self, value: &Value, at: &Path, encoder: &mut Encoder) -> Object {
-        let mut object = Object::new();
-        for (name, field) in self.attributes.iter().filter(|(name, _)| !value.get(name).is_null()) {
+    pub fn encode(&self, value: &Value, at: &Path, encoder: &mut Encoder) -> Fields {
+        let mut object = Fields::new();
+        for (name, field) in self
+            .attributes
+            .iter()
+            .filter(|(name, _)| !value.get(name).is_null())
+        {
             let path = at.attribute(name);
-            let Some(json) = encoder.attribute(field, value.get(name), &path) else { continue };
+            let Some(json) = encoder.attribute(field, value.get(name), &path) else {
+                continue;
+            };
             if let Some((needed, setting)) = self.unmet_need(field, value) {
                 let detail = format!(
                     "`{path}` has no effect without {needed} = {setting:?}, and is not sent. Add that, or remove it."
                 );
-                encoder.report.warning(path, "Setting has no effect", detail);
+                encoder
+                    .report
+                    .warning(path, "Setting has no effect", detail);
             } else if object.insert(field.key.clone(), json).is_some() {
-                encoder.invalid(&path, format!("is another name for `{}`. Set only one of the two.", field.name));
+                encoder.invalid(
+                    &path,
+                    format!(
+                        "is another name for `{}`. Set only one of the two.",
+                        field.name
+                    ),
+                );
             }
         }
         for (name, text) in value.get("options").entries() {
             let path = at.attribute("options").key(name);
             match self.option(name) {
                 Some(field) => object.extend(
-                    encoder.attribute(field, &from_option(field, text), &path).map(|json| (field.key.clone(), json)),
+                    encoder
+                        .attribute(field, &from_option(field, text), &path)
+                        .map(|json| (field.key.clone(), json)),
                 ),
                 None => encoder.invalid(&path, self.no_such_option(name)),
             }
@@ -139,28 +194,42 @@ impl Surface {
     }
 
     /// The fields that `value` owns, where it has been checked before.
-    pub fn owned(&self, value: &Value) -> Object {
+    pub fn owned(&self, value: &Value) -> Fields {
         self.encode(value, &Path::default(), &mut Encoder::default())
     }
 
-    fn unmet_need(&self, field: &'static Field, value: &Value) -> Option<(&'static String, &'static String)> {
-        field
-            .needs
-            .iter()
-            .find(|(name, setting)| value.get(name).is_known() && value.get(name).as_str() != Some(setting))
+    fn unmet_need(
+        &self,
+        field: &'static Field,
+        value: &Value,
+    ) -> Option<(&'static String, &'static String)> {
+        field.needs.iter().find(|(name, setting)| {
+            value.get(name).is_known() && value.get(name).as_str() != Some(setting)
+        })
     }
 
     fn no_such_option(&self, name: &str) -> String {
-        if name == "name" || self.attributes.iter().any(|(attribute, _)| *attribute == name) {
+        if name == "name"
+            || self
+                .attributes
+                .iter()
+                .any(|(attribute, _)| *attribute == name)
+        {
             return format!("has an attribute of its own. Write `{name} = ...` outside `options`.");
         }
         let names = self.kind.fields().iter().map(|field| &field.name);
-        let nearest = names.min_by_key(|known| strsim::damerau_levenshtein(name, known)).map_or("", String::as_str);
-        format!("is no server setting. The nearest is `{nearest}`; the description of `options` lists them all.")
+        let nearest = names
+            .min_by_key(|known| strsim::damerau_levenshtein(name, known))
+            .map_or("", String::as_str);
+        format!(
+            "is no server setting. The nearest is `{nearest}`; the description of `options` lists them all."
+        )
     }
 
-    fn check_address(&self, object: &Object, at: &Path, encoder: &mut Encoder) {
-        let Some(address) = object.get("address") else { return };
+    fn check_address(&self, object: &Fields, at: &Path, encoder: &mut Encoder) {
+        let Some(address) = object.get("address") else {
+            return;
+        };
         let set = |key| object.get(key).is_some_and(|value| !value.is_null());
         let text = address.as_str().unwrap_or_default();
         if self.kind.keyword == SERVER.keyword && (text.is_empty() || text.contains(',')) {
@@ -177,22 +246,31 @@ impl Surface {
     }
 
     /// All that `object` holds, without nulls.
-    pub fn decode(&self, object: &Object, reading: Reading) -> Value {
+    pub fn decode(&self, object: &Fields, reading: Reading) -> Value {
         let read = |field: &Field| {
             let taken = object.contains_key(&field.key)
-                && reading.takes(field, self.kind.fields().iter(), |key| object.contains_key(key));
-            Some(decode::decode(field, object.get(&field.key).filter(|_| taken), reading))
-                .filter(|value| !value.is_null())
+                && reading.takes(field, self.kind.fields().iter(), |key| {
+                    object.contains_key(key)
+                });
+            Some(decode::decode(
+                field,
+                object.get(&field.key).filter(|_| taken),
+                reading,
+            ))
+            .filter(|value| !value.is_null())
         };
         let named = self
             .attributes
             .iter()
             .filter(|(name, field)| *name == field.name || matches!(reading, Reading::Everything));
-        let mut value: Value = named.filter_map(|(name, field)| Some((*name, read(field)?))).collect();
+        let mut value: Value = named
+            .filter_map(|(name, field)| Some((*name, read(field)?)))
+            .collect();
         // A map cannot be sensitive in part, so a secret is in it only where the user has put it there.
         let options = self.options.iter().filter(|field| !field.sensitive);
-        let options: Value =
-            options.filter_map(|field| Some((field.name.as_str(), to_option(&read(field)?).into()))).collect();
+        let options: Value = options
+            .filter_map(|field| Some((field.name.as_str(), to_option(&read(field)?).into())))
+            .collect();
         if options.entries().next().is_some() {
             value.set("options", options);
         }
@@ -204,21 +282,35 @@ impl Surface {
     }
 
     /// Brings the configured parts of `state` in line with `live`.
-    pub fn refresh(&self, state: &mut Value, live: &Object) {
+    pub fn refresh(&self, state: &mut Value, live: &Fields) {
         for (name, field) in &self.attributes {
-            if !unblocked(field, state.get(name)).is_null() && self.unmet_need(field, state).is_none() {
-                state.set(name, decode::refresh(field, state.get(name), live.get(&field.key)));
+            if !unblocked(field, state.get(name)).is_null()
+                && self.unmet_need(field, state).is_none()
+            {
+                state.set(
+                    name,
+                    decode::refresh(field, state.get(name), live.get(&field.key)),
+                );
             }
         }
         let drifted = |(name, text): (&str, &Value)| {
             let field = self.option(name)?;
-            let (owned, live) = (quietly(field, &from_option(field, text))?, live.get(&field.key));
-            (!decode::same(field, Some(&owned), live))
-                .then(|| (name.to_owned(), to_option(&decode::decode(field, live, Reading::Everything))))
+            let (owned, live) = (
+                quietly(field, &from_option(field, text))?,
+                live.get(&field.key),
+            );
+            (!decode::same(field, Some(&owned), live)).then(|| {
+                (
+                    name.to_owned(),
+                    to_option(&decode::decode(field, live, Reading::Everything)),
+                )
+            })
         };
         let drifted: Vec<_> = state.get("options").entries().filter_map(drifted).collect();
         if let Some(options) = state.get_mut("options") {
-            drifted.into_iter().for_each(|(name, text)| options.set(&name, text));
+            drifted
+                .into_iter()
+                .for_each(|(name, text)| options.set(&name, text));
         }
     }
 
@@ -228,11 +320,22 @@ impl Surface {
             return;
         }
         for (name, field) in &self.attributes {
-            proposed.get_mut(name).into_iter().for_each(|value| decode::respell(field, prior.get(name), value));
+            proposed
+                .get_mut(name)
+                .into_iter()
+                .for_each(|value| decode::respell(field, prior.get(name), value));
         }
         // Terraform takes a map's prior value only whole.
-        let only_options = |value: &Value| self.owned(&Value::from_iter([("options", value.get("options").clone())]));
-        if !prior.get("options").is_null() && !proposed.get("options").is_null() && proposed.get("options").is_known() {
+        let only_options = |value: &Value| {
+            self.owned(&Value::from_iter([(
+                "options",
+                value.get("options").clone(),
+            )]))
+        };
+        if !prior.get("options").is_null()
+            && !proposed.get("options").is_null()
+            && proposed.get("options").is_known()
+        {
             let (old, new) = (only_options(prior), only_options(proposed));
             if old.keys().eq(new.keys()) && patch(self.kind.fields(), &old, &new).is_empty() {
                 proposed.set("options", prior.get("options").clone());
@@ -242,31 +345,51 @@ impl Surface {
 }
 
 /// The merge patch from one set of owned fields to the next. What is no longer owned is unset.
-pub fn patch(fields: &[Field], old: &Object, new: &Object) -> Object {
-    let nothing = Object::new();
+pub fn patch(fields: &[Field], old: &Fields, new: &Fields) -> Fields {
+    let nothing = Fields::new();
     let changed = |field: &Field| match (old.get(&field.key), new.get(&field.key)) {
         (None | Some(Json::Null), None) => None,
-        (Some(Json::Object(old)), new @ (None | Some(Json::Object(_)))) if field.shape == Shape::Object => {
-            let inner = patch(&field.fields, old, new.and_then(Json::as_object).unwrap_or(&nothing));
+        (Some(Json::Object(old)), new @ (None | Some(Json::Object(_))))
+            if field.shape == Shape::Object =>
+        {
+            let inner = patch(
+                &field.fields,
+                old,
+                new.and_then(Json::as_object).unwrap_or(&nothing),
+            );
             (!inner.is_empty()).then(|| inner.into())
         }
         (Some(_), None) => Some(Json::Null),
-        (old, Some(new)) => (old.is_none() || !decode::same(field, old, Some(new))).then(|| new.clone()),
+        (old, Some(new)) => {
+            (old.is_none() || !decode::same(field, old, Some(new))).then(|| new.clone())
+        }
     };
-    fields.iter().filter_map(|field| Some((field.key.clone(), changed(field)?))).collect()
+    fields
+        .iter()
+        .filter_map(|field| Some((field.key.clone(), changed(field)?)))
+        .collect()
 }
 
 /// An option's text as the value that an attribute would have. Text that does not fit stays text, and is refused later.
 pub fn from_option(field: &Field, value: &Value) -> Value {
-    let Some(text) = value.as_str().filter(|text| !text.is_empty()) else { return value.clone() };
+    let Some(text) = value.as_str().filter(|text| !text.is_empty()) else {
+        return value.clone();
+    };
     match (field.shape, text) {
         _ if field.list => Value::List(text.split(',').map(|part| part.trim().into()).collect()),
         (Shape::Boolean | Shape::Switch | Shape::On, "true" | "enabled") => Value::Bool(true),
         (Shape::Boolean | Shape::Switch | Shape::On, "false" | "disabled") => Value::Bool(false),
         (Shape::Integer, _) => text.parse().map_or_else(|_| value.clone(), Value::Int),
         (Shape::Object, _) => {
-            let parts = text.splitn(field.fields.len(), ',').chain(std::iter::repeat(""));
-            field.fields.iter().zip(parts).map(|(child, part)| (child.name.as_str(), part.into())).collect()
+            let parts = text
+                .splitn(field.fields.len(), ',')
+                .chain(std::iter::repeat(""));
+            field
+                .fields
+                .iter()
+                .zip(parts)
+                .map(|(child, part)| (child.name.as_str(), part.into()))
+                .collect()
         }
         _ => value.clone(),
     }

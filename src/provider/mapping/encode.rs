@@ -5,10 +5,10 @@
 use serde_json::Value as Json;
 
 use super::attributes::quantity;
+use crate::catalog::units::{MILLISECOND, Measure};
 use crate::catalog::{Field, Shape, Text};
-use crate::config_text::units::{MILLISECOND, Measure};
-use crate::config_text::words;
-use crate::fleet::Object;
+use crate::config::words;
+use crate::fleet::Fields;
 use crate::plugin::{Diagnostics, Path, Value};
 
 /// The most text that one attribute or rule may hold. The API cuts the file off after a line of 64 KiB.
@@ -43,21 +43,31 @@ pub fn unblocked<'a>(field: &Field, value: &'a Value) -> &'a Value {
 
 /// Text that a template language other than Terraform's was meant to fill in.
 pub fn template_hint(text: &str) -> &'static str {
-    if text.contains("{{") { " Terraform writes ${...} to insert a value, not {{ ... }}." } else { "" }
+    if text.contains("{{") {
+        " Terraform writes ${...} to insert a value, not {{ ... }}."
+    } else {
+        ""
+    }
 }
 
 impl Encoder {
     pub fn invalid(&mut self, path: &Path, problem: impl std::fmt::Display) {
-        self.report.error(path.clone(), "Invalid value", format!("`{path}` {problem}"));
+        self.report
+            .error(path.clone(), "Invalid value", format!("`{path}` {problem}"));
     }
 
     /// A top-level attribute or option.
     pub fn attribute(&mut self, field: &'static Field, value: &Value, path: &Path) -> Option<Json> {
         let json = self.field(field, value, path)?;
         // Each element of such a list is a line of its own.
-        let lines =
-            json.as_array().filter(|_| field.shape == Shape::Object).map_or(std::slice::from_ref(&json), Vec::as_slice);
-        if lines.iter().any(|line| text_bytes(line) > MAX_LINE_TEXT_BYTES) {
+        let lines = json
+            .as_array()
+            .filter(|_| field.shape == Shape::Object)
+            .map_or(std::slice::from_ref(&json), Vec::as_slice);
+        if lines
+            .iter()
+            .any(|line| text_bytes(line) > MAX_LINE_TEXT_BYTES)
+        {
             self.invalid(
                 path,
                 format!("is too long: one attribute or rule holds at most {MAX_LINE_TEXT_BYTES} bytes. Shorten it."),
@@ -73,8 +83,11 @@ impl Encoder {
             Value::Null | Value::Unknown => return None,
             Value::List(blocks) if field.block => {
                 if blocks.len() > 1 {
-                    let detail = format!("`{path}` is given more than once, and HAProxy takes one. Keep one block.");
-                    self.report.warning(path.clone(), "Only one block has an effect", detail);
+                    let detail = format!(
+                        "`{path}` is given more than once, and HAProxy takes one. Keep one block."
+                    );
+                    self.report
+                        .warning(path.clone(), "Only one block has an effect", detail);
                 }
                 for (index, block) in blocks.iter().enumerate().skip(1) {
                     self.element(field, block, &path.index(index));
@@ -82,15 +95,30 @@ impl Encoder {
                 self.element(field, blocks.first()?, &path.index(0))?
             }
             Value::List(elements) => {
-                let encode = |(index, element)| self.element(field, element, &path.index(index)).map(without_nulls);
-                let list: Vec<Json> =
-                    elements.iter().enumerate().filter_map(encode).filter(|json| !json.is_null()).collect();
-                if list.is_empty() { Json::Null } else { list.into() }
+                let encode = |(index, element)| {
+                    self.element(field, element, &path.index(index))
+                        .map(without_nulls)
+                };
+                let list: Vec<Json> = elements
+                    .iter()
+                    .enumerate()
+                    .filter_map(encode)
+                    .filter(|json| !json.is_null())
+                    .collect();
+                if list.is_empty() {
+                    Json::Null
+                } else {
+                    list.into()
+                }
             }
             _ => self.element(field, value, path)?,
         };
         if !json.is_null() && !field.works_everywhere() {
-            self.limited.push(Limited { path: path.clone(), name: path.to_string(), field });
+            self.limited.push(Limited {
+                path: path.clone(),
+                name: path.to_string(),
+                field,
+            });
         }
         Some(json)
     }
@@ -99,12 +127,14 @@ impl Encoder {
         match (field.shape, value) {
             (_, Value::Null | Value::Unknown) => None,
             (Shape::Object, _) => Some(self.object(field, value, path)),
-            _ => scalar(field, value).map_err(|problem| self.invalid(path, problem)).ok(),
+            _ => scalar(field, value)
+                .map_err(|problem| self.invalid(path, problem))
+                .ok(),
         }
     }
 
     fn object(&mut self, field: &'static Field, value: &Value, path: &Path) -> Json {
-        let mut object = Object::new();
+        let mut object = Fields::new();
         for child in &field.fields {
             let json = match value.get(&child.name) {
                 Value::Null => child.default.as_deref().map(Json::from),
@@ -131,7 +161,10 @@ fn text_bytes(json: &Json) -> usize {
     match json {
         Json::String(text) => text.len() + 1,
         Json::Array(list) => list.iter().map(text_bytes).sum(),
-        Json::Object(object) => object.iter().map(|(key, value)| key.len() + text_bytes(value)).sum(),
+        Json::Object(object) => object
+            .iter()
+            .map(|(key, value)| key.len() + text_bytes(value))
+            .sum(),
         _ => 1,
     }
 }
@@ -142,21 +175,32 @@ fn scalar(field: &Field, value: &Value) -> Result<Json, String> {
         (_, Value::String(text)) if text.is_empty() => Ok(Json::Null),
         (Shape::Boolean | Shape::On, Value::Bool(false)) => Ok(Json::Null),
         (Shape::Boolean, Value::Bool(true)) => Ok(true.into()),
-        (Shape::Switch | Shape::On, Value::Bool(on)) => Ok(if *on { "enabled" } else { "disabled" }.into()),
+        (Shape::Switch | Shape::On, Value::Bool(on)) => {
+            Ok(if *on { "enabled" } else { "disabled" }.into())
+        }
         (Shape::Boolean | Shape::Switch | Shape::On, _) => Err("must be true or false.".into()),
         (Shape::Integer, Value::Int(whole)) => number(field, *whole),
         (Shape::Integer, _) => Err("must be a whole number.".into()),
         (Shape::Duration | Shape::Size, _) => {
-            let count =
-                field.measure().zip(value.as_str()).and_then(|((measure, unit), text)| measure.parse(text, unit));
-            number(field, count.ok_or_else(|| format!("cannot be read. Write {}.", quantity(field)))?)
+            let count = field
+                .measure()
+                .zip(value.as_str())
+                .and_then(|((measure, unit), text)| measure.parse(text, unit));
+            number(
+                field,
+                count.ok_or_else(|| format!("cannot be read. Write {}.", quantity(field)))?,
+            )
         }
-        (Shape::Json, _) => match serde_json::from_str::<Object>(value.as_str().unwrap_or_default()) {
-            Ok(object) if object.is_empty() => Ok(Json::Null),
-            Ok(object) => Ok(object.into()),
-            Err(_) => Err("must be a JSON object. Write it with jsonencode({ ... }).".into()),
-        },
-        (Shape::String | Shape::Object, _) => text(field, value.as_str().unwrap_or_default()).map(Json::from),
+        (Shape::Json, _) => {
+            match serde_json::from_str::<Fields>(value.as_str().unwrap_or_default()) {
+                Ok(object) if object.is_empty() => Ok(Json::Null),
+                Ok(object) => Ok(object.into()),
+                Err(_) => Err("must be a JSON object. Write it with jsonencode({ ... }).".into()),
+            }
+        }
+        (Shape::String | Shape::Object, _) => {
+            text(field, value.as_str().unwrap_or_default()).map(Json::from)
+        }
     }
 }
 
@@ -169,8 +213,12 @@ fn number(field: &Field, number: i64) -> Result<Json, String> {
         .measure()
         .filter(|(measure, _)| *measure == Measure::Time)
         .map(|(_, unit)| i64::from(i32::MAX) / (unit / MILLISECOND));
-    let show =
-        |limit: i64| field.measure().map_or_else(|| limit.to_string(), |(measure, unit)| measure.format(limit, unit));
+    let show = |limit: i64| {
+        field.measure().map_or_else(
+            || limit.to_string(),
+            |(measure, unit)| measure.format(limit, unit),
+        )
+    };
     match (field.min, field.max.or(longest)) {
         (Some(min), _) if number < min => Err(format!("must be at least {}.", show(min))),
         (_, Some(max)) if number > max => Err(format!("must be at most {}.", show(max))),
@@ -182,7 +230,10 @@ fn allowed(field: &Field, given: &str) -> Result<(), String> {
     if field.values.is_empty() || field.values.iter().any(|value| value == given) {
         return Ok(());
     }
-    Err(format!("is {given:?}. Use one of: {}.", field.values.join(", ")))
+    Err(format!(
+        "is {given:?}. Use one of: {}.",
+        field.values.join(", ")
+    ))
 }
 
 /// The text as it will stand in the file. The API pastes it there unescaped.
@@ -209,9 +260,16 @@ fn text(field: &Field, given: &str) -> Result<String, String> {
     };
     match field.matcher() {
         Some(pattern) if !pattern.is_match(&written) && field.text != Text::Words => {
-            let rule =
-                if pattern.as_str() == r"^[^\s]+$" { "hold no space".into() } else { format!("match {pattern}") };
-            Err(format!("must {rule}. {}{}", field.doc, template_hint(given)))
+            let rule = if pattern.as_str() == r"^[^\s]+$" {
+                "hold no space".into()
+            } else {
+                format!("match {pattern}")
+            };
+            Err(format!(
+                "must {rule}. {}{}",
+                field.doc,
+                template_hint(given)
+            ))
         }
         _ => Ok(written),
     }
@@ -219,8 +277,14 @@ fn text(field: &Field, given: &str) -> Result<String, String> {
 
 /// An address shares its word with the port, so it cannot be quoted, and is limited to what needs no quotes.
 fn address(given: &str) -> Result<String, String> {
-    if !given.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:*/@[],+".contains(c)) {
-        return Err(format!("is {given:?}. Give an IP address, a host name or a socket path.{}", template_hint(given)));
+    if !given
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_.:*/@[],+".contains(c))
+    {
+        return Err(format!(
+            "is {given:?}. Give an IP address, a host name or a socket path.{}",
+            template_hint(given)
+        ));
     }
     if given.contains(['/', ',']) || given.starts_with("abns@") || given.starts_with("abnsz@") {
         return Ok(given.to_owned());
@@ -228,7 +292,9 @@ fn address(given: &str) -> Result<String, String> {
     let bare = given.replace(['[', ']'], "");
     let host = bare.rsplit('@').next().unwrap_or_default();
     if host.contains(':') && host.parse::<std::net::Ipv6Addr>().is_err() {
-        return Err(format!("is {given:?}. Give the address alone, and put the port in `port`."));
+        return Err(format!(
+            "is {given:?}. Give the address alone, and put the port in `port`."
+        ));
     }
     Ok(bare)
 }

@@ -9,8 +9,15 @@ use super::section::from_position;
 use super::{Document, SectionId, directive_of, is_rule, words};
 
 /// Besides rules, the keywords whose lines take effect in the order written.
-const ORDERED: &[&str] =
-    &["http-check", "tcp-check", "filter", "stats http-request", "lua-load", "lua-prepend-path", "server"];
+const ORDERED: &[&str] = &[
+    "http-check",
+    "tcp-check",
+    "filter",
+    "stats http-request",
+    "lua-load",
+    "lua-prepend-path",
+    "server",
+];
 
 /// Directives that add up when repeated. Of any other, only the last line counts.
 const CUMULATIVE: &[&str] = &[
@@ -36,8 +43,17 @@ const CUMULATIVE: &[&str] = &[
 
 /// Different directives that set one thing, so that the last of them wins.
 const RIVALS: &[&[&str]] = &[
-    &["log-format", "option httplog", "option httpslog", "option tcplog"],
-    &["option http-keep-alive", "option http-server-close", "option httpclose"],
+    &[
+        "log-format",
+        "option httplog",
+        "option httpslog",
+        "option tcplog",
+    ],
+    &[
+        "option http-keep-alive",
+        "option http-server-close",
+        "option httpclose",
+    ],
     &[
         "option httpchk",
         "option tcp-check",
@@ -86,7 +102,10 @@ struct Body<'a> {
 /// Compares a file with the API's rendering of it. Comments, spacing, units and harmless reordering do not count.
 pub fn hazards(original: &Document, rendered: &Document) -> Vec<Hazard> {
     let mut branches = Branches::new();
-    let (before, mut after) = (bodies(original, &mut branches), bodies(rendered, &mut branches));
+    let (before, mut after) = (
+        bodies(original, &mut branches),
+        bodies(rendered, &mut branches),
+    );
     let secrets = Secrets::of_all(&[original, rendered]);
     // Spaced as the secrets are, and without the comment, where people keep old passwords.
     let mask = |text: &str| secrets.mask(&words::split(text).words.join(" "));
@@ -97,34 +116,58 @@ pub fn hazards(original: &Document, rendered: &Document) -> Vec<Hazard> {
     for (id, old) in before {
         let new = after.remove(id).unwrap_or_default();
         for (problem, lines, instead) in compare(&old, &new) {
-            let old = lines.iter().map(|line| format!("line {}: {}", line.number, mask(line.text)));
-            let new = instead.iter().map(|line| format!("the API writes: {}", mask(line.text)));
-            hazards.push(Hazard { section: id.clone(), problem, lines: old.chain(new).collect() });
+            let old = lines
+                .iter()
+                .map(|line| format!("line {}: {}", line.number, mask(line.text)));
+            let new = instead
+                .iter()
+                .map(|line| format!("the API writes: {}", mask(line.text)));
+            hazards.push(Hazard {
+                section: id.clone(),
+                problem,
+                lines: old.chain(new).collect(),
+            });
         }
     }
     // Only a file that was edited behind the API's back lacks a section that the API has.
     for (id, _) in after.into_iter().filter(|(_, body)| !body.lines.is_empty()) {
-        let problem =
-            "The API holds this section and the file does not. Restart the API, so that it reads the file again.";
-        hazards.push(Hazard { section: id.clone(), problem, lines: Vec::new() });
+        let problem = "The API holds this section and the file does not. Restart the API, so that it reads the file again.";
+        hazards.push(Hazard {
+            section: id.clone(),
+            problem,
+            lines: Vec::new(),
+        });
     }
     hazards
 }
 
 /// Whether `after` still has every word of `before`, however they are spread over the lines.
 pub fn keeps_settings(before: &[String], after: &[String]) -> bool {
-    let all = |lines: &[String]| lines.iter().flat_map(|line| gist(line)).collect::<BTreeSet<_>>();
+    let all = |lines: &[String]| {
+        lines
+            .iter()
+            .flat_map(|line| gist(line))
+            .collect::<BTreeSet<_>>()
+    };
     all(before).is_subset(&all(after))
 }
 
-fn bodies<'a>(document: &'a Document, branches: &mut Branches<'a>) -> HashMap<&'a SectionId, Body<'a>> {
+fn bodies<'a>(
+    document: &'a Document,
+    branches: &mut Branches<'a>,
+) -> HashMap<&'a SectionId, Body<'a>> {
     let mut bodies: HashMap<_, Body> = HashMap::new();
     let mut conditions: Vec<Branch> = Vec::new();
     let mut last_defaults = None;
     for (number, (section, text)) in (1..).zip(document.lines()) {
         let words = words::split(text).words;
         let branch = conditions.last().copied();
-        let line = |text, said: &str| Line { number, text, directive: directive_of(text), says: (branch, gist(said)) };
+        let line = |text, said: &str| Line {
+            number,
+            text,
+            directive: directive_of(text),
+            says: (branch, gist(said)),
+        };
         match words.first().copied() {
             None => {}
             Some(keyword @ (".if" | ".elif" | ".else")) => {
@@ -135,17 +178,27 @@ fn bodies<'a>(document: &'a Document, branches: &mut Branches<'a>) -> HashMap<&'
             Some(".endif") => drop(conditions.pop()),
             Some(keyword) if keyword == section.id.keyword => {
                 let from = from_position(&words);
-                let extra = words.get(2..from.unwrap_or(words.len())).unwrap_or_default();
+                let extra = words
+                    .get(2..from.unwrap_or(words.len()))
+                    .unwrap_or_default();
                 let body = bodies.entry(&section.id).or_default();
                 body.headers.push(line(text, &extra.join(" ")));
-                body.defaults = from.and_then(|at| words.get(at + 1)).map(|name| (*name).to_owned());
+                body.defaults = from
+                    .and_then(|at| words.get(at + 1))
+                    .map(|name| (*name).to_owned());
                 match keyword {
                     "defaults" => last_defaults = Some(section.id.name.clone()),
-                    "frontend" | "backend" | "listen" if from.is_none() => body.defaults.clone_from(&last_defaults),
+                    "frontend" | "backend" | "listen" if from.is_none() => {
+                        body.defaults.clone_from(&last_defaults)
+                    }
                     _ => {}
                 }
             }
-            Some(_) => bodies.entry(&section.id).or_default().lines.push(line(text, text)),
+            Some(_) => bodies
+                .entry(&section.id)
+                .or_default()
+                .lines
+                .push(line(text, text)),
         }
     }
     bodies
@@ -160,7 +213,10 @@ fn compare<'a>(old: &'a Body, new: &'a Body) -> Vec<Finding<'a>> {
             found.push((problem, lines, instead));
         }
     };
-    let (lost, gained) = (missing(&old.lines, &new.lines), missing(&new.lines, &old.lines));
+    let (lost, gained) = (
+        missing(&old.lines, &new.lines),
+        missing(&new.lines, &old.lines),
+    );
     let last_kept: HashMap<&str, usize> = {
         let lost: HashSet<usize> = lost.iter().map(|line| line.number).collect();
         old.lines
@@ -174,11 +230,17 @@ fn compare<'a>(old: &'a Body, new: &'a Body) -> Vec<Finding<'a>> {
         !is_ordered(directive)
             && !CUMULATIVE.contains(&directive)
             && directive != "acl"
-            && last_kept.get(directive).is_some_and(|last| *last > line.number)
+            && last_kept
+                .get(directive)
+                .is_some_and(|last| *last > line.number)
     };
-    let lost = missing(&old.headers, &new.headers).into_iter().filter(|_| !old.lines.is_empty()).chain(lost);
-    let (conditional, lost): (Vec<_>, Vec<_>) =
-        lost.filter(|line| !overridden(line)).partition(|line| line.says.0.is_some());
+    let lost = missing(&old.headers, &new.headers)
+        .into_iter()
+        .filter(|_| !old.lines.is_empty())
+        .chain(lost);
+    let (conditional, lost): (Vec<_>, Vec<_>) = lost
+        .filter(|line| !overridden(line))
+        .partition(|line| line.says.0.is_some());
 
     if !conditional.is_empty() {
         add(
@@ -199,10 +261,16 @@ fn compare<'a>(old: &'a Body, new: &'a Body) -> Vec<Finding<'a>> {
             gained,
         );
     } else {
-        let kinds: BTreeSet<&str> =
-            old.lines.iter().map(|line| line.directive.as_str()).filter(|name| is_ordered(name)).collect();
+        let kinds: BTreeSet<&str> = old
+            .lines
+            .iter()
+            .map(|line| line.directive.as_str())
+            .filter(|name| is_ordered(name))
+            .collect();
         for kind in kinds {
-            let moved = select(old, &[kind]).zip(select(new, &[kind])).find(|(old, new)| old.says != new.says);
+            let moved = select(old, &[kind])
+                .zip(select(new, &[kind]))
+                .find(|(old, new)| old.says != new.says);
             add(
                 "The API would move this line below others of its kind, mostly because it cannot parse it. Reword it, or put it last.",
                 moved.map(|(old, _)| old).into_iter().collect(),
@@ -242,24 +310,35 @@ fn is_ordered(directive: &str) -> bool {
 }
 
 fn select<'a>(body: &'a Body, directives: &[&str]) -> impl Iterator<Item = &'a Line<'a>> {
-    body.lines.iter().filter(|line| directives.contains(&line.directive.as_str()))
+    body.lines
+        .iter()
+        .filter(|line| directives.contains(&line.directive.as_str()))
 }
 
 fn missing<'a>(lines: &'a [Line], from: &[Line]) -> Vec<&'a Line<'a>> {
     let present: HashSet<_> = from.iter().map(|line| &line.says).collect();
-    lines.iter().filter(|line| !present.contains(&line.says)).collect()
+    lines
+        .iter()
+        .filter(|line| !present.contains(&line.says))
+        .collect()
 }
 
 fn late_default_servers<'a>(body: &'a Body) -> Vec<&'a Line<'a>> {
-    let from_first_server =
-        body.lines.iter().skip_while(|line| !matches!(line.directive.as_str(), "server" | "server-template"));
-    from_first_server.filter(|line| line.directive == "default-server").collect()
+    let from_first_server = body
+        .lines
+        .iter()
+        .skip_while(|line| !matches!(line.directive.as_str(), "server" | "server-template"));
+    from_first_server
+        .filter(|line| line.directive == "default-server")
+        .collect()
 }
 
 impl fmt::Display for Hazard {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "In {}: {}", self.section, self.problem)?;
-        self.lines.iter().try_for_each(|line| write!(out, "\n  {line}"))
+        self.lines
+            .iter()
+            .try_for_each(|line| write!(out, "\n  {line}"))
     }
 }
 
@@ -269,7 +348,10 @@ mod tests {
 
     fn check(original: &str, rendered: &str) -> Vec<Vec<String>> {
         let parse = |text: &str| Document::parse(&text.replace(';', "\n"));
-        hazards(&parse(original), &parse(rendered)).into_iter().map(|hazard| hazard.lines).collect()
+        hazards(&parse(original), &parse(rendered))
+            .into_iter()
+            .map(|hazard| hazard.lines)
+            .collect()
     }
 
     #[test]
@@ -291,9 +373,16 @@ mod tests {
             (
                 "frontend f;stats auth u:p:q",
                 "frontend f;stats auth u:p",
-                &["line 2: stats auth (sensitive)", "the API writes: stats auth (sensitive)"],
+                &[
+                    "line 2: stats auth (sensitive)",
+                    "the API writes: stats auth (sensitive)",
+                ],
             ),
-            ("frontend f;.if X;bind :1;.endif", "frontend f;bind :1;.if X;.endif", &["line 3: bind :1"]),
+            (
+                "frontend f;.if X;bind :1;.endif",
+                "frontend f;bind :1;.if X;.endif",
+                &["line 3: bind :1"],
+            ),
             (
                 "backend b;server a h;default-server weight 2",
                 "backend b;default-server weight 2;server a h",
@@ -324,16 +413,28 @@ mod tests {
     fn a_line_must_stay_in_its_branch() {
         let original = "global;.if A;.if B;daemon;.else;quiet;.endif;.endif";
         assert!(check(original, original).is_empty());
-        assert_eq!(check(original, &original.replace('A', "C")), [["line 4: daemon", "line 6: quiet"]]);
-        assert_eq!(check(original, &original.replace(".else;quiet", "quiet;.else")), [["line 6: quiet"]]);
+        assert_eq!(
+            check(original, &original.replace('A', "C")),
+            [["line 4: daemon", "line 6: quiet"]]
+        );
+        assert_eq!(
+            check(original, &original.replace(".else;quiet", "quiet;.else")),
+            [["line 6: quiet"]]
+        );
     }
 
     #[test]
     fn a_hazard_shows_no_secret() {
-        assert_eq!(check("acme a;acme-vars a=1,\tb=2 # was b=3", "acme a"), [["line 2: acme-vars (sensitive)"]]);
+        assert_eq!(
+            check("acme a;acme-vars a=1,\tb=2 # was b=3", "acme a"),
+            [["line 2: acme-vars (sensitive)"]]
+        );
         assert_eq!(
             check("backend b;stats auth u:p", "backend b;stats auth u:p:q"),
-            [["line 2: stats auth (sensitive)", "the API writes: stats auth (sensitive)"]]
+            [[
+                "line 2: stats auth (sensitive)",
+                "the API writes: stats auth (sensitive)"
+            ]]
         );
     }
 }

@@ -1,7 +1,7 @@
 //! What a line says, apart from how it is spelled.
 
-use super::units::{MILLISECOND, Measure, SECOND};
 use super::words;
+use crate::catalog::units::{MILLISECOND, Measure, SECOND};
 
 /// Keywords of lines that are evaluated in order, and that a section's resource does not own.
 const RULES: &[&str] = &[
@@ -28,8 +28,8 @@ pub fn directive_of(line: &str) -> String {
     let words = words::split(line).words;
     match words.strip_prefix(&["no"]).unwrap_or(&words) {
         [
-            first @ ("timeout" | "option" | "stats" | "hold" | "compression" | "email-alert" | "external-check"
-            | "errorfile" | "monitor"),
+            first @ ("timeout" | "option" | "stats" | "hold" | "compression" | "email-alert"
+            | "external-check" | "errorfile" | "monitor"),
             second,
             ..,
         ] => format!("{first} {second}"),
@@ -51,7 +51,10 @@ pub(super) fn gist(line: &str) -> Vec<String> {
             "size" | "minsize-req" | "minsize-res" => Measure::Size.parse(word, 1),
             _ => Measure::Time.parse(word, unit),
         };
-        number.map_or_else(|| words::unquote_word(word).into_owned(), |number| number.to_string())
+        number.map_or_else(
+            || words::unquote_word(word).into_owned(),
+            |number| number.to_string(),
+        )
     };
     let mut gist: Vec<String> = words::split(line).words.into_iter().map(plain).collect();
     gist.sort_unstable();
@@ -61,8 +64,13 @@ pub(super) fn gist(line: &str) -> Vec<String> {
 /// Whether two sets of lines say the same. Spacing, lines that are only a comment, and the order of different directives do not count.
 pub fn same_lines(left: &[String], right: &[String]) -> bool {
     fn all(lines: &[String]) -> Vec<(Vec<&str>, Option<&str>)> {
-        let pieces = lines.iter().map(|line| words::split(line)).filter(|pieces| !pieces.words.is_empty());
-        let mut all: Vec<_> = pieces.map(|pieces| (pieces.words, pieces.comment)).collect();
+        let pieces = lines
+            .iter()
+            .map(|line| words::split(line))
+            .filter(|pieces| !pieces.words.is_empty());
+        let mut all: Vec<_> = pieces
+            .map(|pieces| (pieces.words, pieces.comment))
+            .collect();
         all.sort_by_cached_key(|(words, _)| directive_of(&words.join(" ")));
         all
     }
