@@ -2,12 +2,12 @@
 
 use futures_util::future::join_all;
 
-use super::problems::{fail, warn};
-use super::resource::Resource;
-use super::session::{Halt, Session};
-use super::spread::{Held, PerNodeState, differing};
 use crate::fleet::{Error, Fleet, Node, Outcome, Progress, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Instance, Path, Usage, Value};
+use crate::provider::problems::{fail, warn};
+use crate::provider::resources::resource::Resource;
+use crate::provider::session::{Halt, Session};
+use crate::provider::state::per_node::{Held, PerNodeState, differing};
 
 const FORGOTTEN: &str = "The object was removed from the state only.";
 

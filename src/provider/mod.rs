@@ -1,26 +1,16 @@
 //! The provider's behaviour: validate, plan, apply, read and import. Sees no protobuf and no HTTP.
 
-mod acl;
-mod adopt;
 mod apply;
+mod data_sources;
 pub mod export;
-mod identity;
 mod legacy;
-mod listing;
-mod live;
-mod lookup;
 mod mapping;
-mod object;
-mod password;
-mod pool;
 mod problems;
 mod refresh;
-mod resource;
-mod rules;
+mod resources;
 mod session;
 mod settings;
-mod spread;
-mod storage;
+mod state;
 mod timeouts;
 
 use std::collections::BTreeMap;
@@ -29,16 +19,16 @@ use std::sync::{Arc, RwLock};
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use self::acl::Acl;
 use self::apply::Apply;
+use self::data_sources::Lookup;
 use self::legacy::Compatible;
-use self::lookup::Lookup;
-use self::object::Single;
-use self::pool::Pool;
-use self::resource::Resource;
-use self::rules::Rules;
+use self::resources::acl::Acl;
+use self::resources::object::Single;
+use self::resources::resource::Resource;
+use self::resources::rules::Rules;
+use self::resources::servers::Pool;
 use self::session::Session;
-use self::spread::{OUT_OF_SYNC, PerNodeState};
+use self::state::per_node::{OUT_OF_SYNC, PerNodeState};
 use crate::catalog;
 use crate::plugin::{
     Attribute, Diagnostics, Instance, Lazy, Path, Plan, Provider, Schema, Schemas, Value, lazy,
@@ -81,7 +71,9 @@ fn boxed<R: Resource + 'static>(
 }
 
 fn with_out_of_sync(mut schema: Schema, description: &str) -> Schema {
-    schema.attributes.push(spread::attribute(description));
+    schema
+        .attributes
+        .push(state::per_node::attribute(description));
     schema
 }
 
@@ -98,8 +90,8 @@ impl Default for HaproxyProvider {
             ("haproxy_rules".into(), boxed(|| Rules)),
             ("haproxy_acl".into(), boxed(|| Acl)),
         ];
-        let stored =
-            storage::resources().map(|(name, stored)| (name.to_owned(), boxed(move || stored)));
+        let stored = resources::storage::resources()
+            .map(|(name, stored)| (name.to_owned(), boxed(move || stored)));
         let resources: BTreeMap<_, _> = singles.chain(others).chain(stored).collect();
         let of_resource = |resource: Arc<Lazy<Box<dyn Resource>>>| {
             let about = "The nodes that differ from the others, lack it, or may not run it. The next apply repairs them in place.";
@@ -119,11 +111,11 @@ impl Default for HaproxyProvider {
                 .iter()
                 .map(|(name, resource)| (name.clone(), of_resource(resource.clone())))
                 .collect(),
-            data_sources: lookup::all()
+            data_sources: data_sources::all()
                 .map(|(name, lookup)| (name, of_lookup(lookup)))
                 .collect(),
         };
-        let lookups = lookup::all().collect();
+        let lookups = data_sources::all().collect();
         HaproxyProvider {
             resources,
             lookups,

@@ -2,11 +2,11 @@
 
 use futures_util::future::join_all;
 
-use super::resource::Resource;
-use super::session::Session;
-use super::spread::{Held, PerNodeState};
 use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Instance};
+use crate::provider::resources::resource::Resource;
+use crate::provider::session::Session;
+use crate::provider::state::per_node::{Held, PerNodeState};
 
 /// `None` if a node cannot be read.
 pub async fn refresh(

@@ -4,9 +4,9 @@ use super::inventory::{Item, Sort};
 use crate::catalog::{Field, Kind, Layout, SERVER};
 use crate::config::{directive_of, meaning, words};
 use crate::plugin::Value;
-use crate::provider::identity::Identity;
 use crate::provider::mapping::attribute_mapping::AttributeMapping;
 use crate::provider::mapping::encode::unblocked;
+use crate::provider::mapping::identity::Identity;
 
 pub const VARIABLE: &str = "it holds an environment variable";
 const PARTIAL: &str = "exported without the part that no attribute holds";

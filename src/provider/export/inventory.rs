@@ -8,10 +8,10 @@ use crate::config::{Document, Place, Section, rules, words};
 use crate::fleet::storage::{Shelf, StoredFile};
 use crate::fleet::{Claim, Error, Key, Node};
 use crate::plugin::Value;
-use crate::provider::identity::{self, Identity};
 use crate::provider::mapping::decode::Reading;
-use crate::provider::pool;
-use crate::provider::rules::{IDENTITY, is_writable};
+use crate::provider::mapping::identity::{self, Identity};
+use crate::provider::resources::rules::{IDENTITY, is_writable};
+use crate::provider::resources::servers;
 
 /// The name of the group that takes a section's unmarked rules.
 const UNMARKED: &str = "existing";
@@ -65,7 +65,7 @@ impl Sort {
     pub fn naming(self) -> Option<Identity> {
         match self {
             Sort::Object(kind) => Some(Identity::of(kind)),
-            Sort::Pool => Some(pool::parent()),
+            Sort::Pool => Some(servers::parent()),
             Sort::Rules | Sort::Acl => Some(IDENTITY),
             Sort::Stored(_) | Sort::MapEntry => None,
         }

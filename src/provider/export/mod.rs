@@ -3,6 +3,7 @@
 pub(super) mod coverage;
 pub(super) mod hcl;
 pub(super) mod inventory;
+mod listing;
 mod render;
 
 use std::collections::HashMap;

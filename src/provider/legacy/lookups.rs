@@ -3,7 +3,7 @@
 use crate::catalog::{GLOBAL, Kind};
 use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Schema, Type, Usage, Value};
-use crate::provider::identity::id_attribute;
+use crate::provider::mapping::identity::id_attribute;
 
 fn label() -> Attribute {
     Attribute::new(

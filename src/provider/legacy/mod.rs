@@ -12,16 +12,16 @@ mod zeros;
 use async_trait::async_trait;
 
 use self::zeros::Origin;
-use super::identity;
-use super::object::Single;
-use super::ours;
-use super::problems::or_fail;
-use super::resource::Resource;
 use crate::catalog::{BACKEND, BIND, GLOBAL, Kind};
 use crate::config::Place;
 use crate::fleet::{Error, Fields, Node, Outcome, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Usage, Value};
 use crate::provider::mapping::encode::Limited;
+use crate::provider::mapping::identity;
+use crate::provider::ours;
+use crate::provider::problems::or_fail;
+use crate::provider::resources::object::Single;
+use crate::provider::resources::resource::Resource;
 
 /// The one top-level attribute that had a default, so that every backend's state holds it.
 const CHECK_CACHE: &str = "check_cache";

@@ -4,3 +4,4 @@ pub mod attribute_mapping;
 pub mod attributes;
 pub mod decode;
 pub mod encode;
+pub mod identity;

@@ -2,10 +2,6 @@
 
 use async_trait::async_trait;
 
-use super::problems::or_fail;
-use super::resource::Resource;
-use super::rules::IDENTITY;
-use super::{identity, ours};
 use crate::catalog::{ACL, Field};
 use crate::config::{Place, rules, words};
 use crate::fleet::{AclEdit, Action, Change, Error, Key, Node, Rollout};
@@ -13,6 +9,11 @@ use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, 
 use crate::provider::mapping::attributes::attribute;
 use crate::provider::mapping::decode::{self, Reading};
 use crate::provider::mapping::encode::{Encoder, Limited};
+use crate::provider::mapping::identity;
+use crate::provider::ours;
+use crate::provider::problems::or_fail;
+use crate::provider::resources::resource::Resource;
+use crate::provider::resources::rules::IDENTITY;
 
 pub struct Acl;
 

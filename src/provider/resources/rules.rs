@@ -8,10 +8,6 @@ use serde_json::Value as Json;
 
 use async_trait::async_trait;
 
-use super::identity::{self, Identity};
-use super::problems::{check_versions, or_fail};
-use super::resource::Resource;
-use super::{OUR_MARK, adopt};
 use crate::catalog::{Field, Kind, RULE_LISTS};
 use crate::config::words::has_variable;
 use crate::config::{Place, rules};
@@ -19,9 +15,14 @@ use crate::fleet::{
     Action, Change, Claim, Error, Fields, GroupEdit, Key, Node, Outcome, Owned, Rollout,
 };
 use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
+use crate::provider::OUR_MARK;
 use crate::provider::mapping::attributes::attribute;
 use crate::provider::mapping::decode::{self, Reading};
 use crate::provider::mapping::encode::{Encoder, Limited, quietly};
+use crate::provider::mapping::identity::{self, Identity};
+use crate::provider::problems::{check_versions, or_fail};
+use crate::provider::resources::adopt;
+use crate::provider::resources::resource::Resource;
 
 pub const IDENTITY: Identity =
     Identity::inside(&["frontend", "backend", "defaults", "listen", "fcgi_app"]);

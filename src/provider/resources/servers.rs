@@ -4,10 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 
-use super::identity::Identity;
-use super::problems::{check_versions, or_fail};
-use super::resource::Resource;
-use super::{adopt, identity, ours, timeouts};
 use crate::catalog::SERVER;
 use crate::config::Place;
 use crate::fleet::{Action, Change, Error, Fields, Key, Node, Outcome, Progress, Rollout};
@@ -17,6 +13,13 @@ use crate::plugin::{
 use crate::provider::mapping::attribute_mapping::{self, AttributeMapping};
 use crate::provider::mapping::decode::Reading;
 use crate::provider::mapping::encode::{Encoder, Limited};
+use crate::provider::mapping::identity;
+use crate::provider::mapping::identity::Identity;
+use crate::provider::ours;
+use crate::provider::problems::{check_versions, or_fail};
+use crate::provider::resources::adopt;
+use crate::provider::resources::resource::Resource;
+use crate::provider::timeouts;
 
 pub struct Pool {
     entry: AttributeMapping,

@@ -4,7 +4,7 @@ use super::map;
 use crate::fleet::storage::{StorageChange, StoredFile};
 use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
-use crate::provider::identity;
+use crate::provider::mapping::identity;
 
 pub fn schema() -> Schema {
     let mut attributes = vec![

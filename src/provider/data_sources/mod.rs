@@ -2,15 +2,18 @@
 
 mod across;
 mod listen;
+pub mod live;
 
-use super::identity::{self, Identity};
-use super::live::Live;
-use super::{acl, legacy, rules};
 use crate::catalog::{BACKEND, FRONTEND, Kind, OBJECTS, SERVER};
 use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Nesting, Schema, Type, Usage, Value};
+use crate::provider::data_sources::live::Live;
+use crate::provider::legacy;
 use crate::provider::mapping::attribute_mapping::AttributeMapping;
 use crate::provider::mapping::decode::Reading;
+use crate::provider::mapping::identity::{self, Identity};
+use crate::provider::resources::acl;
+use crate::provider::resources::rules;
 
 #[derive(Clone, Copy)]
 pub enum Lookup {

@@ -1,8 +1,8 @@
 //! Data sources about the node as it runs now.
 
-use super::identity::id_attribute;
 use crate::fleet::{Error, Node, ServerStatus};
 use crate::plugin::{Attribute, Nesting, Schema, Type, Usage, Value};
+use crate::provider::mapping::identity::id_attribute;
 
 #[derive(Clone, Copy)]
 pub enum Live {

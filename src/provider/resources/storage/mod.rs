@@ -7,14 +7,15 @@ mod map;
 
 use async_trait::async_trait;
 
-use super::problems::or_fail;
-use super::resource::Resource;
-use super::{identity, ours};
 use crate::catalog::ApiLine;
 use crate::fleet::storage::{Shelf, StorageChange, StorageError, StoredFile};
 use crate::fleet::{Error, Node, Outcome, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
 use crate::provider::mapping::encode::Limited;
+use crate::provider::mapping::identity;
+use crate::provider::ours;
+use crate::provider::problems::or_fail;
+use crate::provider::resources::resource::Resource;
 
 /// The API writes through a temporary file with a longer name, and file systems stop at 255.
 const MAX_NAME_BYTES: usize = 200;

@@ -1,15 +1,18 @@
 //! The one engine behind every resource that stands for a single object.
 
-use super::identity::{self, Identity};
-use super::problems::{check_versions, or_fail};
-use super::{adopt, legacy, password, timeouts};
 use crate::catalog::{Field, GLOBAL, Kind, Layout, SERVER, USER};
 use crate::config::Place;
 use crate::fleet::{Action, Change, Error, Node, Outcome, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Plan, Schema, Type, Usage, Value};
+use crate::provider::legacy;
 use crate::provider::mapping::attribute_mapping::{self, AttributeMapping};
 use crate::provider::mapping::decode::Reading;
 use crate::provider::mapping::encode::{Encoder, Limited};
+use crate::provider::mapping::identity::{self, Identity};
+use crate::provider::problems::{check_versions, or_fail};
+use crate::provider::resources::adopt;
+use crate::provider::resources::password;
+use crate::provider::timeouts;
 
 pub struct Single {
     kind: &'static Kind,

@@ -2,16 +2,16 @@
 
 use std::sync::LazyLock;
 
-use super::HaproxyProvider;
-use super::export::inventory::{Item, Sort};
-use super::export::{coverage, current_sections};
-use super::problems::or_fail;
 use crate::catalog::Layout;
 use crate::fleet::{Error, Node};
 use crate::plugin::{
     Attribute, Diagnostics, Discovery, Found, Identities, IdentitySchema, Path, Provider, Query,
     Schema, Type, Usage, Value,
 };
+use crate::provider::HaproxyProvider;
+use crate::provider::export::inventory::{Item, Sort};
+use crate::provider::export::{coverage, current_sections};
+use crate::provider::problems::or_fail;
 
 static IDENTITIES: LazyLock<Identities> = LazyLock::new(|| {
     Sort::all()
@@ -128,7 +128,7 @@ impl Discovery for HaproxyProvider {
             }
             // A pool's id names every one of its servers.
             let display_name = if let Sort::Pool = sort {
-                super::pool::parent().import_id(&identity)
+                crate::provider::resources::servers::parent().import_id(&identity)
             } else {
                 id
             };

@@ -7,12 +7,12 @@ use futures_util::future::join_all;
 use super::Lookup;
 use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Path, Value};
-use crate::provider::live::Live;
+use crate::provider::data_sources::live::Live;
 use crate::provider::mapping::decode::Reading;
-use crate::provider::object::kind_limit;
 use crate::provider::problems::{check_versions, fail};
+use crate::provider::resources::object::kind_limit;
 use crate::provider::session::Session;
-use crate::provider::spread::{OUT_OF_SYNC, differing};
+use crate::provider::state::per_node::{OUT_OF_SYNC, differing};
 
 impl Lookup {
     /// The answer of the first node that has the object. That others lack it is no error: an apply may be about to
