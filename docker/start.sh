@@ -9,7 +9,11 @@ set -eu
 case $1 in
 haproxy)
   [ -f haproxy.cfg ] || cp /seed/haproxy.cfg .
-  exec /usr/local/sbin/haproxy -W -db -S "$PWD/m.sock" -f "$PWD/haproxy.cfg"
+  # The test bed writes frozen.cfg and second.cfg for the tests that ask for them.
+  set -- -f "$PWD/haproxy.cfg"
+  [ ! -f frozen.cfg ] || set -- -f "$PWD/frozen.cfg"
+  [ ! -f second.cfg ] || set -- "$@" -f "$PWD/second.cfg"
+  exec /usr/local/sbin/haproxy -W -db -S "$PWD/m.sock" "$@"
   ;;
 api)
   [ -f api.yaml ] || cp /seed/api.yaml .

@@ -17,6 +17,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
+use self::options::MANAGED_FILE;
 pub use self::options::{COMMON_DIR, Options};
 use self::programs::{Program, Programs};
 use self::reloader::Reloader;
@@ -30,7 +31,8 @@ use crate::{Api, Kind, lock};
 pub struct Bed {
     // Dropped in this order: the programs stop before their ports and files are given up.
     programs: Mutex<Programs>,
-    _reloader: Option<Reloader>,
+    reloader: Option<Reloader>,
+    own_reload_command: bool,
     api: Api,
     api_port: Port,
     api_host: IpAddr,
@@ -49,26 +51,24 @@ impl Bed {
     /// Returns once HAProxy and the API both answer.
     pub fn start(options: Options) -> Result<Self> {
         let kind = Kind::choose()?;
-        let is_plain = !(options.tls || options.unix_socket || options.ipv6);
         ensure!(
-            is_plain || kind != Kind::StandIn,
-            "the stand-in has only plain HTTP: check `needs_real_api` first"
+            kind != Kind::StandIn || !options.need_real_api(),
+            "the stand-in lacks one of these options: check `needs_real_api` first"
+        );
+        ensure!(
+            !options.own_reload_command || options.reload_command.is_none(),
+            "`own_reload_command` and `reload_command` exclude each other"
         );
         // A short name, since the path of a unix socket is limited to about 100 bytes.
         let dir = tempfile::Builder::new().prefix("bed").tempdir()?;
-        let path = dir
-            .path()
-            .to_str()
-            .context("the temporary directory's name is not UTF-8")?;
         let mut ports = BTreeMap::new();
-        let config = options.render(path, |n| {
+        let config = options.write_files(dir.path(), |n| {
             ports.entry(n).or_insert_with(Port::reserve).number
-        });
-        std::fs::write(dir.path().join("haproxy.cfg"), &config)?;
+        })?;
 
         let mut programs = Programs::start(kind, dir.path(), options.api_program.clone())?;
         let sockets = Sockets::new(dir.path());
-        let has_stats_socket = config.contains(&format!("{path}/s.sock"));
+        let has_stats_socket = config.contains(&format!("{}/s.sock", dir.path().display()));
         programs.wait_for(Program::Haproxy, || {
             sockets.is_ready(has_stats_socket).then_some(())
         })?;
@@ -86,6 +86,7 @@ impl Bed {
         // Through a master older than 2.7 the API cannot reload, and misreads runtime replies.
         let use_master = options.runtime_socket
             && options.reload_command.is_none()
+            && !options.own_reload_command
             && haproxy_version >= (2, 7)
             && (kind != Kind::Native || native::api_can_use_master(&programs.api_path()?));
         let reloader = (!use_master)
@@ -93,17 +94,11 @@ impl Bed {
             .transpose()?;
         let settings = Settings {
             dir: dir.path(),
-            storage: if options.common_paths {
-                Path::new(COMMON_DIR)
-            } else {
-                dir.path()
-            },
+            options: &options,
             haproxy: &programs.haproxy_path()?,
             address,
             socket: api_socket.as_deref(),
-            reload_delay: options.reload_delay,
             tls: tls.as_ref(),
-            client_certificates: options.client_certificates,
             reload_command: options
                 .reload_command
                 .or(reloader.as_ref().map(|reloader| reloader.command.as_str())),
@@ -122,7 +117,8 @@ impl Bed {
 
         Ok(Self {
             programs: Mutex::new(programs),
-            _reloader: reloader,
+            reloader,
+            own_reload_command: options.own_reload_command,
             api,
             api_port,
             api_host,
@@ -204,7 +200,32 @@ impl Bed {
 
     /// haproxy.cfg as it is on disk.
     pub fn file(&self) -> Result<String> {
-        Ok(std::fs::read_to_string(self.dir().join("haproxy.cfg"))?)
+        Ok(std::fs::read_to_string(self.dir().join(MANAGED_FILE))?)
+    }
+
+    /// Replaces haproxy.cfg as a hand edit would, with no reload. An API that watches the file
+    /// reads it a moment later, and may then rewrite it.
+    pub fn write_file(&self, bytes: impl AsRef<[u8]>) -> Result<()> {
+        // A rename keeps the API's watcher from ever reading half a file.
+        let draft = self.dir().join("hand-edit");
+        std::fs::write(&draft, bytes)?;
+        Ok(std::fs::rename(draft, self.dir().join(MANAGED_FILE))?)
+    }
+
+    /// Makes the API's next `count` reload commands exit 1 without touching HAProxy. A later call
+    /// replaces the count, so 0 ends the failures.
+    pub fn fail_next_reloads(&self, count: usize) -> Result<()> {
+        let reloader = self.reloader.as_ref().filter(|_| self.own_reload_command);
+        reloader
+            .context("`fail_next_reloads` needs `Options::own_reload_command`")?
+            .fail_next(count);
+        Ok(())
+    }
+
+    /// Reloads HAProxy as an operator's `systemctl reload` would, so the API does not learn of it.
+    /// The error of a failed reload is what HAProxy printed.
+    pub fn reload_by_hand(&self) -> Result<()> {
+        self.sockets.reload()
     }
 
     /// How often HAProxy has reloaded, failed attempts included.

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 
+use super::options::{FROZEN_FILE, MANAGED_FILE, SECOND_FILE};
 use crate::process::{self, Daemon};
 
 /// Finds `HAPROXY_BIN`, or `haproxy` on PATH.
@@ -32,15 +33,19 @@ pub fn api_can_use_master(program: &Path) -> bool {
 }
 
 pub fn start_haproxy(dir: &Path) -> Result<Daemon> {
-    let (master, config) = (dir.join("m.sock"), dir.join("haproxy.cfg"));
-    let args = [
+    let existing = |name| Some(dir.join(name)).filter(|path| path.exists());
+    let first_file = existing(FROZEN_FILE).unwrap_or_else(|| dir.join(MANAGED_FILE));
+    let second_file = existing(SECOND_FILE);
+    let master = dir.join("m.sock");
+    let mut args = vec![
         "-W".as_ref(),
         "-db".as_ref(),
         "-S".as_ref(),
         master.as_os_str(),
-        "-f".as_ref(),
-        config.as_os_str(),
     ];
+    for file in std::iter::once(&first_file).chain(&second_file) {
+        args.extend(["-f".as_ref(), file.as_os_str()]);
+    }
     Daemon::start(&haproxy()?, &args, dir, "haproxy.log")
 }
 

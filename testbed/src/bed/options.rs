@@ -1,9 +1,20 @@
 //! What a test may choose about its bed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::api::{PASSWORD, USER};
 
 /// One path that, for the programs of each bed, leads to that bed's own scratch directory.
 pub const COMMON_DIR: &str = "/proc/self/cwd";
+
+/// The file that the API manages. `docker/start.sh` knows this name and the next two.
+pub(super) const MANAGED_FILE: &str = "haproxy.cfg";
+/// If this file exists, HAProxy loads it in place of the managed one.
+pub(super) const FROZEN_FILE: &str = "frozen.cfg";
+/// If this file exists, HAProxy loads it after the managed one.
+pub(super) const SECOND_FILE: &str = "second.cfg";
 
 const BASE: &str = "\
 global
@@ -42,6 +53,23 @@ pub struct Options {
     pub common_paths: bool,
     /// The API's program on the native bed, in place of the usual one.
     pub api_program: Option<PathBuf>,
+    /// When false, the API's check accepts any file. HAProxy then loads a copy of `config` at each
+    /// reload, so reloads happen and succeed whatever the managed file says. Needs the real API.
+    pub validates: bool,
+    /// The text of `{dir}/second.cfg`, which HAProxy and the API's check both load after the
+    /// managed file. It takes the same placeholders as `config`. Needs the real API.
+    pub second_file: Option<String>,
+    /// When false, the API has `disable_inotify` and misses hand edits. Needs the real API.
+    pub watches_file: bool,
+    /// Makes `{dir}/etc` a link to the folder that holds `maps`, `ssl` and `general`, so that a
+    /// configuration can spell a stored file's path in another way than the API does.
+    pub storage_behind_link: bool,
+    /// Puts the API's only user in a `userlist controller` at the end of `config`, and none in
+    /// the API's settings. Needs the real API.
+    pub users_in_file: bool,
+    /// The API reloads with the bed's command even where it could use the master socket, which
+    /// `Bed::fail_next_reloads` requires. Needs the real API.
+    pub own_reload_command: bool,
 }
 
 impl Options {
@@ -58,6 +86,12 @@ impl Options {
             ipv6: false,
             common_paths: false,
             api_program: None,
+            validates: true,
+            second_file: None,
+            watches_file: true,
+            storage_behind_link: false,
+            users_in_file: false,
+            own_reload_command: false,
         }
     }
 
@@ -71,11 +105,50 @@ impl Options {
         }
     }
 
-    /// The file that HAProxy starts with. `port(n)` gives the port for the nth placeholder.
-    pub(super) fn render(&self, dir: &str, mut port: impl FnMut(usize) -> u16) -> String {
+    /// Whether the stand-in lacks something that these options ask for.
+    pub(super) fn need_real_api(&self) -> bool {
+        self.tls
+            || self.unix_socket
+            || self.ipv6
+            || !self.validates
+            || self.second_file.is_some()
+            || !self.watches_file
+            || self.users_in_file
+            || self.own_reload_command
+    }
+
+    /// Writes the files that HAProxy starts with, and returns the text of the managed one.
+    /// `port(n)` gives the port for the nth placeholder.
+    pub(super) fn write_files(
+        &self,
+        dir: &Path,
+        mut port: impl FnMut(usize) -> u16,
+    ) -> Result<String> {
+        let dir_name = dir
+            .to_str()
+            .context("the temporary directory's name is not UTF-8")?;
+        let mut config = self.render(&self.config, dir_name, &mut port);
+        if self.users_in_file {
+            config +=
+                &format!("\nuserlist controller\n  user {USER} insecure-password {PASSWORD}\n");
+        }
+        std::fs::write(dir.join(MANAGED_FILE), &config)?;
+        if !self.validates {
+            std::fs::write(dir.join(FROZEN_FILE), &config)?;
+        }
+        if let Some(template) = &self.second_file {
+            let text = self.render(template, dir_name, &mut port);
+            std::fs::write(dir.join(SECOND_FILE), text)?;
+        }
+        if self.storage_behind_link {
+            std::os::unix::fs::symlink(".", dir.join("etc"))?;
+        }
+        Ok(config)
+    }
+
+    fn render(&self, template: &str, dir: &str, mut port: impl FnMut(usize) -> u16) -> String {
         let is_socket = |line: &str| line.split_whitespace().take(2).eq(["stats", "socket"]);
-        let lines = self
-            .config
+        let lines = template
             .lines()
             .filter(|line| self.runtime_socket || !is_socket(line));
         let mut text: String = lines.flat_map(|line| [line, "\n"]).collect();

@@ -6,7 +6,7 @@
 use std::io::Write;
 use std::net::Ipv4Addr;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
@@ -17,6 +17,7 @@ use crate::server::Server;
 
 pub struct Reloader {
     pub command: String,
+    failures_left: Arc<Mutex<usize>>,
     _server: Server,
     _port: Port,
 }
@@ -25,7 +26,12 @@ impl Reloader {
     pub fn start(dir: &Path) -> Result<Self> {
         let port = Port::reserve();
         let sockets = Mutex::new(Sockets::new(dir));
+        let failures_left = Arc::new(Mutex::new(0_usize));
+        let failures = Arc::clone(&failures_left);
         let server = Server::start((Ipv4Addr::LOCALHOST, port.number), move |mut stream| {
+            if take_one(&failures) {
+                return Ok(stream.write_all(b"the reload command failed, as the test asked")?);
+            }
             let outcome = lock(&sockets)
                 .reload()
                 .map_or_else(|error| format!("{error:#}"), |()| "ok".to_owned());
@@ -39,8 +45,22 @@ impl Reloader {
         )?;
         Ok(Self {
             command: format!("bash {}", script.display()),
+            failures_left,
             _server: server,
             _port: port,
         })
     }
+
+    /// Makes the next `count` runs of the command exit 1 without touching HAProxy.
+    pub fn fail_next(&self, count: usize) {
+        *lock(&self.failures_left) = count;
+    }
+}
+
+/// Lowers `count` by one, and returns false if it was already zero.
+fn take_one(count: &Mutex<usize>) -> bool {
+    let mut count = lock(count);
+    let had_one = *count > 0;
+    *count = count.saturating_sub(1);
+    had_one
 }

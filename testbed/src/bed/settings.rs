@@ -6,19 +6,17 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 
+use super::options::{COMMON_DIR, MANAGED_FILE, Options, SECOND_FILE};
 use super::tls::Tls;
-use crate::{PASSWORD, USER};
+use crate::api::{PASSWORD, USER};
 
 pub struct Settings<'a> {
     pub dir: &'a Path,
-    /// Holds the folders of certificates, maps and other files.
-    pub storage: &'a Path,
+    pub options: &'a Options,
     pub haproxy: &'a Path,
     pub address: SocketAddr,
     pub socket: Option<&'a Path>,
-    pub reload_delay: u32,
     pub tls: Option<&'a Tls>,
-    pub client_certificates: bool,
     /// Takes the place of the master socket.
     pub reload_command: Option<&'a str>,
 }
@@ -27,6 +25,11 @@ impl Settings<'_> {
     /// Writes `api.yaml`, as JSON, which is valid YAML.
     pub fn write(&self) -> Result<()> {
         let at = |name: &str| self.dir.join(name);
+        let storage = if self.options.common_paths {
+            Path::new(COMMON_DIR)
+        } else {
+            self.dir
+        };
         // With the master socket the commands never run, and `false` makes it visible if they do.
         let reload = self.reload_command.unwrap_or("false");
         // The plain listener stays, for the bed's own client.
@@ -41,25 +44,25 @@ impl Settings<'_> {
                 "scheme": schemes,
                 "host": self.address.ip(),
                 "port": self.address.port(),
-                "user": [{ "name": USER, "password": PASSWORD, "insecure": true }],
+                "disable_inotify": !self.options.watches_file,
                 // The default directories are system-wide, and would mix beds.
                 "transaction": { "transaction_dir": at("tx") },
                 "resources": {
-                    "maps_dir": self.storage.join("maps"),
-                    "ssl_certs_dir": self.storage.join("ssl"),
-                    "general_storage_dir": self.storage.join("general"),
+                    "maps_dir": storage.join("maps"),
+                    "ssl_certs_dir": storage.join("ssl"),
+                    "general_storage_dir": storage.join("general"),
                     "spoe_dir": at("spoe"),
                     "spoe_transaction_dir": at("spoe-tx"),
                     "dataplane_storage_dir": at("state"),
                 },
             },
             "haproxy": {
-                "config_file": at("haproxy.cfg"),
+                "config_file": at(MANAGED_FILE),
                 "haproxy_bin": self.haproxy,
                 "master_worker_mode": true,
                 "reload": {
                     "reload_strategy": "custom",
-                    "reload_delay": self.reload_delay,
+                    "reload_delay": self.options.reload_delay,
                     "reload_cmd": reload,
                     "restart_cmd": "false",
                 },
@@ -68,6 +71,13 @@ impl Settings<'_> {
                 { "log_to": "file", "log_file": at("api.log"), "log_level": "info", "log_types": ["app", "access"] },
             ],
         });
+        if !self.options.users_in_file {
+            settings["dataplaneapi"]["user"] =
+                json!([{ "name": USER, "password": PASSWORD, "insecure": true }]);
+        }
+        if let Some(command) = self.check_command() {
+            settings["haproxy"]["reload"]["validate_cmd"] = json!(command);
+        }
         if self.reload_command.is_none() {
             settings["haproxy"]["master_runtime"] = json!(at("m.sock"));
         }
@@ -81,7 +91,7 @@ impl Settings<'_> {
                 "tls_certificate": at("api.crt"),
                 "tls_key": at("api.key"),
             });
-            if self.client_certificates {
+            if self.options.client_certificates {
                 settings["dataplaneapi"]["tls"]["tls_ca"] = json!(at("ca.crt"));
             }
         }
@@ -89,5 +99,19 @@ impl Settings<'_> {
             at("api.yaml"),
             serde_json::to_string_pretty(&settings)?,
         )?)
+    }
+
+    /// The command that replaces the API's own `haproxy -c`, if the options call for one.
+    fn check_command(&self) -> Option<String> {
+        if !self.options.validates {
+            return Some("true".to_owned());
+        }
+        self.options.second_file.is_some().then(|| {
+            format!(
+                r#"sh -c 'exec "$0" -W -c -f "$DATAPLANEAPI_TRANSACTION_FILE" -f "$1"' '{}' '{}'"#,
+                self.haproxy.display(),
+                self.dir.join(SECOND_FILE).display()
+            )
+        })
     }
 }
