@@ -1,5 +1,9 @@
-//! One kind of object.
+//! The description of one kind of object.
+//!
+//! Whatever sets a kind apart from the others is a property here. Other code asks for the property
+//! and never compares names, so that a new kind needs no change outside the catalog.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::{ApiLine, Field, load};
@@ -11,7 +15,7 @@ pub struct Kind {
     pub name: &'static str,
     /// The first word of its line or section.
     pub keyword: &'static str,
-    /// What it is.
+    /// The sentence that the manual shows for it.
     pub description: &'static str,
     /// How it stands in the file.
     pub layout: Layout,
@@ -25,8 +29,23 @@ pub struct Kind {
     pub can_fail_to_start: bool,
     /// It takes its missing settings from a `defaults` section, whether or not it names one.
     pub inherits: bool,
-    /// The API has a PUT for it that works (that of a group changes nothing); for ordered lines, one that replaces the whole list.
+    /// Other sections take their missing settings from it, so creating one can change them.
+    pub is_inherited: bool,
+    /// Every API reports it, even if the file has no such section, and a destroy leaves it in
+    /// place, because HAProxy needs it whether or not Terraform manages it.
+    pub always_exists: bool,
+    /// HAProxy sends requests to it, so it is drained before it goes and has a health to wait for.
+    pub takes_traffic: bool,
+    /// Only its common fields are attributes. The others are entries of its `options` map.
+    pub has_options_map: bool,
+    /// It has a `password` field, which is also offered in a write-only form.
+    pub has_password: bool,
+    /// Its name can be an address or a path, which needs more characters than other names may have.
+    pub is_named_by_location: bool,
+    /// The API has a PUT for it that works. For ordered lines, that PUT replaces the whole list.
     pub has_put: bool,
+    /// The API lines that create it with a PUT to its collection, and not with a POST.
+    created_by_put: Option<Range<ApiLine>>,
     /// Its paths under `configuration/`, each from an API line on. See [`Kind::endpoint`].
     endpoints: &'static [(ApiLine, &'static str)],
     /// Ordered lines that are attributes of it.
@@ -43,7 +62,7 @@ pub enum Layout {
     Section,
     /// The only section of its kind.
     Singleton,
-    /// A named line that is read and written as text, since there are many and their form is simple.
+    /// A named line that is read and written as text, since there are many of a simple form.
     Line,
     /// A named line that the API reads and renders.
     Child,
@@ -68,7 +87,14 @@ impl Kind {
             parent_attribute: "parent_name",
             can_fail_to_start: false,
             inherits: false,
+            is_inherited: false,
+            always_exists: false,
+            takes_traffic: false,
+            has_options_map: false,
+            has_password: false,
+            is_named_by_location: false,
             has_put: true,
+            created_by_put: None,
             endpoints: &[],
             lists: &[],
             shared_words: name,
@@ -76,7 +102,7 @@ impl Kind {
         }
     }
 
-    /// Every field that is offered. Loaded when first asked for, since most runs use few kinds.
+    /// Every field that is offered. They are loaded on first use, since most runs use few kinds.
     pub fn fields(&self) -> &[Field] {
         self.fields.get_or_init(|| load::fields(self))
     }
@@ -86,9 +112,17 @@ impl Kind {
         self.fields().iter().find(|field| field.key == key)
     }
 
+    /// Whether this API creates it with a PUT to its collection, and not with a POST.
+    pub fn is_created_by_put(&self, api: ApiLine) -> bool {
+        self.created_by_put
+            .as_ref()
+            .is_some_and(|lines| lines.contains(&api))
+    }
+
     /// The path and query of its collection on this API; `None` if that has none.
     ///
-    /// `{parent}` stands for the parent's name, `{type}` for its type, and `{parents}` for its collection.
+    /// `{parent}` stands for the parent's name, `{type}` for its type, and `{parents}` for its
+    /// collection.
     pub fn endpoint(&self, api: ApiLine) -> Option<&'static str> {
         self.endpoints
             .iter()
@@ -98,6 +132,14 @@ impl Kind {
     }
 }
 
+/// No two kinds share a name, so the fields need not be loaded to tell them apart.
+impl PartialEq for Kind {
+    fn eq(&self, other: &Kind) -> bool {
+        self.name == other.name
+    }
+}
+
+/// Defines the builder methods that the table of kinds is written with.
 macro_rules! setters {
     ($($method:ident($($field:ident: $ty:ty)?) $(sets $flag:ident = $value:expr)?;)*) => {
         impl Kind {
@@ -117,6 +159,13 @@ setters! {
     parent_in(parent_attribute: &'static str);
     with_lists(lists: &'static [(&'static str, &'static Kind)]);
     with_words(shared_words: &'static str);
+    created_by_put_on(created_by_put: Option<Range<ApiLine>>);
+    inherited() sets is_inherited = true;
+    always_existing() sets always_exists = true;
+    taking_traffic() sets takes_traffic = true;
+    with_options_map() sets has_options_map = true;
+    with_password() sets has_password = true;
+    named_by_location() sets is_named_by_location = true;
     risky() sets can_fail_to_start = true;
     inheriting() sets inherits = true;
     without_put() sets has_put = false;

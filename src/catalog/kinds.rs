@@ -60,7 +60,7 @@ pub static RULE_LISTS: &[(&str, &Kind)] = &[
 // Sections.
 
 /// `global`.
-pub static GLOBAL: Kind = Kind::new(Singleton, "global", "global", "The process's own settings. Only what is configured is changed, the stats sockets never are, and a destroy leaves everything in place.").at(&[(V2, "global")]).with_lists(&[("log_targets", &LOG_TARGET)]).risky();
+pub static GLOBAL: Kind = Kind::new(Singleton, "global", "global", "The process's own settings. Only what is configured is changed, the stats sockets never are, and a destroy leaves everything in place.").at(&[(V2, "global")]).with_lists(&[("log_targets", &LOG_TARGET)]).always_existing().risky();
 
 static TRACES: Kind = Kind::new(
     Singleton,
@@ -84,7 +84,9 @@ pub static DEFAULTS: Kind = Kind::new(
     ("log_targets", &LOG_TARGET),
     ("http_error_rules", &HTTP_ERROR),
 ])
-.with_words("proxy");
+.with_words("proxy")
+.inherited()
+.created_by_put_on(Some(V3..V3_2));
 
 /// `backend`.
 pub static BACKEND: Kind = Kind::new(
@@ -131,7 +133,8 @@ static ACME: Kind = Kind::new(
 )
 .at(&[(V3_2, "acme")]);
 
-static CACHE: Kind = Kind::new(
+/// `cache`.
+pub static CACHE: Kind = Kind::new(
     Section,
     "cache",
     "cache",
@@ -213,7 +216,8 @@ static PROGRAM: Kind = Kind::new(
 .at(&[(V2, "programs"), (V3_4, "")])
 .risky();
 
-static RESOLVERS: Kind = Kind::new(
+/// `resolvers`.
+pub static RESOLVERS: Kind = Kind::new(
     Section,
     "resolvers",
     "resolvers",
@@ -242,11 +246,14 @@ pub static SERVER: Kind = Kind::new(
     "server",
     "One server. Its parent may belong to someone else: no other line of the section is touched.",
 )
-.inside(&["backend", "listen", "peers", "ring"]);
+.inside(&["backend", "listen", "peers", "ring"])
+.taking_traffic()
+.with_options_map();
 
 /// `bind`.
 pub static BIND: Kind = Kind::new(Line, "bind", "bind", "One address that HAProxy listens on.")
     .inside(&["frontend", "listen", "log_forward", "peers"])
+    .named_by_location()
     .risky();
 
 static CRT_LOAD: Kind = Kind::new(Child, "crt_load", "load", "One certificate of a store.")
@@ -255,7 +262,8 @@ static CRT_LOAD: Kind = Kind::new(Child, "crt_load", "load", "One certificate of
         (V3_2, "crt_stores/{parent}/crt_loads"),
     ])
     .inside(&["crt_store"])
-    .named_by("certificate");
+    .named_by("certificate")
+    .named_by_location();
 
 static DGRAM_BIND: Kind = Kind::new(
     Child,
@@ -268,10 +276,12 @@ static DGRAM_BIND: Kind = Kind::new(
     (V3, "log_forwards/{parent}/dgram_binds"),
 ])
 .inside(&["log_forward"])
+.named_by_location()
 .with_words("bind")
 .risky();
 
-static GROUP: Kind = Kind::new(Child, "group", "group", "One group of a user list.")
+/// `group`. The API accepts a PUT of one, and changes nothing.
+pub static GROUP: Kind = Kind::new(Child, "group", "group", "One group of a user list.")
     .at(&[(V2, "groups?userlist={parent}")])
     .inside(&["userlist"])
     .parent_in("userlist")
@@ -281,7 +291,8 @@ static MAILER: Kind = Kind::new(Child, "mailer", "mailer", "One mail server.")
     .at(&[(V2, "mailer_entries?mailers_section={parent}")])
     .inside(&["mailers"]);
 
-static NAMESERVER: Kind = Kind::new(Child, "nameserver", "nameserver", "One DNS server.")
+/// `nameserver`.
+pub static NAMESERVER: Kind = Kind::new(Child, "nameserver", "nameserver", "One DNS server.")
     .at(&[(V2, "nameservers?resolver={parent}")])
     .inside(&["resolvers"])
     .parent_in("resolver");
@@ -323,7 +334,8 @@ pub static USER: Kind = Kind::new(Child, "user", "user", "One user of a user lis
     .at(&[(V2, "users?userlist={parent}")])
     .inside(&["userlist"])
     .parent_in("userlist")
-    .named_by("username");
+    .named_by("username")
+    .with_password();
 
 // A section's own lists.
 

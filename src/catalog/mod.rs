@@ -1,4 +1,4 @@
-//! The kinds of object and their fields. Data, with no I/O.
+//! The kinds of object and their fields. The catalog is data, and does no I/O.
 //!
 //! `catalog/facts` holds what the API's specification says, and `catalog/words` what we add.
 
@@ -13,7 +13,8 @@ pub mod units;
 pub use field::{ApiLine, Field, Form, Shape, Text, Unit};
 pub use kind::{Kind, Layout};
 pub use kinds::{
-    ACL, BACKEND, BIND, DEFAULTS, FRONTEND, GLOBAL, OBJECTS, RULE_LISTS, SERVER, USER,
+    ACL, BACKEND, BIND, CACHE, DEFAULTS, FRONTEND, GLOBAL, GROUP, NAMESERVER, OBJECTS, RESOLVERS,
+    RULE_LISTS, SERVER, USER,
 };
 pub use patch::{Fields, merge};
 

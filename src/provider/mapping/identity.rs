@@ -56,8 +56,7 @@ impl Identity {
             name: (kind.layout != Layout::Singleton).then_some(kind.key),
             parent: kind.parent_attribute,
             parent_types: kind.parents,
-            // A bind without a name of its own goes by its address, and a certificate by its path.
-            name_characters: if matches!(kind.keyword, "bind" | "dgram-bind" | "load") {
+            name_characters: if kind.is_named_by_location {
                 "*/@[],+"
             } else {
                 ""

@@ -1,6 +1,6 @@
 //! The one engine behind every resource that stands for a single object.
 
-use crate::catalog::{Field, GLOBAL, Kind, Layout, SERVER, USER};
+use crate::catalog::{Field, Kind, Layout};
 use crate::config::Place;
 use crate::fleet::{Action, Change, Error, Node, Outcome, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Plan, Schema, Type, Usage, Value};
@@ -25,7 +25,7 @@ pub fn kind_limit(kind: &'static Kind) -> Vec<Limited> {
     let field = kind
         .field(kind.key)
         .or(kind.fields().first())
-        .filter(|field| kind.name != GLOBAL.name && !field.works_everywhere());
+        .filter(|field| !kind.always_exists && !field.works_everywhere());
     field
         .map(|field| Limited {
             path: Path::default(),
@@ -57,9 +57,9 @@ impl Single {
         );
         attributes.push(identity::id_attribute("The name."));
         attributes.extend(self.mapping.schema(Usage::Optional));
-        if self.kind.name == SERVER.name {
+        if self.kind.takes_traffic {
             attributes.extend(timeouts::attributes());
-        } else if self.kind.name == USER.name {
+        } else if self.kind.has_password {
             password::add_attributes(&mut attributes);
         } else if self.kind.layout == Layout::Section {
             let description = "Lets a destroy remove the section with whatever servers, binds, rules or other lines it still holds. Default `false`.";
@@ -85,7 +85,7 @@ impl Single {
         timeouts::rollout(config, report);
         let mut encoder = Encoder::default();
         self.mapping.encode(config, &Path::default(), &mut encoder);
-        if self.kind.name == USER.name {
+        if self.kind.has_password {
             password::validate(config, &mut encoder);
         }
         report.0.extend(encoder.report.0);
@@ -146,15 +146,14 @@ impl Single {
         report: &mut Diagnostics,
     ) -> Rollout {
         let described = if planned.is_null() { prior } else { planned };
-        let servers_in =
-            (self.kind.name == SERVER.name).then(|| self.identity.parent_of(described));
+        let servers_in = (self.kind.takes_traffic).then(|| self.identity.parent_of(described));
         let mut rollout = Rollout {
             servers_in,
             ..timeouts::rollout(described, report)
         };
         if planned.is_null() {
             // A balancer needs its global settings whether or not Terraform manages them.
-            let removals = (self.kind.name != GLOBAL.name)
+            let removals = (!self.kind.always_exists)
                 .then(|| identity::key_of(self.kind, prior))
                 .into_iter()
                 .collect();
@@ -168,7 +167,7 @@ impl Single {
         let owned = self.mapping.encode(planned, &Path::default(), &mut encoder);
         let mut patch =
             attribute_mapping::patch(self.kind.fields(), &self.mapping.owned(prior), &owned);
-        if self.kind.name == USER.name {
+        if self.kind.has_password {
             password::write(prior, planned, &mut patch, &mut encoder);
         }
 
