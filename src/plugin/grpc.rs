@@ -146,6 +146,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
                 .collect(),
             diagnostics: Vec::new(),
             capabilities: Some(proto::Capabilities {
+                plan_destroy: true,
                 schema_call_is_optional: true,
             }),
         }))
@@ -281,7 +282,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
             planned: self.encode_resource(&plan.state, &request.type_name)?,
             requires_replace: plan.replace.into_iter().map(Into::into).collect(),
             identity: request.identity.filter(|_| !prior.state.is_null()),
-            private: prior.private,
+            private: plan.private.unwrap_or(prior.private),
             diagnostics,
         }))
     }
@@ -460,7 +461,133 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
 
 #[cfg(test)]
 mod tests {
+    use super::proto::provider_server::Provider as _;
     use super::*;
+    use crate::plugin::{Plan, Provider, Schemas, lazy};
+
+    /// A provider with one type, `thing`, whose plans answer with `planned_private`.
+    struct Fake {
+        schemas: Schemas,
+        planned_private: Option<Vec<u8>>,
+    }
+
+    impl Discovery for Fake {}
+
+    impl Provider for Fake {
+        fn schemas(&self) -> &Schemas {
+            &self.schemas
+        }
+        fn validate_provider(&self, _: &Value, _: &mut Diagnostics) {}
+        fn configure(&self, _: &Value, _: &mut Diagnostics) {}
+        fn validate_resource(&self, _: &str, _: &Value, _: &mut Diagnostics) {}
+        fn validate_data_source(&self, _: &str, _: &Value, _: &mut Diagnostics) {}
+        fn stop(&self) {}
+
+        async fn read(&self, _: &str, prior: Instance, _: &mut Diagnostics) -> Instance {
+            prior
+        }
+
+        async fn plan(
+            &self,
+            _: &str,
+            _: &Instance,
+            _: &Value,
+            proposed: Value,
+            report: &mut Diagnostics,
+        ) -> Plan {
+            if proposed.is_null() {
+                report.warning(Path::default(), "Planned a destroy", "");
+            }
+            Plan {
+                state: proposed,
+                replace: Vec::new(),
+                private: self.planned_private.clone(),
+            }
+        }
+
+        async fn apply(
+            &self,
+            _: &str,
+            prior: Instance,
+            planned: Value,
+            _: &mut Diagnostics,
+        ) -> Instance {
+            Instance {
+                state: planned,
+                private: prior.private,
+            }
+        }
+
+        async fn import(&self, _: &str, _: &str, _: &mut Diagnostics) -> Instance {
+            Instance::default()
+        }
+
+        async fn read_data_source(&self, _: &str, config: Value, _: &mut Diagnostics) -> Value {
+            config
+        }
+    }
+
+    fn service(planned_private: Option<&str>) -> Service<Fake> {
+        let mut schemas = Schemas::default();
+        schemas
+            .resources
+            .insert("thing".into(), lazy(Schema::default));
+        Service(Fake {
+            schemas,
+            planned_private: planned_private.map(Into::into),
+        })
+    }
+
+    fn thing() -> Value {
+        Value::Object(BTreeMap::new())
+    }
+
+    /// Plans to turn an existing `thing`, whose private data is `prior`, into `proposed`.
+    async fn plan(service: &Service<Fake>, proposed: &Value) -> proto::PlanResponse {
+        let wire = |value| service.encode_resource(value, "thing").unwrap();
+        let request = proto::PlanRequest {
+            type_name: "thing".into(),
+            prior: wire(&thing()),
+            proposed: wire(proposed),
+            config: wire(proposed),
+            private: b"prior".to_vec(),
+            identity: None,
+        };
+        let response = service.plan_resource_change(Request::new(request)).await;
+        response.unwrap().into_inner()
+    }
+
+    #[tokio::test]
+    async fn a_destroy_is_planned_by_the_provider() {
+        let service = service(None);
+        let schema = service.get_provider_schema(Request::new(proto::Empty {}));
+        let capabilities = schema.await.unwrap().into_inner().capabilities;
+        assert!(capabilities.unwrap().plan_destroy);
+
+        let planned = plan(&service, &Value::Null).await;
+        assert_eq!(planned.diagnostics[0].summary, "Planned a destroy");
+        assert_eq!(decode(&planned.planned).unwrap(), Value::Null);
+    }
+
+    #[tokio::test]
+    async fn the_planned_private_data_reaches_the_apply() {
+        let cases = [(None, "prior"), (Some("new"), "new"), (Some(""), "")];
+        for (planned_private, expected) in cases {
+            for proposed in [thing(), Value::Null] {
+                let service = service(planned_private);
+                let planned = plan(&service, &proposed).await;
+                let request = proto::ApplyRequest {
+                    type_name: "thing".into(),
+                    prior: service.encode_resource(&thing(), "thing").unwrap(),
+                    planned: planned.planned,
+                    private: planned.private,
+                    ..Default::default()
+                };
+                let applied = service.apply_resource_change(Request::new(request)).await;
+                assert_eq!(applied.unwrap().get_ref().private, expected.as_bytes());
+            }
+        }
+    }
 
     #[tokio::test]
     async fn a_panic_becomes_a_diagnostic_after_the_earlier_ones() {

@@ -197,6 +197,7 @@ impl Resource for Acl {
             Plan {
                 replace: IDENTITY.replaced(prior, &state),
                 state,
+                private: None,
             },
             Vec::new(),
         )

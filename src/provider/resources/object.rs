@@ -116,6 +116,7 @@ impl Single {
             Plan {
                 replace: self.identity.replaced(prior, &state),
                 state,
+                private: None,
             },
             self.limited(encoder),
         )

@@ -243,6 +243,7 @@ impl Resource for Rules {
             Plan {
                 replace: IDENTITY.replaced(prior, &state),
                 state,
+                private: None,
             },
             encoder.limited,
         )

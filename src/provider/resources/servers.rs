@@ -182,6 +182,7 @@ impl Resource for Pool {
             Plan {
                 replace: parent().replaced(prior, &state),
                 state,
+                private: None,
             },
             encoder.limited,
         )

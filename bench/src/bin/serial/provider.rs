@@ -144,6 +144,7 @@ impl Provider for Serial {
         Plan {
             state,
             replace: renamed.then(|| Path::to("name")).into_iter().collect(),
+            private: None,
         }
     }
 

@@ -181,7 +181,14 @@ impl Resource for Stored {
         if *self == Stored::Certificate {
             certificate::describe(&mut state);
         }
-        (Plan { state, replace }, Vec::new())
+        (
+            Plan {
+                state,
+                replace,
+                private: None,
+            },
+            Vec::new(),
+        )
     }
 
     fn sees_content(&self, api: ApiLine) -> bool {
