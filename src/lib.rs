@@ -19,5 +19,6 @@ pub mod config;
 pub mod dataplane;
 pub mod fleet;
 pub mod node;
+pub mod pem;
 pub mod plugin;
 pub mod provider;

@@ -1,4 +1,4 @@
-//! Finds out which API is connected, and sends requests in its dialect.
+//! The client finds out which API is connected, and sends requests in its dialect.
 
 use std::sync::Arc;
 
@@ -13,65 +13,68 @@ use crate::catalog::ApiLine;
 /// One Data Plane API.
 pub struct Client {
     transport: Arc<dyn Transport>,
-    /// The release line, and the version in full.
-    line: OnceCell<(ApiLine, String)>,
-    /// Held while detecting. A timeout stays here, so that a dead API costs one and not one per caller.
-    timed_out: Mutex<Option<Error>>,
+    release: OnceCell<Release>,
+    /// The lock is held while the release is asked for. If the API cannot be reached, the error
+    /// stays here, so that a dead API costs one timeout and not one for each caller.
+    no_answer: Mutex<Option<Error>>,
+}
+
+/// What the API says about its own version.
+struct Release {
+    line: ApiLine,
+    /// The version in full, such as `3.2.15`.
+    version: String,
 }
 
 impl Client {
-    /// Sends nothing yet.
+    /// Makes a client without sending anything.
     pub fn new(transport: Arc<dyn Transport>) -> Client {
         Client {
             transport,
-            line: OnceCell::new(),
-            timed_out: Mutex::new(None),
+            release: OnceCell::new(),
+            no_answer: Mutex::new(None),
         }
     }
 
-    /// The API's release line. Only the first call asks.
+    /// Returns the API's release line. Only the first call sends a request.
     pub async fn line(&self) -> Result<ApiLine, Error> {
-        if let Some((line, _)) = self.line.get() {
-            return Ok(*line);
-        }
-        let mut timed_out = self.timed_out.lock().await;
-        if let Some(error) = &*timed_out {
-            return Err(error.clone());
-        }
-        let result = self
-            .line
-            .get_or_try_init(|| self.detect())
-            .await
-            .map(|(line, _)| *line);
-        *timed_out = result
-            .clone()
-            .err()
-            .filter(|error| error.is_timeout() || matches!(error, Error::Unreachable(_)));
-        result
+        Ok(self.release().await?.line)
     }
 
-    /// Like [`Client::line`], but asks even after a timeout.
+    /// Does what [`Client::line`] does, but asks again even if the API did not answer before.
     pub async fn ask_again(&self) -> Result<ApiLine, Error> {
-        self.timed_out.lock().await.take();
+        self.no_answer.lock().await.take();
         self.line().await
     }
 
-    /// The API's version in full, such as `3.2.15`.
+    /// Returns the API's version in full, such as `3.2.15`.
     pub async fn version(&self) -> Result<String, Error> {
-        self.line().await?;
-        Ok(self
-            .line
-            .get()
-            .map(|(_, version)| version.clone())
-            .unwrap_or_default())
+        Ok(self.release().await?.version.clone())
     }
 
     /// Whether the API has answered this process at all.
     pub fn has_answered(&self) -> bool {
-        self.line.initialized()
+        self.release.initialized()
     }
 
-    async fn detect(&self) -> Result<(ApiLine, String), Error> {
+    async fn release(&self) -> Result<&Release, Error> {
+        if let Some(release) = self.release.get() {
+            return Ok(release);
+        }
+        let mut no_answer = self.no_answer.lock().await;
+        if let Some(error) = &*no_answer {
+            return Err(error.clone());
+        }
+        let release = self.release.get_or_try_init(|| self.detect()).await;
+        if let Err(error) = &release
+            && (error.is_timeout() || matches!(error, Error::Unreachable(_)))
+        {
+            *no_answer = Some(error.clone());
+        }
+        release
+    }
+
+    async fn detect(&self) -> Result<Release, Error> {
         #[derive(Deserialize)]
         struct About {
             #[serde(alias = "info")]
@@ -102,15 +105,10 @@ impl Client {
             let line = ApiLine::parse(&version)
                 .filter(|line| *line >= ApiLine::OLDEST)
                 .ok_or_else(|| Error::TooOld(version.clone()))?;
-            return Ok((
-                line,
-                version
-                    .trim_start_matches('v')
-                    .split(' ')
-                    .next()
-                    .unwrap_or_default()
-                    .to_owned(),
-            ));
+            // The API answers with a tag and a commit, as in `v3.2.15 6c3065d`.
+            let tag = version.split(' ').next().unwrap_or_default();
+            let version = tag.trim_start_matches('v').to_owned();
+            return Ok(Release { line, version });
         }
         Err(Error::NotTheApi(
             "it has neither /v3/info nor /v2/info (HTTP 404)".into(),
@@ -121,7 +119,8 @@ impl Client {
         Ok(self.line().await?.0 == 2)
     }
 
-    /// Sends a request whose path is relative to `/vN/services/haproxy`. A status that is no success is an error.
+    /// Sends a request whose path is relative to `/vN/services/haproxy`. Any status other than
+    /// 2xx is an error.
     pub(super) async fn send(&self, mut request: Request) -> Result<Reply, Error> {
         let prefix = if self.is_v2().await? { "v2" } else { "v3" };
         request
@@ -135,7 +134,7 @@ fn checked(reply: Reply) -> Result<Reply, Error> {
     if (200..300).contains(&reply.status) {
         Ok(reply)
     } else {
-        Err(Error::from_reply(&reply))
+        Err(Error::from_reply(reply.status, &reply.body))
     }
 }
 

@@ -7,7 +7,7 @@ use reqwest::Url;
 /// Where an API listens.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
-    /// Without the version, and without a trailing slash.
+    /// The URL that request paths are added to. It has no `/v2` or `/v3` at its end.
     base: Url,
     socket: Option<String>,
 }
@@ -20,12 +20,9 @@ impl Endpoint {
         let socket = text
             .strip_prefix("unix://")
             .filter(|path| cfg!(unix) && !path.is_empty());
-        let mut base = Url::parse(if socket.is_some() {
-            "http://localhost"
-        } else {
-            text
-        })
-        .map_err(|_| FORM)?;
+        // A request over a socket still needs a host for its headers.
+        let address = socket.map_or(text, |_| "http://localhost");
+        let mut base = Url::parse(address).map_err(|_| FORM)?;
         if !matches!(base.scheme(), "http" | "https") {
             return Err(FORM);
         }

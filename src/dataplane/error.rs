@@ -1,10 +1,9 @@
-//! Everything that can go wrong with a request, told apart once. Each message gives the cause and the next step.
+//! Every way in which a request can fail is classified here, once. Each message gives the cause
+//! and the next step.
 
 use std::time::Duration;
 
 use serde::Deserialize;
-
-use super::Reply;
 
 /// A failed request.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -123,7 +122,7 @@ pub enum Error {
     /// The file was committed, and then rolled back on disk.
     #[error("HAProxy could not reload: {0}")]
     ReloadFailed(String),
-    /// The file was committed all the same.
+    /// A runtime action that came with a commit failed. The file was committed all the same.
     #[error("HAProxy refused a runtime command: {0}")]
     RuntimeAction(String),
     #[error("It answered HTTP {status}: {message}. The API's log may say more.")]
@@ -132,7 +131,7 @@ pub enum Error {
 
 impl Error {
     /// Whether nothing answered at all. A refused login or a TLS error is an answer.
-    /// Never true through a forward proxy, whose own failure would look the same.
+    /// It is never true through a forward proxy, whose own failure would look the same.
     pub fn is_unreachable(&self) -> bool {
         matches!(
             self,
@@ -140,7 +139,7 @@ impl Error {
         )
     }
 
-    /// Whether the request cannot have been carried out, although the API did not refuse its content.
+    /// Whether the request failed before the API looked at its content, so nothing was changed.
     pub fn was_not_sent(&self) -> bool {
         matches!(
             self,
@@ -148,7 +147,7 @@ impl Error {
         )
     }
 
-    /// Whether a whole timeout was spent on it, which makes it costly to repeat.
+    /// Whether the request used up a whole timeout, which makes it costly to repeat.
     pub fn is_timeout(&self) -> bool {
         matches!(
             self,
@@ -156,7 +155,8 @@ impl Error {
         )
     }
 
-    /// Whether the API may be restarting, or the network at fault. A write that ends so may have been carried out.
+    /// Whether the API may be restarting, or the network may be at fault. A write that fails in
+    /// this way may still have been carried out.
     pub fn is_transient(&self) -> bool {
         self.is_unreachable()
             || self.is_timeout()
@@ -172,18 +172,19 @@ impl Error {
     }
 
     /// Classifies a reply whose status is not a success.
-    pub(super) fn from_reply(reply: &Reply) -> Error {
+    pub(super) fn from_reply(status: u16, body: &[u8]) -> Error {
         #[derive(Deserialize)]
         struct Body {
             #[serde(alias = "error")]
             message: String,
         }
         // Some versions wrap the JSON in a string, or in a list.
-        let text = serde_json::from_slice::<String>(&reply.body)
-            .map_or_else(|_| reply.body.clone(), String::into_bytes);
-        let body = serde_json::from_slice::<Body>(&text).ok();
-        let body = body.or_else(|| serde_json::from_slice::<Vec<Body>>(&text).ok()?.pop());
-        match (reply.status, body.map(|body| body.message)) {
+        let text = serde_json::from_slice::<String>(body)
+            .map_or_else(|_| body.to_vec(), String::into_bytes);
+        let as_object = serde_json::from_slice::<Body>(&text).ok();
+        let as_list = || serde_json::from_slice::<Vec<Body>>(&text).ok()?.pop();
+        let message = as_object.or_else(as_list).map(|body| body.message);
+        match (status, message) {
             // Before 3.1 the body of a 401 holds the password, so it is never read.
             (status @ (401 | 403 | 407), _) => Error::Login(status),
             (status @ 502..=504, _) => Error::Gateway(status),
@@ -197,11 +198,13 @@ impl Error {
 
     fn from_message(status: u16, message: String) -> Error {
         match status {
-            // 2.8 numbers the classes of error that later versions name, so the details are what tells them apart.
+            // API 2.8 gives an error's class as a number where later versions name it, so the rest
+            // of the message has to tell a version conflict from a duplicate.
             409 if message.contains("version") && !message.contains("already exist") => {
                 Error::Conflict
             }
-            // An explicit commit by someone else closes every open transaction, the one behind a raw POST too.
+            // Another client's commit closes every open transaction, including the one behind a raw
+            // POST. `20` is the number of that class in API 2.8.
             400 if message.starts_with("transaction does not exist")
                 || message.starts_with("20: ") =>
             {

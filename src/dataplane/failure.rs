@@ -1,4 +1,4 @@
-//! Says what a failure of the HTTP library means.
+//! This module turns a failure of the HTTP library into an error that names its cause.
 
 use std::error::Error as StdError;
 use std::io;
@@ -9,7 +9,8 @@ use rustls::{AlertDescription as Alert, CertificateError};
 use super::proxy::Proxy;
 use super::{Connection, Error};
 
-/// An error and all that lies under it. `io::Error::source` skips the error that it wraps, so that is asked for.
+/// Returns an error and all its causes. `io::Error::source` skips the error that it wraps, so
+/// that one is taken from `get_ref`.
 fn chain<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
@@ -21,6 +22,7 @@ fn chain<'a>(
     })
 }
 
+/// Returns the message of the innermost cause, which is the most specific one.
 pub fn cause(error: &reqwest::Error) -> String {
     chain(error)
         .last()
@@ -28,7 +30,7 @@ pub fn cause(error: &reqwest::Error) -> String {
         .unwrap_or_default()
 }
 
-/// A failure before the head of a reply.
+/// Explains a failure that came before the head of a reply.
 pub fn of_request(
     error: &reqwest::Error,
     connection: &Connection,
@@ -57,7 +59,8 @@ pub fn of_request(
     }
 }
 
-/// A failure in the body of a reply. Something has answered, so it is never one of an API that is gone.
+/// Explains a failure in the body of a reply. Something has answered by then, so the error never
+/// says that the API is unreachable.
 pub fn of_body(error: &reqwest::Error, timeout: Duration) -> Error {
     if error.is_timeout() {
         Error::SlowReply(timeout)
@@ -70,25 +73,23 @@ fn of_direct_request(error: &reqwest::Error, connection: &Connection, timeout: D
     if let Some(tls) = chain(error).find_map(|error| error.downcast_ref::<rustls::Error>()) {
         return of_tls(tls, connection.identity.is_some());
     }
-    let is = |kind| {
+    let has_io_error = |kind| {
         chain(error)
             .filter_map(|error| error.downcast_ref::<io::Error>())
             .any(|io| io.kind() == kind)
     };
-    let (cause, at_socket) = (
-        cause(error),
-        error.is_connect() && connection.endpoint.socket().is_some(),
-    );
-    if is(io::ErrorKind::ConnectionRefused) {
+    let cause = cause(error);
+    let at_socket = error.is_connect() && connection.endpoint.socket().is_some();
+    if has_io_error(io::ErrorKind::ConnectionRefused) {
         Error::Refused
     } else if error.is_timeout() {
         Error::Timeout(timeout)
-    } else if at_socket && is(io::ErrorKind::NotFound) {
+    } else if at_socket && has_io_error(io::ErrorKind::NotFound) {
         Error::NoSocket
     } else if at_socket {
         Error::Socket(cause)
     } else if error.is_connect()
-        && (cause.contains("handshake") || is(io::ErrorKind::ConnectionReset))
+        && (cause.contains("handshake") || has_io_error(io::ErrorKind::ConnectionReset))
     {
         // A server that hangs up on a TLS greeting has still answered.
         Error::Tls(cause)

@@ -2,6 +2,7 @@
 
 mod client;
 mod configuration;
+mod connection;
 mod endpoint;
 mod error;
 mod failure;
@@ -16,9 +17,10 @@ mod transport;
 
 pub use client::Client;
 pub use configuration::{RawFile, Reload, Transaction};
+pub use connection::{Connection, SetupError};
 pub use endpoint::Endpoint;
 pub use error::Error;
-pub use http::{Connection, Http, SetupError};
+pub use http::Http;
 pub use objects::Collection;
 pub use runtime::{Removal, RunningServer, RuntimeAction, ServerStats, WorkerInfo};
 pub use transport::{Reply, Request, Transport};

@@ -1,10 +1,12 @@
 //! Which forward proxy carries the requests, if any.
 //!
-//! The rules are Go's, so that the variables mean here what they mean to Terraform. reqwest's own differ, and it
-//! does not tell whether it chose a proxy, which decides who is to blame for a silence.
+//! The rules are Go's, so that the variables mean here what they mean to Terraform. reqwest's own
+//! rules differ. It also does not tell whether it chose a proxy, and an error must say whether the
+//! proxy or the API failed to answer.
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use reqwest::Url;
 
 use super::Error;
@@ -12,45 +14,36 @@ use super::Error;
 /// A forward proxy. It has no `Debug`, since its URL may hold a password.
 pub struct Proxy {
     url: Url,
-    /// Its address without the login, and the variable that chose it.
+    /// Messages call the proxy by this: its address without the login, and the variable that
+    /// chose it.
     pub name: String,
 }
 
 impl Proxy {
-    /// The proxy for `target`. `read` gives the value of a variable.
+    /// Returns the proxy for `target`, if any. `read` gives the value of a variable.
     pub fn choose(
         target: &Url,
         read: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<Proxy>, Error> {
-        let first = |names: [&'static str; 2]| {
-            names
-                .into_iter()
-                .find_map(|name| Some((name, read(name).filter(|value| !value.trim().is_empty())?)))
+        let first_set = |names: [&'static str; 2]| {
+            names.into_iter().find_map(|name| {
+                let value = read(name).filter(|value| !value.trim().is_empty())?;
+                Some((name, value))
+            })
         };
         let names = if target.scheme() == "https" {
             ["HTTPS_PROXY", "https_proxy"]
         } else {
             ["HTTP_PROXY", "http_proxy"]
         };
-        let exceptions = first(["NO_PROXY", "no_proxy"])
-            .unwrap_or_default()
-            .1
-            .to_lowercase();
-        let Some((variable, value)) = first(names).filter(|_| !is_direct(target, &exceptions))
-        else {
+        let Some((variable, value)) = first_set(names) else {
             return Ok(None);
         };
-        let url = Url::parse(&if value.contains("://") {
-            value
-        } else {
-            format!("http://{}", value.trim())
-        })
-        .ok();
-        // An unescaped `/`, `?` or `#` in a password makes its start pass for the port, which messages show.
-        let is_whole =
-            |url: &Url| url.path() == "/" && url.query().is_none() && url.fragment().is_none();
-        let url = url.filter(|url| matches!(url.scheme(), "http" | "https") && is_whole(url));
-        let url = url.ok_or(Error::ProxyVariable(variable))?;
+        let (_, exceptions) = first_set(["NO_PROXY", "no_proxy"]).unwrap_or_default();
+        if is_direct(target, &exceptions.to_lowercase()) {
+            return Ok(None);
+        }
+        let url = parse_url(&value).ok_or(Error::ProxyVariable(variable))?;
         Ok(Some(Proxy {
             name: format!("{} ({variable})", url.origin().ascii_serialization()),
             url,
@@ -62,7 +55,21 @@ impl Proxy {
     }
 }
 
-/// Loopback is always direct: a proxy would take the login to its own machine.
+/// Reads a proxy variable's value, in which the scheme may be left out.
+fn parse_url(value: &str) -> Option<Url> {
+    let url = if value.contains("://") {
+        Url::parse(value).ok()?
+    } else {
+        Url::parse(&format!("http://{}", value.trim())).ok()?
+    };
+    // An unescaped `/`, `?` or `#` in a password makes the password's start pass for the port.
+    // Messages show the port, so such a URL is refused.
+    let ends_at_port = url.path() == "/" && url.query().is_none() && url.fragment().is_none();
+    (matches!(url.scheme(), "http" | "https") && ends_at_port).then_some(url)
+}
+
+/// Whether `target` is reached without a proxy. Loopback always is, since a proxy would send the
+/// login to its own machine.
 fn is_direct(target: &Url, exceptions: &str) -> bool {
     let host = target
         .host_str()
@@ -88,7 +95,7 @@ fn covers(entry: &str, host: &str, port: Option<u16>) -> bool {
     let entry = entry.trim_matches(['[', ']']);
     let matches = match (host.parse::<IpAddr>(), entry.trim_start_matches('*')) {
         _ if entry == "*" => true,
-        (Ok(address), _) => is_in_network(address, entry).unwrap_or(false),
+        (Ok(address), _) => is_in_network(address, entry),
         (_, "") => false,
         (_, suffix) if suffix.starts_with('.') => host.ends_with(suffix),
         (_, domain) => host == domain || host.ends_with(&format!(".{domain}")),
@@ -96,19 +103,12 @@ fn covers(entry: &str, host: &str, port: Option<u16>) -> bool {
     matches && (only_port.is_none() || only_port == port)
 }
 
-/// `None` if `network` is neither an address nor a CIDR block of the same family.
-fn is_in_network(address: IpAddr, network: &str) -> Option<bool> {
-    let (start, length) = network.split_once('/').unwrap_or((network, "128"));
-    let (shared, all) = match (address, start.parse().ok()?) {
-        (IpAddr::V4(ours), IpAddr::V4(start)) => {
-            ((ours.to_bits() ^ start.to_bits()).leading_zeros(), 32)
-        }
-        (IpAddr::V6(ours), IpAddr::V6(start)) => {
-            ((ours.to_bits() ^ start.to_bits()).leading_zeros(), 128)
-        }
-        _ => return None,
-    };
-    Some(shared >= length.parse::<u32>().ok()?.min(all))
+/// Whether `network` is `address` itself, or a CIDR block that holds it.
+fn is_in_network(address: IpAddr, network: &str) -> bool {
+    match network.parse::<IpNet>() {
+        Ok(block) => block.contains(&address),
+        Err(_) => network.parse() == Ok(address),
+    }
 }
 
 #[cfg(test)]
@@ -183,6 +183,9 @@ mod tests {
             ("10.1.2.3", "10.1.2.3:80", true),
             ("10.1.2.3", "10.0.0.0/15", true),
             ("10.1.2.3", "10.0.0.0/16,10.1.2.2,2.3,::/0", false),
+            ("10.1.2.3", "10.1.9.9/16", true),
+            ("10.1.2.3", "0.0.0.0/0", true),
+            ("10.1.2.3", "10.1.2.3/33", false),
             ("[fd00::5]", "fd00::/8", true),
             ("[fd00::5]", "fd00::5", true),
             ("[fd00::5]:5555", "[fd00::5]:5555", true),

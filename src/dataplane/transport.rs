@@ -7,7 +7,8 @@ use super::Error;
 
 /// Carries requests to one API. The writer's property test puts a model of the API here.
 pub trait Transport: Send + Sync + 'static {
-    /// Sends one request. A reply with any status is `Ok`, unless it takes the headers to explain it, as with a redirect.
+    /// Sends one request. A reply with any status is `Ok`, unless only its headers can explain it,
+    /// as with a redirect.
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Reply, Error>>;
 }
 
@@ -18,7 +19,7 @@ pub struct Request {
     pub method: Method,
     /// The segments of the path, from `v2` or `v3` on, not yet escaped.
     pub path: Vec<String>,
-    /// Not yet escaped.
+    /// The names and values of the query, not yet escaped.
     pub query: Vec<(&'static str, String)>,
     /// The content type and the content.
     pub body: Option<(&'static str, String)>,
@@ -26,7 +27,7 @@ pub struct Request {
     pub upload: Option<(String, String)>,
     /// The `X-Runtime-Actions` header.
     pub runtime_actions: Option<String>,
-    /// It may wait for `haproxy -c` or for a reload, so it gets a longer timeout.
+    /// Whether the API may wait for `haproxy -c` or a reload, which earns a longer timeout.
     pub slow: bool,
 }
 
@@ -35,7 +36,8 @@ pub struct Request {
 pub struct Reply {
     /// The HTTP status.
     pub status: u16,
-    /// The `Configuration-Version` header: the version in the API's memory, read after the body was made.
+    /// The `Configuration-Version` header. It is the version in the API's memory, which the API
+    /// reads after it has made the body, so the body may be older.
     pub version: Option<u64>,
     /// The whole body.
     pub body: Vec<u8>,
