@@ -16,6 +16,8 @@ x-program: &program
   working_dir: ${TESTBED_DIR:-/run/haproxy}
   environment:
     LOG_TO_FILE: ${TESTBED_DIR:-}
+    # The images of HAProxy 2.6 and 2.8 also hold `dataplaneapi-v2`.
+    API_PROGRAM: ${HAPROXY_IMAGE_API:-dataplaneapi}
   volumes:
     - ${TESTBED_DIR:-state}:${TESTBED_DIR:-/run/haproxy}
     - ./docker/start.sh:/seed/start.sh:ro

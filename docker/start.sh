@@ -18,7 +18,7 @@ haproxy)
 api)
   [ -f api.yaml ] || cp /seed/api.yaml .
   until [ -S m.sock ]; do sleep 1; done
-  exec /usr/local/bin/dataplaneapi -f "$PWD/api.yaml"
+  exec "$API_PROGRAM" -f "$PWD/api.yaml"
   ;;
 *)
   echo "usage: start.sh haproxy|api" >&2

@@ -1,4 +1,5 @@
-//! Tests that cannot run here. Rust's harness would count them as passed, so they are recorded on the side.
+//! Rust's harness counts a test that returns early as passed. So a test that cannot run here is
+//! recorded in a log that `cargo xtask test` counts, and it fails if there is no such log.
 
 use std::fs::File;
 use std::io::Write;
@@ -9,11 +10,16 @@ use crate::{Cli, Feature, Kind};
 pub const SKIP_LOG_VARIABLE: &str = "HAPROXY_TESTBED_SKIP_LOG";
 
 /// Records that the current test is skipped. Call it on the test's own thread, then return.
+///
+/// It panics outside `cargo xtask test`, where nothing would count the skip.
 pub fn skip(reason: &str) {
-    eprintln!("skipped: {reason}");
     let Some(path) = std::env::var_os(SKIP_LOG_VARIABLE) else {
-        return;
+        panic!(
+            "this test did not run: {reason}. `cargo test` cannot report a skip, so provide that, \
+             or use `cargo xtask test -- NAME`, which counts the test as skipped"
+        );
     };
+    eprintln!("skipped: {reason}");
     let line = format!(
         "{}\t{}\n",
         std::thread::current().name().unwrap_or("unnamed"),
@@ -28,7 +34,7 @@ pub fn skip(reason: &str) {
     written.expect("cannot record the skip");
 }
 
-/// True, with the test recorded as skipped, when only the stand-in is to be had.
+/// Calls [`skip`] and returns true if this machine has only the stand-in.
 #[must_use = "return from the test when this is true"]
 pub fn needs_real_api() -> bool {
     let standin = matches!(Kind::choose(), Ok(Kind::StandIn));
@@ -38,7 +44,7 @@ pub fn needs_real_api() -> bool {
     standin
 }
 
-/// True, with the test recorded as skipped, when the CLI under test lacks `feature`.
+/// Calls [`skip`] and returns true if the CLI under test lacks `feature`.
 #[must_use = "leave out what needs the feature when this is true"]
 pub fn needs_cli_with(feature: Feature) -> bool {
     let cli = Cli::from_env();

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use anyhow::{Context, Result};
-use testbed::{Cli, Kind};
+use anyhow::{Context, Result, ensure};
+use testbed::{Bed, Cli, Kind, Options};
 
 use crate::{cargo, tools};
 
@@ -14,6 +14,9 @@ pub struct Args {
     /// Use only terraform or only tofu
     #[arg(long)]
     cli: Option<Cli>,
+    /// Fail at once unless the test bed runs the real API of this release line, such as 2.9
+    #[arg(long, value_name = "MAJOR.MINOR")]
+    expect_api: Option<String>,
     /// Passed to each test binary, such as a part of a test's name
     #[arg(last = true)]
     test_args: Vec<String>,
@@ -23,6 +26,9 @@ pub fn run(args: &Args) -> Result<()> {
     let clis = args.cli.map_or(Cli::ALL.to_vec(), |cli| vec![cli]);
     clis.iter().try_for_each(|cli| tools::ensure_cli(*cli))?;
     let kind = tools::ensure_bed()?;
+    if let Some(expected) = &args.expect_api {
+        check_api(kind, expected)?;
+    }
 
     let mut tally = Tally::default();
     let mut succeeded = true;
@@ -44,6 +50,23 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// Asks a running bed for its API's version, since an image's tag names only HAProxy's.
+fn check_api(kind: Kind, expected: &str) -> Result<()> {
+    ensure!(
+        kind != Kind::StandIn,
+        "API {expected} was expected, but the test bed has only the stand-in"
+    );
+    let (major, minor) = Bed::start(Options::default())?.api_version();
+    let found = format!("{major}.{minor}");
+    ensure!(
+        found == expected,
+        "API {expected} was expected, but the test bed runs {found}. Choose the program with \
+         DATAPLANEAPI_BIN, or under Docker with HAPROXY_IMAGE and HAPROXY_IMAGE_API"
+    );
+    println!("Data Plane API: {found}");
+    Ok(())
+}
+
 fn run_suite(
     kind: Kind,
     cli: Cli,
@@ -52,7 +75,8 @@ fn run_suite(
     tally: &mut Tally,
 ) -> Result<bool> {
     let skip_log = tempfile::NamedTempFile::new()?;
-    // `--workspace` both times, since another set of packages would mean other features and a second build.
+    // Every run passes `--workspace`, since another set of packages would mean other features and
+    // a second build.
     let mut child = cargo::command()
         .args(["test", "--workspace", "--no-fail-fast"])
         .args(targets)
