@@ -1,4 +1,5 @@
-# A local HAProxy and Data Plane API. `docker compose up` starts them on examples/environments/haproxy.cfg:
+# A local HAProxy and Data Plane API. `docker compose up` starts them on
+# examples/environments/haproxy.cfg:
 #
 #   HAPROXY_ENDPOINT=http://127.0.0.1:5555 HAPROXY_USER=admin HAPROXY_PASSWORD=testbed-password
 #
@@ -8,7 +9,8 @@ name: terraform-provider-haproxy
 x-program: &program
   image: ${HAPROXY_IMAGE:-haproxytech/haproxy-debian:3.2}
   entrypoint: [sh, /seed/start.sh]
-  # The machines are on the host's loopback, and frontends may take any port there. Everything binds 127.0.0.1 only.
+  # The machines are on the host's loopback, and frontends may take any port there. Everything binds
+  # 127.0.0.1 only.
   network_mode: host
   user: ${TESTBED_USER:-0:0}
   # The image's own signal asks for a graceful stop, which waits for every client.

@@ -2,7 +2,7 @@
 
 use super::proto::{self, attribute_path::step::Selector};
 
-/// The way from a block to one of its values. Empty for the block itself.
+/// The way from a block to one of its values. It is empty for the block itself.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Path(Vec<Selector>);
 
@@ -49,9 +49,9 @@ impl std::fmt::Display for Path {
 /// Whether a diagnostic fails the run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Severity {
-    /// It does.
+    /// The run fails.
     Error,
-    /// It does not.
+    /// The run goes on.
     Warning,
 }
 

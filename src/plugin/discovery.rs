@@ -1,16 +1,17 @@
-//! Resource identities, and the lists behind `terraform query`. A CLI that knows neither never asks.
+//! Resource identities, and the lists behind `terraform query`. A CLI that has neither feature
+//! never calls this part.
 
 use std::collections::BTreeMap;
 
 use super::{Attribute, Diagnostics, Provider, Schema, Usage, Value, msgpack, proto};
 
-/// By type name.
+/// The identity schemas, by type name.
 pub type Identities = BTreeMap<String, IdentitySchema>;
 
 /// What tells one resource of a type from the others.
 pub struct IdentitySchema {
-    /// Strings. A `Required` or `Defaulted` one is the state's attribute of that name.
-    /// An `Optional` one only tells an import what to take, and is null afterwards.
+    /// Each attribute is a string. A `Required` or `Defaulted` one is the state's attribute of that
+    /// name. An `Optional` one only tells an import what to take, and is null afterwards.
     pub attributes: Vec<Attribute>,
     /// The `config` of a `list` block.
     pub list: Schema,
@@ -18,7 +19,7 @@ pub struct IdentitySchema {
 
 /// What a `list` block asks for.
 pub struct Query {
-    /// Its `config`.
+    /// The block's `config`.
     pub config: Value,
     /// The most results that Terraform takes.
     pub limit: usize,
@@ -26,7 +27,7 @@ pub struct Query {
 
 /// One result of a list.
 pub struct Found {
-    /// Shown beside the identity.
+    /// Terraform shows this name beside the identity.
     pub display_name: String,
     /// Importing this gives `state`.
     pub identity: Value,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::panic::AssertUnwindSafe;
+use std::sync::LazyLock;
 
 use futures_util::{FutureExt, stream};
 use tonic::{Request, Response, Status};
@@ -13,7 +14,7 @@ use super::{
 
 pub struct Service<P>(pub P);
 
-type Reply<T> = Result<Response<T>, Status>;
+type RpcResult<T> = Result<Response<T>, Status>;
 
 /// Awaits a provider call. A panic becomes an error of that call alone, and gives `None`.
 async fn guard<T>(call: impl Future<Output = T>, panics: &mut Diagnostics) -> Option<T> {
@@ -84,7 +85,8 @@ impl<P: Discovery> Service<P> {
             .ok_or_else(|| Status::not_found(format!("{name} has no identity")))
     }
 
-    /// The identity of the resource with this state. One that Terraform holds already is kept, so it never changes.
+    /// Returns the identity of the resource with this state. An identity that Terraform already
+    /// holds is kept, because Terraform refuses one that changes.
     fn identity(
         &self,
         name: &str,
@@ -126,12 +128,15 @@ impl<P: Discovery> Service<P> {
 
 #[tonic::async_trait]
 impl<P: Discovery> proto::provider_server::Provider for Service<P> {
-    async fn get_provider_schema(&self, _: Request<proto::Empty>) -> Reply<proto::SchemaResponse> {
+    async fn get_provider_schema(
+        &self,
+        _: Request<proto::Empty>,
+    ) -> RpcResult<proto::SchemaResponse> {
         let schemas = self.0.schemas();
         let convert = |schemas: &BTreeMap<String, Lazy<Schema>>| -> HashMap<_, _> {
             schemas
                 .iter()
-                .map(|(name, schema)| (name.clone(), proto::Schema::from(&**schema)))
+                .map(|(name, schema)| (name.clone(), LazyLock::force(schema).into()))
                 .collect()
         };
         Ok(Response::new(proto::SchemaResponse {
@@ -155,7 +160,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn validate_provider_config(
         &self,
         request: Request<proto::ValidateProviderRequest>,
-    ) -> Reply<proto::ValidateProviderResponse> {
+    ) -> RpcResult<proto::ValidateProviderResponse> {
         let config = decode(&request.get_ref().config)?;
         let (_, diagnostics) = call!(|report| self.0.validate_provider(&config, report));
         Ok(Response::new(proto::ValidateProviderResponse {
@@ -166,7 +171,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn validate_resource_config(
         &self,
         request: Request<proto::ValidateResourceRequest>,
-    ) -> Reply<proto::DiagnosticsResponse> {
+    ) -> RpcResult<proto::DiagnosticsResponse> {
         let request = request.into_inner();
         let config = decode(&request.config)?;
         let (_, diagnostics) = call!(|report| {
@@ -193,7 +198,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn validate_data_resource_config(
         &self,
         request: Request<proto::ConfigRequest>,
-    ) -> Reply<proto::DiagnosticsResponse> {
+    ) -> RpcResult<proto::DiagnosticsResponse> {
         let request = request.into_inner();
         let config = decode(&request.config)?;
         let (_, diagnostics) =
@@ -206,7 +211,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn configure_provider(
         &self,
         request: Request<proto::ConfigureRequest>,
-    ) -> Reply<proto::DiagnosticsResponse> {
+    ) -> RpcResult<proto::DiagnosticsResponse> {
         let config = decode(&request.get_ref().config)?;
         let (_, diagnostics) = call!(|report| self.0.configure(&config, report));
         Ok(Response::new(proto::DiagnosticsResponse { diagnostics }))
@@ -215,10 +220,11 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn upgrade_resource_state(
         &self,
         request: Request<proto::UpgradeRequest>,
-    ) -> Reply<proto::StateResponse> {
+    ) -> RpcResult<proto::StateResponse> {
         let request = request.into_inner();
         let mut state = stored(&request)?;
-        // Another provider may have stored a number where we have a string, and Terraform does not convert it.
+        // Another provider may have stored a number where we have a string, and Terraform does not
+        // convert it.
         for attribute in self.attributes(&request.type_name) {
             if let (Type::String, Value::Int(number)) = (&attribute.ty, state.get(&attribute.name))
             {
@@ -236,7 +242,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn read_resource(
         &self,
         request: Request<proto::ReadRequest>,
-    ) -> Reply<proto::ReadResponse> {
+    ) -> RpcResult<proto::ReadResponse> {
         let request = request.into_inner();
         let prior = Instance {
             state: decode(&request.state)?,
@@ -266,7 +272,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn plan_resource_change(
         &self,
         request: Request<proto::PlanRequest>,
-    ) -> Reply<proto::PlanResponse> {
+    ) -> RpcResult<proto::PlanResponse> {
         let request = request.into_inner();
         let prior = Instance {
             state: decode(&request.prior)?,
@@ -290,7 +296,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn apply_resource_change(
         &self,
         request: Request<proto::ApplyRequest>,
-    ) -> Reply<proto::ApplyResponse> {
+    ) -> RpcResult<proto::ApplyResponse> {
         let request = request.into_inner();
         let prior = Instance {
             state: decode(&request.prior)?,
@@ -329,7 +335,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn import_resource_state(
         &self,
         request: Request<proto::ImportRequest>,
-    ) -> Reply<proto::ImportResponse> {
+    ) -> RpcResult<proto::ImportResponse> {
         let proto::ImportRequest {
             type_name,
             id,
@@ -362,7 +368,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn read_data_source(
         &self,
         request: Request<proto::ConfigRequest>,
-    ) -> Reply<proto::StateResponse> {
+    ) -> RpcResult<proto::StateResponse> {
         let request = request.into_inner();
         let config = decode(&request.config)?;
         let (state, diagnostics) = call!(|report| self
@@ -380,7 +386,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn get_resource_identity_schemas(
         &self,
         _: Request<proto::Empty>,
-    ) -> Reply<proto::IdentitySchemasResponse> {
+    ) -> RpcResult<proto::IdentitySchemasResponse> {
         let schemas = self
             .0
             .identities()
@@ -393,7 +399,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn upgrade_resource_identity(
         &self,
         request: Request<proto::UpgradeRequest>,
-    ) -> Reply<proto::IdentityResponse> {
+    ) -> RpcResult<proto::IdentityResponse> {
         let request = request.into_inner();
         Ok(Response::new(proto::IdentityResponse {
             identity: self.identity(&request.type_name, &stored(&request)?, None)?,
@@ -403,7 +409,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn validate_list_resource_config(
         &self,
         request: Request<proto::ConfigRequest>,
-    ) -> Reply<proto::DiagnosticsResponse> {
+    ) -> RpcResult<proto::DiagnosticsResponse> {
         let request = request.into_inner();
         let config = decode(&request.config)?;
         let (_, diagnostics) =
@@ -416,7 +422,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     async fn list_resource(
         &self,
         request: Request<proto::ListRequest>,
-    ) -> Reply<Self::ListResourceStream> {
+    ) -> RpcResult<Self::ListResourceStream> {
         let proto::ListRequest {
             type_name,
             config,
@@ -440,7 +446,8 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
                 } else {
                     None
                 },
-                // Terraform stops reading at an event that has no identity, so these go with the first result.
+                // Terraform stops reading at an event that has no identity, so the diagnostics go
+                // with the first result.
                 diagnostics: std::mem::take(&mut diagnostics),
             }));
         }
@@ -453,7 +460,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
         Ok(Response::new(stream::iter(events)))
     }
 
-    async fn stop_provider(&self, _: Request<proto::Empty>) -> Reply<proto::Empty> {
+    async fn stop_provider(&self, _: Request<proto::Empty>) -> RpcResult<proto::Empty> {
         self.0.stop();
         Ok(Response::new(proto::Empty {}))
     }

@@ -1,4 +1,5 @@
-//! `tracing` events as the JSON lines that Terraform reads from a plugin's stderr.
+//! This module writes `tracing` events as the JSON lines that Terraform reads from a plugin's
+//! stderr.
 
 use std::io::Write;
 
@@ -18,7 +19,7 @@ pub fn start() {
     };
     // Terraform takes any other word, such as JSON, as TRACE.
     let level = level.parse().unwrap_or(LevelFilter::TRACE);
-    // Only our own events: the HTTP libraries' traces can hold credentials.
+    // Only our own events are logged, because the HTTP libraries' traces can hold credentials.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     tracing_subscriber::registry()
         .with(JsonLines.with_filter(ours))

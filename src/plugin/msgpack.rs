@@ -1,10 +1,10 @@
-//! Values on the wire.
+//! This module converts values to and from MessagePack, in which Terraform sends them.
 
 use rmpv::ValueRef;
 
 use super::{Attribute, Nesting, Type, Usage, Value};
 
-/// Reads a value. No bytes at all are a null.
+/// Reads a value. An empty input stands for null.
 pub fn decode(mut bytes: &[u8]) -> Result<Value, rmpv::decode::Error> {
     if bytes.is_empty() {
         return Ok(Value::Null);
@@ -36,7 +36,8 @@ fn from_wire(wire: ValueRef) -> Value {
     }
 }
 
-/// Writes an object with exactly these attributes: Terraform refuses one that lacks any or has more.
+/// Writes an object with exactly these attributes: Terraform refuses one that lacks any or has
+/// more.
 pub fn encode(value: &Value, attributes: &[Attribute]) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     rmpv::encode::write_value_ref(&mut bytes, &object(value, attributes))?;

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::proto;
 
-/// A value that is made when it is first used. Terraform starts the provider several times for one command, and most
-/// of those processes need few of its types.
+/// A value that is made when it is first used. Terraform starts the provider several times for one
+/// command, and most of those processes need few of its types.
 pub type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
 
-/// See [`Lazy`].
+/// Makes a [`Lazy`] that calls `make` when it is first used.
 pub fn lazy<T>(make: impl FnOnce() -> T + Send + 'static) -> Lazy<T> {
     LazyLock::new(Box::new(make))
 }
@@ -21,16 +21,16 @@ pub fn lazy<T>(make: impl FnOnce() -> T + Send + 'static) -> Lazy<T> {
 pub struct Schemas {
     /// The provider block.
     pub provider: Schema,
-    /// By type name.
+    /// The resources, by type name.
     pub resources: BTreeMap<String, Lazy<Schema>>,
-    /// By type name.
+    /// The data sources, by type name.
     pub data_sources: BTreeMap<String, Lazy<Schema>>,
 }
 
 /// One top-level block.
 #[derive(Clone, Debug, Default)]
 pub struct Schema {
-    /// Markdown.
+    /// The block's description, in Markdown.
     pub description: String,
     /// Its attributes and nested blocks.
     pub attributes: Vec<Attribute>,
@@ -39,30 +39,31 @@ pub struct Schema {
 /// An attribute, or a nested block.
 #[derive(Clone, Debug)]
 pub struct Attribute {
-    /// As written in HCL.
+    /// The name, as it is written in HCL.
     pub name: String,
     /// What it holds.
     pub ty: Type,
     /// Who sets it.
     pub usage: Usage,
-    /// Hidden in plans.
+    /// Whether Terraform hides the value in plans.
     pub sensitive: bool,
-    /// Markdown.
+    /// The attribute's description, in Markdown.
     pub description: String,
 }
 
 /// Who sets an attribute.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Usage {
-    /// The user must.
+    /// The user must set it.
     Required,
-    /// The user may.
+    /// The user may set it.
     Optional,
-    /// The provider does, unless the user did.
+    /// The provider sets it, unless the user did.
     Defaulted,
-    /// Only the provider.
+    /// Only the provider sets it.
     Computed,
-    /// The user may, at the top level. `apply` finds it in the planned value, and it never reaches a plan or a state.
+    /// The user may set it, and it stands only at the top level. `apply` finds it in the planned
+    /// value, and it never reaches a plan or a state.
     WriteOnly,
 }
 
@@ -92,7 +93,7 @@ pub enum Nesting {
     List,
     /// `name = { key = { ... } }`
     Map,
-    /// `name { ... }`, any number of times. Only at the top level.
+    /// `name { ... }`, any number of times. Blocks stand only at the top level.
     Blocks,
 }
 

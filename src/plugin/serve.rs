@@ -16,7 +16,8 @@ use super::{Discovery, grpc, logging, tls};
 
 const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
 
-/// What providers written in Go accept. A large pool is past tonic's own 4 MiB.
+/// Providers written in Go accept messages of this size. A large server pool exceeds tonic's
+/// default of 4 MiB.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 /// Whether Terraform or OpenTofu started this process as a plugin.
@@ -27,7 +28,8 @@ pub fn started_by_terraform() -> bool {
 /// Serves `provider` until Terraform has finished with it.
 pub async fn serve(provider: impl Discovery) -> Result<(), Box<dyn Error>> {
     logging::start();
-    // Ctrl-C reaches the whole process group. Dying of it would lose the changes in flight from state.
+    // Ctrl-C reaches the whole process group. The provider ignores it, since state would otherwise
+    // lack the changes in flight.
     tokio::spawn(async { while tokio::signal::ctrl_c().await.is_ok() {} });
 
     let (address, connections) = listen().await?;
@@ -37,17 +39,15 @@ pub async fn serve(provider: impl Discovery) -> Result<(), Box<dyn Error>> {
     let (acceptor, certificate) = tls::acceptor(&client_certificate)?;
     let connections = connections.filter_map(move |connection| {
         let acceptor = acceptor.clone();
-        async move { Some(Ok(acceptor.accept(connection.ok()?).await.ok()?)) }
+        // A client that fails the handshake is dropped, and the server goes on.
+        async move {
+            let secured = acceptor.accept(connection.ok()?).await.ok()?;
+            Some(Ok(secured))
+        }
     });
-    run(
-        provider,
-        &format!(
-            "{address}|grpc|{}",
-            BASE64_STANDARD_NO_PAD.encode(certificate)
-        ),
-        connections,
-    )
-    .await
+    let certificate = BASE64_STANDARD_NO_PAD.encode(certificate);
+    let announcement = format!("{address}|grpc|{certificate}");
+    run(provider, &announcement, connections).await
 }
 
 #[cfg(unix)]

@@ -1,4 +1,5 @@
-//! Automatic mutual TLS: each side makes a certificate for this one run, and trusts only the other's.
+//! Automatic mutual TLS: each side makes a certificate for this one run, and trusts only the
+//! other's.
 
 use std::sync::Arc;
 
@@ -32,7 +33,8 @@ pub fn acceptor(
     Ok((Arc::new(config).into(), ours.cert.der().clone()))
 }
 
-/// The stock verifier refuses Terraform's certificate, which is its own CA.
+/// Accepts exactly one client certificate. The stock verifier would refuse Terraform's, which is
+/// its own CA.
 #[derive(Debug)]
 struct PinnedClient {
     certificate: CertificateDer<'static>,

@@ -10,10 +10,10 @@ pub type Object = BTreeMap<String, Value>;
 /// A value of a configuration, a plan or a state.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Value {
-    /// Not set.
+    /// The value is not set.
     #[default]
     Null,
-    /// Known only at apply time.
+    /// The value is known only at apply time.
     Unknown,
     /// A `bool`.
     Bool(bool),
@@ -30,7 +30,7 @@ pub enum Value {
 }
 
 impl Value {
-    /// An attribute or a map entry. Null if there is none, and unknown inside an unknown.
+    /// Returns an attribute or a map entry. It is null if there is none, and unknown if `self` is.
     pub fn get(&self, name: &str) -> &Value {
         match self {
             Value::Object(object) => object.get(name).unwrap_or(&Value::Null),

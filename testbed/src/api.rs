@@ -1,4 +1,5 @@
-//! A client for the Data Plane API that shares no code with the provider, so that it can check the provider's work.
+//! A client for the Data Plane API that shares no code with the provider, so that it can check the
+//! provider's work.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -93,7 +94,8 @@ impl Api {
         self.text(&service("configuration/raw"))
     }
 
-    /// Changes the text and reloads, as another owner would. After a conflict, `edit` runs again on the new text.
+    /// Changes the text and reloads, as another owner would. After a conflict, `edit` runs again on
+    /// the new text.
     pub fn edit_raw(&self, mut edit: impl FnMut(String) -> String) -> Result<()> {
         wait::until("an edit that meets no conflict", || {
             let path = service(&format!(
@@ -109,7 +111,8 @@ impl Api {
         })
     }
 
-    /// The path of a section's `servers` or `binds`, or of the one called `name`. On v2 it already has a query.
+    /// The path of a section's `servers` or `binds`, or of the one called `name`. On v2 it already
+    /// has a query.
     pub fn children_path(
         &self,
         parent_type: &str,

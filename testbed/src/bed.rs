@@ -1,12 +1,9 @@
 //! One HAProxy and its API, in a scratch directory.
 
-pub(crate) mod docker;
-pub(crate) mod native;
 mod options;
 mod programs;
 mod reloader;
 mod settings;
-mod sockets;
 mod tls;
 
 use std::collections::BTreeMap;
@@ -17,19 +14,22 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use self::options::MANAGED_FILE;
 pub use self::options::{COMMON_DIR, Options};
 use self::programs::{Program, Programs};
 use self::reloader::Reloader;
 use self::settings::Settings;
-pub(crate) use self::sockets::Sockets;
 use self::tls::Tls;
+use crate::mutex::lock;
+use crate::paths::MANAGED_FILE;
 use crate::port::Port;
-use crate::{Api, Kind, lock};
+use crate::sockets::Sockets;
+use crate::version::parse_version;
+use crate::{Api, Kind, native};
 
 /// A running HAProxy with a Data Plane API, of the kind that `Kind::choose` gives.
 pub struct Bed {
-    // Dropped in this order: the programs stop before their ports and files are given up.
+    // Fields are dropped in this order, so the programs stop before their ports and files are given
+    // up.
     programs: Mutex<Programs>,
     reloader: Option<Reloader>,
     own_reload_command: bool,
@@ -59,7 +59,7 @@ impl Bed {
             !options.own_reload_command || options.reload_command.is_none(),
             "`own_reload_command` and `reload_command` exclude each other"
         );
-        // A short name, since the path of a unix socket is limited to about 100 bytes.
+        // The name is short, since the path of a unix socket is limited to about 100 bytes.
         let dir = tempfile::Builder::new().prefix("bed").tempdir()?;
         let mut ports = BTreeMap::new();
         let config = options.write_files(dir.path(), |n| {
@@ -175,7 +175,8 @@ impl Bed {
             .number
     }
 
-    /// A new loopback port that nothing listens on, and that no other bed takes while this one lives.
+    /// A new loopback port that nothing listens on, and that no other bed takes while this one
+    /// lives.
     pub fn free_port(&self) -> u16 {
         let port = Port::reserve();
         let number = port.number;
@@ -183,7 +184,8 @@ impl Bed {
         number
     }
 
-    /// The scratch directory, which has the same path for HAProxy and the API. It holds their logs too.
+    /// The scratch directory, which has the same path for HAProxy and the API. It holds their logs
+    /// too.
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
@@ -243,7 +245,8 @@ impl Bed {
         self.sockets.command(command)
     }
 
-    /// The running servers of a backend by name, each with its `show stat` columns. Empty if there is no such backend.
+    /// The running servers of a backend by name, each with its `show stat` columns. The map is
+    /// empty if there is no such backend.
     pub fn servers(&self, backend: &str) -> Result<BTreeMap<String, BTreeMap<String, String>>> {
         // Type 4 selects servers.
         let stats = self.command("show stat -1 4 -1")?;
@@ -276,7 +279,8 @@ impl Bed {
         lock(&self.programs).stop_haproxy()
     }
 
-    /// Starts HAProxy again on its file, unless it is running, and waits until it answers on its stats socket.
+    /// Starts HAProxy again on its file, unless it is running, and waits until it answers on its
+    /// stats socket.
     pub fn start_haproxy(&self) -> Result<()> {
         let mut programs = lock(&self.programs);
         programs.start_haproxy()?;
@@ -295,17 +299,4 @@ impl Bed {
             })
             .map(drop)
     }
-}
-
-/// Reads the start of `v3.2.15 6c3065d`, `2.6.12-1+deb12u1` or `3.4-dev1`.
-pub(crate) fn parse_version(text: &str) -> Result<(u32, u32)> {
-    let mut numbers = text
-        .trim_start_matches('v')
-        .split(|c: char| !c.is_ascii_digit())
-        .map(|part| part.parse().ok());
-    numbers
-        .next()
-        .flatten()
-        .zip(numbers.next().flatten())
-        .with_context(|| format!("`{text}` is no version"))
 }

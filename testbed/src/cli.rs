@@ -60,7 +60,7 @@ impl Cli {
             .unwrap_or(0)..];
         let report: Value =
             serde_json::from_slice(json).with_context(|| format!("{self} names no version"))?;
-        crate::bed::parse_version(report["terraform_version"].as_str().unwrap_or_default())
+        crate::version::parse_version(report["terraform_version"].as_str().unwrap_or_default())
     }
 }
 
@@ -75,7 +75,8 @@ pub enum Feature {
     ImportBlocks,
     /// `check` blocks.
     CheckBlocks,
-    /// Opening a newer CLI's state that marks sensitive attributes. Terraform 1.3 plans an empty update for each.
+    /// Opening a newer CLI's state that marks sensitive attributes. Terraform 1.3 plans an empty
+    /// update for each.
     SensitiveMarks,
     /// Write-only attributes.
     WriteOnly,
@@ -92,7 +93,7 @@ impl Feature {
             Self::Conditions => Some((1, 2)),
             Self::TerraformData => Some((1, 4)),
             Self::ImportBlocks | Self::CheckBlocks => Some((1, 5)),
-            // The oldest that were tried.
+            // These are the oldest releases that were tried.
             Self::SensitiveMarks => Some(if cli == Cli::Terraform {
                 (1, 11)
             } else {

@@ -1,4 +1,4 @@
-//! A relay that always loses the race between an idle timeout and the next request.
+//! This relay acts as a server whose idle timeout always strikes just as the next request arrives.
 
 use std::io::{BufReader, Write};
 use std::sync::Arc;
@@ -19,9 +19,9 @@ pub struct Closer {
 /// What a server says as it closes an idle connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Farewell {
-    /// Nothing, as the API does.
+    /// It says nothing, as the API does.
     Silence,
-    /// HTTP 408, as a reverse proxy may.
+    /// It answers HTTP 408, as a reverse proxy may.
     RequestTimeout,
 }
 

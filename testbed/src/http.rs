@@ -78,7 +78,8 @@ pub fn read_request(reader: &mut impl BufRead) -> Result<Option<Request>> {
         if reader.read_until(b'\n', &mut head)? == 0 {
             return Ok(None);
         }
-        // A TLS hello must be turned away now: its sender is waiting for us.
+        // A TLS greeting is refused at once, because its sender waits for an answer and sends no
+        // more.
         ensure!(head[0].is_ascii_uppercase(), "not HTTP");
     }
     let mut headers = [httparse::EMPTY_HEADER; 100];

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use crate::bed::{docker, native};
+use crate::{docker, native};
 
 /// Where HAProxy and the Data Plane API come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,8 @@ pub enum Kind {
 impl Kind {
     const BY_PREFERENCE: [Self; 3] = [Self::Docker, Self::Native, Self::StandIn];
 
-    /// The kind that `HAPROXY_TESTBED` names, or else the first that is to be had. A success is remembered.
+    /// The kind that `HAPROXY_TESTBED` names, or else the first that is to be had. A success is
+    /// remembered.
     pub fn choose() -> Result<Self> {
         static CHOSEN: OnceLock<Kind> = OnceLock::new();
         if let Some(kind) = CHOSEN.get() {

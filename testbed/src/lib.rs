@@ -1,12 +1,14 @@
 //! A real HAProxy with a Data Plane API in front, and the Terraform CLI to drive it.
 //!
-//! The tests, the demo and the benchmark share this harness. Everything listens on loopback, any number of beds
-//! can run side by side, and whatever a value started stops when that value is dropped.
+//! The tests, the demo and the benchmark share this harness. Everything listens on loopback, any
+//! number of beds can run side by side, and whatever a value started stops when that value is
+//! dropped.
 
 mod api;
 mod bed;
 mod cli;
 mod closer;
+mod docker;
 pub mod example;
 mod forward_proxy;
 mod http;
@@ -14,18 +16,22 @@ mod kind;
 mod load;
 mod machine;
 mod mock;
+mod mutex;
+mod native;
+mod paths;
 mod port;
 mod process;
 mod proxy;
 mod server;
 mod skip;
+mod sockets;
 mod standin;
 pub mod usage;
+mod version;
 mod wait;
 mod workspace;
 
 pub use api::{Api, PASSWORD, Reply, USER};
-pub use bed::native::haproxy as haproxy_program;
 pub use bed::{Bed, COMMON_DIR, Options};
 pub use cli::{Cli, Feature};
 pub use closer::{Closer, Farewell};
@@ -35,21 +41,9 @@ pub use kind::Kind;
 pub use load::{Load, LoadReport};
 pub use machine::Machine;
 pub use mock::Mock;
+pub use native::haproxy as haproxy_program;
+pub use paths::repository;
 pub use process::tool_prefix;
 pub use proxy::{Fault, Proxy, Seen};
 pub use skip::{SKIP_LOG_VARIABLE, needs_cli_with, needs_real_api, skip};
 pub use workspace::{Output, Workspace};
-
-/// The root of the repository that this crate was built from.
-pub fn repository() -> &'static std::path::Path {
-    std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
-        .parent()
-        .expect("the crate is a workspace member")
-}
-
-/// Locks a mutex even if a failed assertion poisoned it, so that cleaning up never panics a second time.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}

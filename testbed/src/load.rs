@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 use crate::http_get;
 
 const LIMIT: Duration = Duration::from_secs(300);
-/// Leaves processor time and ephemeral ports for the programs under test.
+/// This pause between requests leaves processor time and ephemeral ports for the programs under
+/// test.
 const PAUSE: Duration = Duration::from_millis(5);
 
-/// Clients that request their paths in turn, each time on a new connection, for at most five minutes.
+/// Clients that request their paths in turn, each time on a new connection, for at most five
+/// minutes.
 pub struct Load {
     stopping: Arc<AtomicBool>,
     clients: Vec<JoinHandle<LoadReport>>,

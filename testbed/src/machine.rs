@@ -16,7 +16,8 @@ use crate::server::Server;
 pub struct Machine {
     server: Server,
     requests: Arc<AtomicU64>,
-    /// Outlasts `stop`, so that nothing else starts answering in a dead machine's place.
+    /// The port stays reserved after `stop`, so that nothing else starts answering in a dead
+    /// machine's place.
     _port: Option<Port>,
 }
 

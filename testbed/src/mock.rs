@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 
+use crate::http;
+use crate::mutex::lock;
 use crate::server::Server;
-use crate::{http, lock};
 
 /// Answers one request on each connection.
 pub struct Mock {

@@ -4,19 +4,21 @@ use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
 use socket2::{Domain, Socket, Type};
 
-/// Below the ephemeral ranges, so that no outgoing connection lands on a port before its owner binds it.
+/// These ports are below the ephemeral ranges, so that no outgoing connection lands on a port
+/// before its owner binds it.
 const FIRST: u16 = 22_000;
 const COUNT: u16 = 5_000;
 
 /// A port that stays ours until dropped, whether or not anything listens on it.
 pub struct Port {
     pub number: u16,
-    /// Each port has a UDP twin, and whoever binds the twin owns the port. The kernel frees it if we are killed.
+    /// Whoever binds the UDP port of the same number owns the TCP port. The kernel frees it if we
+    /// are killed.
     _claim: UdpSocket,
 }
 
 impl Port {
-    /// Panics if the whole range is taken.
+    /// Reserves a free port, and panics if the whole range is taken.
     pub fn reserve() -> Self {
         let start = fastrand::u16(..COUNT);
         (0..COUNT)
@@ -26,7 +28,8 @@ impl Port {
 
     fn claim(number: u16) -> Option<Self> {
         let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number + COUNT)).ok()?;
-        // The probe must not listen: a child that another thread is starting would keep the port busy for a moment.
+        // The probe must not listen: a child that another thread is starting would keep the port
+        // busy for a moment.
         let probe = Socket::new(Domain::IPV4, Type::STREAM, None).ok()?;
         probe.set_reuse_address(true).ok()?;
         probe

@@ -47,7 +47,8 @@ pub struct Cleanup(Child);
 
 impl Cleanup {
     pub fn arm(command: &Command) -> Result<Self> {
-        // Either way the pipe closes, which ends `read`. Its own process group keeps Ctrl-C from the shell.
+        // A drop and the death of our process both close the pipe, which ends `read`. The shell has
+        // its own process group, so that Ctrl-C does not reach it.
         let shell = Command::new("sh")
             .args(["-c", r#"read -r _; "$@""#, "sh"])
             .arg(command.get_program())

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use ureq::Agent;
 
 use crate::http::{self, Request, Response};
-use crate::lock;
+use crate::mutex::lock;
 use crate::port::Port;
 use crate::server::Server;
 

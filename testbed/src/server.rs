@@ -1,4 +1,5 @@
-//! A TCP server with a thread for each connection. Unlike the usual HTTP servers, it can die in mid-reply.
+//! A TCP server with a thread for each connection. Unlike the usual HTTP servers, it can die in
+//! mid-reply.
 
 use std::collections::HashMap;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -9,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 use socket2::SockRef;
 
-use crate::lock;
+use crate::mutex::lock;
 use crate::port::Port;
 
 pub struct Server {
@@ -41,7 +42,8 @@ impl Server {
             move || {
                 for (id, stream) in listener.incoming().enumerate() {
                     if shared.stopping.load(Ordering::SeqCst) {
-                        // Closing is not enough while a child that is being started holds a copy of the socket.
+                        // Closing is not enough while a child that is being started holds a copy of
+                        // the socket.
                         let _ = SockRef::from(&listener).shutdown(Shutdown::Both);
                         return;
                     }
@@ -90,7 +92,7 @@ impl Server {
             return;
         };
         self.shared.stopping.store(true, Ordering::SeqCst);
-        // Only a connection wakes `accept`.
+        // The listener is blocked in `accept`, and only a new connection wakes it.
         if TcpStream::connect(self.address).is_ok() {
             let _ = acceptor.join();
         }

@@ -1,8 +1,10 @@
-//! A small imitation of Data Plane API 3.2 in front of a real HAProxy, for machines that cannot run the real one.
+//! A small imitation of Data Plane API 3.2 in front of a real HAProxy, for machines that cannot run
+//! the real one.
 //!
-//! It knows the raw configuration, transactions as a place to stage changes, and a few fields of backends and
-//! frontends. It has no runtime socket.
+//! It knows the raw configuration, transactions as a place to stage changes, and a few fields of
+//! backends and frontends. It has no runtime socket.
 
+mod refusal;
 mod routes;
 mod sections;
 mod store;
@@ -16,8 +18,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use self::store::Store;
+use crate::http;
+use crate::mutex::lock;
 use crate::server::Server;
-use crate::{http, lock};
 
 pub struct StandIn {
     _server: Server,
@@ -48,14 +51,5 @@ impl StandIn {
             _server: server,
             _timer: timer,
         })
-    }
-}
-
-/// An error reply: its status and its message.
-struct Refusal(u16, String);
-
-impl<E: std::error::Error> From<E> for Refusal {
-    fn from(error: E) -> Self {
-        Self(500, error.to_string())
     }
 }

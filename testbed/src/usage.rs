@@ -10,7 +10,7 @@ use std::time::Duration;
 /// The kernel keeps the peak, so only what a process gains in its last interval is missed.
 const INTERVAL: Duration = Duration::from_millis(25);
 
-/// Linux counts processor time in these on every architecture that we build for.
+/// Linux counts processor time in ticks of this length on every architecture that we build for.
 const TICK: Duration = Duration::from_millis(10);
 
 /// What some processes have used.
@@ -18,11 +18,12 @@ const TICK: Duration = Duration::from_millis(10);
 pub struct Usage {
     /// The highest peak of any one of them, in bytes.
     pub memory: u64,
-    /// Of all of them together.
+    /// The processor time of all of them together.
     pub processor: Duration,
 }
 
-/// Runs `wait`, and meanwhile watches the children of `parent` that run `program`, a canonical path.
+/// Runs `wait`, and meanwhile watches the children of `parent` that run `program`, a canonical
+/// path.
 ///
 /// Gives `None` without Linux's /proc.
 pub fn during<T>(parent: u32, program: &Path, wait: impl FnOnce() -> T) -> (T, Option<Usage>) {
@@ -48,7 +49,7 @@ pub fn during<T>(parent: u32, program: &Path, wait: impl FnOnce() -> T) -> (T, O
     })
 }
 
-/// A child is listed under the thread that started it.
+/// Linux lists a child under the thread that started it, so this reads every thread's list.
 fn children(parent: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{parent}/task"))
         .into_iter()

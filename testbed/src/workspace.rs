@@ -16,12 +16,14 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::report::Output;
-use crate::{Cli, PASSWORD, USER, lock};
+use crate::mutex::lock;
+use crate::{Cli, PASSWORD, USER};
 
 const REQUIREMENTS: &str = "testbed_versions.tf";
 const SETTINGS: &str = "cli.tfrc";
 
-/// A root module that finds the provider `terraform.local/local/haproxy` offline. Only modules need `init`.
+/// A root module that finds the provider `terraform.local/local/haproxy` offline. Only modules need
+/// `init`.
 pub struct Workspace {
     cli: Cli,
     program: PathBuf,
@@ -70,7 +72,8 @@ impl Workspace {
         &self.root
     }
 
-    /// Copies a configuration in, leaving behind its state and hidden files. Its `required_providers` replaces ours.
+    /// Copies a configuration in, leaving behind its state and hidden files. Its
+    /// `required_providers` replaces ours.
     pub fn copy_from(&self, dir: impl AsRef<Path>) -> Result<()> {
         let dir = dir.as_ref();
         copy_tree(dir, &self.root).with_context(|| format!("cannot copy {}", dir.display()))?;
@@ -120,7 +123,7 @@ impl Workspace {
         command
     }
 
-    /// Runs the CLI to its end. Any exit code is a success here.
+    /// Runs the CLI to its end. The result is `Ok` whatever the exit code is.
     pub fn run(&self, args: &[&str]) -> Result<Output> {
         Ok(self
             .command(args)
@@ -149,7 +152,7 @@ impl Workspace {
         self.plan_with(&[])
     }
 
-    /// As `plan`, with more options.
+    /// Does what `plan` does, with more options for the CLI.
     pub fn plan_with(&self, options: &[&str]) -> Result<BTreeMap<String, String>> {
         let output = self.run(&[&["plan", "-json"], options].concat())?;
         ensure!(
@@ -162,7 +165,8 @@ impl Workspace {
         Ok(report::planned_changes(&output.stdout))
     }
 
-    /// The attributes in state, by address, such as `data.haproxy_backend.shop` or `haproxy_server.web["a"]`.
+    /// The attributes in state, by address, such as `data.haproxy_backend.shop` or
+    /// `haproxy_server.web["a"]`.
     pub fn state(&self) -> Result<BTreeMap<String, Value>> {
         match fs::read(self.root.join("terraform.tfstate")) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeMap::new()),

@@ -19,7 +19,8 @@ pub fn repository() -> &'static Path {
 pub fn command() -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(repository());
-    // These describe xtask. Some build scripts watch them, and would run again at every switch.
+    // `cargo run` has set these variables to describe xtask. Some build scripts watch them, and
+    // would run again at every switch between `cargo` and `cargo xtask`.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"]
             .iter()
@@ -49,7 +50,8 @@ pub fn provider_version() -> Result<String> {
         .to_owned())
 }
 
-/// Builds the provider with a cargo profile, such as `dev` or `release`, and returns the binary's path.
+/// Builds the provider with a cargo profile, such as `dev` or `release`, and returns the binary's
+/// path.
 #[cfg(unix)]
 pub fn build_provider(profile: &str) -> Result<PathBuf> {
     provider_from(&["build", "--profile", profile])

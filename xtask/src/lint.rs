@@ -21,7 +21,7 @@ pub fn run() -> Result<()> {
         ]
         .map(String::from),
     )?;
-    // By name, since actionlint finds them itself only in a git checkout.
+    // The workflows are passed by name, since actionlint finds them itself only in a git checkout.
     let workflows = fs::read_dir(cargo::repository().join(".github/workflows"))?;
     let workflows = workflows
         .map(|entry| Ok(entry?.path().display().to_string()))

@@ -28,7 +28,8 @@ pub fn ensure_bed() -> Result<Kind> {
     Ok(kind)
 }
 
-/// Installs the CLI unless it is there. A variable that names a missing program is an error instead.
+/// Installs the CLI unless it is there. A variable that names a missing program is an error
+/// instead.
 pub fn ensure_cli(cli: Cli) -> Result<()> {
     if cli.program().is_err() && !is_set(cli.variable()) {
         install_cli(cli)?;
@@ -50,7 +51,8 @@ pub fn ensure_linter(name: &str) -> Result<PathBuf> {
     find().with_context(|| format!("cannot find `{name}`"))
 }
 
-/// Installs the C compiler and the standard library, in `library_folder`, of this machine's musl target.
+/// Installs the C compiler and the standard library, in `library_folder`, of this machine's musl
+/// target.
 #[cfg(target_os = "linux")]
 pub fn ensure_musl(triple: &str, library_folder: &std::path::Path) -> Result<()> {
     if !has("musl-gcc") {

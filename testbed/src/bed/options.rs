@@ -5,16 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::api::{PASSWORD, USER};
+use crate::paths::{FROZEN_FILE, MANAGED_FILE, SECOND_FILE};
 
 /// One path that, for the programs of each bed, leads to that bed's own scratch directory.
 pub const COMMON_DIR: &str = "/proc/self/cwd";
-
-/// The file that the API manages. `docker/start.sh` knows this name and the next two.
-pub(super) const MANAGED_FILE: &str = "haproxy.cfg";
-/// If this file exists, HAProxy loads it in place of the managed one.
-pub(super) const FROZEN_FILE: &str = "frozen.cfg";
-/// If this file exists, HAProxy loads it after the managed one.
-pub(super) const SECOND_FILE: &str = "second.cfg";
 
 const BASE: &str = "\
 global
@@ -31,19 +25,22 @@ defaults base
 /// How to set up a bed.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// A whole haproxy.cfg. `{dir}` stands for the scratch directory, and `{port}`, `{port2}`... for free ports.
+    /// A whole haproxy.cfg. `{dir}` stands for the scratch directory, and `{port}`, `{port2}`...
+    /// for free ports.
     pub config: String,
-    /// Seconds between the API's own reloads. The default, 600, means that only a forced reload happens.
+    /// Seconds between the API's own reloads. The default, 600, means that only a forced reload
+    /// happens.
     pub reload_delay: u32,
-    /// When false, the API gets no master socket and `config` loses its `stats socket` lines. Reloads still work,
-    /// but after each good one the real API spends 15 s looking for a socket before it answers.
+    /// When false, the API gets no master socket and `config` loses its `stats socket` lines.
+    /// Reloads still work, but after each good one the real API spends 15 s looking for a socket
+    /// before it answers.
     pub runtime_socket: bool,
     /// The API reloads with this command, in place of one that works. Needs the real API.
     pub reload_command: Option<&'static str>,
     /// Serve `Bed::url` over https, with a private CA. Needs the real API.
     pub tls: bool,
-    /// With `tls`: demand a certificate from `Bed::sign_client`. The API then checks no password.
-    /// Needs API 3.4: 2.9.27 and 3.2.15 answer every request with 401 instead.
+    /// With `tls`, the API demands a certificate from `Bed::sign_client`. The API then checks no
+    /// password. Needs API 3.4: 2.9.27 and 3.2.15 answer every request with 401 instead.
     pub client_certificates: bool,
     /// Serve `Bed::url` on a unix socket. Needs the real API.
     pub unix_socket: bool,
@@ -95,7 +92,8 @@ impl Options {
         }
     }
 
-    /// As one of several nodes, counted from 0. Every second one runs `DATAPLANEAPI_OTHER_BIN`, if that is set.
+    /// Makes these the options of node number `at` of several, counted from 0. Every second one
+    /// runs `DATAPLANEAPI_OTHER_BIN`, if that is set.
     pub fn as_node(self, at: usize) -> Self {
         let other = std::env::var_os("DATAPLANEAPI_OTHER_BIN").filter(|_| at % 2 == 1);
         Self {

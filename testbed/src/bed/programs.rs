@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::{docker, native};
 use crate::process::Daemon;
 use crate::standin::StandIn;
-use crate::{Kind, wait};
+use crate::{Kind, docker, native, wait};
 
 #[derive(Clone, Copy)]
 pub enum Program {
@@ -17,7 +16,7 @@ pub enum Program {
 }
 
 impl Program {
-    /// Names its compose service and its log.
+    /// Returns the name of the program's compose service and of its log.
     fn name(self) -> &'static str {
         match self {
             Self::Haproxy => "haproxy",
@@ -66,7 +65,7 @@ impl Programs {
         programs.start_haproxy().map(|()| programs)
     }
 
-    /// Does nothing if HAProxy is running.
+    /// Starts HAProxy, unless it is running.
     pub fn start_haproxy(&mut self) -> Result<()> {
         match &mut self.running {
             Running::Docker(project) => project.start(Program::Haproxy.name())?,
@@ -106,7 +105,8 @@ impl Programs {
         }
     }
 
-    /// Does nothing if the API is running. The real one takes `port` and `reload_delay` from its settings file.
+    /// Starts the API, unless it is running. The real one takes `port` and `reload_delay` from its
+    /// settings file.
     pub fn start_api(&mut self, port: u16, reload_delay: u32) -> Result<()> {
         let program = self.api_path();
         match &mut self.running {
@@ -131,7 +131,8 @@ impl Programs {
         Ok(())
     }
 
-    /// Polls until `ready` gives a value. If the program dies or never answers, the error holds its log.
+    /// Polls until `ready` gives a value. If the program dies or never answers, the error holds its
+    /// log.
     pub fn wait_for<T>(
         &mut self,
         program: Program,

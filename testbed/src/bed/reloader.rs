@@ -1,7 +1,7 @@
 //! The API's `reload_cmd`, for when it cannot reload through the master socket itself.
 //!
-//! The command must wait for the outcome, and a shell cannot speak to a unix socket unaided. So the command only
-//! connects to this process, which does the work.
+//! The command must wait for the outcome, and a shell cannot speak to a unix socket unaided. So the
+//! command only connects to this process, which does the work.
 
 use std::io::Write;
 use std::net::Ipv4Addr;
@@ -10,10 +10,10 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
-use super::Sockets;
-use crate::lock;
+use crate::mutex::lock;
 use crate::port::Port;
 use crate::server::Server;
+use crate::sockets::Sockets;
 
 pub struct Reloader {
     pub command: String,

@@ -6,9 +6,10 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 
-use super::options::{COMMON_DIR, MANAGED_FILE, Options, SECOND_FILE};
+use super::options::{COMMON_DIR, Options};
 use super::tls::Tls;
 use crate::api::{PASSWORD, USER};
+use crate::paths::{MANAGED_FILE, SECOND_FILE};
 
 pub struct Settings<'a> {
     pub dir: &'a Path,
@@ -17,7 +18,7 @@ pub struct Settings<'a> {
     pub address: SocketAddr,
     pub socket: Option<&'a Path>,
     pub tls: Option<&'a Tls>,
-    /// Takes the place of the master socket.
+    /// With this command, the API does not use the master socket.
     pub reload_command: Option<&'a str>,
 }
 

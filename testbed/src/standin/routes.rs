@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Refusal;
+use super::refusal::Refusal;
 use super::sections::Section;
 use super::store::{Reload, Store, version_of};
 use crate::api::authorization;
@@ -80,7 +80,7 @@ fn route(store: &mut Store, request: &Request) -> Result<Response, Refusal> {
         (_, ["runtime" | "stats", ..]) => {
             Err(Refusal(500, "runtime: option is not available".to_owned()))
         }
-        // Not 404, which a client would take for a missing object.
+        // The status is not 404, which a client would take for a missing object.
         (method, _) => Err(Refusal(
             501,
             format!("the stand-in does not implement {method} {path}"),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use super::Refusal;
+use super::refusal::Refusal;
 
 const SECTION_KEYWORDS: &str = "global defaults frontend backend listen peers resolvers userlist mailers cache ring \
     program http-errors fcgi-app log-forward log-profile crt-store traces acme";
@@ -194,7 +194,8 @@ impl Section {
             if key == "name" || key == "from" || value.is_null() {
                 continue;
             }
-            // Refused, since dropping it would let a test pass on a field that was never written.
+            // An unknown field is refused, since dropping it would let a test pass on a field that
+            // was never written.
             let unknown = || Refusal(501, format!("the stand-in cannot write {key} = {value}"));
             let field = self
                 .fields()

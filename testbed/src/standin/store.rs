@@ -7,8 +7,9 @@ use std::process::Command;
 
 use md5::{Digest, Md5};
 
-use super::Refusal;
-use crate::bed::{Sockets, native};
+use super::refusal::Refusal;
+use crate::native;
+use crate::sockets::Sockets;
 
 pub struct Store {
     dir: PathBuf,
@@ -173,7 +174,7 @@ fn stamp(text: &str, version: u64) -> String {
     format!("# _md5hash={hash}\n{rest}")
 }
 
-/// Random, in the shape of a UUID.
+/// Returns a random id in the shape of a UUID.
 fn new_id() -> String {
     [8, 4, 4, 4, 12]
         .map(|length| (0..length).map(|_| fastrand::digit(16)).collect::<String>())

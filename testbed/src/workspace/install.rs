@@ -25,7 +25,8 @@ pub fn write_mirror(home: &Path, settings: &Path, binary: &Path) -> Result<()> {
     )?)
 }
 
-/// Leaves in `root` what `init` would. A lock without hashes also spares each command from hashing the binary.
+/// Leaves in `root` what `init` would. A lock without hashes also spares each command from hashing
+/// the binary.
 pub fn preinstall(root: &Path, binary: &Path) -> Result<()> {
     link_package(&root.join(".terraform/providers"), binary)?;
     Ok(fs::write(

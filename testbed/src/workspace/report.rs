@@ -9,7 +9,8 @@ use serde_json::Value;
 pub struct Output {
     /// The exit code, or -1 after a signal.
     pub code: i32,
-    /// Both streams on one line, without box characters, so that a phrase matches however it was wrapped.
+    /// Standard output and standard error on one line, without box characters, so that a phrase
+    /// matches however it was wrapped.
     pub text: String,
     /// Standard output as it came.
     pub stdout: String,

@@ -46,7 +46,8 @@ impl Release {
         write().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Adds the manifest, and sums it with this version's zips, wherever they were built. Returns all these files.
+    /// Adds the manifest, and sums it with this version's zips, wherever they were built. Returns
+    /// all these files.
     pub fn write_sums(&self) -> Result<Vec<PathBuf>> {
         let entries = fs::read_dir(&self.folder)
             .with_context(|| format!("cannot read {}", self.folder.display()))?;
@@ -76,7 +77,7 @@ impl Release {
             sums += &format!("{}  {name}\n", hex::encode(digest));
         }
         fs::write(self.path(SUMS), sums)?;
-        // It would vouch for other sums.
+        // An old signature is removed, since it belongs to the earlier checksums.
         if self.path(SIGNATURE).exists() {
             fs::remove_file(self.path(SIGNATURE))?;
         }
@@ -243,7 +244,7 @@ mod tests {
         }
         let (_home, release) = packed()?;
         release.write_sums()?;
-        // The agent ends by itself when this folder goes.
+        // gpg-agent ends by itself when this folder is deleted.
         let keys = tempfile::tempdir()?;
         // By default, locking a key takes seconds.
         fs::write(keys.path().join("gpg-agent.conf"), "s2k-count 65536\n")?;

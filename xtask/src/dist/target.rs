@@ -32,7 +32,7 @@ impl Target {
         })
     }
 
-    /// Static on Linux, since HCP Terraform offers a provider no libraries.
+    /// The default target is static on Linux, since HCP Terraform offers a provider no libraries.
     pub fn for_this_machine() -> Result<Self> {
         let host = rustc(&["--print", "host-tuple"])?;
         #[cfg(target_os = "linux")]

@@ -64,7 +64,8 @@ fn unsaid(path: &str, field: &Field, attributes: &[Attribute]) -> Vec<String> {
     else {
         return vec![format!("{path} is no attribute")];
     };
-    // Kept only for the configurations of SepehrImanian/haproxy, and never sent.
+    // Such an attribute exists only for the configurations of SepehrImanian/haproxy, and is never
+    // sent.
     if attribute.description.starts_with("Has no effect.") {
         return Vec::new();
     }
@@ -113,7 +114,7 @@ fn docs_give_keywords_units_defaults_and_versions() {
     }
     for (name, kind) in RULE_LISTS {
         let mut list = kind.as_list(name);
-        // A group keeps its mark there.
+        // A rule group keeps its mark in the line's comment.
         list.fields.retain(|field| field.key != "metadata");
         faults.extend(unsaid("rules", &list, attributes("rules")));
     }

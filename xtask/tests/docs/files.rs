@@ -17,7 +17,7 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
     Ok(fs::write(path, text)?)
 }
 
-/// Sorted, and without what `init` has left in hidden folders.
+/// Lists files in sorted order, without what `init` has left in hidden folders.
 pub fn under(folder: &str, suffix: &str) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     for entry in WalkDir::new(repository().join(folder)).sort_by_file_name() {

@@ -1,4 +1,5 @@
-//! The manual's generator, and the checks of what it says. `cargo xtask docs` runs the first test with `UPDATE_DOCS`.
+//! The manual's generator, and the checks of what it says. `cargo xtask docs` runs the first test
+//! with `UPDATE_DOCS`.
 
 #![cfg(unix)]
 

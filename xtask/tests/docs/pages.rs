@@ -101,7 +101,7 @@ fn usage(path: &str) -> Result<String> {
     Ok(format!("## Example Usage\n\n{}", fenced(path)?))
 }
 
-/// Most types need none.
+/// Reads the template of a page, which most types do not have.
 fn template(folder: &str, name: &str) -> String {
     files::read(&format!("templates/{folder}/{}.md", short(name))).unwrap_or_default()
 }

@@ -16,7 +16,8 @@ use crate::{cargo, files};
 const USE_OF_THE_PROVIDER: &str = "data \"haproxy_info\" \"snippet\" {}\n";
 
 fn workspace() -> Result<Workspace> {
-    // With these targets the features are those of `cargo test --workspace`, which has built it already.
+    // With these targets the features are those of `cargo test --workspace`, which has built it
+    // already.
     static PROVIDER: LazyLock<std::path::PathBuf> = LazyLock::new(|| {
         let build = [
             "build",
@@ -85,7 +86,8 @@ fn names(pattern: &str, text: &str) -> Result<BTreeSet<String>> {
         .collect())
 }
 
-/// Adds what a snippet may leave out, and returns the root's call of it, with every variable unknown.
+/// Adds what a snippet may leave out, and returns the root's call of it, with every variable
+/// unknown.
 fn complete(workspace: &Workspace, folder: &str, name: &str, text: &str) -> Result<String> {
     let (used, declared) = (
         names(r"\bvar\.(\w+)", text)?,
@@ -151,7 +153,8 @@ fn docs_snippets_are_formatted_and_valid() -> Result<()> {
     succeed(&workspace, &["validate"])
 }
 
-/// Only a root may hold these. An import's target is the example of its type.
+/// Only a root module may hold `list` and `import` blocks. An import's target is the example of its
+/// type.
 #[test]
 fn docs_lists_and_imports_are_valid() -> Result<()> {
     let workspace = workspace()?;

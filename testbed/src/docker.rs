@@ -12,7 +12,8 @@ use crate::process::{Cleanup, output};
 /// Where the image keeps HAProxy.
 pub const HAPROXY: &str = "/usr/local/sbin/haproxy";
 
-/// Succeeds if containers can run here and share our loopback and unix sockets. Pulls the image if need be.
+/// Succeeds if containers can run here and share our loopback and unix sockets. Pulls the image if
+/// need be.
 pub fn check() -> Result<()> {
     let engine = output(Command::new("docker").args([
         "info",

@@ -7,7 +7,8 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 
-use super::options::{FROZEN_FILE, MANAGED_FILE, SECOND_FILE};
+use crate::mutex::lock;
+use crate::paths::{FROZEN_FILE, MANAGED_FILE, SECOND_FILE};
 use crate::process::{self, Daemon};
 
 /// Finds `HAPROXY_BIN`, or `haproxy` on PATH.
@@ -19,17 +20,16 @@ pub fn dataplaneapi() -> Result<PathBuf> {
     process::find("DATAPLANEAPI_BIN", "dataplaneapi")
 }
 
-/// API 2.8 hangs for 30 s and then panics when it reloads HAProxy 3 through the master socket.
+/// Whether this API can reload through the master socket. API 2.8 hangs for 30 s and then panics
+/// when it reloads HAProxy 3 through the master socket.
 pub fn api_can_use_master(program: &Path) -> bool {
-    // Asking costs as much as starting the API.
+    // The answers are kept, since `--version` costs as much as starting the API.
     static ANSWERS: Mutex<BTreeMap<PathBuf, bool>> = Mutex::new(BTreeMap::new());
     let ask = || {
         !process::output(Command::new(program).arg("--version"))
             .is_ok_and(|banner| banner.contains(" v2.8."))
     };
-    *crate::lock(&ANSWERS)
-        .entry(program.to_owned())
-        .or_insert_with(ask)
+    *lock(&ANSWERS).entry(program.to_owned()).or_insert_with(ask)
 }
 
 pub fn start_haproxy(dir: &Path) -> Result<Daemon> {

@@ -20,7 +20,7 @@ pub struct Sockets {
 
 /// The master's answer to `show proc`.
 pub struct Processes {
-    /// Failed attempts count too.
+    /// The number of reloads, including those that failed.
     pub reloads: u64,
     pub last_reload_failed: bool,
     pub worker: u32,
@@ -34,7 +34,8 @@ impl Sockets {
         }
     }
 
-    /// Whether a worker answers. Asking through the master too early can hang, so a stats socket is preferred.
+    /// Whether a worker answers. Asking through the master too early can hang, so a stats socket is
+    /// preferred.
     pub fn is_ready(&self, has_stats_socket: bool) -> bool {
         let reply = if has_stats_socket {
             self.ask("s.sock", "show info", TIMEOUT)
@@ -58,7 +59,7 @@ impl Sockets {
         )
     }
 
-    /// Waits out a reload, during which the master does not answer.
+    /// Asks the master for its processes. It does not answer during a reload, so this waits.
     pub fn processes(&self) -> Result<Processes> {
         wait::until("HAProxy's master to answer", || {
             Ok(self.try_processes().ok())
@@ -70,7 +71,8 @@ impl Sockets {
         let log = self.dir.join("haproxy.log");
         let logged = std::fs::read(&log)?.len();
         let before = self.processes()?.reloads;
-        // Before 2.7 the master hangs up without an answer, so the outcome is read from `show proc`.
+        // Before 2.7 the master hangs up without an answer, so the outcome is read from `show
+        // proc`.
         let _ = self.ask("m.sock", "reload", TIMEOUT);
         let after = wait::until("the reload", || {
             Ok(self.try_processes().ok().filter(|now| now.reloads > before))
@@ -114,7 +116,8 @@ fn parse_processes(reply: &str) -> Option<Processes> {
     let master = reply
         .lines()
         .find(|line| line.split_whitespace().nth(1) == Some("master"))?;
-    // After a failed reload, HAProxy 3 lists the worker that still serves among the old ones. It is the youngest.
+    // After a failed reload, HAProxy 3 lists the worker that still serves among the old ones. So
+    // the current worker is the one that has lived through the fewest reloads.
     let workers = reply
         .lines()
         .filter(|line| line.split_whitespace().nth(1) == Some("worker"));
