@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use aws_lc_rs::digest;
-use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::SignatureAlgorithm;
-use rustls::pki_types::PrivateKeyDer;
-use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, SubjectPublicKeyInfo, X509Certificate};
+use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, X509Certificate};
 
 use crate::dataplane::storage::{CertificateInfo, RunningCertificate};
+use crate::pem::{self, Block, Key, ReadError};
 
 /// No message quotes the text, since that may hold a key.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -41,18 +40,30 @@ pub enum PemError {
     Mismatch,
 }
 
+impl From<ReadError> for PemError {
+    fn from(error: ReadError) -> PemError {
+        match error {
+            ReadError::Damaged => PemError::Damaged,
+            ReadError::NoKey => PemError::NoKey,
+            ReadError::EncryptedKey => PemError::Encrypted,
+            ReadError::SeveralKeys => PemError::SeveralKeys,
+            ReadError::UnsupportedKey => PemError::Unsupported,
+        }
+    }
+}
+
 /// A certificate, followed by those that vouch for it.
 #[derive(Clone, PartialEq)]
 pub struct Chain {
     leaf: Box<Certificate>,
     issuers: Vec<Certificate>,
     /// Diffie-Hellman parameters, which HAProxy reads from the same file.
-    parameters: Vec<Pem>,
+    parameters: Vec<Block>,
 }
 
 #[derive(Clone, PartialEq)]
 struct Certificate {
-    block: Pem,
+    block: Block,
     subject: Vec<u8>,
     issuer: Vec<u8>,
     serial: String,
@@ -66,10 +77,7 @@ struct Certificate {
 
 /// A key that both the API and HAProxy take. It cannot be printed.
 #[derive(PartialEq)]
-pub struct PrivateKey {
-    block: Pem,
-    public_key: Vec<u8>,
-}
+pub struct PrivateKey(Key);
 
 /// A chain with the key that belongs to it.
 #[derive(PartialEq)]
@@ -78,18 +86,7 @@ pub struct Bundle {
     key: PrivateKey,
 }
 
-fn blocks(text: &str) -> Result<Vec<Pem>, PemError> {
-    // An indented heredoc or a mail leaves spaces around the lines, and a blank line would end a block's headers.
-    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
-    let text: String = lines.flat_map(|line| [line, "\n"]).collect();
-    // The parser passes over a block with no end, which would silently shorten a chain.
-    let all = pem::parse_many(&text)
-        .ok()
-        .filter(|all| all.len() == text.matches("-----BEGIN ").count());
-    all.ok_or(PemError::Damaged)
-}
-
-fn hex(algorithm: &'static digest::Algorithm, block: &Pem) -> Vec<String> {
+fn hex(algorithm: &'static digest::Algorithm, block: &Block) -> Vec<String> {
     digest::digest(algorithm, block.contents())
         .as_ref()
         .iter()
@@ -98,7 +95,7 @@ fn hex(algorithm: &'static digest::Algorithm, block: &Pem) -> Vec<String> {
 }
 
 impl Certificate {
-    fn read(block: Pem) -> Result<Certificate, PemError> {
+    fn read(block: Block) -> Result<Certificate, PemError> {
         let (_, parsed) =
             X509Certificate::from_der(block.contents()).map_err(|_| PemError::Damaged)?;
         let time = |time: ASN1Time| {
@@ -141,7 +138,7 @@ impl Certificate {
 impl Chain {
     /// Takes the certificates out of `text`, wherever the server's own stands among them.
     pub fn parse(text: &str) -> Result<Chain, PemError> {
-        let (certificates, others): (Vec<_>, Vec<_>) = blocks(text)?
+        let (certificates, others): (Vec<_>, Vec<_>) = pem::blocks(text)?
             .into_iter()
             .partition(|block| block.tag() == "CERTIFICATE");
         let mut issuers = certificates
@@ -244,46 +241,19 @@ impl PrivateKey {
 
     /// Takes the key out of `text`: PKCS#1, PKCS#8 or SEC1.
     pub fn parse(text: &str) -> Result<PrivateKey, PemError> {
-        if text.contains("BEGIN ENCRYPTED") || text.contains("Proc-Type: 4,ENCRYPTED") {
-            return Err(PemError::Encrypted);
-        }
-        let mut keys = blocks(text)?
-            .into_iter()
-            .filter(|block| block.tag().ends_with("PRIVATE KEY"));
-        let block = keys.next().ok_or(PemError::NoKey)?;
-        if keys.any(|other| other != block) {
-            return Err(PemError::SeveralKeys);
-        }
-        let der = block.contents().to_vec();
-        let der = match block.tag() {
-            "RSA PRIVATE KEY" => PrivateKeyDer::Pkcs1(der.into()),
-            "EC PRIVATE KEY" => PrivateKeyDer::Sec1(der.into()),
-            _ => PrivateKeyDer::Pkcs8(der.into()),
-        };
-        let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&der)
-            .map_err(|_| PemError::Unsupported)?;
+        let key = Key::parse(text)?;
         // HAProxy would take Ed25519, but the API does not.
-        let taken = matches!(
-            key.algorithm(),
-            SignatureAlgorithm::RSA | SignatureAlgorithm::ECDSA
-        );
-        let public = key
-            .public_key()
-            .filter(|_| taken)
-            .ok_or(PemError::Unsupported)?;
-        let (_, public) =
-            SubjectPublicKeyInfo::from_der(&public).map_err(|_| PemError::Unsupported)?;
-        Ok(PrivateKey {
-            public_key: public.subject_public_key.data.to_vec(),
-            block,
-        })
+        match key.algorithm() {
+            SignatureAlgorithm::RSA | SignatureAlgorithm::ECDSA => Ok(PrivateKey(key)),
+            _ => Err(PemError::Unsupported),
+        }
     }
 }
 
 impl Bundle {
     /// Fails if the key is not the certificate's. The API would store such a pair, and no reload would work again.
     pub fn new(chain: Chain, key: PrivateKey) -> Result<Bundle, PemError> {
-        if chain.leaf.public_key == key.public_key {
+        if chain.leaf.public_key == key.0.public_key() {
             Ok(Bundle { chain, key })
         } else {
             Err(PemError::Mismatch)
@@ -300,13 +270,9 @@ impl Bundle {
             .chain
             .all()
             .map(|it| &it.block)
-            .chain([&self.key.block])
+            .chain([self.key.0.block()])
             .chain(&self.chain.parameters);
-        blocks
-            .map(|block| {
-                pem::encode_config(block, EncodeConfig::new().set_line_ending(LineEnding::LF))
-            })
-            .collect()
+        pem::encode(blocks)
     }
 
     pub(super) fn is_described_by(&self, info: &CertificateInfo) -> bool {
