@@ -2,15 +2,10 @@
 
 use serde_json::Value as Json;
 
-use super::{ApiLine, Field, Fields, Kind, Shape};
-
-/// Where the other dialect has a field.
-#[derive(Debug)]
-pub struct Moved {
-    pub(super) path: String,
-    pub(super) on_v2: bool,
-    pub(super) shape: Shape,
-}
+use super::api_line::ApiLine;
+use super::field::{Field, Moved, Shape};
+use super::kind::Kind;
+use super::patch::Fields;
 
 impl Kind {
     /// Rearranges an object from this API into the catalog's shape.

@@ -1,20 +1,14 @@
 //! One field of a kind.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::OnceLock;
 
 use regex_lite::Regex;
 use serde::Deserialize;
 
 use super::Kind;
-use super::dialect::Moved;
+use super::api_line::ApiLine;
 use crate::catalog::units::{MILLISECOND, Measure, SECOND};
-
-/// A release line of the Data Plane API, such as 3.2.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub struct ApiLine(pub u32, pub u32);
 
 /// What a field holds, and how the API's JSON says it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -81,8 +75,17 @@ pub enum Form {
     Labelled,
 }
 
-/// A setting.
+/// Where a field is in the major version of the API that does not keep it at the catalog's path.
 #[derive(Debug)]
+pub(super) struct Moved {
+    pub path: String,
+    /// Whether that version is v2. Otherwise it is v3.
+    pub on_v2: bool,
+    pub shape: Shape,
+}
+
+/// One setting of an object.
+#[derive(Debug, Default)]
 pub struct Field {
     /// Its key in the API's JSON.
     pub key: String,
@@ -92,7 +95,7 @@ pub struct Field {
     pub doc: String,
     /// What it holds.
     pub shape: Shape,
-    /// It holds a list of that.
+    /// It holds a list, and `shape` describes each element.
     pub list: bool,
     /// Its object means nothing without it.
     pub required: bool,
@@ -112,11 +115,11 @@ pub struct Field {
     pub keyword: Option<String>,
     /// The keyword that turns a switch off.
     pub off: Option<String>,
-    /// See [`Form`].
+    /// How it is written on a `server` or `bind` line, if not as `keyword value`.
     pub form: Option<Form>,
-    /// See [`Unit`].
+    /// What the API's number counts, if not milliseconds or bytes.
     pub unit: Option<Unit>,
-    /// See [`Text`].
+    /// How a string is quoted for the file.
     pub text: Text,
     /// It is an older spelling of one of its twins.
     pub alias: bool,
@@ -126,10 +129,25 @@ pub struct Field {
     pub sensitive: bool,
     /// It is written with block syntax, as in SepehrImanian/haproxy.
     pub block: bool,
-    /// Written when its object is configured without it.
+    /// The value that is written when its object is configured without it.
     pub default: Option<String>,
-    /// The values that siblings must have for it to take effect.
+    /// The values that siblings must have for it to take effect, by their names.
     pub needs: BTreeMap<String, String>,
+    /// The names of siblings that must be set, to any value, for it to take effect.
+    pub requires: Vec<String>,
+    /// For the `if` or `unless` of a condition, the name of the sibling that holds the test.
+    pub condition_test: Option<String>,
+    /// What it sets in HAProxy, in words. Two siblings that set the same thing are refused.
+    pub sets: Vec<String>,
+    /// It holds the status code whose error page its line replaces.
+    pub selects_error_page: bool,
+    /// The keys of more specific siblings. Its line is left out when one of them is set.
+    pub yields_to: Vec<String>,
+    /// Those of `yields_to` whose lines the API puts below its own, so that they win even in a
+    /// file that has both.
+    pub written_above: Vec<String>,
+    /// For a list of `errorfiles` lines, the key of the sibling whose status codes they leave out.
+    pub leaves_codes_to: Option<String>,
     /// The fields of an object.
     pub fields: Vec<Field>,
     /// For a list of lines that have endpoints of their own, their kind.
@@ -141,6 +159,11 @@ pub struct Field {
 }
 
 impl Field {
+    /// The field of this object that has this name in Terraform.
+    pub fn child(&self, name: &str) -> Option<&Field> {
+        self.fields.iter().find(|child| child.name == name)
+    }
+
     /// `pattern`, compiled when it is first needed.
     pub fn matcher(&self) -> Option<&Regex> {
         self.matcher
@@ -159,14 +182,14 @@ impl Field {
         }
     }
 
-    /// Whether this API has the field. One newer than the catalog counts as the newest in it.
+    /// Whether this API has the field. An API newer than the catalog counts as the newest in it.
     pub fn works_on(&self, api: ApiLine) -> bool {
         self.api.contains(&api.min(ApiLine::NEWEST))
     }
 
     /// Whether it works on every API line, so that nobody has to ask which one is connected.
     pub fn works_everywhere(&self) -> bool {
-        self.api.len() == ApiLine::COUNT
+        self.api.len() == ApiLine::ALL.len()
     }
 
     /// The API lines on which it works, in words.
@@ -179,44 +202,5 @@ impl Field {
                 .collect::<Vec<_>>()
                 .join(", "),
         }
-    }
-}
-
-impl ApiLine {
-    /// The oldest line that the catalog covers.
-    pub const OLDEST: ApiLine = ApiLine(2, 8);
-    const NEWEST: ApiLine = ApiLine(3, 4);
-    pub(super) const ALL: &[ApiLine] = &[
-        ApiLine::OLDEST,
-        ApiLine(2, 9),
-        ApiLine(3, 0),
-        ApiLine(3, 1),
-        ApiLine(3, 2),
-        ApiLine(3, 3),
-        ApiLine::NEWEST,
-    ];
-    const COUNT: usize = ApiLine::ALL.len();
-
-    /// Reads `3.2`, or a tag such as `v3.0.4-ee1 abc123`.
-    pub fn parse(text: &str) -> Option<ApiLine> {
-        let mut numbers = text
-            .trim_start_matches('v')
-            .split(|c: char| !c.is_ascii_digit())
-            .map(str::parse);
-        Some(ApiLine(numbers.next()?.ok()?, numbers.next()?.ok()?))
-    }
-}
-
-impl TryFrom<String> for ApiLine {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        ApiLine::parse(&text).ok_or("not a version")
-    }
-}
-
-impl fmt::Display for ApiLine {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}.{}", self.0, self.1)
     }
 }

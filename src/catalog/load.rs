@@ -12,8 +12,9 @@ use std::sync::{LazyLock, OnceLock};
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 
-use super::dialect::Moved;
-use super::{ApiLine, Field, Form, Kind, Shape, Text, Unit};
+use super::api_line::ApiLine;
+use super::field::{Field, Form, Moved, Shape, Text, Unit};
+use super::kind::Kind;
 
 /// One line of `catalog/facts/<kind>.json`.
 #[derive(Default, Deserialize)]
@@ -32,7 +33,7 @@ struct Fact {
     api: Vec<ApiLine>,
 }
 
-/// One line of `catalog/words/*.toml`. The keys that are not explained here are those of [`Field`].
+/// One line of `catalog/words/*.toml`. [`Field`] explains the keys that have no comment here.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Words {
@@ -49,7 +50,13 @@ struct Words {
     block: bool,
     default: Option<String>,
     needs: BTreeMap<String, String>,
-    /// Corrects the specification.
+    requires: Vec<String>,
+    sets: Vec<String>,
+    selects_error_page: bool,
+    yields_to: Vec<String>,
+    written_above: Vec<String>,
+    leaves_codes_to: Option<String>,
+    /// The true type, where the specification has it wrong.
     #[serde(rename = "type")]
     shape: Option<Shape>,
     /// Limits that HAProxy has and the specification lacks.
@@ -58,9 +65,9 @@ struct Words {
     pattern: Option<String>,
     /// The API keeps a 0 that HAProxy refuses.
     zero_is_unset: bool,
-    /// A switch whose "disabled" is dropped or refused.
+    /// It is a switch whose "disabled" the API drops or HAProxy refuses.
     on_only: bool,
-    /// API lines that list the field and lose it.
+    /// The API lines that list the field in their specification, but cannot store it.
     broken: Vec<ApiLine>,
     /// Its path in the other dialect of the API.
     moved: Option<String>,
@@ -73,7 +80,8 @@ type Glossary = BTreeMap<String, Words>;
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/catalog");
 
-fn file(path: &str) -> Option<&'static str> {
+/// The text of a file under `catalog/`.
+pub(super) fn file(path: &str) -> Option<&'static str> {
     FILES.get_file(path)?.contents_utf8()
 }
 
@@ -89,7 +97,7 @@ fn glossary(name: &str) -> Glossary {
     let mut glossary: Glossary =
         toml::from_str(file(&format!("words/{name}.toml")).unwrap_or_default())
             .expect("valid words");
-    // On these lines a switch can be turned off only by a keyword of its own.
+    // On a `server` or `bind` line, a switch can be turned off only by a keyword of its own.
     if matches!(name, "server" | "bind") {
         glossary
             .values_mut()
@@ -105,6 +113,7 @@ fn words(file: &str, path: &str) -> Option<&'static Words> {
         .get(path)
 }
 
+/// Every field of a kind that is offered, followed by its lists of lines.
 pub fn fields(kind: &Kind) -> Vec<Field> {
     let facts: Vec<Fact> =
         serde_json::from_str(file(&format!("facts/{}.json", kind.name)).expect("a facts file"))
@@ -136,11 +145,12 @@ pub fn fields(kind: &Kind) -> Vec<Field> {
             )
         });
         if words.skip.is_none() {
-            siblings.push(join(key, fact, words, &by_path));
+            siblings.push(make_field(key, fact, words, &by_path));
         }
     }
-    fields.iter_mut().for_each(widen);
+    fields.iter_mut().for_each(widen_api_lines);
     fields.retain(is_usable);
+    link_conditions(&mut fields);
     for (name, rows) in kind.lists {
         let mut list = rows.as_list(name);
         list.api
@@ -150,9 +160,24 @@ pub fn fields(kind: &Kind) -> Vec<Field> {
     fields
 }
 
+/// Pairs each `cond` with its `cond_test`. The specification describes these pairs in several ways,
+/// so they are all made alike here: `cond` is optional, and is one of HAProxy's two keywords.
+fn link_conditions(fields: &mut [Field]) {
+    let names: Vec<String> = fields.iter().map(|field| field.name.clone()).collect();
+    for field in fields {
+        let test = format!("{}_test", field.name);
+        if field.name.ends_with("cond") && names.contains(&test) {
+            field.condition_test = Some(test);
+            field.required = false;
+            field.values = vec!["if".into(), "unless".into()];
+        }
+        link_conditions(&mut field.fields);
+    }
+}
+
 /// An object that only groups moved fields works wherever one of them does.
-fn widen(field: &mut Field) {
-    field.fields.iter_mut().for_each(widen);
+fn widen_api_lines(field: &mut Field) {
+    field.fields.iter_mut().for_each(widen_api_lines);
     field.fields.retain(is_usable);
     field.api.extend(
         field
@@ -199,11 +224,12 @@ impl Kind {
         Field {
             rows: Some(self),
             fields: fields(self),
-            ..join(name, &fact, words, &BTreeMap::new())
+            ..make_field(name, &fact, words, &BTreeMap::new())
         }
     }
 }
 
+/// Follows a dotted path to the fields of the object that holds its last key, and gives both.
 fn siblings_of<'a, 'p>(
     fields: &'a mut Vec<Field>,
     path: &'p str,
@@ -217,7 +243,8 @@ fn siblings_of<'a, 'p>(
     }
 }
 
-fn join(key: &str, fact: &Fact, words: Words, facts: &BTreeMap<&str, &Fact>) -> Field {
+/// Makes a field of its fact and its words. `facts` holds all those of the kind, by path.
+fn make_field(key: &str, fact: &Fact, words: Words, facts: &BTreeMap<&str, &Fact>) -> Field {
     let other = words.moved.as_deref().map(|path| {
         *facts
             .get(path)
@@ -274,6 +301,13 @@ fn join(key: &str, fact: &Fact, words: Words, facts: &BTreeMap<&str, &Fact>) -> 
         block: words.block,
         default: words.default,
         needs: words.needs,
+        requires: words.requires,
+        condition_test: None,
+        sets: words.sets,
+        selects_error_page: words.selects_error_page,
+        yields_to: words.yields_to,
+        written_above: words.written_above,
+        leaves_codes_to: words.leaves_codes_to,
         fields: Vec::new(),
         matcher: OnceLock::new(),
     }

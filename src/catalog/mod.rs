@@ -1,7 +1,10 @@
 //! The kinds of object and their fields. The catalog is data, and does no I/O.
 //!
 //! `catalog/facts` holds what the API's specification says, and `catalog/words` what we add.
+//! `catalog/actions` says which attributes each action of a rule takes.
 
+mod action;
+mod api_line;
 mod dialect;
 mod field;
 mod kind;
@@ -10,7 +13,9 @@ mod load;
 mod patch;
 pub mod units;
 
-pub use field::{ApiLine, Field, Form, Shape, Text, Unit};
+pub use action::{ActionTable, Syntax};
+pub use api_line::ApiLine;
+pub use field::{Field, Form, Shape, Text, Unit};
 pub use kind::{Kind, Layout};
 pub use kinds::{
     ACL, BACKEND, BIND, CACHE, DEFAULTS, FRONTEND, GLOBAL, GROUP, NAMESERVER, OBJECTS, RESOLVERS,

@@ -159,9 +159,9 @@ fn a_field_that_the_api_would_drop_is_an_error() -> Result<()> {
     real_api_only!();
     let site = Site::start(SHOP)?;
     let output = site.refused(
-        "resource \"haproxy_backend\" \"a\" {\n name = \"a\"\n balance {\n algorithm = \"first\"\n uri_len = 3\n }\n}",
+        "resource \"haproxy_backend\" \"a\" {\n name = \"a\"\n redispatch = { enabled = false, interval = 3 }\n}",
     )?;
-    assert_contains(&output, &["does not keep `balance.uri_len`"]);
+    assert_contains(&output, &["does not keep `redispatch.interval`"]);
     assert!(!site.bed.file()?.contains("backend a"));
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod connection;
+mod declared;
 mod draining;
 mod examples;
 mod export;

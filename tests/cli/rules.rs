@@ -179,12 +179,12 @@ fn a_group_that_the_api_refuses_fails_alone() -> Result<()> {
     let (site, _machine) = start()?;
     let bad = group(
         "bad",
-        "http_request = [{ type = \"track-sc\", track_sc_key = \"src\" }]",
+        "http_request = [{ type = \"normalize-uri\", normalizer = \"percent-to-upercase\" }]",
     );
     site.tf.write(ten_guards() + &bad)?;
     let output = failure(&site.tf, &["apply", "-auto-approve", "-parallelism=11"])?;
     assert_eq!(output.matches("Error:").count(), 1, "{output}");
-    assert_contains(&output, &["haproxy_rules.bad", "track_sc_stick_counter"]);
+    assert_contains(&output, &["haproxy_rules.bad", "normalizer in body"]);
     assert_eq!(count_denied(&site), 10);
     site.assert_settled();
     Ok(())
@@ -229,7 +229,7 @@ fn a_bad_group_fails_alone_and_changes_nothing() -> Result<()> {
         ),
         (
             "http_request = [{ type = \"deny\", hdr_name = \"X\" }]".into(),
-            &["does not keep `http_request[0].hdr_name`"],
+            &["`http_request[0].hdr_name` has no effect"],
         ),
         (
             "stick = [{ type = \"on\", pattern = \"src\" }]".into(),
@@ -237,8 +237,8 @@ fn a_bad_group_fails_alone_and_changes_nothing() -> Result<()> {
         ),
     ];
     for (round, (body, phrases)) in cases.into_iter().enumerate() {
-        // The last is refused at plan time, so nothing is applied beside it.
-        let good = format!("good{}", round.min(3));
+        // The last two are refused at plan time, so nothing is applied beside them.
+        let good = format!("good{}", round.min(2));
         let output = site.refused(group("bad", &body) + &group(&good, &adds(&[&good])))?;
         assert_contains(&output, phrases);
         assert_contains(&output, &["with haproxy_rules.bad,"]);

@@ -1,15 +1,20 @@
 //! How a kind's fields appear in Terraform: as attributes of their own, or as keys of `options`.
 
+use std::borrow::Cow;
+
 use serde_json::Value as Json;
 
 use super::attributes::attribute;
+use super::combination::{self, Given};
 use super::decode::{self, Reading};
 use super::encode::{Encoder, quietly, unblocked};
+use super::precedence;
 use crate::catalog::{Field, Kind, SERVER, Shape};
 use crate::fleet::Fields;
 use crate::plugin::{Attribute, Path, Type, Usage, Value};
 
-/// Terraform pays for each attribute on every instance, so only the common server settings are attributes.
+/// Each attribute slows Terraform down on every instance, so only the common server settings are
+/// attributes. The others are keys of `options`.
 const SERVER_ATTRIBUTES: &[&str] = &[
     "address",
     "port",
@@ -50,9 +55,11 @@ const POOL_ENTRY_ATTRIBUTES: &[&str] = &[
     "cookie",
 ];
 
-/// Second names that SepehrImanian/haproxy has: kind, name, and the field that it stands for.
+/// The second names that SepehrImanian/haproxy has. Each row holds the kind, the second name, and
+/// the key of the field that it stands for.
 const SYNONYMS: &[(&str, &str, &str)] = &[("frontend", "backend", "default_backend")];
 
+/// The attributes and options that stand for the fields of one kind.
 pub struct AttributeMapping {
     pub kind: &'static Kind,
     attributes: Vec<(&'static str, &'static Field)>,
@@ -89,12 +96,12 @@ impl AttributeMapping {
         })
     }
 
-    /// One entry of a pool.
+    /// The mapping of one entry of a pool.
     pub fn pool_entry() -> AttributeMapping {
         AttributeMapping::new(&SERVER, |name| POOL_ENTRY_ATTRIBUTES.contains(&name))
     }
 
-    /// What the entries of a pool inherit.
+    /// The mapping of a pool's `options`, which its entries inherit.
     pub fn pool_options() -> AttributeMapping {
         AttributeMapping::new(&SERVER, |_| false)
     }
@@ -151,61 +158,81 @@ impl AttributeMapping {
 
     /// The fields that `value` owns, checked. `at` is where `value` stands.
     pub fn encode(&self, value: &Value, at: &Path, encoder: &mut Encoder) -> Fields {
-        let mut object = Fields::new();
-        for (name, field) in self
-            .attributes
-            .iter()
-            .filter(|(name, _)| !value.get(name).is_null())
-        {
-            let path = at.attribute(name);
-            let Some(json) = encoder.attribute(field, value.get(name), &path) else {
-                continue;
-            };
-            if let Some((needed, setting)) = self.unmet_need(field, value) {
-                let detail = format!(
-                    "`{path}` has no effect without {needed} = {setting:?}, and is not sent. Add that, or remove it."
-                );
-                encoder
-                    .report
-                    .warning(path, "Setting has no effect", detail);
-            } else if object.insert(field.key.clone(), json).is_some() {
-                encoder.invalid(
-                    &path,
-                    format!(
-                        "is another name for `{}`. Set only one of the two.",
-                        field.name
-                    ),
-                );
+        self.encode_with_faults(value, at, encoder).0
+    }
+
+    /// As [`Self::encode`], and also gives the fields that are part of a refused combination.
+    fn encode_with_faults(
+        &self,
+        value: &Value,
+        at: &Path,
+        encoder: &mut Encoder,
+    ) -> (Fields, Vec<&'static Field>) {
+        let (mut given, mut at_fault) = (Vec::<Given>::new(), Vec::new());
+        for (field, path, setting) in self.settings(value, at, encoder) {
+            let faults_before = encoder.bad_combinations;
+            let json = encoder.attribute(field, &setting, &path);
+            if encoder.bad_combinations > faults_before {
+                at_fault.push(field);
+            }
+            let is_repeated = |other: &Given| other.field.key == field.key && other.json.is_some();
+            // SepehrImanian/haproxy accepted its blocks without what they need, so that only warns.
+            if let Some((needed, setting)) = unmet_need(field, value).filter(|_| field.block) {
+                if json.is_some() {
+                    let detail = format!(
+                        "`{path}` has no effect without {needed} = {setting:?}, and is not sent. Add that, or remove it."
+                    );
+                    encoder
+                        .report
+                        .warning(path, "Setting has no effect", detail);
+                }
+            } else if json.is_some() && given.iter().any(is_repeated) {
+                let name = &field.name;
+                let problem = format!("is another name for `{name}`. Set only one of the two.");
+                encoder.invalid(&path, problem);
+            } else {
+                given.push(Given { field, path, json });
+            }
+        }
+        let faults = combination::faults(&given);
+        at_fault.extend(faults.iter().filter_map(|fault| fault.field));
+        encoder.refuse(faults);
+
+        let mut object: Fields = given
+            .into_iter()
+            .filter_map(|given| Some((given.field.key.clone(), given.json?)))
+            .collect();
+        precedence::apply(self.kind.fields(), &mut object);
+        self.check_address(&object, at, encoder);
+        (object, at_fault)
+    }
+
+    /// Each attribute and option that `value` has, with its field and its path.
+    fn settings<'a>(
+        &self,
+        value: &'a Value,
+        at: &Path,
+        encoder: &mut Encoder,
+    ) -> Vec<(&'static Field, Path, Cow<'a, Value>)> {
+        let mut settings = Vec::new();
+        for (name, field) in &self.attributes {
+            if !value.get(name).is_null() {
+                settings.push((*field, at.attribute(name), Cow::Borrowed(value.get(name))));
             }
         }
         for (name, text) in value.get("options").entries() {
             let path = at.attribute("options").key(name);
             match self.option(name) {
-                Some(field) => object.extend(
-                    encoder
-                        .attribute(field, &from_option(field, text), &path)
-                        .map(|json| (field.key.clone(), json)),
-                ),
+                Some(field) => settings.push((field, path, Cow::Owned(from_option(field, text)))),
                 None => encoder.invalid(&path, self.no_such_option(name)),
             }
         }
-        self.check_address(&object, at, encoder);
-        object
+        settings
     }
 
     /// The fields that `value` owns, where it has been checked before.
     pub fn owned(&self, value: &Value) -> Fields {
         self.encode(value, &Path::default(), &mut Encoder::default())
-    }
-
-    fn unmet_need(
-        &self,
-        field: &'static Field,
-        value: &Value,
-    ) -> Option<(&'static String, &'static String)> {
-        field.needs.iter().find(|(name, setting)| {
-            value.get(name).is_known() && value.get(name).as_str() != Some(setting)
-        })
     }
 
     fn no_such_option(&self, name: &str) -> String {
@@ -245,8 +272,32 @@ impl AttributeMapping {
         }
     }
 
-    /// All that `object` holds, without nulls.
+    /// The attributes for all that `object` holds, without nulls.
+    ///
+    /// A file may hold a combination that a configuration is refused for. An import leaves those
+    /// attributes out, so that its result is valid and their lines stay as they are.
     pub fn decode(&self, object: &Fields, reading: Reading) -> Value {
+        let value = self.decode_all(object, reading);
+        if !matches!(reading, Reading::ForImport(_)) {
+            return value;
+        }
+        let (_, at_fault) =
+            self.encode_with_faults(&value, &Path::default(), &mut Encoder::default());
+        let mut rest = object.clone();
+        // An older spelling would be read in place of the field that is left out.
+        rest.retain(|key, _| {
+            !at_fault
+                .iter()
+                .any(|field| field.key == *key || field.twins.contains(key))
+        });
+        if rest.len() == object.len() {
+            value
+        } else {
+            self.decode(&rest, reading)
+        }
+    }
+
+    fn decode_all(&self, object: &Fields, reading: Reading) -> Value {
         let read = |field: &Field| {
             let taken = object.contains_key(&field.key)
                 && reading.takes(field, self.kind.fields().iter(), |key| {
@@ -266,7 +317,7 @@ impl AttributeMapping {
         let mut value: Value = named
             .filter_map(|(name, field)| Some((*name, read(field)?)))
             .collect();
-        // A map cannot be sensitive in part, so a secret is in it only where the user has put it there.
+        // A map cannot be sensitive in part, so `options` holds a secret only if the user wrote it.
         let options = self.options.iter().filter(|field| !field.sensitive);
         let options: Value = options
             .filter_map(|field| Some((field.name.as_str(), to_option(&read(field)?).into())))
@@ -274,7 +325,7 @@ impl AttributeMapping {
         if options.entries().next().is_some() {
             value.set("options", options);
         }
-        // As in `bind :80`.
+        // The address is required, and is empty in a line such as `bind :80`.
         if self.kind.field("address").is_some() && value.get("address").is_null() {
             value.set("address", "");
         }
@@ -283,15 +334,31 @@ impl AttributeMapping {
 
     /// Brings the configured parts of `state` in line with `live`.
     pub fn refresh(&self, state: &mut Value, live: &Fields) {
+        let fields = self.kind.fields();
+        let has_precedence = fields.iter().any(precedence::can_lose);
+        let owned = if has_precedence {
+            self.owned(state)
+        } else {
+            Fields::new()
+        };
         for (name, field) in &self.attributes {
-            if !unblocked(field, state.get(name)).is_null()
-                && self.unmet_need(field, state).is_none()
-            {
-                state.set(
-                    name,
-                    decode::refresh(field, state.get(name), live.get(&field.key)),
-                );
+            let prior = state.get(name);
+            if unblocked(field, prior).is_null() || unmet_need(field, state).is_some() {
+                continue;
             }
+            let stored = live.get(&field.key);
+            let value = if precedence::is_overridden(field, &owned, live) {
+                // The line is not in the file on purpose.
+                continue;
+            } else if precedence::is_defeated(fields, field, &owned, live) {
+                // The line is in the file and has no effect, so the next plan must write it anew.
+                Value::Null
+            } else if field.leaves_codes_to.is_some() {
+                decode::refresh_against(field, prior, owned.get(&field.key), stored)
+            } else {
+                decode::refresh(field, prior, stored)
+            };
+            state.set(name, value);
         }
         let drifted = |(name, text): (&str, &Value)| {
             let field = self.option(name)?;
@@ -344,11 +411,29 @@ impl AttributeMapping {
     }
 }
 
+/// The name and value of a sibling that `field` needs and `object` is known not to have.
+fn unmet_need<'a>(field: &'a Field, object: &Value) -> Option<(&'a String, &'a String)> {
+    field.needs.iter().find(|(name, needed)| {
+        let sibling = object.get(name);
+        sibling.is_known() && sibling.as_str() != Some(needed)
+    })
+}
+
 /// The merge patch from one set of owned fields to the next. What is no longer owned is unset.
 pub fn patch(fields: &[Field], old: &Fields, new: &Fields) -> Fields {
     let nothing = Fields::new();
+    let winner_changes = |field: &Field| {
+        field
+            .yields_to
+            .iter()
+            .any(|key| old.get(key) != new.get(key))
+    };
     let changed = |field: &Field| match (old.get(&field.key), new.get(&field.key)) {
+        // A line that yields to another may still be in the file, where it does no harm.
+        (Some(Json::Null), None) if !field.written_above.is_empty() => Some(Json::Null),
         (None | Some(Json::Null), None) => None,
+        // A line that yields may be in the file although the old fields did not ask for it.
+        (_, Some(Json::Null)) if winner_changes(field) => Some(Json::Null),
         (Some(Json::Object(old)), new @ (None | Some(Json::Object(_))))
             if field.shape == Shape::Object =>
         {
@@ -370,7 +455,8 @@ pub fn patch(fields: &[Field], old: &Fields, new: &Fields) -> Fields {
         .collect()
 }
 
-/// An option's text as the value that an attribute would have. Text that does not fit stays text, and is refused later.
+/// An option's text as the value that an attribute would have. Text that does not fit stays text,
+/// so that the encoder refuses it.
 pub fn from_option(field: &Field, value: &Value) -> Value {
     let Some(text) = value.as_str().filter(|text| !text.is_empty()) else {
         return value.clone();
@@ -395,7 +481,7 @@ pub fn from_option(field: &Field, value: &Value) -> Value {
     }
 }
 
-/// An unset value is the empty string.
+/// A value as an option's text. An unset value is the empty string.
 fn to_option(value: &Value) -> String {
     match value {
         Value::Bool(flag) => flag.to_string(),

@@ -37,7 +37,8 @@ pub fn attribute(name: &str, field: &Field, usage: Usage) -> Attribute {
     }
 }
 
-/// What a field does, then its keyword, unit and values, and its API versions unless all have it.
+/// Says what a field does, and gives its keyword, unit and values. It names the API versions unless
+/// all have the field.
 pub fn describe(field: &Field) -> String {
     let mut text = field.doc.clone();
     let mut add = |sentence: std::fmt::Arguments| text += &format!(" {sentence}");
@@ -67,6 +68,9 @@ pub fn describe(field: &Field) -> String {
             "Default `{}`.",
             if is_on { "true" } else { default }
         ));
+    }
+    if let Some(test) = &field.condition_test {
+        add(format_args!("Default `if`. Needs `{test}`."));
     }
     if !field.works_everywhere() {
         add(format_args!("Data Plane API {}.", field.api_in_words()));

@@ -1,4 +1,5 @@
-//! From the API's JSON to Terraform's values, and telling a respelling from drift.
+//! Turns the API's JSON into Terraform's values, and tells drift from another spelling of the same
+//! value.
 
 use serde_json::Value as Json;
 
@@ -12,7 +13,7 @@ use crate::plugin::Value;
 pub enum Reading {
     /// Every one, as for a data source.
     Everything,
-    /// Those that a configuration for this API would name: of twins, only one.
+    /// Those that a configuration for this API would name. Of two spellings, only one is read.
     ForImport(ApiLine),
     /// Those that both APIs have, to compare what they say.
     SharedBy([ApiLine; 2]),
@@ -103,7 +104,8 @@ fn element(field: &Field, json: &Json, reading: Reading) -> Value {
 pub fn same(field: &Field, left: Option<&Json>, right: Option<&Json>) -> bool {
     let meaning = |json| {
         let mut value = decode(field, json, Reading::Everything);
-        // On a line of a list, a switch that is off is one that is not written, and the API reads it either way.
+        // On a line of a list, a switch that is off is simply not written. The API then reports it
+        // as off or leaves it out, so the two must compare as equal.
         if let (Value::List(lines), true) = (&mut value, field.list) {
             for line in lines {
                 if let Value::Object(line) = line {
@@ -116,23 +118,40 @@ pub fn same(field: &Field, left: Option<&Json>, right: Option<&Json>) -> bool {
     meaning(left) == meaning(right)
 }
 
-/// The new state of an attribute: the user's spelling while HAProxy agrees with it, else HAProxy's value.
-/// What is not configured stays null.
+/// The new state of an attribute: the user's spelling while HAProxy agrees with it, and otherwise
+/// HAProxy's value. What is not configured stays null.
 pub fn refresh(field: &'static Field, prior: &Value, live: Option<&Json>) -> Value {
-    let owned = quietly(field, prior).or_else(|| field.default.as_deref().map(Json::from));
-    if owned.is_none() || same(field, owned.as_ref(), live) {
+    refresh_against(field, prior, declared(field, prior).as_ref(), live)
+}
+
+/// What the file should hold for a field that has this value in state.
+fn declared(field: &'static Field, value: &Value) -> Option<Json> {
+    quietly(field, value).or_else(|| field.default.as_deref().map(Json::from))
+}
+
+/// As [`refresh`], where `expected` is what the file should hold. It is `None` for a field that is
+/// not owned.
+pub(super) fn refresh_against(
+    field: &'static Field,
+    prior: &Value,
+    expected: Option<&Json>,
+    live: Option<&Json>,
+) -> Value {
+    if expected.is_none() || same(field, expected, live) {
         return prior.clone();
     }
     match live {
         Some(Json::Object(live)) if field.shape == Shape::Object && !field.list => {
             let prior = unblocked(field, prior);
-            let child = |child: &'static Field| {
-                (
-                    child.name.as_str(),
-                    refresh(child, prior.get(&child.name), live.get(&child.key)),
-                )
+            let refresh_child = |child: &'static Field| {
+                let prior = prior.get(&child.name);
+                // The object's JSON comes first, since it also holds the `if` that a test implies.
+                let in_object = expected.and_then(|object| object.get(&child.key)).cloned();
+                let expected = in_object.or_else(|| declared(child, prior));
+                let value = refresh_against(child, prior, expected.as_ref(), live.get(&child.key));
+                (child.name.as_str(), value)
             };
-            let object = field.fields.iter().map(child).collect();
+            let object = field.fields.iter().map(refresh_child).collect();
             if field.block {
                 Value::List(vec![object])
             } else {
@@ -143,31 +162,58 @@ pub fn refresh(field: &'static Field, prior: &Value, live: Option<&Json>) -> Val
     }
 }
 
-/// `proposed`, with the prior spelling wherever only the spelling differs. Terraform then shows no change.
+/// Whether the line of a rule with a `cond_test` has no condition. Release 0.1.0 wrote such lines
+/// for rules without a `cond`, and recorded them as correct. `lines` are those of `rules`, in order.
+pub fn lacks_a_condition(rules: &Value, lines: &[&String]) -> bool {
+    let has_test = |rule: &Value| {
+        let test = rule.get("cond_test").as_str();
+        test.is_some_and(|test| !test.trim().is_empty())
+    };
+    let has_condition = |line: &str| {
+        let words = words::split(line).words;
+        words.iter().any(|word| matches!(*word, "if" | "unless"))
+    };
+    let mut pairs = rules.elements().iter().zip(lines);
+    pairs.any(|(rule, line)| has_test(rule) && !has_condition(line))
+}
+
+/// Gives an attribute its prior spelling wherever only the spelling differs, so that Terraform
+/// shows no change.
 pub fn respell(field: &'static Field, prior: &Value, proposed: &mut Value) {
-    match (proposed, prior) {
-        (Value::List(elements), Value::List(priors)) if field.shape == Shape::Object => {
-            elements
-                .iter_mut()
-                .zip(priors)
-                .for_each(|(element, prior)| respell(field, prior, element));
+    // Terraform accepts the prior value only in place of one that is set.
+    if proposed == prior || proposed.is_null() || prior.is_null() {
+        return;
+    }
+    // One spelling can leave out what the other has, such as `cond = "if"`. Terraform accepts that
+    // difference only if the whole attribute is the prior one, and never for a block.
+    if !field.block
+        && proposed.is_known()
+        && let (Some(old), Some(new)) = (quietly(field, prior), quietly(field, proposed))
+    {
+        let is_alike = match field.shape {
+            // Objects with equal meanings may still own different fields.
+            Shape::Object => old == new,
+            _ => same(field, Some(&old), Some(&new)),
+        };
+        if is_alike {
+            *proposed = prior.clone();
+            return;
         }
-        (Value::Object(object), _) => {
-            for child in &field.fields {
-                object
-                    .get_mut(&child.name)
-                    .into_iter()
-                    .for_each(|value| respell(child, prior.get(&child.name), value));
+    }
+    match proposed {
+        Value::List(objects) => {
+            for (object, prior) in objects.iter_mut().zip(prior.elements()) {
+                respell_children(field, prior, object);
             }
         }
-        (proposed, _) if proposed != prior && proposed.is_known() => {
-            // Terraform accepts the prior value only in place of one that is set.
-            if let (Some(old), Some(new)) = (quietly(field, prior), quietly(field, proposed))
-                && same(field, Some(&old), Some(&new))
-            {
-                *proposed = prior.clone();
-            }
+        object => respell_children(field, prior, object),
+    }
+}
+
+fn respell_children(field: &'static Field, prior: &Value, proposed: &mut Value) {
+    for child in &field.fields {
+        if let Some(value) = proposed.get_mut(&child.name) {
+            respell(child, prior.get(&child.name), value);
         }
-        _ => {}
     }
 }

@@ -1,17 +1,21 @@
-//! From what the user wrote to the API's JSON. Checking a value and converting it are one step.
+//! Turns what the user wrote into the API's JSON. Checking a value and converting it are one step.
 //!
-//! The result says what is owned: a field that is left out is left alone, and a null is owned and unset.
+//! The result also says what the resource owns: a field that is left out is not touched, and a
+//! field that is null is removed from the file.
 
 use serde_json::Value as Json;
 
+use super::action;
 use super::attributes::quantity;
+use super::combination::{self, Given};
 use crate::catalog::units::{MILLISECOND, Measure};
 use crate::catalog::{Field, Shape, Text};
 use crate::config::words;
 use crate::fleet::Fields;
 use crate::plugin::{Diagnostics, Path, Value};
 
-/// The most text that one attribute or rule may hold. The API cuts the file off after a line of 64 KiB.
+/// The most text that one attribute or rule may hold. The API cuts the file off after a line of
+/// 64 KiB.
 const MAX_LINE_TEXT_BYTES: usize = 16 << 10;
 
 /// A field in use that not every API has.
@@ -22,13 +26,17 @@ pub struct Limited {
     pub field: &'static Field,
 }
 
+/// Converts values, and collects what it finds on the way.
 #[derive(Default)]
 pub struct Encoder {
     pub report: Diagnostics,
+    /// What is in use and has to be checked against the version of each node's API.
     pub limited: Vec<Limited>,
+    /// How many of the errors are about attributes that do not go together.
+    pub(super) bad_combinations: usize,
 }
 
-/// The JSON of a value that has been checked before.
+/// The JSON of a value that has been checked before, so that its errors are not reported again.
 pub fn quietly(field: &'static Field, value: &Value) -> Option<Json> {
     Encoder::default().field(field, value, &Path::default())
 }
@@ -41,7 +49,8 @@ pub fn unblocked<'a>(field: &Field, value: &'a Value) -> &'a Value {
     }
 }
 
-/// Text that a template language other than Terraform's was meant to fill in.
+/// A sentence to add to an error if the text looks as if it was meant for another template
+/// language. It is empty otherwise.
 pub fn template_hint(text: &str) -> &'static str {
     if text.contains("{{") {
         " Terraform writes ${...} to insert a value, not {{ ... }}."
@@ -51,15 +60,25 @@ pub fn template_hint(text: &str) -> &'static str {
 }
 
 impl Encoder {
+    /// Reports an error. `problem` continues a sentence that starts with the attribute's name.
     pub fn invalid(&mut self, path: &Path, problem: impl std::fmt::Display) {
         self.report
             .error(path.clone(), "Invalid value", format!("`{path}` {problem}"));
     }
 
-    /// A top-level attribute or option.
+    /// Reports the attributes of one object that do not go together.
+    pub(super) fn refuse(&mut self, faults: Vec<combination::Fault>) {
+        for fault in faults {
+            self.bad_combinations += 1;
+            self.invalid(&fault.path, fault.problem);
+        }
+    }
+
+    /// The JSON of a top-level attribute or option. It is `None` for a value that is null, unknown
+    /// or invalid.
     pub fn attribute(&mut self, field: &'static Field, value: &Value, path: &Path) -> Option<Json> {
         let json = self.field(field, value, path)?;
-        // Each element of such a list is a line of its own.
+        // Each element of a list of objects is a line of its own.
         let lines = json
             .as_array()
             .filter(|_| field.shape == Shape::Object)
@@ -77,7 +96,7 @@ impl Encoder {
         Some(json)
     }
 
-    /// `None` for a value that is null, unknown or invalid.
+    /// The JSON of a field at any depth. It is `None` for a value that is null, unknown or invalid.
     fn field(&mut self, field: &'static Field, value: &Value, path: &Path) -> Option<Json> {
         let json = match value {
             Value::Null | Value::Unknown => return None,
@@ -134,19 +153,80 @@ impl Encoder {
     }
 
     fn object(&mut self, field: &'static Field, value: &Value, path: &Path) -> Json {
-        let mut object = Fields::new();
+        let mut given = Vec::new();
         for child in &field.fields {
-            let json = match value.get(&child.name) {
+            let child_value = value.get(&child.name);
+            if child_value.is_null() && child.default.is_none() {
+                continue;
+            }
+            let path = path.attribute(&child.name);
+            let json = match child_value {
                 Value::Null => child.default.as_deref().map(Json::from),
-                given => self.field(child, given, &path.attribute(&child.name)),
+                _ => self.field(child, child_value, &path),
             };
             // As with `forwardfor { enabled = false }`: without this part there is no line at all.
             if child.required && json == Some(Json::Null) {
+                if field.list {
+                    self.invalid(
+                        &path,
+                        "is empty, and its line needs it. Set it, or remove the line.",
+                    );
+                }
                 return Json::Null;
             }
-            object.extend(json.map(|json| (child.key.clone(), json)));
+            given.push(Given {
+                field: child,
+                path,
+                json,
+            });
         }
+        self.check_action(field, &given, path);
+        self.refuse(combination::faults(&given));
+
+        let mut object: Fields = given
+            .into_iter()
+            .filter_map(|given| Some((given.field.key.clone(), given.json?)))
+            .collect();
+        complete_conditions(field, &mut object);
         object.into()
+    }
+
+    /// Checks one line of a list against the syntax of its action.
+    fn check_action(&mut self, list: &'static Field, given: &[Given], path: &Path) {
+        let Some(table) = list.rows.and_then(|kind| kind.actions()) else {
+            return;
+        };
+        match action::syntax_of(table, given, path) {
+            Ok(Some(syntax)) if !syntax.availability.works_everywhere() => {
+                self.limited.push(Limited {
+                    path: path.clone(),
+                    name: syntax.availability.name.clone(),
+                    field: &syntax.availability,
+                });
+            }
+            Ok(_) => {}
+            Err(faults) => self.refuse(faults),
+        }
+    }
+}
+
+/// Gives `if` to each test that has no `cond`. The API would leave the test out, and the line would
+/// then apply to all traffic.
+fn complete_conditions(field: &Field, object: &mut Fields) {
+    for cond in &field.fields {
+        let test = cond.condition_test.as_ref();
+        let Some(test) = test.and_then(|name| object.get(&field.child(name)?.key)) else {
+            continue;
+        };
+        let keyword = if test.is_null() {
+            Json::Null
+        } else {
+            "if".into()
+        };
+        let written = object.entry(&cond.key).or_insert(Json::Null);
+        if written.is_null() {
+            *written = keyword;
+        }
     }
 }
 
@@ -169,10 +249,14 @@ fn text_bytes(json: &Json) -> usize {
     }
 }
 
-/// The error continues a sentence that starts with the attribute's name.
+/// The JSON of one string, number or boolean. The error continues a sentence that starts with the
+/// attribute's name.
 fn scalar(field: &Field, value: &Value) -> Result<Json, String> {
     match (field.shape, value) {
         (_, Value::String(text)) if text.is_empty() => Ok(Json::Null),
+        (_, Value::String(text)) if field.text == Text::Words && text.trim().is_empty() => {
+            Ok(Json::Null)
+        }
         (Shape::Boolean | Shape::On, Value::Bool(false)) => Ok(Json::Null),
         (Shape::Boolean, Value::Bool(true)) => Ok(true.into()),
         (Shape::Switch | Shape::On, Value::Bool(on)) => {
@@ -275,7 +359,8 @@ fn text(field: &Field, given: &str) -> Result<String, String> {
     }
 }
 
-/// An address shares its word with the port, so it cannot be quoted, and is limited to what needs no quotes.
+/// An address shares its word with the port, so it cannot be quoted. It is therefore limited to the
+/// characters that need no quotes.
 fn address(given: &str) -> Result<String, String> {
     if !given
         .chars()

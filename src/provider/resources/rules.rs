@@ -267,7 +267,7 @@ impl Resource for Rules {
                 true => quietly(field, before).is_none(),
                 false => rules::same_words(&lines, &rules::list(&claim.known, kind.keyword)),
             };
-            if is_as_known {
+            if is_as_known && !decode::lacks_a_condition(before, &lines) {
                 continue;
             }
             // Where the API cannot say what stands there now, null still makes the plan write the list again.
