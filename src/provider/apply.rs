@@ -3,31 +3,34 @@
 use futures_util::future::join_all;
 
 use crate::fleet::{Error, Fleet, Node, Outcome, Progress, Rollout};
-use crate::plugin::{Attribute, Diagnostics, Instance, Path, Usage, Value};
+use crate::plugin::{Attribute, Diagnostics, Path, Usage, Value};
 use crate::provider::problems::{fail, warn};
 use crate::provider::resources::resource::Resource;
 use crate::provider::session::{Halt, Session};
-use crate::provider::state::per_node::{Held, PerNodeState, differing};
+use crate::provider::state::per_node::{NodeState, PerNodeState, differing};
+use crate::provider::state::private::ResourceState;
 
 const FORGOTTEN: &str = "The object was removed from the state only.";
 
 const WITHDRAWN: &str = "\n\nThe create was undone on the nodes that answer. Apply again once this one is back, which also takes over whatever it has kept.";
 
+/// How often to look for a leftover that is known to be there. Rules take two reads, which disagree
+/// if another resource's commit falls between them.
 const LEFTOVER_READS: usize = 4;
 
-/// One call.
+/// One create, update or destroy of a resource.
 pub struct Apply<'a> {
     pub resource: &'a dyn Resource,
     pub attributes: &'a [Attribute],
     pub session: &'a Session,
-    /// Null for a destroy.
+    /// The values that Terraform has planned, which are null for a destroy.
     pub planned: &'a Value,
 }
 
-/// One try on all nodes.
+/// One attempt to make the change on all nodes.
 struct Round {
     /// What each node was changed from.
-    from: Vec<Held>,
+    from: Vec<NodeState>,
     outcomes: Vec<Outcome>,
     /// Errors for the nodes on which a computed attribute came out differently.
     mismatches: Diagnostics,
@@ -44,77 +47,82 @@ impl Apply<'_> {
         &self.session.fleet
     }
 
+    fn is_destroy(&self) -> bool {
+        self.planned.is_null()
+    }
+
     /// Gives the new state, or `None` if the prior one stays as it is.
-    pub async fn run(&self, prior: PerNodeState, report: &mut Diagnostics) -> Option<Instance> {
-        let answers: Vec<_> = self.fleet().nodes().map(Node::require_answer).collect();
-        match self.session.all(
-            join_all(answers).await,
-            self.planned.is_null().then_some(FORGOTTEN),
-            report,
-        ) {
+    pub async fn run(&self, prior: PerNodeState, report: &mut Diagnostics) -> Option<PerNodeState> {
+        let fleet = self.fleet();
+        let answers: Vec<_> = fleet.nodes().map(Node::require_answer).collect();
+        let if_forgotten = self.is_destroy().then_some(FORGOTTEN);
+        match self
+            .session
+            .require_all(join_all(answers).await, if_forgotten, report)
+        {
             Ok(_) => {}
-            Err(Halt::Forgotten) => return Some(Instance::default()),
+            Err(Halt::Forgotten) => return Some(PerNodeState::default()),
             Err(Halt::Failed) => return None,
         }
-        // Terraform taints a create that fails and leaves something, and would then replace it on the healthy nodes too.
-        let all_or_none = prior.shared.state.is_null() && self.fleet().has_followers();
-        let mut held = prior.held(self.fleet());
-        // What is gone from a node's disk may still be running there.
-        for held in held
-            .iter_mut()
-            .filter(|held| held.in_doubt && self.planned.is_null())
-        {
-            held.instance.state = self
-                .resource
-                .either(&held.instance.state, &prior.shared.state);
+        // Terraform taints a create that fails and leaves something behind, and would then replace
+        // the object on the healthy nodes too.
+        let all_or_none = prior.shared.values.is_null() && fleet.has_followers();
+        let mut before = prior.split(fleet);
+        if self.is_destroy() {
+            // An object that is gone from a node's disk may still be running there.
+            for state in before.iter_mut().filter(|state| state.in_doubt) {
+                let values = &mut state.resource.values;
+                *values = self.resource.to_look_for(values, &prior.shared.values);
+            }
         }
-        let mut round = self.attempt(held.clone(), all_or_none, report).await?;
-        if self.fleet().has_followers() && round.outcomes.iter().any(Outcome::found_existing) {
-            let reached = self.settle(held.clone(), &round);
+
+        let mut round = self.attempt(before.clone(), all_or_none, report).await?;
+        if fleet.has_followers() && round.outcomes.iter().any(Outcome::found_existing) {
+            let reached = self.states_after(before.clone(), &round);
             if let Some(from) = self
                 .with_leftovers(&reached, &round, all_or_none, report)
                 .await
             {
-                (held, round) = (reached, self.attempt(from, all_or_none, report).await?);
+                round = self.attempt(from, all_or_none, report).await?;
+                before = reached;
             }
         }
 
-        let held = self.settle(held, &round);
-        let has = |held: &Held| !held.instance.state.is_null();
-        // What stays on the canary alone, or on followers alone, the next apply takes for a leftover.
-        let withdrawn = all_or_none
-            && !matches!(&*held, [first, rest @ ..] if has(first) && rest.iter().any(has));
+        let after = self.states_after(before, &round);
+        // An object that stays on the canary alone, or on followers alone, is left out of the
+        // state. The next apply recognizes it as a leftover.
+        let withdrawn = all_or_none && !on_canary_and_a_follower(&after, NodeState::has_object);
         let forgotten = self
-            .report(round, &prior.shared.state, withdrawn, report)
+            .report(round, &prior.shared.values, withdrawn, report)
             .await;
         Some(if withdrawn || forgotten {
-            Instance::default()
+            PerNodeState::default()
         } else {
-            prior.join(self.fleet(), &held, self.attributes)
+            prior.join(fleet, &after, self.attributes)
         })
     }
 
+    /// Changes each node, starting from what it has. Gives `None` if nothing was sent.
     async fn attempt(
         &self,
-        from: Vec<Held>,
+        from: Vec<NodeState>,
         all_or_none: bool,
         report: &mut Diagnostics,
     ) -> Option<Round> {
         let mut rollouts = Vec::new();
-        for (node, Held { instance, in_doubt }) in self.fleet().nodes().zip(&from) {
-            let rollout = match instance.state.is_null() && self.planned.is_null() {
-                true => Rollout::default(),
-                false => {
-                    self.resource
-                        .rollout(node, instance, self.planned, report)
-                        .await
-                }
+        for (node, state) in self.fleet().nodes().zip(&from) {
+            let rollout = if self.is_destroy() && !state.has_object() {
+                Rollout::default()
+            } else {
+                self.resource
+                    .rollout(node, &state.resource, self.planned, report)
+                    .await
             };
             if report.has_errors() {
                 return None;
             }
             rollouts.push(Rollout {
-                reload: *in_doubt,
+                reload: state.in_doubt,
                 ..rollout
             });
         }
@@ -123,7 +131,7 @@ impl Apply<'_> {
             outcomes: self.fleet().roll_out(rollouts).await,
             mismatches: Default::default(),
         };
-        if self.fleet().has_followers() && !self.planned.is_null() && !round.failed() {
+        if self.fleet().has_followers() && !self.is_destroy() && !round.failed() {
             round.mismatches = self.mismatches(&round);
         }
         if all_or_none && round.failed() {
@@ -132,7 +140,8 @@ impl Apply<'_> {
         Some(round)
     }
 
-    /// A computed attribute, such as a file's `path`, goes into other resources, so one value must hold everywhere.
+    /// A computed attribute, such as a file's `path`, goes into other resources, so it must have
+    /// the same value on every node.
     fn mismatches(&self, round: &Round) -> Diagnostics {
         let mut expected = self.planned.is_known().then(|| self.planned.clone());
         let mut report = Diagnostics::default();
@@ -143,8 +152,8 @@ impl Apply<'_> {
         {
             let state = self
                 .resource
-                .applied(&from.instance, self.planned, outcome)
-                .state;
+                .applied(&from.resource, self.planned, outcome)
+                .values;
             let expected = expected.get_or_insert_with(|| state.clone());
             for name in differing(expected, &state, self.attributes) {
                 let [here, there] =
@@ -161,124 +170,109 @@ impl Apply<'_> {
     }
 
     /// What each node has after the round, given what it had before.
-    fn settle(&self, before: Vec<Held>, round: &Round) -> Vec<Held> {
-        let settle = |(mut before, (from, outcome)): (Held, (&Held, &Outcome))| {
-            if outcome.leaves_doubt() && !before.instance.state.is_null() {
-                before.instance.state = self.resource.either(&before.instance.state, self.planned);
-            }
-            let instance = match (outcome.progress, self.planned.is_null()) {
-                (Progress::Nothing, _) | (Progress::Written, true) => before.instance,
-                (Progress::Done, true) => Instance {
-                    state: Value::Null,
-                    ..before.instance
-                },
-                (_, false) => self.resource.applied(&from.instance, self.planned, outcome),
-            };
-            Held {
-                instance,
-                in_doubt: outcome.leaves_doubt() || (before.in_doubt && round.failed()),
-            }
-        };
-        before
-            .into_iter()
+    fn states_after(&self, before: Vec<NodeState>, round: &Round) -> Vec<NodeState> {
+        let mut states = before;
+        for (state, (from, outcome)) in states
+            .iter_mut()
             .zip(round.from.iter().zip(&round.outcomes))
-            .map(settle)
-            .collect()
+        {
+            if outcome.leaves_doubt() && state.has_object() {
+                let values = &mut state.resource.values;
+                *values = self.resource.to_look_for(values, self.planned);
+            }
+            match (outcome.progress, self.is_destroy()) {
+                (Progress::Nothing, _) | (Progress::Written, true) => {}
+                (Progress::Done, true) => state.resource.values = Value::Null,
+                (_, false) => {
+                    state.resource = self.resource.applied(&from.resource, self.planned, outcome)
+                }
+            }
+            state.in_doubt = outcome.leaves_doubt() || (state.in_doubt && round.failed());
+        }
+        states
     }
 
-    /// A create that lost a node halfway may have left its object there, with nothing in the state to say so.
-    /// Takes an object for such a leftover if it is just as planned. `None` if anything else is in the way.
+    /// Gives `states` with the leftovers taken over, or `None` if anything else is in the way.
+    ///
+    /// A create that lost a node halfway may have left its object there, with nothing in the state
+    /// to say so. An object counts as such a leftover if it is just as planned.
     async fn with_leftovers(
         &self,
-        held: &[Held],
+        states: &[NodeState],
         round: &Round,
         is_create: bool,
         report: &mut Diagnostics,
-    ) -> Option<Vec<Held>> {
-        let mut found = Vec::new();
-        for (node, (held, outcome)) in self.fleet().nodes().zip(held.iter().zip(&round.outcomes)) {
-            let mut leftover = None;
-            // Rules take two reads, which disagree if another resource's commit falls between them.
-            for _ in 0..if outcome.found_existing() {
+    ) -> Option<Vec<NodeState>> {
+        let mut leftovers = Vec::new();
+        for (node, (state, outcome)) in self.fleet().nodes().zip(states.iter().zip(&round.outcomes))
+        {
+            let reads = if outcome.found_existing() {
                 LEFTOVER_READS
             } else {
                 1
-            } {
-                if leftover.is_none() && held.instance.state.is_null() {
-                    leftover = self.leftover(node, &held.instance).await;
+            };
+            let mut leftover = None;
+            for _ in 0..reads {
+                if leftover.is_none() && !state.has_object() {
+                    leftover = self.find_leftover(node, &state.resource).await;
                 }
             }
-            if outcome.failed() && !(outcome.found_existing() && leftover.is_some()) {
+            let is_explained = outcome.found_existing() && leftover.is_some();
+            if outcome.failed() && !is_explained {
                 return None;
             }
-            found.push(leftover);
+            leftovers.push(leftover);
         }
-        // No create of ours ends like this: it is undone on the canary, or never gets past it.
-        if is_create && matches!(&*found, [Some(_), rest @ ..] if rest.iter().any(Option::is_some))
-        {
+        // A failed create is undone on the canary or never gets past it, so an object that is on
+        // both the canary and a follower has another owner.
+        if is_create && on_canary_and_a_follower(&leftovers, Option::is_some) {
             return None;
         }
-        let take = |(node, (held, leftover)): (&Node, (&Held, Option<Instance>))| {
-            let Some(instance) = leftover else {
-                return held.clone();
-            };
+        let mut states = states.to_vec();
+        for (node, (state, leftover)) in self.fleet().nodes().zip(states.iter_mut().zip(leftovers))
+        {
+            let Some(resource) = leftover else { continue };
             let detail = format!(
                 "Node {}: The object was there already, just as it is configured, though not on every node. \
                  That is what an apply leaves when it loses a node, so it was taken over.",
                 node.name()
             );
             report.warning(Path::default(), "Leftover of an earlier apply", detail);
-            Held {
-                instance,
+            *state = NodeState {
+                resource,
                 in_doubt: true,
-            }
-        };
-        Some(
-            self.fleet()
-                .nodes()
-                .zip(held.iter().zip(found))
-                .map(take)
-                .collect(),
-        )
+            };
+        }
+        Some(states)
     }
 
-    async fn leftover(&self, node: &Node, absent: &Instance) -> Option<Instance> {
-        node.api_line()
-            .await
-            .ok()
-            .filter(|api| self.resource.sees_content(*api))?;
-        node.forget_reads();
-        let sought = Instance {
-            state: self.planned.clone(),
-            private: absent.private.clone(),
-        };
-        let mut found = self
-            .resource
-            .read(node, &sought)
-            .await
-            .ok()
-            .filter(|found| !found.state.is_null())?;
-        if differing(self.planned, &found.state, self.attributes)
-            .iter()
-            .any(|name| self.planned.get(name).is_known())
-        {
+    /// Reads the planned object from a node that should lack it, and gives it if it is as planned.
+    async fn find_leftover(&self, node: &Node, absent: &ResourceState) -> Option<ResourceState> {
+        if !self.resource.sees_content(node.api_line().await.ok()?) {
             return None;
         }
-        // What a write-only attribute was then cannot be read, so it is sent again.
-        for attribute in self
-            .attributes
+        node.forget_reads();
+        let sought = absent.with_values(self.planned.clone());
+        let mut found = self.resource.read(node, &sought).await.ok()?;
+        let differences = differing(self.planned, &found.values, self.attributes);
+        let is_as_planned = differences
             .iter()
-            .filter(|attribute| attribute.usage == Usage::WriteOnly)
-        {
-            found.state.set(&attribute.name, Value::Null);
-            found
-                .state
-                .set(&format!("{}_version", attribute.name), Value::Unknown);
+            .all(|name| !self.planned.get(name).is_known());
+        if found.values.is_null() || !is_as_planned {
+            return None;
+        }
+        // A write-only attribute cannot be read back, so an unknown version has it sent again.
+        for Attribute { name, usage, .. } in self.attributes {
+            if *usage == Usage::WriteOnly {
+                found.values.set(name, Value::Null);
+                found.values.set(&format!("{name}_version"), Value::Unknown);
+            }
         }
         Some(found)
     }
 
-    /// True if a destroy is to forget the object, since no node answers.
+    /// Reports the round's errors and warnings. Gives true if a destroy is to forget the object,
+    /// since no node answers.
     async fn report(
         &self,
         round: Round,
@@ -289,9 +283,10 @@ impl Apply<'_> {
         report.0.extend(round.mismatches.0);
         let outcomes = || self.fleet().nodes().zip(&round.outcomes);
         outcomes().for_each(|(node, outcome)| warn(node, &outcome.warnings, report));
-        let silent = |(node, outcome): (_, &Outcome)| Some((node, outcome.errors.first()?.clone()));
-        let silent: Vec<_> = outcomes().filter_map(silent).collect();
-        if self.planned.is_null() && self.session.forgets(&silent, FORGOTTEN, report) {
+        let first_error =
+            |(node, outcome): (_, &Outcome)| Some((node, outcome.errors.first()?.clone()));
+        let first_errors: Vec<_> = outcomes().filter_map(first_error).collect();
+        if self.is_destroy() && self.session.forgets(&first_errors, FORGOTTEN, report) {
             return true;
         }
         for (node, outcome) in self.fleet().nodes().zip(round.outcomes) {
@@ -299,9 +294,9 @@ impl Apply<'_> {
                 let more = match &error {
                     Error::Exists(_) => self.resource.adoption(node, self.planned).await,
                     _ if withdrawn && error.leaves_doubt() => WITHDRAWN.into(),
-                    _ => self.session.way_out(&error).into(),
+                    _ => self.session.unreachable_advice(&error).into(),
                 };
-                // That advises an import, which a leftover does not need.
+                // The message of `Unsure` advises an import, which a leftover does not need.
                 let error = match error {
                     Error::Unsure(cause) if withdrawn => cause.into(),
                     other => other,
@@ -315,18 +310,19 @@ impl Apply<'_> {
                 );
             }
             if let Some(refusal) = outcome.refusal {
-                self.resource.refuse(
-                    node,
-                    refusal,
-                    if self.planned.is_null() {
-                        prior
-                    } else {
-                        self.planned
-                    },
-                    report,
-                );
+                let values = if self.is_destroy() {
+                    prior
+                } else {
+                    self.planned
+                };
+                self.resource.refuse(node, refusal, values, report);
             }
         }
         false
     }
+}
+
+/// Whether `holds` is true of the first node's entry and of at least one other.
+fn on_canary_and_a_follower<T>(per_node: &[T], holds: impl Fn(&T) -> bool) -> bool {
+    matches!(per_node, [canary, followers @ ..] if holds(canary) && followers.iter().any(&holds))
 }

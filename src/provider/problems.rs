@@ -1,4 +1,4 @@
-//! How what a node says becomes diagnostics.
+//! Turns a node's errors and warnings into Terraform's diagnostics.
 
 use crate::config::Place;
 use crate::fleet::{Error, Node, Warning};
@@ -32,7 +32,8 @@ fn summary(error: &Error) -> String {
     }
 }
 
-/// Reports `error`. `locate` gives the attribute that stands for an object, and `more` is added to the message.
+/// Reports `error`. `locate` gives the attribute that stands for an object, and `more` is added to
+/// the message.
 pub fn fail(
     node: &Node,
     error: &Error,
@@ -59,7 +60,7 @@ pub fn fail(
     );
 }
 
-/// The value, or else reports the error on the whole block.
+/// Gives the value, or else reports the error on the whole block.
 pub fn or_fail<T>(node: &Node, result: Result<T, Error>, report: &mut Diagnostics) -> Option<T> {
     result
         .map_err(|error| fail(node, &error, |_| Path::default(), "", report))
@@ -83,8 +84,8 @@ pub fn warn(node: &Node, warnings: &[Warning], report: &mut Diagnostics) {
     }
 }
 
-/// An error for each field that the node's API lacks, and would drop in silence. Asks only if there may be one, and says
-/// nothing if there is no answer: the API may not exist before the apply, which asks again.
+/// Gives an error for each field that the node's API lacks, and would silently drop. A node that
+/// does not answer gives none: its API may not exist before the apply, which checks again.
 pub async fn check_versions(node: &Node, limited: &[Limited]) -> Vec<Diagnostic> {
     let mut report = Diagnostics::default();
     if limited.is_empty() {

@@ -3,35 +3,34 @@
 use futures_util::future::join_all;
 
 use crate::fleet::{Error, Node};
-use crate::plugin::{Attribute, Diagnostics, Instance};
+use crate::plugin::{Attribute, Diagnostics};
 use crate::provider::resources::resource::Resource;
 use crate::provider::session::Session;
-use crate::provider::state::per_node::{Held, PerNodeState};
+use crate::provider::state::per_node::{NodeState, PerNodeState};
 
-/// `None` if a node cannot be read.
+/// Gives the new state, or `None` if a node cannot be read.
 pub async fn refresh(
     resource: &dyn Resource,
     attributes: &[Attribute],
     session: &Session,
-    prior: Instance,
+    prior: PerNodeState,
     report: &mut Diagnostics,
-) -> Option<Instance> {
-    let prior = PerNodeState::of(prior);
-    let read = async |node: &Node, mut held: Held| -> Result<Held, Error> {
-        held.instance.state = resource.either(&held.instance.state, &prior.shared.state);
-        Ok(Held {
-            instance: resource.read(node, &held.instance).await?,
-            ..held
+) -> Option<PerNodeState> {
+    let read = async |node: &Node, last: NodeState| -> Result<NodeState, Error> {
+        let sought = resource.to_look_for(&last.resource.values, &prior.shared.values);
+        let found = resource
+            .read(node, &last.resource.with_values(sought))
+            .await?;
+        Ok(NodeState {
+            resource: found,
+            in_doubt: last.in_doubt,
         })
     };
-    let reads = session.fleet.nodes().zip(prior.held(&session.fleet));
-    let reads: Vec<_> = reads.map(|(node, held)| read(node, held)).collect();
-    let held = session
-        .all(
-            join_all(reads).await,
-            Some("The last known state was kept."),
-            report,
-        )
+    let nodes = session.fleet.nodes().zip(prior.split(&session.fleet));
+    let reads: Vec<_> = nodes.map(|(node, last)| read(node, last)).collect();
+    let results = join_all(reads).await;
+    let states = session
+        .require_all(results, Some("The last known state was kept."), report)
         .ok()?;
-    Some(prior.join(&session.fleet, &held, attributes))
+    Some(prior.join(&session.fleet, &states, attributes))
 }

@@ -12,14 +12,14 @@ pub struct Session {
 /// Why a call does not go on.
 pub enum Halt {
     Failed,
-    /// No node answers, and that is only a warning.
+    /// No node answers, which `forget_if_unreachable` has turned into a warning.
     Forgotten,
 }
 
 impl Session {
-    /// Every node's answer, or else reports the errors.
-    /// `consequence` is what `forget_if_unreachable` leads to, where it applies.
-    pub fn all<T>(
+    /// Gives every node's answer, or else reports the errors. `consequence` tells the user what
+    /// `forget_if_unreachable` leads to, and is `None` for a call to which that does not apply.
+    pub fn require_all<T>(
         &self,
         results: Vec<Result<T, Error>>,
         consequence: Option<&str>,
@@ -44,14 +44,19 @@ impl Session {
                 node,
                 error,
                 |_| Path::default(),
-                if matters { self.way_out(error) } else { "" },
+                if matters {
+                    self.unreachable_advice(error)
+                } else {
+                    ""
+                },
                 report,
             );
         }
         Err(Halt::Failed)
     }
 
-    /// Whether `forget_if_unreachable` is set and no node answers. The errors are then reported as warnings.
+    /// Whether `forget_if_unreachable` is set and no node answers. If so, the errors are reported
+    /// as warnings.
     pub fn forgets(
         &self,
         errors: &[(&Node, Error)],
@@ -78,7 +83,7 @@ impl Session {
     }
 
     /// What to add to the error of a node that may be gone for good.
-    pub fn way_out(&self, error: &Error) -> &'static str {
+    pub fn unreachable_advice(&self, error: &Error) -> &'static str {
         match (error.is_unreachable(), self.fleet.has_followers()) {
             (false, _) => "",
             (true, false) => {

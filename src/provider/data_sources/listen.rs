@@ -1,52 +1,59 @@
 //! `data "haproxy_listen"`. The API cannot see a `listen` section, so this reads the text.
 
-use crate::catalog::{BIND, DEFAULTS, SERVER};
-use crate::config::{Document, Section, SectionId, words};
-use crate::fleet::{Error, Node};
-use crate::plugin::{Attribute, Type, Usage, Value};
+use async_trait::async_trait;
 
-pub fn attributes() -> [Attribute; 3] {
-    let names = |name, description| {
-        Attribute::new(
-            name,
-            Type::List(Type::String.into()),
-            Usage::Computed,
-            description,
-        )
-    };
-    [
-        Attribute::new(
-            "mode",
-            Type::String,
-            Usage::Computed,
-            "Its own mode, or else the one that it inherits.",
-        ),
-        names("servers", "The names of its servers, in the file's order."),
-        names(
-            "binds",
-            "The names of its binds, in the file's order. One without a name goes by its address.",
-        ),
-    ]
+use super::data_source::{DataSource, Question, computed, lookup_schema};
+use crate::catalog::{BACKEND, BIND, DEFAULTS, SERVER};
+use crate::config::{Document, Section, SectionId, words};
+use crate::fleet::Error;
+use crate::plugin::{Diagnostics, Schema, Type, Value};
+use crate::provider::mapping::identity::Identity;
+
+pub struct ListenLookup;
+
+/// A listen section is named as a backend is.
+fn identity() -> Identity {
+    Identity::of(&BACKEND)
 }
 
-pub async fn read(node: &Node, config: &Value) -> Result<Value, Error> {
-    let id = SectionId::new("listen", config.get("name").as_str().unwrap_or_default());
-    let mut state =
-        Value::from_iter([("mode", mode(&*node.config().document().await?, &id).into())]);
-    for (attribute, kind) in [("servers", &SERVER), ("binds", &BIND)] {
-        state.set(
-            attribute,
-            Value::List(
-                node.config()
-                    .lines(kind, &id)
-                    .await?
-                    .into_iter()
-                    .map(|(name, _)| name.into())
-                    .collect(),
+#[async_trait]
+impl DataSource for ListenLookup {
+    fn schema(&self) -> Schema {
+        let names =
+            |name, description| computed(name, Type::List(Type::String.into()), description);
+        let attributes = [
+            computed(
+                "mode",
+                Type::String,
+                "Its own mode, or else the one that it inherits.",
             ),
-        );
+            names("servers", "The names of its servers, in the file's order."),
+            names(
+                "binds",
+                "The names of its binds, in the file's order. One without a name goes by its address.",
+            ),
+        ];
+        let description = "Looks up a `listen` section, to put servers or binds into it.";
+        lookup_schema(description, identity(), attributes)
     }
-    Ok(state)
+
+    fn naming(&self) -> Option<Identity> {
+        Some(identity())
+    }
+
+    async fn ask(&self, question: Question<'_>, _: &mut Diagnostics) -> Result<Value, Error> {
+        let Question { node, config, .. } = question;
+        let id = SectionId::new("listen", identity().name_of(config));
+        let file = node.config().document().await?;
+        let mut values = Value::from_iter([("mode", mode(&file, &id).into())]);
+        for (attribute, kind) in [("servers", &SERVER), ("binds", &BIND)] {
+            let lines = node.config().lines(kind, &id).await?;
+            let names = lines.into_iter().map(|(name, _)| name.into());
+            values.set(attribute, Value::List(names.collect()));
+        }
+        identity().copy(config, &mut values);
+        Ok(values)
+    }
 }
 
 /// The word after `keyword`, where that is word number `at` of the line.

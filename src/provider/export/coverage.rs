@@ -1,12 +1,12 @@
 //! Which lines of the file an imported state really expresses.
 
-use super::inventory::{Item, Sort};
-use crate::catalog::{Field, Kind, Layout, SERVER};
-use crate::config::{directive_of, meaning, words};
+use crate::catalog::{Field, Kind, Layout};
+use crate::config::{Document, Section, directive_of, meaning, words};
 use crate::plugin::Value;
 use crate::provider::mapping::attribute_mapping::AttributeMapping;
 use crate::provider::mapping::encode::unblocked;
 use crate::provider::mapping::identity::Identity;
+use crate::provider::resources::inventory::{ExportRole, Importable};
 
 pub const VARIABLE: &str = "it holds an environment variable";
 const PARTIAL: &str = "exported without the part that no attribute holds";
@@ -36,8 +36,8 @@ fn is_short(field: &Field, state: &Value, lines: &[String]) -> bool {
 }
 
 /// The attributes of `state` that would not give the same lines if they were written back.
-pub fn unfaithful(item: &Item, state: &Value) -> Vec<String> {
-    let Sort::Object(kind) = item.sort else {
+pub fn unfaithful(role: ExportRole, item: &Importable, state: &Value) -> Vec<String> {
+    let ExportRole::Fields(kind) = role else {
         return Vec::new();
     };
     let variables = item.lines.iter().any(|line| words::has_variable(line));
@@ -53,7 +53,7 @@ pub fn unfaithful(item: &Item, state: &Value) -> Vec<String> {
 }
 
 /// For each line of `item`, why `state` does not express it; `None` if it does.
-pub fn gaps(item: &Item, state: &Value) -> Vec<Option<&'static str>> {
+pub fn gaps(role: ExportRole, item: &Importable, state: &Value) -> Vec<Option<&'static str>> {
     let each = |gap: &dyn Fn(&str) -> Option<&'static str>| {
         item.lines
             .iter()
@@ -66,21 +66,15 @@ pub fn gaps(item: &Item, state: &Value) -> Vec<Option<&'static str>> {
             })
             .collect()
     };
-    match item.sort {
-        Sort::Pool => {
+    match role {
+        ExportRole::Pool(kind) => {
             let mapping = AttributeMapping::pool_entry();
             each(&|line| {
                 let name = words::unquote_word(words::split(line).words.get(1)?);
-                partial(
-                    &SERVER,
-                    &mapping,
-                    &name,
-                    state.get("servers").get(&name),
-                    line,
-                )
+                partial(kind, &mapping, &name, state.get("servers").get(&name), line)
             })
         }
-        Sort::Object(kind) if kind.layout == Layout::Line => each(&|line| {
+        ExportRole::Fields(kind) if kind.layout == Layout::Line => each(&|line| {
             partial(
                 kind,
                 &AttributeMapping::of(kind),
@@ -89,7 +83,7 @@ pub fn gaps(item: &Item, state: &Value) -> Vec<Option<&'static str>> {
                 line,
             )
         }),
-        Sort::Object(kind) if kind.parents.is_empty() => {
+        ExportRole::Fields(kind) if kind.parents.is_empty() => {
             let mut set = vec![kind.keyword.to_owned()];
             keywords(kind.fields(), state, &mut set);
             each(&|line| {
@@ -116,6 +110,7 @@ pub fn gaps(item: &Item, state: &Value) -> Vec<Option<&'static str>> {
     }
 }
 
+/// Gives a reason if writing `state` back would lose a setting of `line`.
 fn partial(
     kind: &Kind,
     mapping: &AttributeMapping,
@@ -137,7 +132,7 @@ fn partial(
 fn keywords(fields: &[Field], object: &Value, found: &mut Vec<String>) {
     for field in fields {
         let value = unblocked(field, object.get(&field.name));
-        // As with `stats` and `compression`, whose parts are lines of their own.
+        // The parts of a family, such as `stats` or `compression`, are lines of their own.
         let is_family = |keyword: &str| {
             field
                 .fields
@@ -163,4 +158,15 @@ fn keywords(fields: &[Field], object: &Value, found: &mut Vec<String>) {
             _ => keywords(&field.fields, value, found),
         }
     }
+}
+
+/// Whether no later section has the same name.
+pub fn is_current(file: &Document, section: &Section) -> bool {
+    file.section(&section.id)
+        .is_some_and(|current| std::ptr::eq(current, section))
+}
+
+/// The sections in the file's order. Of two with one name, the API keeps only the last.
+pub fn current_sections(file: &Document) -> impl Iterator<Item = &Section> {
+    file.sections().filter(|section| is_current(file, section))
 }

@@ -1,13 +1,13 @@
-//! Turns imported states into one configuration: labels, references, and variables for the secrets.
+//! Turns imported states into a configuration, with labels, references and secret variables.
 
 use std::collections::{HashMap, HashSet};
 
-use super::hcl::{self, Block, Expression};
-use super::inventory::Sort;
-use super::{Adopted, numbered};
+use super::adopted::Adopted;
 use crate::catalog::{BACKEND, DEFAULTS, Layout};
 use crate::config::SectionId;
-use crate::plugin::{Attribute, Schemas, Type, Value};
+use crate::plugin::{Attribute, Type, Value};
+use crate::provider::hcl::{self, Block, Expression};
+use crate::provider::resources::inventory::{ExportRole, numbered};
 
 /// Hands out labels, each only once within its scope.
 #[derive(Default)]
@@ -21,29 +21,34 @@ impl Labels {
     }
 }
 
-/// What its label is made from.
-fn name_of(one: &Adopted) -> String {
-    let own = one
-        .sort
+/// The text that a resource's label is made from.
+fn name_of(adopted: &Adopted) -> String {
+    let own = adopted
+        .resource_type
+        .inventory
         .naming()
-        .map_or("", |naming| naming.name_of(&one.state));
-    match one.sort {
-        Sort::Object(kind) if kind.layout == Layout::Singleton => "this".into(),
-        Sort::Object(kind) if kind.layout == Layout::Section => own.into(),
-        _ => format!("{} {own}", one.section.name),
+        .map_or("", |naming| naming.name_of(&adopted.state));
+    match adopted.resource_type.inventory.export_role() {
+        ExportRole::Fields(kind) if kind.layout == Layout::Singleton => "this".into(),
+        ExportRole::Fields(kind) if kind.layout == Layout::Section => own.into(),
+        _ => format!("{} {own}", adopted.section.name),
     }
 }
 
 /// The section that the attribute at `path` names.
-fn target(one: &Adopted, path: &[&str], name: &str) -> Option<SectionId> {
-    let parent = one.sort.naming().and_then(|naming| naming.parent());
+fn target(adopted: &Adopted, path: &[&str], name: &str) -> Option<SectionId> {
+    let parent = adopted
+        .resource_type
+        .inventory
+        .naming()
+        .and_then(|naming| naming.parent());
     let keyword = match path {
         [attribute] if parent.is_some_and(|(parent, _)| parent == *attribute) => {
-            &one.section.keyword
+            &adopted.section.keyword
         }
         ["from"] => DEFAULTS.keyword,
-        // From `defaults`, this would be a cycle: the backend inherits from it.
-        ["default_backend"] if one.section.keyword != DEFAULTS.keyword => BACKEND.keyword,
+        // A reference from `defaults` would be a cycle, since the backend inherits from it.
+        ["default_backend"] if adopted.section.keyword != DEFAULTS.keyword => BACKEND.keyword,
         ["use_backend", "name"] => BACKEND.keyword,
         [.., "resolvers"] => "resolvers",
         _ => return None,
@@ -52,39 +57,46 @@ fn target(one: &Adopted, path: &[&str], name: &str) -> Option<SectionId> {
 }
 
 /// The configuration, and the values of its variables as a `.tfvars` file.
-pub(super) fn render(adopted: &[Adopted], schemas: &Schemas) -> (String, String) {
+pub(super) fn render(all: &[Adopted]) -> (String, String) {
     let mut labels = Labels::default();
-    let labelled: Vec<_> = adopted
+    let labelled: Vec<_> = all
         .iter()
-        .map(|one| (one, labels.take(&one.sort.type_name(), &name_of(one))))
+        .map(|adopted| {
+            (
+                adopted,
+                labels.take(&adopted.resource_type.name, &name_of(adopted)),
+            )
+        })
         .collect();
     let sections: HashMap<&SectionId, String> = labelled
         .iter()
-        .filter(|(one, _)| matches!(one.sort, Sort::Object(kind) if kind.layout == Layout::Section))
-        .map(|(one, label)| {
+        .filter(|(adopted, _)| matches!(adopted.resource_type.inventory.export_role(), ExportRole::Fields(kind) if kind.layout == Layout::Section))
+        .map(|(adopted, label)| {
             (
-                &one.section,
-                format!("{}.{label}.name", one.sort.type_name()),
+                &adopted.section,
+                format!("{}.{label}.name", adopted.resource_type.name),
             )
         })
         .collect();
 
     let (mut variables, mut resources, mut imports, mut secrets) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (one, label) in &labelled {
-        let type_name = one.sort.type_name();
-        let Some(schema) = schemas.resources.get(&type_name) else {
-            continue;
-        };
-        let mut state = one.state.clone();
-        let parent = one.sort.naming().and_then(|naming| naming.parent());
+    for (adopted, label) in &labelled {
+        let type_name = &adopted.resource_type.name;
+        let schema = adopted.resource_type.schema();
+        let mut state = adopted.state.clone();
+        let parent = adopted
+            .resource_type
+            .inventory
+            .naming()
+            .and_then(|naming| naming.parent());
         if parent.is_some_and(|(_, default)| state.get("parent_type").as_str() == Some(default)) {
             state.set("parent_type", Value::Null);
         }
         let mut substitute = |path: &[&str], attribute: &Attribute, value: &Value| {
             if !attribute.sensitive {
                 return sections
-                    .get(&target(one, path, value.as_str()?)?)
+                    .get(&target(adopted, path, value.as_str()?)?)
                     .cloned()
                     .map(Expression::Code);
             }
@@ -99,13 +111,13 @@ pub(super) fn render(adopted: &[Adopted], schemas: &Schemas) -> (String, String)
             secrets.push((name.clone(), value.into()));
             Some(Expression::Code(format!("var.{name}")))
         };
-        let resource = Block::new("resource", &[&type_name, label]).fill(
+        let resource = Block::new("resource", &[type_name, label]).fill(
             &schema.attributes,
             &state,
             &mut substitute,
         );
-        resources.push(resource.ignoring(&one.ignored));
-        imports.push(Block::import(&type_name, label, &one.id));
+        resources.push(resource.ignoring(&adopted.ignored));
+        imports.push(Block::import(type_name, label, &adopted.id));
     }
     let blocks: Vec<String> = variables
         .iter()

@@ -1,4 +1,5 @@
-//! The old provider pasted a bind's `mode`, `user` and `group` into the line, so people put further options in them.
+//! The old provider pasted a bind's `mode`, `user` and `group` into the line as they were, so
+//! people put further options in them.
 
 use crate::catalog::{BIND, Field, Shape};
 use crate::config::words;
@@ -10,7 +11,8 @@ const CARRIERS: [&str; 3] = ["mode", "user", "group"];
 /// Attributes by name.
 type Settings = Vec<(&'static str, Value)>;
 
-/// The first word of `text`, and the attributes that the others stand for. The error is a word that is no option.
+/// Gives the first word of `text`, and the attributes that the other words stand for. The error
+/// holds a word that is no option.
 fn parse(text: &str) -> Result<(&str, Settings), &str> {
     let all = words::split(text).words;
     let Some((first, mut rest)) = all.split_first() else {
@@ -89,8 +91,8 @@ pub fn unpack(bind: &mut Value, report: &mut Diagnostics) {
     }
 }
 
-/// After a refresh: drift in a further option belongs to the attribute that carries it. The engine
-/// turned `sent` into `refreshed`.
+/// Shows drift in a further option on the attribute that carries it. The refresh turned `sent`
+/// into `refreshed`.
 pub fn repack(prior: &Value, sent: &Value, refreshed: &Value, state: &mut Value) {
     for carrier in CARRIERS {
         let Some(Ok((_, settings))) = prior.get(carrier).as_str().map(parse) else {

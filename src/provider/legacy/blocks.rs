@@ -1,6 +1,8 @@
-//! The old provider's blocks were sets of any size, of which it sent one, and its state filled them with zeros.
+//! In the old provider a block could be repeated, though only one was sent. Its state filled the
+//! attributes that a block left out with zeros.
 
-use crate::catalog::{BACKEND, FRONTEND, Field, Kind};
+use super::old_kinds::{OldKind, Quirk};
+use crate::catalog::Field;
 use crate::fleet::Fields;
 use crate::plugin::{Attribute, Diagnostics, Path, Type, Usage, Value};
 use crate::provider::mapping::decode;
@@ -10,12 +12,12 @@ const ALGORITHM: &str = "algorithm";
 const DEFAULT_ALGORITHM: &str = "roundrobin";
 const HTTP_CHECK: &str = "httpchk_params";
 
-pub fn exist_on(kind: &Kind) -> bool {
-    [BACKEND.name, FRONTEND.name].contains(&kind.name)
-}
-
-fn fields(kind: &'static Kind) -> impl Iterator<Item = &'static Field> {
-    let fields = if exist_on(kind) { kind.fields() } else { &[] };
+fn fields(old_kind: &OldKind) -> impl Iterator<Item = &'static Field> {
+    let fields = if old_kind.has_repeated_blocks() {
+        old_kind.kind.fields()
+    } else {
+        &[]
+    };
     fields.iter().filter(|field| field.block)
 }
 
@@ -27,7 +29,7 @@ fn blocks_mut<'a>(value: &'a mut Value, name: &str) -> &'a mut [Value] {
     }
 }
 
-/// What the old state holds for an attribute that a block leaves out.
+/// Whether `value` is what the old state holds for an attribute that a block leaves out.
 fn is_filler(value: &Value) -> bool {
     value.as_str() == Some("") || *value == Value::List(Vec::new())
 }
@@ -45,8 +47,8 @@ pub fn is_blank(block: &Value) -> bool {
     is_empty || *block.get("enabled") == Value::Bool(false)
 }
 
-fn drop_where(kind: &'static Kind, value: &mut Value, unwanted: impl Fn(&str, &Value) -> bool) {
-    for field in fields(kind) {
+fn drop_where(old_kind: &OldKind, value: &mut Value, unwanted: impl Fn(&str, &Value) -> bool) {
+    for field in fields(old_kind) {
         for block in blocks_mut(value, &field.name) {
             if let Value::Object(block) = block {
                 block
@@ -58,25 +60,25 @@ fn drop_where(kind: &'static Kind, value: &mut Value, unwanted: impl Fn(&str, &V
     }
 }
 
-/// Makes a state agree with the usual configuration, which leaves those attributes out.
-pub fn drop_fillers(kind: &'static Kind, state: &mut Value) {
-    drop_where(kind, state, |_, value| is_filler(value));
+/// Removes the fillers from a state, so that it agrees with a configuration that omits them.
+pub fn drop_fillers(old_kind: &OldKind, state: &mut Value) {
+    drop_where(old_kind, state, |_, value| is_filler(value));
 }
 
 /// Leaves the zeros inside blocks unowned. `enabled = false` stays, since it defaults to true.
-pub fn drop_zeros(kind: &'static Kind, value: &mut Value) {
-    drop_where(kind, value, |name, value| {
+pub fn drop_zeros(old_kind: &OldKind, value: &mut Value) {
+    drop_where(old_kind, value, |name, value| {
         name != "enabled" && is_zero(value)
     });
 }
 
-pub fn has_several(kind: &'static Kind, value: &Value) -> bool {
-    fields(kind).any(|field| value.get(&field.name).elements().len() > 1)
+pub fn has_several(old_kind: &OldKind, value: &Value) -> bool {
+    fields(old_kind).any(|field| value.get(&field.name).elements().len() > 1)
 }
 
 /// Of several blocks, keeps the one that HAProxy has, or else the first.
-pub fn keep_one(kind: &'static Kind, value: &mut Value, live: &Fields) {
-    for field in fields(kind) {
+pub fn keep_one(old_kind: &OldKind, value: &mut Value, live: &Fields) {
+    for field in fields(old_kind) {
         let blocks @ [_, _, ..] = value.get(&field.name).elements() else {
             continue;
         };
@@ -116,9 +118,9 @@ pub fn amend_schema(attributes: &mut [Attribute]) {
 }
 
 /// Keeps the state's default algorithm and its order of blocks, so that neither shows as a change.
-pub fn plan(kind: &'static Kind, prior: &Value, config: &Value, proposed: &mut Value) {
+pub fn plan(old_kind: &OldKind, prior: &Value, config: &Value, proposed: &mut Value) {
     let is_default = |block: &Value| block.get(ALGORITHM).as_str() == Some(DEFAULT_ALGORITHM);
-    if kind.name == BACKEND.name {
+    if old_kind.has(Quirk::RepeatedBlocksAndDefaults) {
         let had_default = prior.get(BALANCE).elements().iter().any(is_default);
         let blocks = blocks_mut(proposed, BALANCE)
             .iter_mut()
@@ -134,7 +136,7 @@ pub fn plan(kind: &'static Kind, prior: &Value, config: &Value, proposed: &mut V
             );
         }
     }
-    for field in fields(kind) {
+    for field in fields(old_kind) {
         let [old, new] = [prior, &*proposed].map(|value| value.get(&field.name).elements());
         // Terraform takes a prior value only in place of one that is set.
         let same_attributes = |(old, new): (&Value, &Value)| {

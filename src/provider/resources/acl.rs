@@ -1,19 +1,28 @@
-//! `haproxy_acl`: one ACL line, as SepehrImanian/haproxy has it. It is found by its words, never by `index`.
+//! `haproxy_acl`: one ACL line, as SepehrImanian/haproxy has it.
+//!
+//! The line is found by its words and never by `index`, which shifts when other lines come and go.
 
 use async_trait::async_trait;
 
 use crate::catalog::{ACL, Field};
-use crate::config::{Place, rules, words};
+use crate::config::{Document, Place, Section, rules, words};
 use crate::fleet::{AclEdit, Action, Change, Error, Key, Node, Rollout};
-use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
+use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attributes::attribute;
 use crate::provider::mapping::decode::{self, Reading};
-use crate::provider::mapping::encode::{Encoder, Limited};
-use crate::provider::mapping::identity;
-use crate::provider::ours;
+use crate::provider::mapping::encode::Encoder;
+use crate::provider::mapping::identity::{self, Identity};
 use crate::provider::problems::or_fail;
-use crate::provider::resources::resource::Resource;
+use crate::provider::resources::inventory::{ExportRole, Importable, Inventory, Selector};
+use crate::provider::resources::resource::{Resource, ResourcePlan};
 use crate::provider::resources::rules::IDENTITY;
+use crate::provider::resources::steps;
+use crate::provider::state::private::ResourceState;
+
+const SELECTOR: Selector = Selector {
+    name: "index",
+    description: "Its position among the section's ACLs, from 0, if several lines have the name.",
+};
 
 pub struct Acl;
 
@@ -23,7 +32,7 @@ fn fields() -> impl Iterator<Item = &'static Field> {
         .filter_map(|key| ACL.field(key))
 }
 
-fn key_of(value: &Value) -> Key {
+pub fn key_of(value: &Value) -> Key {
     Key::line(&ACL, &IDENTITY.parent_of(value), IDENTITY.name_of(value))
 }
 
@@ -44,7 +53,7 @@ fn line(value: &Value, encoder: &mut Encoder) -> Option<String> {
     })
 }
 
-fn index_of(value: &Value) -> Option<usize> {
+pub fn index_of(value: &Value) -> Option<usize> {
     if let Value::Int(index) = value.get("index") {
         usize::try_from(*index).ok()
     } else {
@@ -118,44 +127,6 @@ pub async fn find(node: &Node, identity: &Value, index: Option<usize>) -> Result
     Ok(state)
 }
 
-/// The name of the section's ACL at `index`.
-async fn name_at(node: &Node, identity: &Value, index: usize) -> Result<Option<String>, Error> {
-    let all = node.config().rule_lines(&key_of(identity)).await?;
-    let lines = rules::list(&all, ACL.keyword);
-    Ok(lines.get(index).and_then(|line| {
-        words::split(line)
-            .words
-            .get(1)
-            .map(|name| (*name).to_owned())
-    }))
-}
-
-/// The data source. SepehrImanian/haproxy went by `index` alone, 0 unless given, so that decides where the name does not.
-pub async fn look_up(
-    node: &Node,
-    config: &Value,
-    report: &mut Diagnostics,
-) -> Result<Value, Error> {
-    let mut state = match (
-        find(node, config, index_of(config).or(Some(0))).await,
-        index_of(config),
-    ) {
-        (Err(error @ Error::NotFound { .. }), Some(index)) => {
-            let name = name_at(node, config, index).await?.ok_or(error)?;
-            let detail = format!(
-                "The ACL at index {index} is named {name:?}, and was read. Correct `name` or `index`."
-            );
-            report.warning(Path::to("name"), "ACL has another name", detail);
-            let mut identity = config.clone();
-            identity.set("name", name);
-            find(node, &identity, Some(index)).await?
-        }
-        (found, _) => found?,
-    };
-    state.set("index", config.get("index").clone());
-    Ok(state)
-}
-
 #[async_trait]
 impl Resource for Acl {
     fn schema(&self) -> Schema {
@@ -168,46 +139,34 @@ impl Resource for Acl {
     }
 
     fn validate(&self, config: &Value, report: &mut Diagnostics) {
-        IDENTITY.validate(config, report);
-        let mut encoder = Encoder::default();
-        line(config, &mut encoder);
-        if index_of(config).is_none()
-            && !matches!(config.get("index"), Value::Null | Value::Unknown)
-        {
-            encoder.invalid(&Path::to("index"), "must be a whole number from 0 on.");
-        }
-        report.0.extend(encoder.report.0);
+        steps::validate(IDENTITY, config, report, |encoder| {
+            line(config, encoder);
+            if index_of(config).is_none()
+                && !matches!(config.get("index"), Value::Null | Value::Unknown)
+            {
+                encoder.invalid(&Path::to("index"), "must be a whole number from 0 on.");
+            }
+        });
     }
 
     fn plan(
         &self,
-        Instance { state: prior, .. }: &Instance,
+        ResourceState { values: prior, .. }: &ResourceState,
         config: &Value,
         mut state: Value,
         _: &mut Diagnostics,
-    ) -> (Plan, Vec<Limited>) {
+    ) -> ResourcePlan {
         IDENTITY.complete(config, &mut state);
-        for field in fields() {
-            state
-                .get_mut(&field.name)
-                .into_iter()
-                .for_each(|value| decode::respell(field, prior.get(&field.name), value));
-        }
-        (
-            Plan {
-                replace: IDENTITY.replaced(prior, &state),
-                state,
-                private: None,
-            },
-            Vec::new(),
-        )
+        steps::keep_spellings(fields(), prior, &mut state);
+        // Every API has both fields, so there is nothing to check against its version.
+        steps::plan(IDENTITY, prior, state, |_, _| ())
     }
 
-    async fn read(&self, node: &Node, prior: &Instance) -> Result<Instance, Error> {
-        let line = line(&prior.state, &mut Encoder::default()).unwrap_or_default();
-        match node.config().has_acl(&key_of(&prior.state), &line).await {
+    async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {
+        let line = line(&prior.values, &mut Encoder::default()).unwrap_or_default();
+        match node.config().has_acl(&key_of(&prior.values), &line).await {
             Ok(true) => Ok(prior.clone()),
-            Ok(false) | Err(Error::NotFound { .. }) => Ok(Instance::default()),
+            Ok(false) | Err(Error::NotFound { .. }) => Ok(ResourceState::default()),
             Err(error) => Err(error),
         }
     }
@@ -215,16 +174,12 @@ impl Resource for Acl {
     async fn rollout(
         &self,
         _: &Node,
-        prior: &Instance,
+        prior: &ResourceState,
         planned: &Value,
         _: &mut Diagnostics,
     ) -> Rollout {
-        let [old, new] = [&prior.state, planned].map(|value| line(value, &mut Encoder::default()));
-        let key = key_of(if planned.is_null() {
-            &prior.state
-        } else {
-            planned
-        });
+        let [old, new] = [&prior.values, planned].map(|value| line(value, &mut Encoder::default()));
+        let key = key_of(steps::planned_or_prior(planned, &prior.values));
         let change = (old != new).then(|| Change {
             key,
             action: Action::Acl(AclEdit {
@@ -250,7 +205,12 @@ impl Resource for Acl {
         )
     }
 
-    async fn import(&self, node: &Node, id: &str, report: &mut Diagnostics) -> Option<Instance> {
+    async fn import(
+        &self,
+        node: &Node,
+        id: &str,
+        report: &mut Diagnostics,
+    ) -> Option<ResourceState> {
         let (id, index) = id
             .rsplit_once('/')
             .filter(|_| id.matches('/').count() == 3)
@@ -260,6 +220,48 @@ impl Resource for Acl {
             "name, with /index after it if several lines have that name",
             report,
         )?;
-        or_fail(node, find(node, &identity, index).await, report).map(ours)
+        or_fail(node, find(node, &identity, index).await, report).map(ResourceState::new)
+    }
+}
+
+#[async_trait]
+impl Inventory for Acl {
+    /// An export puts ACLs into `haproxy_rules`, together with the rules that use them.
+    fn export_role(&self) -> ExportRole {
+        ExportRole::Skipped
+    }
+
+    fn naming(&self) -> Option<Identity> {
+        Some(IDENTITY)
+    }
+
+    fn selector(&self) -> Option<Selector> {
+        Some(SELECTOR)
+    }
+
+    async fn in_section(
+        &self,
+        _: &Node,
+        file: &Document,
+        section: &Section,
+    ) -> Result<Vec<Importable>, Error> {
+        if !IDENTITY.fits(&section.id) {
+            return Ok(Vec::new());
+        }
+        let all_rules = file.image(&Place::rules(&section.id, ""));
+        let mut found = Vec::new();
+        for (index, line) in rules::list(&all_rules, ACL.keyword).into_iter().enumerate() {
+            if let [_, name, ..] = words::split(line).words.as_slice()
+                && rules::group_of(line).is_none()
+            {
+                let mut identity = IDENTITY.at(&section.id, name);
+                identity.set(SELECTOR.name, index.to_string());
+                found.push(Importable {
+                    identity,
+                    lines: vec![line.clone()],
+                });
+            }
+        }
+        Ok(found)
     }
 }

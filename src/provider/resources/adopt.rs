@@ -1,7 +1,7 @@
 //! The `import` and `resource` blocks that take an existing object over as it is.
 
 use crate::plugin::{Attribute, Schema, Type, Value};
-use crate::provider::export::hcl::{self, Block};
+use crate::provider::hcl::{self, Block};
 
 /// Advice to append to an error. `state` is what importing `id` gives.
 pub fn advice(type_name: &str, label: &str, id: &str, schema: &Schema, state: &Value) -> String {

@@ -1,10 +1,13 @@
-//! The resource types. Each one describes a single node, through the trait in `resource.rs`.
+//! The resource types. Each implements the traits in `resource.rs` and `inventory.rs`, and has one
+//! line in `provider/registry.rs`.
 
 pub mod acl;
 mod adopt;
-pub mod object;
+pub mod catalog_resource;
+pub mod inventory;
 mod password;
 pub mod resource;
 pub mod rules;
 pub mod servers;
+mod steps;
 pub mod storage;

@@ -1,28 +1,33 @@
 //! `haproxy_rules`: one owner's ACLs and rules in a section that others share.
 //!
-//! The private state holds the group's lines as the API rendered them. While the file has those, nothing has drifted,
-//! however the API would read them back.
+//! The private state holds the group's lines as the API rendered them. While the file has those,
+//! nothing has drifted, however the API would read them back.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
 use serde_json::Value as Json;
 
 use async_trait::async_trait;
 
 use crate::catalog::{Field, Kind, RULE_LISTS};
 use crate::config::words::has_variable;
-use crate::config::{Place, rules};
+use crate::config::{Document, Place, Section, rules};
 use crate::fleet::{
     Action, Change, Claim, Error, Fields, GroupEdit, Key, Node, Outcome, Owned, Rollout,
 };
-use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
-use crate::provider::OUR_MARK;
+use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attributes::attribute;
 use crate::provider::mapping::decode::{self, Reading};
-use crate::provider::mapping::encode::{Encoder, Limited, quietly};
+use crate::provider::mapping::encode::{Encoder, quietly};
 use crate::provider::mapping::identity::{self, Identity};
-use crate::provider::problems::{check_versions, or_fail};
-use crate::provider::resources::adopt;
-use crate::provider::resources::resource::Resource;
+use crate::provider::problems::or_fail;
+use crate::provider::resources::inventory::{
+    ExportRole, Importable, Inventory, Selector, numbered,
+};
+use crate::provider::resources::resource::{Resource, ResourcePlan};
+use crate::provider::resources::{adopt, steps};
+use crate::provider::state::private::{Private, ResourceState};
 
 pub const IDENTITY: Identity =
     Identity::inside(&["frontend", "backend", "defaults", "listen", "fcgi_app"]);
@@ -38,11 +43,13 @@ static LISTS: std::sync::LazyLock<Vec<(Field, &'static Kind)>> = std::sync::Lazy
     RULE_LISTS.iter().map(list).collect()
 });
 
-#[derive(Default, Deserialize, Serialize)]
-struct Private {
-    #[serde(default)]
-    lines: Vec<String>,
-}
+const SELECTOR: Selector = Selector {
+    name: "lines",
+    description: "Which lines to import, as in `acls=0-2,http_request=3`, or `*`. Default: those marked with `name`.",
+};
+
+/// The name that a query or an export gives to the group of a section's unmarked rules.
+const UNMARKED: &str = "existing";
 
 pub struct Rules;
 
@@ -50,24 +57,31 @@ fn key_of(value: &Value) -> Key {
     Key::rules(&IDENTITY.parent_of(value), IDENTITY.name_of(value))
 }
 
-fn instance(state: Value, lines: Vec<String>) -> Instance {
-    Instance {
-        state,
-        private: serde_json::to_vec(&Private { lines }).unwrap_or_else(|_| OUR_MARK.to_vec()),
+fn with_lines(values: Value, rule_lines: Vec<String>) -> ResourceState {
+    let private = Private {
+        rule_lines,
+        ..Private::default()
+    };
+    ResourceState { values, private }
+}
+
+/// The lines that the group owns. `values` says which lists it owns whole.
+fn claim(prior: &ResourceState, values: &Value) -> Claim {
+    let is_exclusive = values.get("exclusive").is_true();
+    let whole = LISTS
+        .iter()
+        .filter(|(field, _)| is_exclusive && !values.get(&field.name).is_null());
+    Claim {
+        known: prior.private.rule_lines.clone(),
+        whole: whole.map(|(_, kind)| kind.keyword).collect(),
     }
 }
 
-/// `wanted` says which lists are owned whole.
-fn claim(prior: &Instance, wanted: &Value) -> Claim {
-    let whole = LISTS.iter().filter(|(field, _)| {
-        wanted.get("exclusive").is_true() && !wanted.get(&field.name).is_null()
-    });
-    let known = serde_json::from_slice::<Private>(&prior.private)
-        .unwrap_or_default()
-        .lines;
+/// A claim to every rule of a section, whoever owns it.
+fn claim_everything() -> Claim {
     Claim {
-        known,
-        whole: whole.map(|(_, kind)| kind.keyword).collect(),
+        known: Vec::new(),
+        whole: RULE_LISTS.iter().map(|(_, kind)| kind.keyword).collect(),
     }
 }
 
@@ -78,7 +92,8 @@ pub fn list_attributes(usage: Usage) -> impl Iterator<Item = Attribute> {
         .map(move |(field, _)| attribute(&field.name, field, usage))
 }
 
-/// Sets each list that has lines in `owned`. Gives the name of one that the API cannot read, if there is any.
+/// Sets each list that has lines in `owned`. Gives the name of a list that the API cannot read, if
+/// there is one.
 async fn decode_lists(
     node: &Node,
     key: &Key,
@@ -103,7 +118,7 @@ async fn decode_lists(
 }
 
 /// Whether a rule of this list, as the API reads it, could be written again.
-pub fn is_writable(list: &str, rule: &Fields, reading: Reading) -> bool {
+fn is_writable(list: &str, rule: &Fields, reading: Reading) -> bool {
     let mut encoder = Encoder::default();
     for (field, _) in LISTS.iter().filter(|(field, _)| field.name == list) {
         let value = decode::decode(field, Some(&vec![rule.clone()].into()), reading);
@@ -120,20 +135,16 @@ pub async fn read_section(
     report: &mut Diagnostics,
 ) -> Result<Value, Error> {
     let key = Key::rules(&IDENTITY.parent_of(config), "");
-    let everything = Claim {
-        known: Vec::new(),
-        whole: LISTS.iter().map(|(_, kind)| kind.keyword).collect(),
-    };
     let mut state = Value::from_iter([("id", IDENTITY.without_name().import_id(config).into())]);
-    let owned = node.config().group(&key, &everything).await?;
-    unreadable(
+    let owned = node.config().group(&key, &claim_everything()).await?;
+    report_unreadable(
         decode_lists(node, &key, &owned, reading, &mut state).await?,
         report,
     );
     Ok(state)
 }
 
-fn unreadable(list: Option<&str>, report: &mut Diagnostics) {
+fn report_unreadable(list: Option<&str>, report: &mut Diagnostics) {
     if let Some(list) = list {
         let detail = format!(
             "The API does not show every line of `{list}` there: it reads no listen section, and skips rules that it does not know. Look at the raw configuration instead."
@@ -142,8 +153,9 @@ fn unreadable(list: Option<&str>, report: &mut Diagnostics) {
     }
 }
 
-/// The positions that an import id names for one list, from `acls=0-2,http_request=3`. `*` takes every line.
-fn selected(selection: &str, name: &str) -> Option<Vec<std::ops::RangeInclusive<usize>>> {
+/// The positions that a selection such as `acls=0-2,http_request=3` names for the list `name`.
+/// `*` takes every line. Gives `None` if the selection cannot be read.
+fn selected(selection: &str, name: &str) -> Option<Vec<RangeInclusive<usize>>> {
     let mut ranges = Vec::new();
     for part in selection.split(',') {
         let (list, range) = part.split_once('=').unwrap_or((name, part));
@@ -160,6 +172,39 @@ fn selected(selection: &str, name: &str) -> Option<Vec<std::ops::RangeInclusive<
         ranges.extend((list == name).then_some(range));
     }
     Some(ranges)
+}
+
+/// Narrows the lines of `list` to `ranges`. The error says why `group` cannot take those lines.
+fn keep_selected(
+    lines: &mut Owned,
+    ranges: &[RangeInclusive<usize>],
+    list: &str,
+    group: &str,
+) -> Result<(), String> {
+    let is_past_end = ranges
+        .iter()
+        .any(|range| *range.end() != usize::MAX && *range.end() >= lines.len());
+    lines.retain(|(at, _)| ranges.iter().any(|range| range.contains(at)));
+    let has_gap = lines
+        .iter()
+        .zip(lines.iter().skip(1))
+        .any(|(one, next)| one.0 + 1 != next.0);
+    let mut owners = lines.iter().filter_map(|(_, line)| rules::group_of(line));
+    let is_unmarked_variable = |line: &str| rules::group_of(line).is_none() && has_variable(line);
+    if let Some(other) = owners.find(|owner| owner != group) {
+        Err(format!(
+            "takes a line of `{list}` that belongs to the group {other:?}."
+        ))
+    } else if lines.iter().any(|(_, line)| is_unmarked_variable(line)) {
+        let problem = "with an environment variable, which a write would turn into plain text";
+        Err(format!("takes a line of `{list}` {problem}."))
+    } else if is_past_end || has_gap {
+        Err(format!(
+            "must name one unbroken run of the lines that `{list}` has."
+        ))
+    } else {
+        Ok(())
+    }
 }
 
 impl Rules {
@@ -196,73 +241,59 @@ impl Resource for Rules {
     }
 
     fn validate(&self, config: &Value, report: &mut Diagnostics) {
-        IDENTITY.validate(config, report);
-        let mut encoder = Encoder::default();
-        if config
-            .get("position")
-            .as_str()
-            .is_some_and(|position| !matches!(position, "first" | "last"))
-        {
-            encoder.invalid(&Path::to("position"), "must be \"first\" or \"last\".");
-        }
-        let parent = IDENTITY.parent_of(config).keyword;
-        for ((field, kind), rules) in LISTS.iter().zip(Rules::encode(config, &mut encoder)) {
-            let sided = config.get("parent_type").is_known()
-                && matches!(parent.as_str(), "frontend" | "backend");
-            if let [side] = kind.parents
-                && sided
-                && *side != parent
-                && !rules.is_null()
+        steps::validate(IDENTITY, config, report, |encoder| {
+            if config
+                .get("position")
+                .as_str()
+                .is_some_and(|position| !matches!(position, "first" | "last"))
             {
-                encoder.invalid(
-                    &Path::to(&field.name),
-                    format!("belongs in a {side}. Set `parent_type` and `parent_name` to one."),
-                );
+                encoder.invalid(&Path::to("position"), "must be \"first\" or \"last\".");
             }
-        }
-        report.0.extend(encoder.report.0);
+            let parent = IDENTITY.parent_of(config).keyword;
+            for ((field, kind), rules) in LISTS.iter().zip(Rules::encode(config, encoder)) {
+                let is_frontend_or_backend = config.get("parent_type").is_known()
+                    && matches!(parent.as_str(), "frontend" | "backend");
+                if let [side] = kind.parents
+                    && is_frontend_or_backend
+                    && *side != parent
+                    && !rules.is_null()
+                {
+                    encoder.invalid(
+                        &Path::to(&field.name),
+                        format!("belongs in a {side}. Set `parent_type` and `parent_name` to one."),
+                    );
+                }
+            }
+        });
     }
 
     fn plan(
         &self,
-        Instance { state: prior, .. }: &Instance,
+        ResourceState { values: prior, .. }: &ResourceState,
         config: &Value,
         mut state: Value,
         _: &mut Diagnostics,
-    ) -> (Plan, Vec<Limited>) {
+    ) -> ResourcePlan {
         IDENTITY.complete(config, &mut state);
-        for (field, _) in LISTS.iter() {
-            state
-                .get_mut(&field.name)
-                .into_iter()
-                .for_each(|list| decode::respell(field, prior.get(&field.name), list));
-        }
-        let mut encoder = Encoder::default();
-        Rules::encode(&state, &mut encoder);
-        (
-            Plan {
-                replace: IDENTITY.replaced(prior, &state),
-                state,
-                private: None,
-            },
-            encoder.limited,
-        )
+        steps::keep_spellings(LISTS.iter().map(|(field, _)| field), prior, &mut state);
+        steps::plan(IDENTITY, prior, state, Rules::encode)
     }
 
-    async fn read(&self, node: &Node, prior: &Instance) -> Result<Instance, Error> {
-        let (key, claim) = (key_of(&prior.state), claim(prior, &prior.state));
+    async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {
+        let (key, claim) = (key_of(&prior.values), claim(prior, &prior.values));
         let owned = match node.config().group(&key, &claim).await {
-            Err(Error::NotFound { .. }) => return Ok(Instance::default()),
+            Err(Error::NotFound { .. }) => return Ok(ResourceState::default()),
             Ok(owned) if owned.iter().all(Vec::is_empty) && !claim.known.is_empty() => {
-                return Ok(Instance::default());
+                return Ok(ResourceState::default());
             }
             other => other?,
         };
-        let mut state = prior.state.clone();
+        let mut state = prior.values.clone();
         for ((field, kind), owned) in LISTS.iter().zip(&owned) {
             let lines: Vec<&String> = owned.iter().map(|(_, line)| line).collect();
             let before = state.get(&field.name);
-            // On a node that was never written to, no lines are known of a list that has rules.
+            // A node that was never written to has no known lines, so its empty list is compared
+            // with the values.
             let is_as_known = match lines.is_empty() {
                 true => quietly(field, before).is_none(),
                 false => rules::same_words(&lines, &rules::list(&claim.known, kind.keyword)),
@@ -270,7 +301,7 @@ impl Resource for Rules {
             if is_as_known && !decode::lacks_a_condition(before, &lines) {
                 continue;
             }
-            // Where the API cannot say what stands there now, null still makes the plan write the list again.
+            // If the API cannot read the lines, the list becomes null, so the plan writes it again.
             let live = node
                 .config()
                 .rule_objects(&key, kind, owned)
@@ -285,7 +316,7 @@ impl Resource for Rules {
                 );
             }
         }
-        Ok(instance(
+        Ok(with_lines(
             state,
             owned.into_iter().flatten().map(|(_, line)| line).collect(),
         ))
@@ -294,20 +325,13 @@ impl Resource for Rules {
     async fn rollout(
         &self,
         node: &Node,
-        prior: &Instance,
+        prior: &ResourceState,
         planned: &Value,
         report: &mut Diagnostics,
     ) -> Rollout {
-        let mut encoder = Encoder::default();
-        let (old, new) = (
-            Rules::encode(&prior.state, &mut Encoder::default()),
-            Rules::encode(planned, &mut encoder),
-        );
-        report.0.extend(encoder.report.into_errors());
-        report
-            .0
-            .extend(check_versions(node, &encoder.limited).await);
-        let (claim, claimed) = (claim(prior, planned), claim(prior, &prior.state));
+        let old = Rules::encode(&prior.values, &mut Encoder::default());
+        let new = steps::encode_for(node, report, |encoder| Rules::encode(planned, encoder)).await;
+        let (claim, claimed) = (claim(prior, planned), claim(prior, &prior.values));
         let mut lists = Vec::new();
         for (((field, kind), old), new) in LISTS.iter().zip(old).zip(new) {
             let newly_whole =
@@ -317,18 +341,14 @@ impl Resource for Rules {
                 lists.push((*kind, serde_json::from_value(new).unwrap_or_default()));
             }
         }
-        let key = key_of(if planned.is_null() {
-            &prior.state
-        } else {
-            planned
-        });
+        let key = key_of(steps::planned_or_prior(planned, &prior.values));
         let mut rollout = Rollout::default();
         if !lists.is_empty() {
             let edit = GroupEdit {
                 lists,
                 claim,
                 first: planned.get("position").as_str() == Some("first"),
-                create: prior.state.is_null(),
+                create: prior.values.is_null(),
             };
             rollout.writes.push(Change {
                 key,
@@ -338,11 +358,11 @@ impl Resource for Rules {
         rollout
     }
 
-    fn applied(&self, prior: &Instance, planned: &Value, outcome: &Outcome) -> Instance {
+    fn applied(&self, prior: &ResourceState, planned: &Value, outcome: &Outcome) -> ResourceState {
         let lines = outcome.receipt.rules_of(IDENTITY.name_of(planned));
-        instance(
+        with_lines(
             planned.clone(),
-            lines.unwrap_or_else(|| claim(prior, planned).known),
+            lines.unwrap_or_else(|| prior.private.rule_lines.clone()),
         )
     }
 
@@ -350,7 +370,12 @@ impl Resource for Rules {
         IDENTITY.path_of(place)
     }
 
-    async fn import(&self, node: &Node, id: &str, report: &mut Diagnostics) -> Option<Instance> {
+    async fn import(
+        &self,
+        node: &Node,
+        id: &str,
+        report: &mut Diagnostics,
+    ) -> Option<ResourceState> {
         const FORM: &str = "name for the lines marked with that name, or name/acls=0-2,http_request=3 by position from 0, or name/* for all";
         let mut identity = IDENTITY.parse_import_id(id, FORM, report)?;
         let last = IDENTITY.name_of(&identity).to_owned();
@@ -370,68 +395,23 @@ impl Resource for Rules {
         };
 
         let key = key_of(&identity);
-        let whole = LISTS
-            .iter()
-            .filter(|_| selection.is_some())
-            .map(|(_, kind)| kind.keyword)
-            .collect();
-        let mut owned = or_fail(
-            node,
-            node.config()
-                .group(
-                    &key,
-                    &Claim {
-                        known: Vec::new(),
-                        whole,
-                    },
-                )
-                .await,
-            report,
-        )?;
-        for ((field, _), owned) in LISTS.iter().zip(&mut owned).filter(|_| selection.is_some()) {
-            let Some(ranges) = selection.and_then(|selection| selected(selection, &field.name))
-            else {
-                invalid(report, "cannot be read.");
-                return None;
-            };
-            let past_end = ranges
-                .iter()
-                .any(|range| *range.end() != usize::MAX && *range.end() >= owned.len());
-            owned.retain(|(at, _)| ranges.iter().any(|range| range.contains(at)));
-            let apart = owned
-                .iter()
-                .zip(owned.iter().skip(1))
-                .any(|(one, next)| one.0 + 1 != next.0);
-            if let Some(other) = owned
-                .iter()
-                .filter_map(|(_, line)| rules::group_of(line))
-                .find(|group| group != name)
-            {
-                invalid(
-                    report,
-                    &format!(
-                        "takes a line of `{}` that belongs to the group {other:?}.",
-                        field.name
-                    ),
-                );
-            } else if owned
-                .iter()
-                .any(|(_, line)| rules::group_of(line).is_none() && has_variable(line))
-            {
-                let problem =
-                    "with an environment variable, which a write would turn into plain text";
-                invalid(
-                    report,
-                    &format!("takes a line of `{}` {problem}.", field.name),
-                );
-            } else if past_end || apart {
-                invalid(
-                    report,
-                    &format!(
-                        "must name one unbroken run of the lines that `{}` has.",
-                        field.name
-                    ),
-                );
+        let claim = match selection {
+            Some(_) => claim_everything(),
+            None => Claim {
+                known: Vec::new(),
+                whole: Default::default(),
+            },
+        };
+        let mut owned = or_fail(node, node.config().group(&key, &claim).await, report)?;
+        if let Some(selection) = selection {
+            for ((field, _), lines) in LISTS.iter().zip(&mut owned) {
+                let Some(ranges) = selected(selection, &field.name) else {
+                    invalid(report, "cannot be read.");
+                    return None;
+                };
+                if let Err(problem) = keep_selected(lines, &ranges, &field.name, name) {
+                    invalid(report, &problem);
+                }
             }
         }
         if owned.iter().all(Vec::is_empty) {
@@ -440,16 +420,10 @@ impl Resource for Rules {
         let mut state = Value::Object(Default::default());
         IDENTITY.copy(&identity, &mut state);
         let reading = Reading::ForImport(or_fail(node, node.api_line().await, report)?);
-        unreadable(
-            or_fail(
-                node,
-                decode_lists(node, &key, &owned, reading, &mut state).await,
-                report,
-            )?,
-            report,
-        );
+        let decoded = decode_lists(node, &key, &owned, reading, &mut state).await;
+        report_unreadable(or_fail(node, decoded, report)?, report);
         (!report.has_errors()).then(|| {
-            instance(
+            with_lines(
                 state,
                 owned.into_iter().flatten().map(|(_, line)| line).collect(),
             )
@@ -465,9 +439,86 @@ impl Resource for Rules {
                 IDENTITY.name_of(planned),
                 &id,
                 &self.schema(),
-                &found.state,
+                &found.values,
             ),
             None => " Choose another name.".into(),
         }
+    }
+}
+
+#[async_trait]
+impl Inventory for Rules {
+    fn export_role(&self) -> ExportRole {
+        ExportRole::WholeLines
+    }
+
+    fn naming(&self) -> Option<Identity> {
+        Some(IDENTITY)
+    }
+
+    fn selector(&self) -> Option<Selector> {
+        Some(SELECTOR)
+    }
+
+    /// Gives each marked group, and the other lines in as few groups as possible. A group can hold
+    /// only one unbroken run of each list.
+    async fn in_section(
+        &self,
+        node: &Node,
+        _: &Document,
+        section: &Section,
+    ) -> Result<Vec<Importable>, Error> {
+        if !IDENTITY.fits(&section.id) {
+            return Ok(Vec::new());
+        }
+        let key = Key::rules(&section.id, "");
+        let reading = Reading::ForImport(node.api_line().await?);
+        let mut marked: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        let mut unmarked: BTreeMap<usize, (Vec<String>, Vec<String>)> = BTreeMap::new();
+        for ((list, kind), mut lines) in RULE_LISTS
+            .iter()
+            .zip(node.config().group(&key, &claim_everything()).await?)
+        {
+            for (group, line) in lines
+                .iter()
+                .filter_map(|(_, line)| Some((rules::group_of(line)?, line)))
+            {
+                marked.entry(group).or_default().push(line.clone());
+            }
+            let objects = if section.id.keyword == "listen" {
+                None
+            } else {
+                node.config().rule_objects(&key, kind, &lines).await?
+            };
+            let Some(objects) = objects else { continue };
+            // A group writes a list whole, and would turn a variable into plain text.
+            lines.retain(|(at, line)| {
+                let writable = objects
+                    .get(*at)
+                    .is_some_and(|rule| is_writable(list, rule, reading));
+                writable && rules::group_of(line).is_none() && !has_variable(line)
+            });
+            for (number, run) in lines.chunk_by(|one, next| one.0 + 1 == next.0).enumerate() {
+                let (ranges, lines) = unmarked.entry(number).or_default();
+                ranges.extend(
+                    run.first()
+                        .zip(run.last())
+                        .map(|(first, last)| format!("{list}={}-{}", first.0, last.0)),
+                );
+                lines.extend(run.iter().map(|(_, line)| line.clone()));
+            }
+        }
+        let free_names = numbered(UNMARKED).filter(|name| !marked.contains_key(name));
+        let mut found = Vec::new();
+        for ((ranges, lines), name) in unmarked.into_values().zip(free_names) {
+            let mut identity = IDENTITY.at(&section.id, &name);
+            identity.set(SELECTOR.name, ranges.join(","));
+            found.push(Importable { identity, lines });
+        }
+        for (name, lines) in marked {
+            let identity = IDENTITY.at(&section.id, &name);
+            found.push(Importable { identity, lines });
+        }
+        Ok(found)
     }
 }

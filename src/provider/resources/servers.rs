@@ -1,32 +1,39 @@
 //! `haproxy_servers`: many servers of one section as one resource, and so as one change.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use async_trait::async_trait;
 
 use crate::catalog::SERVER;
-use crate::config::Place;
+use crate::config::{Document, Place, Section, words};
 use crate::fleet::{Action, Change, Error, Fields, Key, Node, Outcome, Progress, Rollout};
-use crate::plugin::{
-    Attribute, Diagnostics, Instance, Nesting, Path, Plan, Schema, Type, Usage, Value,
-};
+use crate::plugin::{Attribute, Diagnostics, Nesting, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attribute_mapping::{self, AttributeMapping};
 use crate::provider::mapping::decode::Reading;
-use crate::provider::mapping::encode::{Encoder, Limited};
-use crate::provider::mapping::identity;
-use crate::provider::mapping::identity::Identity;
-use crate::provider::ours;
-use crate::provider::problems::{check_versions, or_fail};
-use crate::provider::resources::adopt;
-use crate::provider::resources::resource::Resource;
+use crate::provider::mapping::encode::Encoder;
+use crate::provider::mapping::identity::{self, Identity};
+use crate::provider::problems::or_fail;
+use crate::provider::resources::inventory::{ExportRole, Importable, Inventory, Selector};
+use crate::provider::resources::resource::{Resource, ResourcePlan};
+use crate::provider::resources::{adopt, steps};
+use crate::provider::state::private::ResourceState;
 use crate::provider::timeouts;
 
-pub struct Pool {
-    entry: AttributeMapping,
-    shared: AttributeMapping,
-}
+/// The attributes of one entry of `servers`.
+static ENTRY: LazyLock<AttributeMapping> = LazyLock::new(AttributeMapping::pool_entry);
+/// The `options` that every entry inherits.
+static SHARED: LazyLock<AttributeMapping> = LazyLock::new(AttributeMapping::pool_options);
 
-pub fn parent() -> Identity {
+const SELECTOR: Selector = Selector {
+    name: "servers",
+    description: "Which servers to import, with commas between. `web*` takes a prefix, and `*` all. An import must give it.",
+};
+
+pub struct ServerPool;
+
+/// A pool has no name of its own, and goes by its section.
+fn parent() -> Identity {
     Identity::of(&SERVER).without_name()
 }
 
@@ -53,30 +60,20 @@ fn with_entries_of(pool: &Value, other: &Value) -> Value {
     pool
 }
 
-impl Pool {
-    pub fn new() -> Pool {
-        Pool {
-            entry: AttributeMapping::pool_entry(),
-            shared: AttributeMapping::pool_options(),
-        }
-    }
-
+impl ServerPool {
     /// The fields that each entry owns, inherited ones included.
     fn encode<'a>(&self, value: &'a Value, encoder: &mut Encoder) -> BTreeMap<&'a str, Fields> {
-        let shared = self.shared.encode(value, &Path::default(), encoder);
+        let shared = SHARED.encode(value, &Path::default(), encoder);
         let entries = value.get("servers").entries().map(|(name, entry)| {
             let mut fields = shared.clone();
-            fields.extend(
-                self.entry
-                    .encode(entry, &Path::to("servers").key(name), encoder),
-            );
+            fields.extend(ENTRY.encode(entry, &Path::to("servers").key(name), encoder));
             (name, fields)
         });
         entries.collect()
     }
 
     /// The state that owns all of the chosen servers of the section that `identity` names.
-    async fn whole(
+    async fn read_whole(
         &self,
         node: &Node,
         identity: &Value,
@@ -93,7 +90,7 @@ impl Pool {
             ("id", pool_id(identity)),
             (
                 "servers",
-                live.map(|(name, live)| (name, self.entry.decode(&live, reading)))
+                live.map(|(name, live)| (name, ENTRY.decode(&live, reading)))
                     .collect(),
             ),
         ]);
@@ -103,7 +100,7 @@ impl Pool {
 }
 
 #[async_trait]
-impl Resource for Pool {
+impl Resource for ServerPool {
     fn schema(&self) -> Schema {
         let exclusive = "Also removes every other server of the section. Default `false`, which leaves them alone.";
         let options = "Server settings that every entry inherits, by name. Values are strings, and lists are comma-separated.";
@@ -111,7 +108,7 @@ impl Resource for Pool {
             identity::id_attribute("`parent_type/parent_name`."),
             Attribute::new(
                 "servers",
-                Type::Nested(Nesting::Map, self.entry.schema(Usage::Optional)),
+                Type::Nested(Nesting::Map, ENTRY.schema(Usage::Optional)),
                 Usage::Required,
                 "The servers, by name.",
             ),
@@ -138,107 +135,93 @@ impl Resource for Pool {
     }
 
     fn validate(&self, config: &Value, report: &mut Diagnostics) {
-        parent().validate(config, report);
-        timeouts::rollout(config, report);
-        let mut encoder = Encoder::default();
-        if !config.get("options").get("address").is_null() && config.get("options").is_known() {
-            encoder.invalid(
-                &Path::to("options").key("address"),
-                "cannot be inherited. Give each entry its own `address`.",
-            );
-        }
-        for (name, entry) in config.get("servers").entries() {
-            let path = Path::to("servers").key(name);
-            if entry.is_null() {
+        steps::validate(parent(), config, report, |encoder| {
+            timeouts::rollout(config, &mut encoder.report);
+            if !config.get("options").get("address").is_null() && config.get("options").is_known() {
                 encoder.invalid(
-                    &path,
-                    "is null. Give it an `address`, or leave the entry out.",
+                    &Path::to("options").key("address"),
+                    "cannot be inherited. Give each entry its own `address`.",
                 );
             }
-            identity::check_name(name, "", path, report);
-        }
-        self.encode(config, &mut encoder);
-        report.0.extend(encoder.report.0);
+            for (name, entry) in config.get("servers").entries() {
+                let path = Path::to("servers").key(name);
+                if entry.is_null() {
+                    encoder.invalid(
+                        &path,
+                        "is null. Give it an `address`, or leave the entry out.",
+                    );
+                }
+                identity::check_name(name, "", path, &mut encoder.report);
+            }
+            self.encode(config, encoder);
+        });
     }
 
     fn plan(
         &self,
-        Instance { state: prior, .. }: &Instance,
+        ResourceState { values: prior, .. }: &ResourceState,
         config: &Value,
         mut state: Value,
         _: &mut Diagnostics,
-    ) -> (Plan, Vec<Limited>) {
+    ) -> ResourcePlan {
         parent().complete(config, &mut state);
         state.set("id", pool_id(&state));
-        self.shared.respell(prior, &mut state);
+        SHARED.respell(prior, &mut state);
         if let Some(Value::Object(entries)) = state.get_mut("servers") {
-            entries.iter_mut().for_each(|(name, entry)| {
-                self.entry.respell(prior.get("servers").get(name), entry)
-            });
+            entries
+                .iter_mut()
+                .for_each(|(name, entry)| ENTRY.respell(prior.get("servers").get(name), entry));
         }
-        let mut encoder = Encoder::default();
-        self.encode(&state, &mut encoder);
-        (
-            Plan {
-                replace: parent().replaced(prior, &state),
-                state,
-                private: None,
-            },
-            encoder.limited,
-        )
+        steps::plan(parent(), prior, state, |planned, encoder| {
+            self.encode(planned, encoder);
+        })
     }
 
     async fn read(
         &self,
         node: &Node,
-        Instance { state: prior, .. }: &Instance,
-    ) -> Result<Instance, Error> {
+        ResourceState { values: prior, .. }: &ResourceState,
+    ) -> Result<ResourceState, Error> {
         let live = match node
             .config()
             .lines(&SERVER, &parent().parent_of(prior))
             .await
         {
-            Err(Error::NotFound { .. }) => return Ok(Instance::default()),
+            Err(Error::NotFound { .. }) => return Ok(ResourceState::default()),
             other => other?,
         };
         let reading = Reading::ForImport(node.api_line().await?);
-        let inherited = self.shared.owned(prior);
+        let inherited = SHARED.owned(prior);
         let mut options = Value::from_iter([("options", prior.get("options").clone())]);
         let mut entries = Vec::new();
         for (name, live) in live {
             let mut entry = prior.get("servers").get(&name).clone();
             if !entry.is_null() {
                 // Drift in an inherited setting shows in the pool's `options`.
-                let own = self.entry.owned(&entry);
+                let own = ENTRY.owned(&entry);
                 let as_inherited = |(key, value): (&String, &serde_json::Value)| {
-                    Some((
-                        key.clone(),
-                        if own.contains_key(key) {
-                            value
-                        } else {
-                            live.get(key)?
-                        }
-                        .clone(),
-                    ))
+                    let is_overridden = own.contains_key(key);
+                    let seen = if is_overridden { value } else { live.get(key)? };
+                    Some((key.clone(), seen.clone()))
                 };
                 let seen: Fields = inherited.iter().filter_map(as_inherited).collect();
                 if options.get("options") == prior.get("options") {
-                    self.shared.refresh(&mut options, &seen);
+                    SHARED.refresh(&mut options, &seen);
                 }
-                self.entry.refresh(&mut entry, &live);
+                ENTRY.refresh(&mut entry, &live);
                 entries.push((name, entry));
             } else if prior.get("exclusive").is_true() {
-                // In the state and not in the configuration, so the plan shows it going.
-                entries.push((name, self.entry.decode(&live, reading)));
+                // The configuration lacks this server, so putting it in the state plans its removal.
+                entries.push((name, ENTRY.decode(&live, reading)));
             }
         }
         let mut state = prior.clone();
         state.set("servers", entries.into_iter().collect::<Value>());
         state.set("options", options.get("options").clone());
-        Ok(ours(state))
+        Ok(ResourceState::new(state))
     }
 
-    fn either(&self, own: &Value, other: &Value) -> Value {
+    fn to_look_for(&self, own: &Value, other: &Value) -> Value {
         if own.is_null() {
             other.clone()
         } else {
@@ -249,19 +232,16 @@ impl Resource for Pool {
     async fn rollout(
         &self,
         node: &Node,
-        prior: &Instance,
+        prior: &ResourceState,
         planned: &Value,
         report: &mut Diagnostics,
     ) -> Rollout {
-        let prior = &prior.state;
-        let described = if planned.is_null() { prior } else { planned };
+        let prior = &prior.values;
+        let described = steps::planned_or_prior(planned, prior);
         let section = parent().parent_of(described);
         let key = |name: &str| Key::line(&SERVER, &section, name);
-        let mut encoder = Encoder::default();
-        let (old, new) = (
-            self.encode(prior, &mut Encoder::default()),
-            self.encode(planned, &mut encoder),
-        );
+        let old = self.encode(prior, &mut Encoder::default());
+        let new = steps::encode_for(node, report, |encoder| self.encode(planned, encoder)).await;
         let removals = old
             .keys()
             .filter(|name| !new.contains_key(*name))
@@ -272,12 +252,9 @@ impl Resource for Pool {
             servers_in: Some(section.clone()),
             ..timeouts::rollout(described, report)
         };
-        report.0.extend(encoder.report.into_errors());
-        report
-            .0
-            .extend(check_versions(node, &encoder.limited).await);
 
-        // The pool's `options` show only one entry's drift, so when they change every entry is written in full.
+        // The pool's `options` show only one entry's drift, so when they change, every entry is
+        // written in full.
         let in_full = prior.get("options") != planned.get("options");
         for (name, fields) in &new {
             let Some(old) = old.get(name) else {
@@ -303,11 +280,11 @@ impl Resource for Pool {
         rollout
     }
 
-    fn applied(&self, prior: &Instance, planned: &Value, outcome: &Outcome) -> Instance {
-        ours(if outcome.progress == Progress::Done {
+    fn applied(&self, prior: &ResourceState, planned: &Value, outcome: &Outcome) -> ResourceState {
+        ResourceState::new(if outcome.progress == Progress::Done {
             planned.clone()
         } else {
-            with_entries_of(planned, &prior.state)
+            with_entries_of(planned, &prior.values)
         })
     }
 
@@ -319,7 +296,12 @@ impl Resource for Pool {
         }
     }
 
-    async fn import(&self, node: &Node, id: &str, report: &mut Diagnostics) -> Option<Instance> {
+    async fn import(
+        &self,
+        node: &Node,
+        id: &str,
+        report: &mut Diagnostics,
+    ) -> Option<ResourceState> {
         let identity = Identity::of(&SERVER).parse_import_id(
             id,
             "servers (names with commas between; web* takes a prefix, and * all)",
@@ -335,13 +317,13 @@ impl Resource for Pool {
             names.contains(name) || prefixes.iter().any(|prefix| name.starts_with(prefix))
         };
         let import = async {
-            let state = self.whole(node, &identity, chosen).await?;
+            let state = self.read_whole(node, &identity, chosen).await?;
             let missing: Vec<_> = names
                 .iter()
                 .filter(|name| state.get("servers").get(name).is_null())
                 .collect();
             for name in &missing {
-                // Fails, unless the server has been added since the snapshot.
+                // This gives the error for a missing server, unless it was added since the read.
                 node.config()
                     .find(&Key::line(&SERVER, &parent().parent_of(&identity), name))
                     .await?;
@@ -349,16 +331,16 @@ impl Resource for Pool {
             if missing.is_empty() {
                 Ok(state)
             } else {
-                self.whole(node, &identity, chosen).await
+                self.read_whole(node, &identity, chosen).await
             }
         };
-        or_fail(node, import.await, report).map(ours)
+        or_fail(node, import.await, report).map(ResourceState::new)
     }
 
     async fn adoption(&self, node: &Node, planned: &Value) -> String {
         node.forget_reads();
         let Ok(state) = self
-            .whole(node, planned, |name| {
+            .read_whole(node, planned, |name| {
                 !planned.get("servers").get(name).is_null()
             })
             .await
@@ -379,4 +361,45 @@ impl Resource for Pool {
             &state,
         )
     }
+}
+
+#[async_trait]
+impl Inventory for ServerPool {
+    fn export_role(&self) -> ExportRole {
+        ExportRole::Pool(&SERVER)
+    }
+
+    fn naming(&self) -> Option<Identity> {
+        Some(parent())
+    }
+
+    fn selector(&self) -> Option<Selector> {
+        Some(SELECTOR)
+    }
+
+    /// The identity names each server, so that the import cannot take one that is added meanwhile.
+    async fn in_section(
+        &self,
+        _: &Node,
+        _: &Document,
+        section: &Section,
+    ) -> Result<Vec<Importable>, Error> {
+        let servers = section.named_lines(SERVER.keyword).into_iter();
+        let (names, lines): (Vec<_>, Vec<_>) = servers
+            .filter(|(_, line)| !may_hold_variable(line))
+            .map(|(name, line)| (name, line.to_owned()))
+            .unzip();
+        if names.is_empty() || !parent().fits(&section.id) {
+            return Ok(Vec::new());
+        }
+        let mut identity = parent().at(&section.id, "");
+        identity.set(SELECTOR.name, names.join(","));
+        Ok(vec![Importable { identity, lines }])
+    }
+}
+
+/// HAProxy expands a variable in a server's address even where it is not quoted.
+fn may_hold_variable(line: &str) -> bool {
+    let mut up_to_address = words::split(line).words.into_iter().take(3);
+    words::has_variable(line) || up_to_address.any(|word| word.contains('$'))
 }

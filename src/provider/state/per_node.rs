@@ -1,169 +1,187 @@
-//! One state for several nodes.
+//! One Terraform state for several nodes.
 //!
-//! The attributes show what the nodes agree on. Where a node has something else, the private state keeps that, so
-//! each node is refreshed and changed from what is true of it.
+//! The attributes show what the nodes agree on. Where a node has something else, the private state
+//! keeps that, so each node is refreshed and changed from what is true of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use super::private::ResourceState;
+use super::stored::{Deviation, StoredPrivate};
 use crate::fleet::Fleet;
-use crate::plugin::{Attribute, Instance, Nesting, Type, Usage, Value};
+use crate::plugin::{Attribute, Diagnostics, Instance, Nesting, Path, Type, Usage, Value};
 
+/// The attribute that names the nodes which differ. Every resource and data source has it.
 pub const OUT_OF_SYNC: &str = "out_of_sync_nodes";
 
-/// What one node has of a resource.
-#[derive(Clone, Default)]
-pub struct Held {
-    pub instance: Instance,
-    /// A write there was cut off, so its HAProxy may lack what is on its disk.
+pub fn out_of_sync_attribute(description: &str) -> Attribute {
+    let names = Type::List(Type::String.into());
+    Attribute::new(OUT_OF_SYNC, names, Usage::Computed, description)
+}
+
+/// What is known of a resource on one node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeState {
+    pub resource: ResourceState,
+    /// A write to the node was cut off, so its HAProxy may lack what is on its disk.
     pub in_doubt: bool,
 }
 
-/// A resource's state, taken apart.
+impl NodeState {
+    pub fn has_object(&self) -> bool {
+        !self.resource.values.is_null()
+    }
+}
+
+/// A resource's state on all nodes.
+#[derive(Default)]
 pub struct PerNodeState {
-    /// What Terraform shows, with the resource's own private state.
-    pub shared: Instance,
-    nodes: BTreeMap<String, Deviation>,
+    /// What Terraform shows.
+    pub shared: ResourceState,
+    deviations: BTreeMap<String, Deviation>,
 }
 
-/// The private state while any node deviates.
-#[derive(Deserialize, Serialize)]
-struct Envelope {
-    nodes: BTreeMap<String, Deviation>,
-    private: String,
-}
-
-#[derive(Deserialize, Serialize)]
-struct Deviation {
-    /// `None` if the node lacks the object.
-    attributes: Option<BTreeMap<String, Json>>,
-    /// Where it is not the shared one. Each API renders a rule in its own way.
-    private: Option<String>,
-    in_doubt: bool,
-}
-
-pub fn attribute(description: &str) -> Attribute {
-    Attribute::new(
-        OUT_OF_SYNC,
-        Type::List(Type::String.into()),
-        Usage::Computed,
-        description,
-    )
+impl From<ResourceState> for PerNodeState {
+    fn from(shared: ResourceState) -> PerNodeState {
+        PerNodeState {
+            shared,
+            deviations: BTreeMap::new(),
+        }
+    }
 }
 
 impl PerNodeState {
-    pub fn of(Instance { state, private }: Instance) -> PerNodeState {
-        match serde_json::from_slice(&private) {
-            Ok(Envelope { nodes, private }) => PerNodeState {
-                shared: Instance {
-                    state,
-                    private: private.into(),
+    /// Reads what Terraform has stored, or else reports why it cannot be used.
+    pub fn open(instance: &Instance, report: &mut Diagnostics) -> Option<PerNodeState> {
+        // Terraform hands a create the private state of the object that it replaces.
+        if instance.state.is_null() {
+            return Some(PerNodeState::default());
+        }
+        match StoredPrivate::decode(&instance.private) {
+            Ok(StoredPrivate { shared, nodes }) => Some(PerNodeState {
+                shared: ResourceState {
+                    values: instance.state.clone(),
+                    private: shared,
                 },
-                nodes,
-            },
-            Err(_) => PerNodeState {
-                shared: Instance { state, private },
-                nodes: BTreeMap::new(),
-            },
-        }
-    }
-
-    /// What each node of the fleet had. One that the state does not know of is taken to be like the others.
-    pub fn held(&self, fleet: &Fleet) -> Vec<Held> {
-        let held = |name: &str| {
-            let mut instance = self.shared.clone();
-            let Some(own) = self.nodes.get(name) else {
-                return Held {
-                    instance,
-                    in_doubt: false,
-                };
-            };
-            match &own.attributes {
-                Some(own) => own
-                    .iter()
-                    .for_each(|(name, value)| instance.state.set(name, value.clone())),
-                None => instance.state = Value::Null,
-            }
-            instance.private = own.private.clone().map_or(instance.private, Into::into);
-            Held {
-                instance,
-                in_doubt: own.in_doubt,
-            }
-        };
-        fleet.nodes().map(|node| held(node.name())).collect()
-    }
-
-    /// The one state for what the nodes have now. It is null only if none has the object, or may still be running it.
-    pub fn join(self, fleet: &Fleet, held: &[Held], attributes: &[Attribute]) -> Instance {
-        let mut having = held
-            .iter()
-            .map(|held| &held.instance)
-            .filter(|instance| !instance.state.is_null());
-        let mut shared = match having.next() {
-            None if self.shared.state.is_null() || held.iter().all(|held| !held.in_doubt) => {
-                return Instance::default();
-            }
-            Some(first) if self.shared.state.is_null() => first.clone(),
-            Some(first)
-                if having
-                    .all(|other| differing(&first.state, &other.state, attributes).is_empty()) =>
-            {
-                first.clone()
-            }
-            _ => self.shared,
-        };
-
-        let (mut nodes, mut out_of_sync) = (BTreeMap::new(), Vec::new());
-        for (
-            node,
-            Held {
-                instance: Instance { state, private },
-                in_doubt,
-            },
-        ) in fleet.nodes().zip(held)
-        {
-            let own = |name: &str| (name.to_owned(), Json::from(state.get(name)));
-            let attributes: Option<BTreeMap<_, _>> = (!state.is_null()).then(|| {
-                differing(&shared.state, state, attributes)
-                    .into_iter()
-                    .map(own)
-                    .collect()
-            });
-            let is_out = *in_doubt
-                || attributes
-                    .as_ref()
-                    .is_none_or(|attributes| !attributes.is_empty());
-            let private =
-                (attributes.is_some() && *private != shared.private).then(|| text(private));
-            out_of_sync.extend(is_out.then(|| node.name().into()));
-            if is_out || private.is_some() {
-                nodes.insert(
-                    node.name().to_owned(),
-                    Deviation {
-                        attributes,
-                        private,
-                        in_doubt: *in_doubt,
-                    },
+                deviations: nodes,
+            }),
+            Err(error) => {
+                report.error(
+                    Path::default(),
+                    "The state cannot be read",
+                    error.to_string(),
                 );
+                None
             }
         }
-        shared.state.set(OUT_OF_SYNC, Value::List(out_of_sync));
-        if !nodes.is_empty() {
-            let envelope = Envelope {
-                nodes,
-                private: text(&shared.private),
-            };
-            shared.private = serde_json::to_vec(&envelope).unwrap_or(shared.private);
-        }
-        shared
     }
-}
 
-/// Every private state that we write or take over is JSON.
-fn text(private: &[u8]) -> String {
-    String::from_utf8_lossy(private).into_owned()
+    /// What Terraform is to store.
+    pub fn into_instance(self) -> Instance {
+        let ResourceState { values, private } = self.shared;
+        if values.is_null() {
+            return Instance::default();
+        }
+        let stored = StoredPrivate {
+            shared: private,
+            nodes: self.deviations,
+        };
+        Instance {
+            state: values,
+            private: stored.encode(),
+        }
+    }
+
+    /// What each node had. A node that the state does not know of is taken to be like the others.
+    pub fn split(&self, fleet: &Fleet) -> Vec<NodeState> {
+        fleet
+            .nodes()
+            .map(|node| self.of_node(node.name()))
+            .collect()
+    }
+
+    fn of_node(&self, name: &str) -> NodeState {
+        let mut resource = self.shared.clone();
+        let Some(deviation) = self.deviations.get(name) else {
+            return NodeState {
+                resource,
+                in_doubt: false,
+            };
+        };
+        match &deviation.attributes {
+            Some(attributes) => {
+                for (name, value) in attributes {
+                    resource.values.set(name, value.clone());
+                }
+            }
+            None => resource.values = Value::Null,
+        }
+        if let Some(private) = &deviation.private {
+            resource.private = private.clone();
+        }
+        NodeState {
+            resource,
+            in_doubt: deviation.in_doubt,
+        }
+    }
+
+    /// The state that follows this one, given what each node has now. Its values are null only if
+    /// no node has the object or may still be running it.
+    pub fn join(
+        self,
+        fleet: &Fleet,
+        states: &[NodeState],
+        attributes: &[Attribute],
+    ) -> PerNodeState {
+        let Some(mut shared) = self.next_shared(states, attributes) else {
+            return PerNodeState::default();
+        };
+        let mut deviations = BTreeMap::new();
+        let mut out_of_sync = Vec::new();
+        for (node, state) in fleet.nodes().zip(states) {
+            let ResourceState { values, private } = &state.resource;
+            let own_values: BTreeMap<_, _> = differing(&shared.values, values, attributes)
+                .into_iter()
+                .map(|name| (name.to_owned(), Json::from(values.get(name))))
+                .collect();
+            let is_out_of_sync = state.in_doubt || !state.has_object() || !own_values.is_empty();
+            let has_own_private = state.has_object() && *private != shared.private;
+            if is_out_of_sync {
+                out_of_sync.push(node.name().into());
+            }
+            if is_out_of_sync || has_own_private {
+                let deviation = Deviation {
+                    attributes: state.has_object().then_some(own_values),
+                    private: has_own_private.then(|| private.clone()),
+                    in_doubt: state.in_doubt,
+                };
+                deviations.insert(node.name().to_owned(), deviation);
+            }
+        }
+        shared.values.set(OUT_OF_SYNC, Value::List(out_of_sync));
+        PerNodeState { shared, deviations }
+    }
+
+    /// What the nodes that have the object agree on, or else what Terraform showed before.
+    fn next_shared(self, states: &[NodeState], attributes: &[Attribute]) -> Option<ResourceState> {
+        let is_new = self.shared.values.is_null();
+        let mut present = states
+            .iter()
+            .filter(|state| state.has_object())
+            .map(|state| &state.resource);
+        let Some(first) = present.next() else {
+            let may_still_run = states.iter().any(|state| state.in_doubt);
+            return (may_still_run && !is_new).then_some(self.shared);
+        };
+        let agrees =
+            |other: &ResourceState| differing(&first.values, &other.values, attributes).is_empty();
+        Some(if is_new || present.all(agrees) {
+            first.clone()
+        } else {
+            self.shared
+        })
+    }
 }
 
 /// The attributes on which two states differ, as Terraform would store them.
@@ -185,7 +203,7 @@ pub fn differing<'a>(
         .collect()
 }
 
-/// An object may leave out its null attributes.
+/// Compares two values of type `ty`. A nested object may leave out its null attributes.
 fn same(left: &Value, right: &Value, ty: &Type) -> bool {
     let Type::Nested(nesting, attributes) = ty else {
         return left == right;

@@ -3,6 +3,7 @@
 mod certificate;
 mod entry;
 mod file;
+pub mod inventory;
 mod map;
 
 use async_trait::async_trait;
@@ -10,12 +11,11 @@ use async_trait::async_trait;
 use crate::catalog::ApiLine;
 use crate::fleet::storage::{Shelf, StorageChange, StorageError, StoredFile};
 use crate::fleet::{Error, Node, Outcome, Rollout};
-use crate::plugin::{Attribute, Diagnostics, Instance, Path, Plan, Schema, Type, Usage, Value};
-use crate::provider::mapping::encode::Limited;
+use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::identity;
-use crate::provider::ours;
 use crate::provider::problems::or_fail;
-use crate::provider::resources::resource::Resource;
+use crate::provider::resources::resource::{Resource, ResourcePlan};
+use crate::provider::state::private::ResourceState;
 
 /// The API writes through a temporary file with a longer name, and file systems stop at 255.
 const MAX_NAME_BYTES: usize = 200;
@@ -26,16 +26,6 @@ pub enum Stored {
     Map,
     MapEntry,
     File,
-}
-
-pub fn resources() -> impl Iterator<Item = (&'static str, Stored)> {
-    [
-        ("haproxy_certificate", Stored::Certificate),
-        ("haproxy_map", Stored::Map),
-        ("haproxy_map_entry", Stored::MapEntry),
-        ("haproxy_file", Stored::File),
-    ]
-    .into_iter()
 }
 
 /// The schema of a resource that is a whole file.
@@ -150,11 +140,11 @@ impl Resource for Stored {
 
     fn plan(
         &self,
-        Instance { state: prior, .. }: &Instance,
+        ResourceState { values: prior, .. }: &ResourceState,
         _config: &Value,
         mut state: Value,
         _: &mut Diagnostics,
-    ) -> (Plan, Vec<Limited>) {
+    ) -> ResourcePlan {
         // Another spelling of the same stored name is the same file.
         let same_file = !prior.is_null()
             && state.get(self.naming()).is_known()
@@ -181,39 +171,36 @@ impl Resource for Stored {
         if *self == Stored::Certificate {
             certificate::describe(&mut state);
         }
-        (
-            Plan {
-                state,
-                replace,
-                private: None,
-            },
-            Vec::new(),
-        )
+        ResourcePlan {
+            values: state,
+            replace,
+            limited: Vec::new(),
+        }
     }
 
     fn sees_content(&self, api: ApiLine) -> bool {
         *self != Stored::Certificate || api >= ApiLine(2, 9)
     }
 
-    async fn read(&self, node: &Node, prior: &Instance) -> Result<Instance, Error> {
-        let (file, state) = (self.file(&prior.state), prior.state.clone());
+    async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {
+        let (file, state) = (self.file(&prior.values), prior.values.clone());
         let state = match self {
             Stored::Certificate => certificate::read(node, &file, state).await,
             Stored::Map => map::read(node, &file, state).await,
             Stored::MapEntry => entry::read(node, &file, state).await,
             Stored::File => file::read(node, &file, state).await,
         };
-        Ok(ours(state?.unwrap_or_default()))
+        Ok(ResourceState::new(state?.unwrap_or_default()))
     }
 
     async fn rollout(
         &self,
         _: &Node,
-        prior: &Instance,
+        prior: &ResourceState,
         planned: &Value,
         report: &mut Diagnostics,
     ) -> Rollout {
-        let prior = &prior.state;
+        let prior = &prior.values;
         if planned.is_null() {
             let change = if *self == Stored::MapEntry {
                 entry::removal(prior)
@@ -238,7 +225,7 @@ impl Resource for Stored {
         }
     }
 
-    fn applied(&self, prior: &Instance, planned: &Value, outcome: &Outcome) -> Instance {
+    fn applied(&self, prior: &ResourceState, planned: &Value, outcome: &Outcome) -> ResourceState {
         let mut state = planned.clone();
         if *self != Stored::MapEntry {
             state.set(
@@ -246,16 +233,21 @@ impl Resource for Stored {
                 outcome
                     .created
                     .as_deref()
-                    .map_or(prior.state.get("path").clone(), Value::from),
+                    .map_or(prior.values.get("path").clone(), Value::from),
             );
         }
         if *self == Stored::Certificate {
             certificate::describe(&mut state);
         }
-        ours(state)
+        ResourceState::new(state)
     }
 
-    async fn import(&self, node: &Node, id: &str, report: &mut Diagnostics) -> Option<Instance> {
+    async fn import(
+        &self,
+        node: &Node,
+        id: &str,
+        report: &mut Diagnostics,
+    ) -> Option<ResourceState> {
         let mut seed = match self {
             Stored::Certificate | Stored::Map => Value::from_iter([("name", id.into())]),
             Stored::MapEntry => entry::parse_id(id, report)?,
@@ -270,10 +262,10 @@ impl Resource for Stored {
             if *self == Stored::Map {
                 map::claim_entries(node, &self.file(&seed), &mut seed).await?;
             }
-            self.read(node, &ours(seed)).await
+            self.read(node, &ResourceState::new(seed)).await
         };
         let found = or_fail(node, import.await, report)?;
-        if found.state.is_null() {
+        if found.values.is_null() {
             let detail = format!(
                 "Node {}: The API's storage has nothing with the id {id:?}. Correct the id.",
                 node.name()

@@ -1,4 +1,5 @@
-//! Writes HCL as `terraform fmt` would leave it. hcl-rs aligns no equals signs, and does not escape `$${` and `%%{`.
+//! Writes HCL as `terraform fmt` would leave it. The crate hcl-rs is not used, because it aligns no
+//! equals signs and does not escape `$${` and `%%{`.
 
 use std::fmt::{self, Write};
 
@@ -20,7 +21,8 @@ pub struct Block {
     blocks: Vec<Block>,
 }
 
-/// Gives what stands in place of an attribute's value, if anything does. Takes the names that lead to it.
+/// Gives what stands in place of an attribute's value, if anything does. Its first argument is the
+/// names that lead to the attribute.
 pub type Substitute<'a> = dyn FnMut(&[&str], &Attribute, &Value) -> Option<Expression> + 'a;
 
 /// `name` as the label of a block.
@@ -130,7 +132,7 @@ pub fn assignments(entries: &[(String, Expression)], indent: &str) -> String {
     text
 }
 
-/// The attributes that a configuration sets to give `object`: those that say what it is, then the others.
+/// The attributes that a configuration sets to give `object`, with those that name it first.
 fn configured<'a>(
     attributes: &'a [Attribute],
     object: &'a Value,
@@ -244,7 +246,7 @@ impl Block {
         self
     }
 
-    /// Keeps Terraform from unsetting these attributes, which the import reads and the block leaves out.
+    /// Keeps Terraform from unsetting these attributes, which the import reads and the block omits.
     pub fn ignoring(mut self, names: &[String]) -> Block {
         let lifecycle =
             Block::new("lifecycle", &[]).code("ignore_changes", format!("[{}]", names.join(", ")));

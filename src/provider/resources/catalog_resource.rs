@@ -1,0 +1,321 @@
+//! The resource type for any kind of the catalog, such as `haproxy_backend` or `haproxy_server`.
+
+use std::sync::OnceLock;
+
+use async_trait::async_trait;
+
+use super::inventory::{ExportRole, Importable, Inventory};
+use super::resource::{Resource, ResourcePlan};
+use super::{adopt, password, steps};
+use crate::catalog::{Field, Kind, Layout};
+use crate::config::{Document, Place, Section};
+use crate::fleet::{Action, Change, Error, Node, Outcome, Rollout};
+use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
+use crate::provider::mapping::attribute_mapping::{self, AttributeMapping};
+use crate::provider::mapping::decode::Reading;
+use crate::provider::mapping::encode::{Encoder, Limited};
+use crate::provider::mapping::identity::{self, Identity};
+use crate::provider::problems::or_fail;
+use crate::provider::state::private::ResourceState;
+use crate::provider::timeouts;
+
+/// A resource that stands for one section or one named line.
+pub struct CatalogResource {
+    kind: &'static Kind,
+    identity: Identity,
+    /// This is made on first use, because it loads the kind's fields and most runs use few kinds.
+    mapping: OnceLock<AttributeMapping>,
+}
+
+/// What to check on an API that may lack the whole kind. It is `None` if every API has the kind.
+pub fn kind_limit(kind: &'static Kind) -> Option<Limited> {
+    let field = kind.field(kind.key).or(kind.fields().first())?;
+    let is_limited = !kind.always_exists && !field.works_everywhere();
+    is_limited.then(|| Limited {
+        path: Path::default(),
+        name: format!("haproxy_{}", kind.name),
+        field,
+    })
+}
+
+impl CatalogResource {
+    pub fn new(kind: &'static Kind) -> CatalogResource {
+        CatalogResource {
+            kind,
+            identity: Identity::of(kind),
+            mapping: OnceLock::new(),
+        }
+    }
+
+    fn mapping(&self) -> &AttributeMapping {
+        self.mapping.get_or_init(|| AttributeMapping::of(self.kind))
+    }
+
+    /// Where not every API has the kind, one error says so in place of one for each of its fields.
+    /// Only the fields that are newer than the kind are still checked by themselves.
+    fn add_kind_limit(&self, encoder: &mut Encoder) {
+        if let Some(whole_kind) = kind_limit(self.kind) {
+            encoder
+                .limited
+                .retain(|own| own.field.api != whole_kind.field.api);
+            encoder.limited.insert(0, whole_kind);
+        }
+    }
+
+    /// The values that own all of the object that `identity` names.
+    async fn read_whole(&self, node: &Node, identity: &Value) -> Result<Value, Error> {
+        let live = node
+            .config()
+            .find(&identity::key_of(self.kind, identity))
+            .await?;
+        let reading = Reading::ForImport(node.api_line().await?);
+        let mut values = self.mapping().decode(&live, reading);
+        values.set("id", self.kind.name);
+        self.identity.copy(identity, &mut values);
+        Ok(values)
+    }
+
+    /// The create or the update that leads to `planned`, or `None` if no field changes.
+    fn change(&self, prior: &Value, planned: &Value, encoder: &mut Encoder) -> Option<Change> {
+        let old = self.mapping().owned(prior);
+        let new = self.mapping().encode(planned, &Path::default(), encoder);
+        let mut patch = attribute_mapping::patch(self.kind.fields(), &old, &new);
+        if self.kind.has_password {
+            password::write(prior, planned, &mut patch, encoder);
+        }
+        self.add_kind_limit(encoder);
+        let action = if prior.is_null() && self.kind.layout != Layout::Singleton {
+            Action::Create(patch)
+        } else if patch.is_empty() {
+            return None;
+        } else {
+            Action::Update(patch)
+        };
+        Some(Change {
+            key: identity::key_of(self.kind, planned),
+            action,
+        })
+    }
+}
+
+#[async_trait]
+impl Resource for CatalogResource {
+    fn schema(&self) -> Schema {
+        let about_name = self
+            .kind
+            .field(self.kind.key)
+            .map_or("", |field| &field.doc);
+        let mut attributes = self.identity.attributes(about_name);
+        attributes.push(identity::id_attribute("The name."));
+        attributes.extend(self.mapping().schema(Usage::Optional));
+        if self.kind.takes_traffic {
+            attributes.extend(timeouts::attributes());
+        }
+        if self.kind.has_password {
+            password::add_attributes(&mut attributes);
+        }
+        if self.kind.layout == Layout::Section {
+            let description = "Lets a destroy remove the section with whatever servers, binds, rules or other lines it still holds. Default `false`.";
+            attributes.push(Attribute::new(
+                "force_destroy",
+                Type::Bool,
+                Usage::Optional,
+                description,
+            ));
+        }
+        Schema {
+            description: self.kind.description.into(),
+            attributes,
+        }
+    }
+
+    fn validate(&self, config: &Value, report: &mut Diagnostics) {
+        steps::validate(self.identity, config, report, |encoder| {
+            if self.kind.inherits && config.get("from").as_str() == Some("") {
+                identity::check_name("", "", Path::to("from"), &mut encoder.report);
+            }
+            timeouts::rollout(config, &mut encoder.report);
+            self.mapping().encode(config, &Path::default(), encoder);
+            if self.kind.has_password {
+                password::validate(config, encoder);
+            }
+        });
+    }
+
+    fn plan(
+        &self,
+        prior: &ResourceState,
+        config: &Value,
+        mut planned: Value,
+        _: &mut Diagnostics,
+    ) -> ResourcePlan {
+        let prior = &prior.values;
+        // A singleton keeps this id. For any other kind, `complete` replaces it with the name.
+        planned.set("id", self.kind.name);
+        self.identity.complete(config, &mut planned);
+        if prior.is_null() && self.kind.inherits && config.get("from").is_null() {
+            planned.set("from", Value::Unknown);
+        }
+        self.mapping().respell(prior, &mut planned);
+        steps::plan(self.identity, prior, planned, |planned, encoder| {
+            if planned != prior {
+                self.mapping().encode(planned, &Path::default(), encoder);
+            }
+            self.add_kind_limit(encoder);
+        })
+    }
+
+    async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {
+        let key = identity::key_of(self.kind, &prior.values);
+        let is_configured = |list: &Field| !prior.values.get(&list.name).is_null();
+        let Some(live) = node.config().get(&key, &is_configured).await? else {
+            return Ok(prior.with_values(Value::Null));
+        };
+        let mut values = prior.values.clone();
+        self.mapping().refresh(&mut values, &live);
+        if !values.get("from").is_known() {
+            values.set("from", live.get("from").cloned().unwrap_or_default());
+        }
+        Ok(prior.with_values(values))
+    }
+
+    async fn rollout(
+        &self,
+        node: &Node,
+        prior: &ResourceState,
+        planned: &Value,
+        report: &mut Diagnostics,
+    ) -> Rollout {
+        let prior = &prior.values;
+        let described = steps::planned_or_prior(planned, prior);
+        let mut rollout = timeouts::rollout(described, report);
+        rollout.servers_in = self
+            .kind
+            .takes_traffic
+            .then(|| self.identity.parent_of(described));
+        if planned.is_null() {
+            rollout
+                .removals
+                .extend((!self.kind.always_exists).then(|| identity::key_of(self.kind, prior)));
+            rollout.force = prior.get("force_destroy").is_true();
+            return rollout;
+        }
+        let change =
+            steps::encode_for(node, report, |encoder| self.change(prior, planned, encoder)).await;
+        rollout.writes.extend(change);
+        rollout
+    }
+
+    fn applied(&self, prior: &ResourceState, planned: &Value, outcome: &Outcome) -> ResourceState {
+        let mut values = planned.clone();
+        if !planned.get("from").is_known() {
+            let written = outcome.receipt.inherits().map(Value::from);
+            values.set(
+                "from",
+                written.unwrap_or_else(|| prior.values.get("from").clone()),
+            );
+        }
+        prior.with_values(values)
+    }
+
+    fn locate(&self, place: &Place) -> Path {
+        self.identity.path_of(place)
+    }
+
+    async fn adoption(&self, node: &Node, planned: &Value) -> String {
+        let id = self.identity.import_id(planned);
+        node.forget_reads();
+        let Ok(values) = self.read_whole(node, planned).await else {
+            return format!(" Choose another name, or import it with the id {id:?}.");
+        };
+        let type_name = format!("haproxy_{}", self.kind.name);
+        let label = self.identity.name_of(planned);
+        adopt::advice(&type_name, label, &id, &self.schema(), &values)
+    }
+
+    async fn import(
+        &self,
+        node: &Node,
+        id: &str,
+        report: &mut Diagnostics,
+    ) -> Option<ResourceState> {
+        let identity = self.identity.parse_import_id(id, "name", report)?;
+        or_fail(node, self.read_whole(node, &identity).await, report).map(ResourceState::new)
+    }
+}
+
+#[async_trait]
+impl Inventory for CatalogResource {
+    fn export_role(&self) -> ExportRole {
+        ExportRole::Fields(self.kind)
+    }
+
+    fn naming(&self) -> Option<Identity> {
+        Some(self.identity)
+    }
+
+    fn identity_attributes(&self) -> Vec<Attribute> {
+        if self.kind.layout != Layout::Singleton {
+            return self.identity.attributes("Its name.");
+        }
+        let description = format!("Always `{}`.", self.kind.name);
+        vec![Attribute::new(
+            "id",
+            Type::String,
+            Usage::Required,
+            description,
+        )]
+    }
+
+    fn import_id(&self, identity: &Value) -> String {
+        match self.kind.layout {
+            Layout::Singleton => self.kind.name.to_owned(),
+            _ => self.identity.import_id(identity),
+        }
+    }
+
+    async fn in_section(
+        &self,
+        node: &Node,
+        file: &Document,
+        section: &Section,
+    ) -> Result<Vec<Importable>, Error> {
+        let (kind, id) = (self.kind, &section.id);
+        let in_file = if self.identity.fits(id) {
+            let importable = |(name, line): (&str, &str)| Importable {
+                identity: self.identity.at(id, name),
+                lines: vec![line.to_owned()],
+            };
+            section
+                .named_lines(kind.keyword)
+                .into_iter()
+                .map(importable)
+                .collect()
+        } else if !self.identity.has_parent() && kind.keyword == id.keyword {
+            let mut identity = self.identity.at(id, &id.name);
+            identity.set("id", kind.name);
+            vec![Importable {
+                identity,
+                lines: file.image(&id.clone().into()),
+            }]
+        } else {
+            return Ok(Vec::new());
+        };
+        if kind.layout == Layout::Line {
+            return Ok(in_file);
+        }
+        // The API does not see all that the file has. Asking it now also makes an outage an error,
+        // where a failed import would only leave the object out.
+        if kind.endpoint(node.api_line().await?).is_none() {
+            return Ok(Vec::new());
+        }
+        let mut seen = Vec::new();
+        for importable in in_file {
+            let key = identity::key_of(kind, &importable.identity);
+            if node.config().get(&key, &|_| true).await?.is_some() {
+                seen.push(importable);
+            }
+        }
+        Ok(seen)
+    }
+}

@@ -1,0 +1,128 @@
+//! The bytes of the private state, and the upgrade of those that earlier releases wrote.
+//!
+//! The private state is one JSON object, whose key `haproxy` holds its version. Fields that have
+//! their default are left out, so most resources store just `{"haproxy":1}`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::private::{Origin, Private};
+
+/// The version that this release writes, and the newest that it reads.
+const VERSION: u64 = 1;
+
+/// All of a resource's private state.
+#[derive(Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct StoredPrivate {
+    /// This holds for each node that has no private state of its own in `nodes`.
+    #[serde(flatten)]
+    pub shared: Private,
+    /// The nodes that are not as the shared state says, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub nodes: BTreeMap<String, Deviation>,
+}
+
+/// How one node differs from the shared state.
+#[derive(Debug, Deserialize, PartialEq, Serialize)]
+pub struct Deviation<P = Private> {
+    /// The attributes that have another value there, or `None` if the node lacks the object.
+    pub attributes: Option<BTreeMap<String, Json>>,
+    /// The node's own private state, if it differs. Each API renders a rule in its own way.
+    pub private: Option<P>,
+    /// A write to the node was cut off, so its HAProxy may lack what is on its disk.
+    pub in_doubt: bool,
+}
+
+/// Why a private state cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum PrivateStateError {
+    #[error(
+        "A newer release of the provider wrote this resource's private state, in version {0} of \
+         its format. This release reads up to version {VERSION}. Go back to the newer release: \
+         allow it in `required_providers`, and run `init -upgrade`."
+    )]
+    Newer(u64),
+    #[error(
+        "This resource's private state is damaged: {0}. Restore the state from a backup, or \
+         remove the resource with `state rm` and import it again."
+    )]
+    Damaged(#[from] serde_json::Error),
+}
+
+#[derive(Serialize)]
+struct Versioned<'a> {
+    haproxy: u64,
+    #[serde(flatten)]
+    content: &'a StoredPrivate,
+}
+
+impl StoredPrivate {
+    /// Reads what any release up to this one has written, or what SepehrImanian/haproxy has.
+    pub fn decode(bytes: &[u8]) -> Result<StoredPrivate, PrivateStateError> {
+        let json: Json = match bytes {
+            [] => Json::Null,
+            _ => serde_json::from_slice(bytes)?,
+        };
+        match json.get("haproxy").map(u64::deserialize).transpose()? {
+            None => upgrade_unversioned(json),
+            Some(version) if version > VERSION => Err(PrivateStateError::Newer(version)),
+            Some(_) => Ok(serde_json::from_value(json)?),
+        }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let versioned = Versioned {
+            haproxy: VERSION,
+            content: self,
+        };
+        // Serializing fails only on a map whose keys are not strings, and there is none.
+        serde_json::to_vec(&versioned).unwrap_or_default()
+    }
+}
+
+/// What release 0.1.0 wrote while any node deviated. It held each private state as JSON text.
+#[derive(Deserialize)]
+struct Envelope {
+    nodes: BTreeMap<String, Deviation<String>>,
+    private: String,
+}
+
+/// Release 0.1.0 wrote `nodes`, `lines` and `unset` each as an object of its own, with no version.
+/// Anything else comes from SepehrImanian/haproxy, which stores `null` or nothing.
+fn upgrade_unversioned(json: Json) -> Result<StoredPrivate, PrivateStateError> {
+    let has = |key| json.get(key).is_some();
+    if has("nodes") {
+        return upgrade_envelope(serde_json::from_value(json)?);
+    }
+    let shared = if has("lines") || has("unset") {
+        serde_json::from_value(json)?
+    } else {
+        Private {
+            origin: Origin::OldProvider,
+            ..Private::default()
+        }
+    };
+    Ok(StoredPrivate {
+        shared,
+        nodes: BTreeMap::new(),
+    })
+}
+
+fn upgrade_envelope(envelope: Envelope) -> Result<StoredPrivate, PrivateStateError> {
+    let decode = |text: String| StoredPrivate::decode(text.as_bytes()).map(|inner| inner.shared);
+    let mut nodes = BTreeMap::new();
+    for (name, old) in envelope.nodes {
+        let deviation = Deviation {
+            attributes: old.attributes,
+            private: old.private.map(decode).transpose()?,
+            in_doubt: old.in_doubt,
+        };
+        nodes.insert(name, deviation);
+    }
+    Ok(StoredPrivate {
+        shared: decode(envelope.private)?,
+        nodes,
+    })
+}
