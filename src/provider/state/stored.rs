@@ -126,3 +126,89 @@ fn upgrade_envelope(envelope: Envelope) -> Result<StoredPrivate, PrivateStateErr
         nodes,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+
+    use super::*;
+
+    /// What is stored for `old` after it has been read, which must read back as the same.
+    fn upgraded(old: &str) -> String {
+        let stored = match StoredPrivate::decode(old.as_bytes()) {
+            Ok(stored) => stored,
+            Err(error) => return format!("{error}\n"),
+        };
+        let bytes = stored.encode();
+        assert_eq!(StoredPrivate::decode(&bytes).unwrap(), stored);
+        String::from_utf8(bytes).unwrap() + "\n"
+    }
+
+    #[test]
+    fn the_old_provider_left_nothing_of_ours() {
+        expect![[r#"
+            {"haproxy":1,"unset":"all"}
+            {"haproxy":1,"unset":"all"}
+            {"haproxy":1,"unset":"all"}
+        "#]]
+        .assert_eq(
+            &["", "null", r#"{"schema_version":"0"}"#]
+                .map(upgraded)
+                .concat(),
+        );
+    }
+
+    #[test]
+    fn every_format_of_0_1_0_is_upgraded() {
+        let formats = [
+            r#"{"haproxy":1}"#,
+            r#"{"lines":[]}"#,
+            r#"{"lines":["  acl a path /a"]}"#,
+            r#"{"unset":[]}"#,
+            r#"{"unset":["port","check"]}"#,
+            r#"{"nodes":{"b":{"attributes":null,"private":null,"in_doubt":true}},"private":"{\"haproxy\":1}"}"#,
+            r#"{"nodes":{"b":{"attributes":{"port":1},"private":"{\"unset\":[]}","in_doubt":false}},"private":"null"}"#,
+            r#"{"nodes":{"b":{"attributes":{},"private":"{\"lines\":[\"b\"]}","in_doubt":false}},"private":"{\"lines\":[\"a\"]}"}"#,
+        ];
+        expect![[r#"
+            {"haproxy":1}
+            {"haproxy":1}
+            {"haproxy":1,"lines":["  acl a path /a"]}
+            {"haproxy":1,"unset":[]}
+            {"haproxy":1,"unset":["port","check"]}
+            {"haproxy":1,"nodes":{"b":{"attributes":null,"private":null,"in_doubt":true}}}
+            {"haproxy":1,"unset":"all","nodes":{"b":{"attributes":{"port":1},"private":{"unset":[]},"in_doubt":false}}}
+            {"haproxy":1,"lines":["a"],"nodes":{"b":{"attributes":{},"private":{"lines":["b"]},"in_doubt":false}}}
+        "#]].assert_eq(&formats.map(upgraded).concat());
+    }
+
+    #[test]
+    fn a_field_from_a_later_release_is_ignored() {
+        assert_eq!(
+            upgraded(r#"{"haproxy":1,"later":[1]}"#),
+            "{\"haproxy\":1}\n"
+        );
+    }
+
+    #[test]
+    fn a_newer_version_is_refused_whatever_its_shape() {
+        let result = StoredPrivate::decode(br#"{"haproxy":2,"lines":{"a":1}}"#);
+        assert!(matches!(result, Err(PrivateStateError::Newer(2))));
+    }
+
+    #[test]
+    fn damage_is_not_taken_for_the_old_provider() {
+        for text in [
+            "{",
+            r#"{"haproxy":"1"}"#,
+            r#"{"lines":1}"#,
+            r#"{"nodes":{}}"#,
+        ] {
+            let result = StoredPrivate::decode(text.as_bytes());
+            assert!(
+                matches!(result, Err(PrivateStateError::Damaged(_))),
+                "{text}"
+            );
+        }
+    }
+}
