@@ -23,6 +23,24 @@ pub fn is_rule(keyword: &str) -> bool {
     RULES.contains(&keyword)
 }
 
+/// Whether the line opens the API's verbatim block, whose lines the API keeps as they are.
+pub(super) fn is_block_start(line: &str) -> bool {
+    line.trim() == "###_config-snippet_### BEGIN"
+}
+
+/// Whether the line closes the API's verbatim block.
+pub(super) fn is_block_end(line: &str) -> bool {
+    line.trim() == "###_config-snippet_### END"
+}
+
+/// Whether the line is one of those that make others conditional.
+pub(super) fn is_condition(line: &str) -> bool {
+    matches!(
+        words::keyword_of(line),
+        ".if" | ".elif" | ".else" | ".endif"
+    )
+}
+
 /// The words that name what a line sets, such as `timeout server`. A leading `no` is left out.
 pub fn directive_of(line: &str) -> String {
     let words = words::split(line).words;
@@ -61,7 +79,8 @@ pub(super) fn gist(line: &str) -> Vec<String> {
     gist
 }
 
-/// Whether two sets of lines say the same. Spacing, lines that are only a comment, and the order of different directives do not count.
+/// Whether two sets of lines say the same. Spacing, lines that are only a comment, and the order of
+/// different directives do not count.
 pub fn same_lines(left: &[String], right: &[String]) -> bool {
     fn all(lines: &[String]) -> Vec<(Vec<&str>, Option<&str>)> {
         let pieces = lines

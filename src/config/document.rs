@@ -2,101 +2,80 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
-use super::place::RULES;
-use super::section::{from_position, keyword_of};
-use super::{Image, LineId, Place, Section, SectionId, rules, words};
-
-const SECTION_KEYWORDS: &[&str] = &[
-    "acme",
-    "backend",
-    "cache",
-    "crt-store",
-    "defaults",
-    "fcgi-app",
-    "frontend",
-    "global",
-    "healthcheck",
-    "http-errors",
-    "listen",
-    "log-forward",
-    "log-profile",
-    "mailers",
-    "peers",
-    "program",
-    "resolvers",
-    "ring",
-    "traces",
-    "userlist",
-];
+use super::directive::is_block_end;
+use super::header::Header;
+use super::place::{Extent, Image, LineId, Place, SectionId};
+use super::section::Section;
+use super::{comments, rules, words};
 
 /// A configuration file. `to_string` gives it back, with LF line ends and no byte order mark.
+///
+/// A clone shares its sections with the original until one is edited, so clones are cheap.
 #[derive(Clone, Debug, Default)]
 pub struct Document {
-    sections: Vec<Section>,
-    by_id: HashMap<SectionId, usize>,
+    sections: Vec<Arc<Section>>,
+    by_id: Arc<HashMap<SectionId, usize>>,
+}
+
+/// Whether a line above a header belongs to that header's section, and not to the one before.
+fn leads_in(line: &str) -> bool {
+    line.is_empty() || (line.starts_with('#') && !is_block_end(line))
 }
 
 impl Document {
-    /// Reads any text: a line that means nothing here is kept in its section.
+    /// Reads any text. A line that means nothing here is kept in its section.
     pub fn parse(text: &str) -> Document {
+        Document::of_lines(text.trim_start_matches('\u{feff}').lines())
+    }
+
+    fn of_lines<'a>(all: impl Iterator<Item = &'a str>) -> Document {
         let mut document = Document::default();
-        let mut current = Section::default();
-        let mut anonymous = 0;
-        for line in text.trim_start_matches('\u{feff}').lines() {
-            let keyword = keyword_of(line);
-            if SECTION_KEYWORDS.contains(&keyword) {
-                let header = words::split(line).words;
-                let name = match header.get(1).filter(|_| from_position(&header) != Some(1)) {
+        let (mut id, mut above, mut lines) =
+            (SectionId::default(), Vec::new(), Vec::<String>::new());
+        let mut anonymous_defaults = 0;
+        for line in all {
+            if let Some(header) = Header::parse(line) {
+                let name = match header.name {
                     Some(name) => words::unquote_word(name).into_owned(),
-                    None if keyword == "defaults" => {
-                        anonymous += 1;
-                        format!("unnamed_defaults_{anonymous}")
+                    None if header.keyword == "defaults" => {
+                        anonymous_defaults += 1;
+                        format!("unnamed_defaults_{anonymous_defaults}")
                     }
                     None => String::new(),
                 };
-                let leads_in = |line: &&Option<String>| {
-                    line.as_ref()
-                        .is_some_and(|line| line.is_empty() || line.starts_with('#'))
-                };
-                let count = current.lines.iter().rev().take_while(leads_in).count();
                 // The comments that open the file hold its version, and belong to no section.
-                let count = if current.id.keyword.is_empty() {
-                    0
-                } else {
-                    count
-                };
-                let above = current
-                    .lines
-                    .drain(current.lines.len() - count..)
-                    .flatten()
-                    .collect();
-                let next = Section {
-                    id: SectionId {
-                        keyword: keyword.to_owned(),
-                        name,
-                    },
-                    above,
-                    ..Section::default()
-                };
-                document.push(std::mem::replace(&mut current, next));
+                let leading = lines
+                    .iter()
+                    .rev()
+                    .take_while(|line| !id.keyword.is_empty() && leads_in(line))
+                    .count();
+                let next_above = lines.split_off(lines.len() - leading);
+                document.push(Section::new(id, above, lines));
+                (id, above, lines) = (
+                    SectionId::new(header.keyword, &name),
+                    next_above,
+                    Vec::new(),
+                );
             }
-            current.push(line.to_owned());
+            lines.push(line.to_owned());
         }
-        document.push(current);
+        document.push(Section::new(id, above, lines));
         document
     }
 
     fn push(&mut self, section: Section) {
-        self.by_id.insert(section.id.clone(), self.sections.len());
-        self.sections.push(section);
+        Arc::make_mut(&mut self.by_id).insert(section.id.clone(), self.sections.len());
+        self.sections.push(Arc::new(section));
     }
 
     /// Every section, in the file's order.
     pub fn sections(&self) -> impl Iterator<Item = &Section> {
         self.sections
             .iter()
-            .filter(|section| !section.lines.is_empty())
+            .map(Arc::as_ref)
+            .filter(|section| section.exists())
     }
 
     /// The names of the sections with this keyword.
@@ -106,83 +85,117 @@ impl Document {
             .map(|section| section.id.name.as_str())
     }
 
-    /// The section with this id; the last one if the file repeats it.
+    /// The section with this id. If the file repeats it, that is the last one.
     pub fn section(&self, id: &SectionId) -> Option<&Section> {
         self.sections
             .get(*self.by_id.get(id)?)
-            .filter(|section| !section.lines.is_empty())
+            .map(Arc::as_ref)
+            .filter(|section| section.exists())
     }
 
-    /// The lines of the object at `place`.
+    fn section_mut(&mut self, id: &SectionId) -> Option<&mut Section> {
+        self.sections
+            .get_mut(*self.by_id.get(id)?)
+            .map(Arc::make_mut)
+    }
+
+    /// The `defaults` section that a section inherits from: the one that it names, or else, for a
+    /// proxy, the nearest one above it.
+    pub fn defaults_of(&self, section: &Section) -> Option<&Section> {
+        if let Some(name) = section.header()?.from {
+            return self.section(&SectionId::new("defaults", &words::unquote_word(name)));
+        }
+        let above = self
+            .sections()
+            .take_while(|other| section.id.is_proxy() && !std::ptr::eq(*other, section));
+        above.filter(|other| other.id.keyword == "defaults").last()
+    }
+
+    /// The lines at `place`.
     pub fn image(&self, place: &Place) -> Image {
-        let Some(section) = self.section(&place.section) else {
-            return Image::new();
-        };
-        match &place.line {
-            Some(_) if place.is_all_rules() => section.rules(),
-            Some(id) if id.keyword == RULES => section.group(&id.name),
-            Some(id) => section
-                .named
-                .get(id)
-                .and_then(|at| section.lines.get(*at)?.clone())
+        match (&place.extent, self.section(&place.section)) {
+            (Extent::WholeFile, _) => self.lines().map(|(_, line)| line.to_owned()).collect(),
+            (_, None) => Image::new(),
+            (Extent::Settings, Some(section)) => section.settings(),
+            (Extent::Line(id), Some(section)) => {
+                section.line(id).map(str::to_owned).into_iter().collect()
+            }
+            (Extent::RuleGroup(name), Some(section)) => section.group(name),
+            (Extent::AllRules, Some(section)) => section.rules(),
+            (Extent::WholeSection, Some(section)) => section
+                .above()
+                .iter()
+                .cloned()
+                .chain(section.lines().map(str::to_owned))
+                .collect(),
+        }
+    }
+
+    /// Makes `image` the lines at `place`. A section that loses its header loses all its lines, and
+    /// lines whose section is missing are not written.
+    pub fn put(&mut self, place: &Place, image: &[String]) {
+        self.put_above(place, image, &[]);
+    }
+
+    /// The lines that follow the object at `place`, one for each list that it has lines in.
+    pub(super) fn successors(&self, place: &Place) -> Image {
+        match (&place.extent, self.section(&place.section)) {
+            (Extent::Line(id), Some(section)) => section
+                .successor(id)
+                .map(str::to_owned)
                 .into_iter()
                 .collect(),
-            None => section
-                .lines()
-                .filter(|line| !section.is_child(line))
-                .map(str::to_owned)
-                .collect(),
+            (Extent::RuleGroup(name), Some(section)) => rules::successors(&section.rules(), name),
+            _ => Image::new(),
         }
     }
 
-    /// Moves each of the lines `added` to a section above the first older line that follows it in `model`.
-    pub fn align(&mut self, id: &SectionId, added: &HashSet<&LineId>, model: &Document) {
-        let section = self.by_id.get(id).and_then(|at| self.sections.get_mut(*at));
-        if let Some((section, model)) = section.zip(model.section(id)) {
-            section.align(added, model);
+    /// Like [`Document::put`], but new lines go above their [`Document::successors`] of an earlier time.
+    pub(super) fn put_above(&mut self, place: &Place, image: &[String], successors: &[String]) {
+        if place.extent == Extent::WholeFile {
+            *self = Document::of_lines(image.iter().map(String::as_str));
+            return;
         }
-    }
-
-    /// Makes `image` the object at `place`. A removed section takes its children with it.
-    /// A line whose section is missing is not written.
-    pub fn put(&mut self, place: &Place, image: &[String]) {
-        if place.line.is_none() && !self.by_id.contains_key(&place.section) {
-            self.push(Section {
-                id: place.section.clone(),
-                ..Section::default()
-            });
+        if !place.is_child() && !self.by_id.contains_key(&place.section) {
+            self.push(Section::new(place.section.clone(), Vec::new(), Vec::new()));
         }
-        let Some(section) = self
-            .by_id
-            .get(&place.section)
-            .and_then(|at| self.sections.get_mut(*at))
-        else {
+        let Some(section) = self.section_mut(&place.section) else {
             return;
         };
-        match &place.line {
-            Some(_) if section.lines.is_empty() => {}
-            Some(_) if place.is_all_rules() => section.put_rules(image),
-            Some(id) if id.keyword == RULES => {
-                section.put_rules(&rules::put_group(&section.rules(), &id.name, image))
+        match &place.extent {
+            Extent::Settings if section.exists() && !image.is_empty() => {
+                section.put_settings(image)
             }
-            Some(id) => section.put_line(id, image.first()),
-            None if image.is_empty() => {
-                *section = Section {
-                    id: place.section.clone(),
-                    ..Section::default()
-                }
+            Extent::Settings | Extent::WholeSection | Extent::WholeFile => {
+                let (above, lines) =
+                    image.split_at(image.iter().take_while(|line| leads_in(line)).count());
+                *section = Section::new(place.section.clone(), above.to_vec(), lines.to_vec());
             }
-            None => section.put_settings(image),
+            _ if !section.exists() => {}
+            Extent::Line(id) => section.put_line(id, image.first(), successors.first()),
+            Extent::RuleGroup(name) => section.put_rules(&rules::put_group_above(
+                &section.rules(),
+                name,
+                image,
+                successors,
+            )),
+            Extent::AllRules => section.put_rules(image),
+        }
+    }
+
+    /// Moves each of the lines `added` to a section above the first older line that follows it in
+    /// `model`.
+    pub(super) fn align(&mut self, id: &SectionId, added: &HashSet<&LineId>, model: &Document) {
+        if let Some((section, model)) = self.section_mut(id).zip(model.section(id)) {
+            section.align(added, model);
         }
     }
 
     /// Every line of the file in order, with its section.
     pub fn lines(&self) -> impl Iterator<Item = (&Section, &str)> {
         self.sections().flat_map(|section| {
-            section
-                .above
-                .iter()
-                .map(String::as_str)
+            let above = section.above().iter().map(String::as_str);
+            above
                 .chain(section.lines())
                 .map(move |line| (section, line))
         })
@@ -190,14 +203,24 @@ impl Document {
 
     /// The object that each line belongs to, from line 1 on.
     pub fn places(&self) -> impl Iterator<Item = Place> {
-        self.lines()
-            .map(|(section, line)| match rules::group_of(line) {
-                Some(group) => Place::rules(&section.id, &group),
-                None => Place {
-                    section: section.id.clone(),
-                    line: section.line_id(line),
-                },
-            })
+        self.lines().map(|(section, line)| {
+            let group = rules::group_of(line).map(Extent::RuleGroup);
+            let extent = group.or_else(|| section.line_id(line).map(Extent::Line));
+            section.id.place(extent.unwrap_or(Extent::Settings))
+        })
+    }
+
+    /// The text to give to the API. It has no comment on a line where the API would double it.
+    pub fn to_stored_text(&self) -> String {
+        let mut text = String::new();
+        for section in self.sections() {
+            text.extend(section.above().iter().flat_map(|line| [line, "\n"]));
+            match section.id.keyword.as_str() {
+                "frontend" | "backend" | "defaults" => comments::detach(section.lines(), &mut text),
+                _ => text.extend(section.lines().flat_map(|line| [line, "\n"])),
+            }
+        }
+        text
     }
 }
 
@@ -215,13 +238,10 @@ mod tests {
     const FILE: &str = "# _version=3\n\nbackend a\n  balance first\n  server s1 h:1 # mine\n\n# about b\nbackend b\n  mode tcp\n";
 
     fn server(backend: &str, name: &str) -> Place {
-        Place {
-            section: SectionId::new("backend", backend),
-            line: Some(LineId {
-                keyword: "server",
-                name: name.into(),
-            }),
-        }
+        SectionId::new("backend", backend).place(Extent::Line(LineId {
+            keyword: "server",
+            name: name.into(),
+        }))
     }
 
     #[test]

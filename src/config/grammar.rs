@@ -6,8 +6,8 @@ use std::net::Ipv6Addr;
 
 use serde_json::Value as Json;
 
+use super::words::{self, quote, unquote};
 use crate::catalog::{Field, Fields, Form, Kind, Shape, Text, merge};
-use crate::config::words::{self, quote, unquote};
 
 /// A line in pieces. Words are as written, quotes included.
 #[derive(Default)]
@@ -268,7 +268,7 @@ fn join_repeats(list: &mut Json) {
     };
 }
 
-fn read_scalar(field: &Field, text: &str) -> Option<Json> {
+pub(super) fn read_scalar(field: &Field, text: &str) -> Option<Json> {
     let number = words::unquote_word(text);
     match (field.shape, field.measure()) {
         // In the file a bare size is in bytes, whatever the API counts in.
@@ -412,8 +412,8 @@ mod tests {
 
     use super::*;
     use crate::catalog::{ApiLine, BIND, SERVER};
+    use crate::config::edit::Key;
     use crate::config::{Document, SectionId};
-    use crate::node::Key;
 
     fn edit(kind: &Kind, text: Option<&str>, patch: Json) -> String {
         write(kind, "a", text, patch.as_object().unwrap())

@@ -1,19 +1,26 @@
-//! `haproxy.cfg` as text. No I/O, and no knowledge of the API's models.
+//! `haproxy.cfg` as text: reading it, editing it, and comparing what two files mean.
+//!
+//! Nothing here does I/O, so a plan can take the same steps as a commit and stop before it.
 
 pub mod alerts;
+mod comments;
 mod directive;
 mod document;
+pub mod edit;
 pub mod grammar;
+mod header;
+mod keywords;
+pub mod lifelines;
 pub mod meaning;
 mod place;
 pub mod rules;
+pub mod secrets;
 mod section;
+pub mod stale;
 pub mod words;
 
 pub use directive::{directive_of, is_rule, same_lines};
 pub use document::Document;
-pub use place::{Image, LineId, Place, SectionId};
+pub use header::Header;
+pub use place::{Extent, Image, LineId, Place, SectionId};
 pub use section::Section;
-
-/// The API drops the rest of the file after a line of 64 KiB, so every line must stay under this.
-pub const MAX_LINE_BYTES: usize = 60_000;

@@ -1,38 +1,52 @@
-//! How sections, named lines and groups of rules are told apart.
+//! Names for the parts of a file that can be read and replaced as one.
 
 use std::fmt;
 
-/// Stands for a keyword in the id of a group of rules.
-pub(super) const RULES: &str = "rule group";
-
 /// Which section.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SectionId {
-    /// Such as `backend`. Empty for the lines above the first section.
+    /// The first word of its header, such as `backend`. The lines above the first section have none.
     pub keyword: String,
-    /// Anonymous `defaults` go by the names that the API gives them.
+    /// Its name. Anonymous `defaults` go by the names that the API gives them.
     pub name: String,
 }
 
-/// Which named line of a section, or which group of its rules.
+/// Which named line of a section.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LineId {
-    /// Such as `server`.
+    /// The first word of the line, such as `server`.
     pub keyword: &'static str,
-    /// A bind without a name goes by its address.
+    /// Its name. A bind without one goes by its address.
     pub name: String,
 }
 
-/// Where one object stands: a named line, or a section's own settings.
+/// Which lines a [`Place`] takes in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
-    /// The section itself, or the line's parent.
-    pub section: SectionId,
-    /// `None` for the section itself.
-    pub line: Option<LineId>,
+pub enum Extent {
+    /// The header and the section's own settings, without its named lines and rules.
+    Settings,
+    /// One named line, such as a server.
+    Line(LineId),
+    /// The ACLs and rules that bear the mark of the group with this name.
+    RuleGroup(String),
+    /// Every ACL and rule of the section.
+    AllRules,
+    /// The section with its children, and with the comments above it.
+    WholeSection,
+    /// Every line of the file. The place's section is then the empty one.
+    WholeFile,
 }
 
-/// The lines of one object; none if it does not exist. A section's are its header and its own settings.
+/// Where one object stands in the file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    /// The section itself, or the parent of the lines.
+    pub section: SectionId,
+    /// How much of that section is meant.
+    pub extent: Extent,
+}
+
+/// The lines at one place. There are none if the object does not exist.
 pub type Image = Vec<String>;
 
 impl SectionId {
@@ -43,44 +57,87 @@ impl SectionId {
             name: name.to_owned(),
         }
     }
+
+    /// Whether it is a `frontend`, a `backend` or a `listen` section.
+    pub fn is_proxy(&self) -> bool {
+        matches!(self.keyword.as_str(), "frontend" | "backend" | "listen")
+    }
+
+    /// A place in this section.
+    pub fn place(&self, extent: Extent) -> Place {
+        Place {
+            section: self.clone(),
+            extent,
+        }
+    }
 }
 
 impl Place {
-    /// The ACLs and rules of a section that are marked with `group`; all of them if that is empty.
+    /// The ACLs and rules of a section that are marked with `group`, or all if that is empty.
     pub fn rules(section: &SectionId, group: &str) -> Place {
-        Place {
-            section: section.clone(),
-            line: Some(LineId {
-                keyword: RULES,
-                name: group.to_owned(),
-            }),
-        }
+        section.place(match group {
+            "" => Extent::AllRules,
+            _ => Extent::RuleGroup(group.to_owned()),
+        })
     }
 
-    pub(super) fn is_all_rules(&self) -> bool {
-        self.keyword() == RULES && self.name().is_empty()
+    /// The place that takes in every line.
+    pub fn whole_file() -> Place {
+        SectionId::default().place(Extent::WholeFile)
+    }
+
+    /// Whether it is something that a section holds, and not a section itself.
+    pub fn is_child(&self) -> bool {
+        matches!(
+            self.extent,
+            Extent::Line(_) | Extent::RuleGroup(_) | Extent::AllRules
+        )
+    }
+
+    /// Whether all its lines have one owner.
+    pub fn is_one_object(&self) -> bool {
+        matches!(
+            self.extent,
+            Extent::Settings | Extent::Line(_) | Extent::RuleGroup(_)
+        )
+    }
+
+    /// Whether it is a server that traffic is balanced to. Those of peers and rings are not.
+    pub fn takes_traffic(&self) -> bool {
+        self.keyword() == "server" && matches!(self.section.keyword.as_str(), "backend" | "listen")
+    }
+
+    /// Whether every line of `other` belongs to this place too.
+    pub fn contains(&self, other: &Place) -> bool {
+        match (&self.extent, &other.extent) {
+            (Extent::WholeFile, _) => true,
+            _ if self.section != other.section => false,
+            (Extent::WholeSection, _) | (Extent::AllRules, Extent::RuleGroup(_)) => true,
+            (own, theirs) => own == theirs,
+        }
     }
 
     /// Whether a line can belong to both.
     pub fn overlaps(&self, other: &Place) -> bool {
-        let within = |all: &Place, part: &Place| {
-            all.is_all_rules() && part.keyword() == RULES && all.section == part.section
-        };
-        self == other || within(self, other) || within(other, self)
+        self.contains(other) || other.contains(self)
     }
 
     /// The name of the object that stands here.
     pub fn name(&self) -> &str {
-        self.line
-            .as_ref()
-            .map_or(&self.section.name, |line| &line.name)
+        match &self.extent {
+            Extent::Line(LineId { name, .. }) | Extent::RuleGroup(name) => name,
+            Extent::AllRules => "",
+            Extent::Settings | Extent::WholeSection | Extent::WholeFile => &self.section.name,
+        }
     }
 
     /// The keyword of the object that stands here.
     pub fn keyword(&self) -> &str {
-        self.line
-            .as_ref()
-            .map_or(&self.section.keyword, |line| line.keyword)
+        match &self.extent {
+            Extent::Line(line) => line.keyword,
+            Extent::RuleGroup(_) | Extent::AllRules => "rule group",
+            Extent::Settings | Extent::WholeSection | Extent::WholeFile => &self.section.keyword,
+        }
     }
 }
 
@@ -88,7 +145,7 @@ impl From<SectionId> for Place {
     fn from(section: SectionId) -> Self {
         Place {
             section,
-            line: None,
+            extent: Extent::Settings,
         }
     }
 }
@@ -105,10 +162,19 @@ impl fmt::Display for SectionId {
 
 impl fmt::Display for Place {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match &self.line {
-            Some(_) if self.is_all_rules() => write!(out, "rules of {}", self.section),
-            Some(line) => write!(out, "{} {:?} in {}", line.keyword, line.name, self.section),
-            None => self.section.fmt(out),
+        match self.extent {
+            Extent::Settings | Extent::WholeSection => self.section.fmt(out),
+            Extent::AllRules => write!(out, "rules of {}", self.section),
+            Extent::WholeFile => write!(out, "whole file"),
+            Extent::Line(_) | Extent::RuleGroup(_) => {
+                write!(
+                    out,
+                    "{} {:?} in {}",
+                    self.keyword(),
+                    self.name(),
+                    self.section
+                )
+            }
         }
     }
 }

@@ -1,24 +1,44 @@
-//! One owner's rules among everyone's. Each line carries its group's name in a comment, which is the API's `metadata`.
+//! Finds one owner's rules among everyone's.
+//!
+//! Each line carries its group's name in a comment, which the API shows as the rule's `metadata`.
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde_json::{Map, Value as Json};
+use serde_json::{Deserializer, Map, Value as Json};
 
-use super::section::{has_keyword, keyword_of};
-use super::words;
+use super::words::{self, has_keyword, keyword_of};
 
 const MARK: &str = "terraform_rules";
 
+/// The key that a mark gets if the API has doubled it. That happened only to the lines of a create
+/// that then reported a failure, so no state holds them.
+const LEFTOVER: &str = "leftover";
+
+/// The JSON object in a line's comment, if that marks the line as a group's.
+pub(super) fn mark_of(line: &str) -> Option<Map<String, Json>> {
+    let comment = line.contains(MARK).then(|| words::split(line).comment)??;
+    let mut objects = Deserializer::from_str(comment).into_iter::<Map<String, Json>>();
+    let mut mark = objects
+        .next()?
+        .ok()
+        .filter(|mark| mark.contains_key(MARK))?;
+    if comment
+        .get(objects.byte_offset()..)
+        .is_some_and(|rest| rest.starts_with(" # {"))
+    {
+        mark.insert(LEFTOVER.into(), true.into());
+    }
+    Some(mark)
+}
+
 /// The group that a line is marked with.
 pub fn group_of(line: &str) -> Option<String> {
-    let comment = line.contains(MARK).then(|| words::split(line).comment)??;
-    Some(
-        serde_json::from_str::<Json>(comment)
-            .ok()?
-            .get(MARK)?
-            .as_str()?
-            .to_owned(),
-    )
+    Some(mark_of(line)?.get(MARK)?.as_str()?.to_owned())
+}
+
+/// Whether a line is left from a failed create, so that a create of its group may take it over.
+pub(super) fn is_leftover(line: &str) -> bool {
+    mark_of(line).is_some_and(|mark| mark.contains_key(LEFTOVER))
 }
 
 /// Whether a line is marked with `group`. Most lines are ruled out without being parsed.
@@ -40,10 +60,13 @@ pub fn marked(lines: &[String], group: &str) -> Vec<String> {
 pub fn with_mark(line: &str, group: &str) -> String {
     let pieces = words::split(line);
     let plain = |comment: &str| Map::from_iter([("comment".to_owned(), comment.into())]);
-    let mut metadata = pieces
-        .comment
-        .map(|comment| serde_json::from_str(comment).unwrap_or_else(|_| plain(comment)))
-        .unwrap_or_default();
+    let other = || {
+        pieces
+            .comment
+            .map(|comment| serde_json::from_str(comment).unwrap_or_else(|_| plain(comment)))
+    };
+    let mut metadata = mark_of(line).or_else(other).unwrap_or_default();
+    metadata.remove(LEFTOVER);
     metadata.insert(MARK.into(), group.into());
     format!(
         "  {} # {}",
@@ -113,30 +136,35 @@ pub fn locate(list: &[&String], group: &str, known: &[&String]) -> Option<BTreeS
     another.is_none().then_some(found)
 }
 
-/// `list` with the lines at `owned` replaced by `new`, all together where the first of them stood.
-/// With none owned, `new` goes first or last.
+/// `list` without the lines at `owned`, and with `new` at `position` of what is left, or at its end.
 pub fn splice(
     list: &[&String],
     owned: &BTreeSet<usize>,
     new: Vec<String>,
-    first: bool,
+    position: usize,
 ) -> Vec<String> {
-    let at = owned
-        .first()
-        .copied()
-        .unwrap_or(if first { 0 } else { list.len() });
-    let mut result: Vec<String> = list
+    let others = list
         .iter()
         .enumerate()
-        .filter(|(at, _)| !owned.contains(at))
-        .map(|(_, line)| (*line).clone())
-        .collect();
-    result.splice(at..at, new);
+        .filter(|(at, _)| !owned.contains(at));
+    let mut result: Vec<String> = others.map(|(_, line)| (*line).clone()).collect();
+    let position = position.min(result.len());
+    result.splice(position..position, new);
     result
 }
 
-/// `all` with the lines marked `group` replaced by `image`.
+/// `all` with the lines marked `group` replaced by `image`. A list that had none gets them last.
 pub fn put_group(all: &[String], group: &str, image: &[String]) -> Vec<String> {
+    put_group_above(all, group, image, &[])
+}
+
+/// The same, but a list that had none gets them above its line among `successors`, if it has that.
+pub(super) fn put_group_above(
+    all: &[String],
+    group: &str,
+    image: &[String],
+    successors: &[String],
+) -> Vec<String> {
     let keywords: BTreeSet<&str> = all
         .iter()
         .chain(image)
@@ -145,9 +173,26 @@ pub fn put_group(all: &[String], group: &str, image: &[String]) -> Vec<String> {
     let replace = |keyword| {
         let (lines, new) = (list(all, keyword), list(image, keyword));
         let owned = locate(&lines, group, &[]).unwrap_or_default();
-        splice(&lines, &owned, new.into_iter().cloned().collect(), false)
+        let above_successor = || lines.iter().position(|line| successors.contains(line));
+        let position = owned
+            .first()
+            .copied()
+            .or_else(above_successor)
+            .unwrap_or(lines.len());
+        splice(&lines, &owned, new.into_iter().cloned().collect(), position)
     };
     keywords.into_iter().flat_map(replace).collect()
+}
+
+/// For each list in which `group` has lines, the line that follows them.
+pub(super) fn successors(all: &[String], group: &str) -> Vec<String> {
+    let keywords: BTreeSet<&str> = all.iter().map(|line| keyword_of(line)).collect();
+    let successor = |keyword| {
+        let lines = list(all, keyword);
+        let last = lines.iter().rposition(|line| is_marked(line, group))?;
+        lines.get(last + 1).map(|line| (*line).clone())
+    };
+    keywords.into_iter().filter_map(successor).collect()
 }
 
 #[cfg(test)]

@@ -1,8 +1,16 @@
-//! The lines of one section.
+//! The lines of one section, and edits that leave every other line where it is.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::OnceLock;
 
-use super::{Image, LineId, SectionId, is_rule, rules, words};
+use similar::{Algorithm, DiffTag, capture_diff_slices};
+
+use super::comments;
+use super::directive::{is_block_end, is_block_start, is_rule};
+use super::header::Header;
+use super::place::{Image, LineId, SectionId};
+use super::words::{self, has_keyword, keyword_of};
+use super::{keywords, rules};
 
 /// One section.
 #[derive(Clone, Debug, Default)]
@@ -10,42 +18,20 @@ pub struct Section {
     /// Its keyword and name.
     pub id: SectionId,
     /// The blank lines and comments above the header, which go when the section goes.
-    pub(super) above: Vec<String>,
+    above: Vec<String>,
     /// The header, then the body. A removed line leaves `None`, so that `named` stays right.
-    pub(super) lines: Vec<Option<String>>,
-    pub(super) named: HashMap<LineId, usize>,
+    lines: Vec<Option<String>>,
+    named: HashMap<LineId, usize>,
+    /// Whether a new named line can simply go last. Working that out takes a pass over all lines.
+    has_plain_end: OnceLock<bool>,
 }
 
-pub(super) fn keyword_of(line: &str) -> &str {
-    let line = line.trim_start_matches(words::is_blank);
-    line.bytes()
-        .position(ends_keyword)
-        .and_then(|end| line.get(..end))
-        .unwrap_or(line)
-}
-
-/// The same as comparing with [`keyword_of`], but it mostly stops at the first letter.
-pub(super) fn has_keyword(line: &str, keyword: &str) -> bool {
-    let rest = line
-        .trim_start_matches(words::is_blank)
-        .strip_prefix(keyword);
-    rest.is_some_and(|rest| rest.bytes().next().is_none_or(ends_keyword))
-}
-
-fn ends_keyword(byte: u8) -> bool {
-    byte == b'#' || words::is_blank(byte.into())
-}
-
-/// Where a header's `from` is. Anywhere else, that word is the section's name.
-pub(super) fn from_position(header: &[&str]) -> Option<usize> {
-    match header {
-        ["defaults", "from", _] => Some(1),
-        _ => header
-            .iter()
-            .skip(2)
-            .position(|word| *word == "from")
-            .map(|at| at + 2),
-    }
+/// The kinds of line that are replaced together.
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Setting,
+    Named,
+    Rule,
 }
 
 /// The keywords of the lines that are objects with a name, in a section of this kind.
@@ -63,10 +49,82 @@ fn named_keywords(section: &str) -> &'static [&'static str] {
 }
 
 impl Section {
-    pub(super) fn line_id(&self, line: &str) -> Option<LineId> {
-        let keyword = *named_keywords(&self.id.keyword)
+    /// `lines` starts with the header. With none, the section does not exist.
+    pub(super) fn new(id: SectionId, above: Vec<String>, mut lines: Vec<String>) -> Section {
+        comments::reattach_marks(&mut lines);
+        let mut section = Section {
+            id,
+            above,
+            ..Section::default()
+        };
+        section.put_all(lines);
+        section
+    }
+
+    /// The header, then the body.
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.lines.iter().flatten().map(String::as_str)
+    }
+
+    /// The blank lines and comments that lead up to the header.
+    pub(super) fn above(&self) -> &[String] {
+        &self.above
+    }
+
+    pub(super) fn exists(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
+    /// Its header. The lines above the first section have none.
+    pub fn header(&self) -> Option<Header<'_>> {
+        Header::parse(self.lines().next()?)
+    }
+
+    /// The servers, binds, rules and other lines that are objects of their own.
+    pub fn children(&self) -> impl Iterator<Item = &str> {
+        self.classified()
+            .filter(|(class, _)| *class != Class::Setting)
+            .map(|(_, line)| line)
+    }
+
+    /// The first line whose keyword HAProxy is not known to take here. It may start another section.
+    pub fn first_unknown_line(&self) -> Option<&str> {
+        self.lines()
+            .skip(1)
+            .find(|line| !keywords::is_known(&self.id.keyword, line))
+    }
+
+    /// The names and text of the lines with this keyword, in the file's order.
+    pub fn named_lines(&self, keyword: &str) -> Vec<(&str, &str)> {
+        let mut found: Vec<_> = self
+            .named
             .iter()
-            .find(|keyword| has_keyword(line, keyword))?;
+            .filter(|(id, _)| id.keyword == keyword)
+            .collect();
+        found.sort_unstable_by_key(|(_, at)| **at);
+        found
+            .into_iter()
+            .filter_map(|(id, _)| Some((id.name.as_str(), self.line(id)?)))
+            .collect()
+    }
+
+    pub(super) fn line(&self, id: &LineId) -> Option<&str> {
+        self.lines.get(*self.named.get(id)?)?.as_deref()
+    }
+
+    /// The next line with the same keyword.
+    pub(super) fn successor(&self, id: &LineId) -> Option<&str> {
+        let below = self.lines.get(self.named.get(id)? + 1..)?;
+        below
+            .iter()
+            .flatten()
+            .map(String::as_str)
+            .find(|line| has_keyword(line, id.keyword))
+    }
+
+    pub(super) fn line_id(&self, line: &str) -> Option<LineId> {
+        let keywords = named_keywords(&self.id.keyword);
+        let keyword = *keywords.iter().find(|keyword| has_keyword(line, keyword))?;
         let words = words::split(line).words;
         let after = |label, from| {
             words
@@ -86,140 +144,256 @@ impl Section {
         })
     }
 
-    /// Whether a line is an object of its own, and not a setting of the section.
-    pub(super) fn is_child(&self, line: &str) -> bool {
-        named_keywords(&self.id.keyword).contains(&keyword_of(line)) || is_rule(keyword_of(line))
+    /// A rule in the API's verbatim block has its place in its list like any other. An ACL there
+    /// counts as a setting, so that no new ACL joins it: the block stands below most rules.
+    fn classified(&self) -> impl Iterator<Item = (Class, &str)> {
+        let mut is_verbatim = false;
+        self.lines().map(move |line| {
+            is_verbatim = (is_verbatim || is_block_start(line)) && !is_block_end(line);
+            let class = match keyword_of(line) {
+                "acl" if is_verbatim => Class::Setting,
+                keyword if is_rule(keyword) => Class::Rule,
+                keyword if named_keywords(&self.id.keyword).contains(&keyword) => Class::Named,
+                _ => Class::Setting,
+            };
+            (class, line)
+        })
+    }
+
+    fn of_class(&self, wanted: Class) -> impl Iterator<Item = &str> {
+        self.classified()
+            .filter(move |(class, _)| *class == wanted)
+            .map(|(_, line)| line)
+    }
+
+    pub(super) fn settings(&self) -> Image {
+        self.of_class(Class::Setting).map(str::to_owned).collect()
     }
 
     pub(super) fn rules(&self) -> Image {
-        self.lines()
-            .filter(|line| is_rule(keyword_of(line)))
-            .map(str::to_owned)
-            .collect()
+        self.of_class(Class::Rule).map(str::to_owned).collect()
     }
 
     pub(super) fn group(&self, name: &str) -> Image {
-        self.lines()
-            .filter(|line| rules::is_marked(line, name) && is_rule(keyword_of(line)))
+        self.of_class(Class::Rule)
+            .filter(|line| rules::is_marked(line, name))
             .map(str::to_owned)
             .collect()
     }
 
-    /// Each list that changes stays where it was. ACLs go above all rules, since a rule can use only those above it.
+    pub(super) fn put_settings(&mut self, image: &[String]) {
+        self.replace(
+            |class, _| class == Class::Setting,
+            &image.iter().map(String::as_str).collect::<Vec<_>>(),
+        );
+    }
+
     pub(super) fn put_rules(&mut self, image: &[String]) {
         let old = self.rules();
-        let mut lines: Vec<String> = self.lines().map(str::to_owned).collect();
-        for keyword in old
+        let lists: BTreeSet<&str> = old
             .iter()
             .chain(image)
             .map(|line| keyword_of(line))
-            .collect::<BTreeSet<_>>()
-        {
+            .collect();
+        for keyword in lists {
             let new = rules::list(image, keyword);
-            if rules::list(&old, keyword) == new {
+            if rules::list(&old, keyword) != new {
+                let is_in_list =
+                    |class, line: &str| class == Class::Rule && has_keyword(line, keyword);
+                self.replace(
+                    is_in_list,
+                    &new.into_iter().map(String::as_str).collect::<Vec<_>>(),
+                );
+            }
+        }
+    }
+
+    pub(super) fn put_line(
+        &mut self,
+        id: &LineId,
+        text: Option<&String>,
+        successor: Option<&String>,
+    ) {
+        if let Some(slot) = self.named.get(id).and_then(|at| self.lines.get_mut(*at)) {
+            *slot = text.cloned();
+            return;
+        }
+        let Some(text) = text else { return };
+        let has_plain_end = *self.has_plain_end.get_or_init(|| {
+            let lines: Vec<&str> = self.lines().collect();
+            self.position_for(&lines, lines.len(), "server") == lines.len()
+        });
+        if has_plain_end && successor.is_none() && id.keyword != "server-template" {
+            return self.push(text.clone());
+        }
+        let mut lines: Vec<&str> = self.lines().collect();
+        let successor = successor.and_then(|line| self.line(&self.line_id(line)?));
+        let position = match lines.iter().position(|line| Some(*line) == successor) {
+            Some(at) => self.position_above(&lines, at),
+            None => self.position_for(&lines, lines.len(), id.keyword),
+        };
+        lines.insert(position, text);
+        self.put_all(lines.into_iter().map(str::to_owned).collect());
+    }
+
+    /// Makes `new` the lines that `is_chosen` picks. Those that stay keep their exact place, so they
+    /// stay under the same conditions and on the same side of every other line.
+    fn replace(&mut self, is_chosen: impl Fn(Class, &str) -> bool, new: &[&str]) {
+        let lines: Vec<&str> = self.lines().collect();
+        let chosen = self
+            .classified()
+            .enumerate()
+            .filter(|(_, (class, line))| is_chosen(*class, line));
+        let (positions, old): (Vec<usize>, Vec<&str>) =
+            chosen.map(|(at, (_, line))| (at, line)).unzip();
+
+        let mut removed: HashSet<usize> = HashSet::new();
+        let mut inserted: BTreeMap<usize, Vec<&str>> = BTreeMap::new();
+        for step in capture_diff_slices(Algorithm::Patience, &old, new) {
+            let (tag, old_range, new_range) = step.as_tag_tuple();
+            if tag == DiffTag::Equal {
                 continue;
             }
-            let end = match keyword {
-                "acl" => lines.iter().position(|line| is_rule(keyword_of(line))),
-                _ => lines.iter().rposition(|line| has_keyword(line, keyword)),
-            };
-            let at = lines
-                .iter()
-                .take(end.unwrap_or(lines.len()))
-                .filter(|line| !has_keyword(line, keyword))
-                .count();
-            lines.retain(|line| !has_keyword(line, keyword));
-            lines.splice(at..at, new.into_iter().cloned());
+            let replaced = positions.get(old_range.clone()).unwrap_or_default();
+            removed.extend(replaced);
+            let mut previous = old_range
+                .start
+                .checked_sub(1)
+                .and_then(|index| positions.get(index))
+                .map(|at| at + 1);
+            // Each search passes over all lines, so a long run of one keyword shares one.
+            let mut searched: HashMap<&str, usize> = HashMap::new();
+            for line in new.get(new_range).unwrap_or_default() {
+                let keyword = keyword_of(line);
+                let at = *searched.entry(keyword).or_insert_with(|| {
+                    let has_same_keyword =
+                        |at: &&usize| lines.get(**at).is_some_and(|old| has_keyword(old, keyword));
+                    match (
+                        replaced.iter().find(has_same_keyword),
+                        previous,
+                        positions.first(),
+                    ) {
+                        (Some(at), ..) => *at,
+                        (None, Some(after), _) => self.position_for(&lines, after, keyword),
+                        (None, None, Some(first)) => self.position_above(&lines, *first),
+                        (None, None, None) => self.position_for(&lines, lines.len(), keyword),
+                    }
+                });
+                previous = previous.max(Some(at));
+                inserted.entry(at).or_default().push(line);
+            }
         }
-        self.put_all(lines);
+
+        let mut result = Vec::new();
+        for at in 0..=lines.len() {
+            result.extend(inserted.remove(&at).into_iter().flatten());
+            result.extend(lines.get(at).filter(|_| !removed.contains(&at)));
+        }
+        self.put_all(result.into_iter().map(str::to_owned).collect());
+    }
+
+    /// The positions at which a new line surely belongs to this section and always applies: outside
+    /// every `.if`, and above any line that may start a section of an unknown kind.
+    fn safe_positions(&self, lines: &[&str]) -> Vec<usize> {
+        let (mut positions, mut depth) = (vec![lines.len().min(1)], 0_usize);
+        for (at, line) in lines.iter().enumerate().skip(1) {
+            match keyword_of(line) {
+                ".if" => depth += 1,
+                ".endif" if depth > 0 => depth -= 1,
+                // These end the condition that the section itself stands under.
+                ".endif" | ".else" | ".elif" if depth == 0 => break,
+                _ if !keywords::is_known(&self.id.keyword, line) => break,
+                _ => {}
+            }
+            if depth == 0 {
+                positions.push(at + 1);
+            }
+        }
+        positions
+    }
+
+    /// Where a new line goes that belongs at `wanted`, or just below any condition around that.
+    fn position_for(&self, lines: &[&str], wanted: usize, keyword: &str) -> usize {
+        let must_precede = |line: &&str| match keyword {
+            "acl" => is_rule(keyword_of(line)) && !has_keyword(line, "acl") || is_block_start(line),
+            "default-server" | "default-bind" => {
+                named_keywords(&self.id.keyword).contains(&keyword_of(line))
+            }
+            // The API writes a backend's servers above its templates in any case.
+            "server" => self.id.keyword == "backend" && has_keyword(line, "server-template"),
+            _ => false,
+        };
+        // A line that follows another of its list keeps that order, wherever the other one stands.
+        let previous = wanted.checked_sub(1).and_then(|at| lines.get(at));
+        let continues_list =
+            keyword != "server" && previous.is_some_and(|line| has_keyword(line, keyword));
+        if let Some(limit) = lines
+            .iter()
+            .take(wanted)
+            .position(must_precede)
+            .filter(|_| !continues_list)
+        {
+            return self.position_above(lines, limit);
+        }
+        let safe = self.safe_positions(lines);
+        let below = safe.iter().find(|at| **at >= wanted).copied();
+        below
+            .or(continues_list.then_some(wanted))
+            .or(safe.last().copied())
+            .unwrap_or(wanted)
+    }
+
+    /// The last safe position that is not below `limit`.
+    fn position_above(&self, lines: &[&str], limit: usize) -> usize {
+        self.safe_positions(lines)
+            .into_iter()
+            .rfind(|at| *at <= limit)
+            .unwrap_or(limit)
     }
 
     fn put_all(&mut self, lines: Vec<String>) {
         self.lines.clear();
         self.named.clear();
+        self.has_plain_end.take();
         lines.into_iter().for_each(|line| self.push(line));
     }
 
-    /// The header, then the body.
-    pub fn lines(&self) -> impl Iterator<Item = &str> {
-        self.lines.iter().flatten().map(String::as_str)
-    }
-
-    /// The servers, binds and rules.
-    pub fn children(&self) -> impl Iterator<Item = &str> {
-        self.lines().filter(|line| self.is_child(line))
-    }
-
-    /// The names and text of the lines with this keyword, in the file's order.
-    pub fn named_lines(&self, keyword: &str) -> Vec<(&str, &str)> {
-        let mut found: Vec<_> = self
-            .named
-            .iter()
-            .filter(|(id, _)| id.keyword == keyword)
-            .collect();
-        found.sort_unstable_by_key(|(_, at)| **at);
-        found
-            .into_iter()
-            .filter_map(|(id, at)| Some((id.name.as_str(), self.lines.get(*at)?.as_deref()?)))
-            .collect()
-    }
-
-    pub(super) fn push(&mut self, line: String) {
+    fn push(&mut self, line: String) {
         if let Some(id) = self.line_id(&line) {
             self.named.entry(id).or_insert(self.lines.len());
         }
         self.lines.push(Some(line));
     }
 
-    pub(super) fn put_line(&mut self, id: &LineId, text: Option<&String>) {
-        match self.named.get(id).and_then(|at| self.lines.get_mut(*at)) {
-            Some(slot) => *slot = text.cloned(),
-            None => text.into_iter().for_each(|text| self.push(text.clone())),
-        }
-    }
-
+    /// Moves each of the lines `added` above the first older line that follows it in `model`.
     pub(super) fn align(&mut self, added: &HashSet<&LineId>, model: &Section) {
-        // Positions here by position in the model, which stands for a rank.
-        let ranked = |new: bool| -> BTreeMap<usize, usize> {
-            let alike = self
+        // Each map leads from a line's position in the model to its position here.
+        let by_rank = |is_added: bool| -> BTreeMap<usize, usize> {
+            let chosen = self
                 .named
                 .iter()
-                .filter(|(id, _)| added.iter().take(1).any(|one| one.keyword == id.keyword));
-            let chosen = alike.filter(|(id, _)| added.contains(id) == new);
+                .filter(|(id, _)| added.contains(id) == is_added);
             chosen
                 .filter_map(|(id, at)| Some((*model.named.get(id)?, *at)))
                 .collect()
         };
-        let (new, old) = (ranked(true), ranked(false));
+        let (new, old) = (by_rank(true), by_rank(false));
         let Some(&end) = new.values().min() else {
             return;
         };
-        let place = |(rank, at): (&usize, &usize)| {
-            (
-                *at,
-                (old.range(rank..).next().map_or(end, |(_, at)| *at), *rank),
-            )
-        };
-        let places: HashMap<usize, (usize, usize)> = new.iter().map(place).collect();
-        let key = |at: usize| places.get(&at).copied().unwrap_or((at, usize::MAX));
-        if !(0..self.lines.len()).is_sorted_by_key(key) {
+        let mut targets: HashMap<usize, (usize, usize)> = HashMap::new();
+        for (rank, at) in new {
+            let successor = old.range(rank..).next().map_or(end, |(_, at)| *at);
+            targets.insert(at, (successor, rank));
+        }
+        let sort_key = |at: usize| targets.get(&at).copied().unwrap_or((at, usize::MAX));
+        if !(0..self.lines.len()).is_sorted_by_key(sort_key) {
             let mut lines: Vec<_> = std::mem::take(&mut self.lines)
                 .into_iter()
                 .enumerate()
                 .collect();
-            lines.sort_by_key(|(at, _)| key(*at));
+            lines.sort_by_key(|(at, _)| sort_key(*at));
             self.put_all(lines.into_iter().filter_map(|(_, line)| line).collect());
         }
-    }
-
-    /// Settings go above the children, since a `default-server` reaches only the servers below it.
-    pub(super) fn put_settings(&mut self, image: &[String]) {
-        self.put_all(
-            image
-                .iter()
-                .cloned()
-                .chain(self.children().map(str::to_owned))
-                .collect(),
-        );
     }
 }

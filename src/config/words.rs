@@ -14,8 +14,25 @@ pub struct Split<'a> {
 }
 
 /// C's `isspace`, which also takes the vertical tab.
-pub(super) fn is_blank(c: char) -> bool {
+fn is_blank(c: char) -> bool {
     c.is_ascii_whitespace() || c == '\x0b'
+}
+
+/// The first word of a line. It is empty for a blank line and for a comment.
+pub fn keyword_of(line: &str) -> &str {
+    let line = line.trim_start_matches(is_blank);
+    let end = line.bytes().position(ends_keyword);
+    end.and_then(|end| line.get(..end)).unwrap_or(line)
+}
+
+/// The same as comparing with [`keyword_of`], but it mostly stops at the first letter.
+pub fn has_keyword(line: &str, keyword: &str) -> bool {
+    let rest = line.trim_start_matches(is_blank).strip_prefix(keyword);
+    rest.is_some_and(|rest| rest.bytes().next().is_none_or(ends_keyword))
+}
+
+fn ends_keyword(byte: u8) -> bool {
+    byte == b'#' || is_blank(byte.into())
 }
 
 /// Cuts a line at the blanks that are neither quoted nor escaped.
@@ -117,6 +134,25 @@ pub fn is_quoted(text: &str) -> bool {
 /// Whether HAProxy expands an environment variable in the line, which it does only inside double quotes.
 pub fn has_variable(line: &str) -> bool {
     has_variable_or_escape(line, &[])
+}
+
+/// The names of the environment variables that HAProxy may expand in the line.
+pub fn variables(line: &str) -> Vec<&str> {
+    let interpreted = line
+        .contains('$')
+        .then(|| split(line).words)
+        .into_iter()
+        .flatten()
+        .filter(|word| has_variable(word));
+    let after_dollars = interpreted.flat_map(|word| word.split('$').skip(1));
+    let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
+    after_dollars
+        .filter_map(|rest| {
+            rest.trim_start_matches('{')
+                .split(|c| !is_in_name(c))
+                .next()
+        })
+        .collect()
 }
 
 /// `escapes` are the characters that count after a backslash.

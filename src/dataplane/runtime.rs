@@ -1,6 +1,6 @@
 //! The endpoints that talk to the running HAProxy.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -180,22 +180,47 @@ impl Client {
     /// Every running server, with its backend and name. Asking for fewer costs the API just as much.
     pub async fn server_stats(&self) -> Result<Option<Vec<(String, String, ServerStats)>>, Error> {
         #[derive(Deserialize)]
-        struct Table {
-            stats: Option<Vec<Row>>,
-        }
-        #[derive(Deserialize)]
         struct Row {
             backend_name: String,
             name: String,
             stats: ServerStats,
         }
-        let table = self
-            .runtime::<Table>(
-                Request::new(Method::GET, &["stats", "native"]).query("type", "server"),
-            )
-            .await?;
+        let rows = self.stats::<Row>("server").await?;
         let flatten = |row: Row| (row.backend_name, row.name, row.stats);
-        Ok(table.map(|table| table.stats.into_iter().flatten().map(flatten).collect()))
+        Ok(rows.map(|rows| rows.into_iter().map(flatten).collect()))
+    }
+
+    /// The names of the running frontends and backends. There are none without a runtime socket.
+    pub async fn running_proxies(&self) -> Result<BTreeSet<String>, Error> {
+        #[derive(Deserialize)]
+        struct Row {
+            name: String,
+        }
+        let mut names = BTreeSet::new();
+        for side in ["frontend", "backend"] {
+            names.extend(
+                self.stats::<Row>(side)
+                    .await?
+                    .into_iter()
+                    .flatten()
+                    .map(|row| row.name),
+            );
+        }
+        Ok(names)
+    }
+
+    /// The rows of the statistics that are of this type.
+    async fn stats<Row: DeserializeOwned>(
+        &self,
+        row_type: &str,
+    ) -> Result<Option<Vec<Row>>, Error> {
+        #[derive(Deserialize)]
+        struct Table<Row> {
+            stats: Option<Vec<Row>>,
+        }
+        let request = Request::new(Method::GET, &["stats", "native"]).query("type", row_type);
+        let table = self.runtime::<Table<Row>>(request).await?;
+        Ok(table.map(|table| table.stats.unwrap_or_default()))
     }
 
     /// The running servers of a backend, by name. Far cheaper than the statistics.

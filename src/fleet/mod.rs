@@ -12,12 +12,11 @@ use tokio_util::sync::CancellationToken;
 
 use self::node_rollout::{NodeRollout, Step};
 pub use self::rollout::{Outcome, Progress, Rollout};
+pub use crate::config::edit::{AclEdit, Action, Change, Claim, EditError, GroupEdit, Key, Owned};
 use crate::dataplane::Http;
 pub use crate::dataplane::{Connection, Endpoint, Fields, SetupError};
-pub use crate::node::{
-    AclEdit, Action, Change, Claim, Error, GroupEdit, Key, Node, Owned, Receipt, ServerStatus,
-    Timeouts, Warning, storage,
-};
+use crate::node::NodeSettings;
+pub use crate::node::{Error, Node, Receipt, ServerStatus, Timeouts, Warning, storage};
 
 /// The balancers that one provider block manages.
 pub struct Fleet {
@@ -37,14 +36,14 @@ impl Fleet {
     ) -> Result<Fleet, SetupError> {
         let is_one_of_several = !followers.is_empty();
         let start = |connection: Connection| {
-            let name = connection.endpoint.to_string();
-            Ok(Node::start(
-                name,
-                Arc::new(Http::new(connection)?),
+            let settings = NodeSettings {
+                name: connection.endpoint.to_string(),
                 timeouts,
+                login: connection.login.clone(),
                 is_one_of_several,
-                stop.clone(),
-            ))
+                stop: stop.clone(),
+            };
+            Ok(Node::start(Arc::new(Http::new(connection)?), settings))
         };
         let followers = followers.into_iter().map(start).collect::<Result<_, _>>()?;
         Ok(Fleet {
@@ -137,7 +136,7 @@ fn follow_the_fullest(parts: &mut [NodeRollout]) {
     parts
         .iter_mut()
         .filter(|part| !std::ptr::eq(part.node, model))
-        .for_each(|part| part.operation.follow(model));
+        .for_each(|part| part.operation.follow(model.config()));
 }
 
 /// False if the step fails on any node.

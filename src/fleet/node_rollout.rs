@@ -4,8 +4,9 @@ use std::mem::take;
 
 use super::{Outcome, Progress, Rollout};
 use crate::catalog::SERVER;
+use crate::config::edit::Key;
 use crate::node::storage::{Previous, StorageChange, StorageError, StoredFile, Trace};
-use crate::node::{Error, Key, Leaving, Node, Operation, Urgency, Verdict};
+use crate::node::{Error, Leaving, Node, Operation, Urgency, Verdict, health};
 
 /// In the order that they are taken.
 #[derive(Clone, Copy)]
@@ -26,7 +27,7 @@ pub enum Step {
 
 pub struct NodeRollout<'a> {
     pub node: &'a Node,
-    pub operation: Operation<'a>,
+    pub operation: Operation,
     pub rollout: Rollout,
     pub outcome: Outcome,
     leaving: Option<Leaving<'a>>,
@@ -56,7 +57,12 @@ impl<'a> NodeRollout<'a> {
             (Step::Write, _) => self.write().await,
             (Step::AwaitMoves, _) => self.await_moves().await.map_err(Into::into),
             (Step::PrepareRemoval, _) => self.prepare_removal().await.map_err(Into::into),
-            (Step::Drain, Some(leaving)) => self.operation.drain(leaving).await.map_err(Into::into),
+            (Step::Drain, Some(leaving)) => self
+                .node
+                .drainer()
+                .drain(&mut self.operation, leaving)
+                .await
+                .map_err(Into::into),
             (Step::Drain, None) => Ok(()),
             (Step::Remove, _) => self.remove().await.map_err(Into::into),
             (Step::CallOff, _) => self.call_off().await.map_err(Into::into),
@@ -77,7 +83,11 @@ impl<'a> NodeRollout<'a> {
 
     async fn store(&mut self, file: StoredFile, change: StorageChange) -> Result<(), StorageError> {
         let mut trace = Trace::default();
-        let result = self.operation.store(&file, &change, &mut trace).await;
+        let result = self
+            .node
+            .storage()
+            .store(&self.operation, &file, &change, &mut trace)
+            .await;
         if result.is_ok() || trace.created.is_some() {
             self.outcome.progress = Progress::Done;
             self.outcome.stored_undo = change.opposite_of_create().map(|undo| (file.clone(), undo));
@@ -97,11 +107,12 @@ impl<'a> NodeRollout<'a> {
         } = self;
         let awaits_health = !rollout.health_timeout.is_zero() && !rollout.writes.is_empty();
         if awaits_health {
-            operation.require_health_results().await?;
+            health::require_results(node.monitor()).await?;
         }
         if let Some((section, keep)) = rollout.keep_only.take() {
             node.forget_reads();
             let others = node
+                .config()
                 .lines(&SERVER, &section)
                 .await?
                 .into_iter()
@@ -117,14 +128,27 @@ impl<'a> NodeRollout<'a> {
             (false, false) => (Urgency::Eventually, Progress::Done),
         };
 
-        outcome.receipt = operation.write(take(&mut rollout.writes), wanted).await?;
+        outcome.receipt = node
+            .drainer()
+            .write(operation, take(&mut rollout.writes), wanted)
+            .await?;
         outcome.progress = written;
         if awaits_health
-            && let Err(cause) = operation
-                .await_healthy(&outcome.receipt, rollout.health_timeout)
-                .await
+            && let Err(cause) = health::await_healthy(
+                node.monitor(),
+                operation,
+                &outcome.receipt,
+                rollout.health_timeout,
+            )
+            .await
         {
-            let error = operation.undo(&outcome.receipt, cause).await;
+            let error = match node.drainer().revert(operation, &outcome.receipt).await {
+                Ok(()) => cause,
+                Err(undo) => Error::NotUndone {
+                    cause: cause.into(),
+                    undo: undo.into(),
+                },
+            };
             if !matches!(error, Error::NotUndone { .. }) {
                 outcome.progress = Progress::Nothing;
             }
@@ -144,12 +168,14 @@ impl<'a> NodeRollout<'a> {
             return Ok(());
         }
         if let Some(section) = servers_in.as_ref().filter(|_| *reload) {
-            self.operation
-                .await_old_worker(section, *drain_timeout)
+            self.node
+                .drainer()
+                .await_old_worker(&self.operation, section, *drain_timeout)
                 .await?;
         }
-        self.operation
-            .await_moves(&self.outcome.receipt, *drain_timeout)
+        self.node
+            .drainer()
+            .await_moves(&mut self.operation, &self.outcome.receipt, *drain_timeout)
             .await
     }
 
@@ -159,10 +185,11 @@ impl<'a> NodeRollout<'a> {
             drain_timeout,
             ..
         } = &mut self.rollout;
-        if removals.iter().all(|key| key.place.line.is_some()) {
+        if removals.iter().all(|key| key.place.is_child()) {
             self.leaving = self
-                .operation
-                .prepare_removal(take(removals), *drain_timeout)
+                .node
+                .drainer()
+                .prepare_removal(&mut self.operation, take(removals), *drain_timeout)
                 .await?;
         }
         Ok(())
@@ -170,12 +197,16 @@ impl<'a> NodeRollout<'a> {
 
     async fn remove(&mut self) -> Result<(), Error> {
         if let Some(leaving) = &mut self.leaving {
-            self.operation.delete(leaving).await?;
+            self.node
+                .drainer()
+                .delete(&mut self.operation, leaving)
+                .await?;
         }
         self.leaving = None;
         for section in take(&mut self.rollout.removals) {
-            self.operation
-                .remove_section(section, self.rollout.force)
+            self.node
+                .drainer()
+                .remove_section(&self.operation, section, self.rollout.force)
                 .await?;
         }
         self.outcome.progress = Progress::Done;
@@ -186,7 +217,11 @@ impl<'a> NodeRollout<'a> {
         let Some(leaving) = self.leaving.take() else {
             return Ok(());
         };
-        let result = self.operation.call_off(leaving).await;
+        let result = self
+            .node
+            .drainer()
+            .call_off(&mut self.operation, leaving)
+            .await;
         result.map_err(|undo| self.not_undone(undo))
     }
 
@@ -196,13 +231,15 @@ impl<'a> NodeRollout<'a> {
         }
         let result = match self.outcome.stored_undo.take() {
             Some((file, undo)) => {
-                self.operation
-                    .store(&file, &undo, &mut Trace::default())
+                self.node
+                    .storage()
+                    .store(&self.operation, &file, &undo, &mut Trace::default())
                     .await
             }
             None => self
-                .operation
-                .revert(&self.outcome.receipt)
+                .node
+                .drainer()
+                .revert(&mut self.operation, &self.outcome.receipt)
                 .await
                 .map_err(Into::into),
         };
@@ -221,7 +258,7 @@ impl<'a> NodeRollout<'a> {
                 .outcome
                 .errors
                 .pop()
-                .unwrap_or(Error::PeerFailed)
+                .unwrap_or(Error::FailedOnAnotherNode)
                 .into(),
             undo: undo.into(),
         }
@@ -250,7 +287,7 @@ impl<'a> NodeRollout<'a> {
                     (outcome.progress, outcome.errors) = (Progress::Nothing, vec![error])
                 }
                 (None, Some(cause @ Error::NotLive(_)), Some((file, previous))) => {
-                    let error = node.take_back(&file, &previous, cause).await;
+                    let error = node.storage().take_back(&file, &previous, cause).await;
                     if !matches!(error, Error::NotUndone { .. }) {
                         outcome.progress = Progress::Nothing;
                     }

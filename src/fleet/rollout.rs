@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::config::SectionId;
+use crate::config::edit::{Change, Key};
 use crate::node::storage::{StorageChange, StorageError, StoredFile};
-use crate::node::{Change, Error, Key, Receipt, Warning};
+use crate::node::{Error, Receipt, Warning};
 
 /// All that one resource changes on one node in one apply.
 #[derive(Default)]
@@ -79,9 +80,7 @@ impl Outcome {
 
     /// Whether a create failed because its object was there already.
     pub fn found_existing(&self) -> bool {
-        self.errors
-            .iter()
-            .any(|error| matches!(error, Error::Exists(_)))
+        self.errors.iter().any(|error| error.is_already_there())
             || matches!(
                 self.refusal,
                 Some(StorageError::Exists(_) | StorageError::KeyExists { .. })

@@ -1,17 +1,18 @@
-//! One running HAProxy: snapshot reads, the single writer, reloads and draining. Knows nothing of Terraform.
+//! One running HAProxy: shared reads, the single writer, reloads and draining.
+//!
+//! Nothing here knows of Terraform. Each part owns its state, and [`Node`] only holds them together.
 
-mod change;
-mod drain;
 mod error;
-mod health;
-use crate::config::grammar as line;
-mod monitor;
+mod file_check;
+mod lock;
 mod operation;
-mod order;
+mod publisher;
+mod reads;
+mod recovery;
 mod retry;
-mod rules;
-mod snapshot;
+mod runtime;
 pub mod storage;
+mod transactions;
 mod writer;
 
 use std::sync::Arc;
@@ -19,87 +20,144 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-pub use change::{Action, Change, Key, Receipt, Urgency};
-pub use drain::Leaving;
-pub use error::{Error, Warning};
-pub use health::ServerStatus;
-pub use operation::{Operation, Verdict};
-pub use retry::Timeouts;
-pub use rules::{AclEdit, Claim, GroupEdit, Owned};
-
+pub use self::error::{Error, Warning};
+pub use self::operation::{Operation, Receipt, Urgency, Verdict};
+pub use self::reads::ConfigReader;
+use self::retry::RetryingClient;
+pub use self::retry::Timeouts;
+pub use self::runtime::{Drainer, Leaving, Monitor, ServerStatus, health};
+use self::storage::Storage;
 use crate::catalog::ApiLine;
+use crate::config::SectionId;
+use crate::config::edit::EditError;
+use crate::config::lifelines::Login;
 use crate::dataplane::{Client, Transport};
 
 /// One HAProxy behind its Data Plane API.
 pub struct Node {
     name: String,
-    link: Arc<Link>,
-    writer: mpsc::UnboundedSender<writer::Message>,
-    under_way: drain::UnderWay,
-    storage: storage::Shared,
+    api: Arc<RetryingClient>,
+    config: Arc<ConfigReader>,
+    monitor: Arc<Monitor>,
+    drainer: Drainer,
+    storage: Storage,
+    writer: mpsc::UnboundedSender<operation::Message>,
 }
 
-/// What the writer shares with the calls that wait for it.
-struct Link {
-    client: Client,
-    snapshots: snapshot::Snapshots,
-    monitor: monitor::Monitor,
-    patience: retry::RetryPolicy,
-    latest: order::Latest,
-    /// It is one of several, so its operations also wait for the others.
-    is_one_of_several: bool,
+/// What a node needs to know besides the way to its API.
+pub struct NodeSettings {
+    /// Its address, for messages. It holds no secret.
+    pub name: String,
+    /// How long it is waited for.
+    pub timeouts: Timeouts,
+    /// The user with this login is never removed from the file.
+    pub login: Option<Login>,
+    /// It belongs to a fleet, so its operations also wait for the other nodes.
+    pub is_one_of_several: bool,
+    /// Cuts waits short, and keeps new changes from starting.
+    pub stop: CancellationToken,
 }
 
 impl Node {
-    /// Starts the node's writer. Sends no request.
-    pub fn start(
-        name: String,
-        transport: Arc<dyn Transport>,
-        timeouts: Timeouts,
-        is_one_of_several: bool,
-        stop: CancellationToken,
-    ) -> Node {
-        let link = Arc::new(Link {
-            client: Client::new(transport),
-            snapshots: snapshot::Snapshots::default(),
-            monitor: monitor::Monitor::default(),
-            patience: retry::RetryPolicy::new(timeouts, stop),
-            latest: order::Latest::default(),
+    /// Starts the node's writer. It sends no request yet.
+    pub fn start(transport: Arc<dyn Transport>, settings: NodeSettings) -> Node {
+        let NodeSettings {
+            name,
+            timeouts,
+            login,
             is_one_of_several,
-        });
+            stop,
+        } = settings;
+        let api = Arc::new(RetryingClient::new(Client::new(transport), timeouts, stop));
+        let config = Arc::new(ConfigReader::new(api.clone()));
+        let monitor = Arc::new(Monitor::new(api.clone()));
+        let publisher = publisher::Publisher::new(
+            api.clone(),
+            config.clone(),
+            monitor.clone(),
+            is_one_of_several,
+        );
+        let committer = writer::Committer::new(
+            api.clone(),
+            config.clone(),
+            monitor.clone(),
+            publisher,
+            login,
+        );
         Node {
             name,
-            writer: writer::spawn(link.clone()),
-            link,
-            under_way: drain::UnderWay::default(),
-            storage: storage::Shared::default(),
+            writer: writer::spawn(committer, is_one_of_several),
+            drainer: Drainer::new(api.clone(), monitor.clone()),
+            storage: Storage::new(api.clone(), config.clone()),
+            api,
+            config,
+            monitor,
         }
     }
 
-    /// Reads of the configuration.
-    pub fn config(&self) -> &Self {
-        self
-    }
-
-    /// The certificates, maps and other files.
-    pub fn storage(&self) -> &Self {
-        self
-    }
-
-    /// Its address, for messages. It holds no secret.
+    /// Its address, for messages.
     pub fn name(&self) -> &str {
         &self.name
     }
 
+    /// The reads of its configuration.
+    pub fn config(&self) -> &Arc<ConfigReader> {
+        &self.config
+    }
+
+    /// What its running servers are doing.
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
+    }
+
+    /// Adds, moves and removes its servers without losing a request.
+    pub fn drainer(&self) -> &Drainer {
+        &self.drainer
+    }
+
+    /// Its certificates, maps and other files.
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    /// Opens an operation, through which changes reach the writer.
+    pub fn begin(&self) -> Operation {
+        Operation::begin(self.writer.clone())
+    }
+
+    /// Makes the next read of any kind ask the node.
+    pub fn forget_reads(&self) {
+        self.config.forget();
+        self.storage.forget_reads();
+    }
+
+    /// Fails unless the API has answered, and has not been given up since. It waits for an API that
+    /// is still starting.
+    pub async fn require_answer(&self) -> Result<(), Error> {
+        self.api.require_answer().await
+    }
+
     /// The release line of its API.
     pub async fn api_line(&self) -> Result<ApiLine, Error> {
-        Ok(self.link.client.line().await?)
+        Ok(self.api.client.line().await?)
     }
-}
 
-/// Locks a mutex whose data stays usable after a panic elsewhere.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
+    /// The versions of the API and, if that has a runtime socket, of HAProxy.
+    pub async fn versions(&self) -> Result<(String, Option<String>), Error> {
+        let api = self.api.client.version().await?;
+        let worker = self.monitor.worker(tokio::time::Instant::now()).await?;
+        Ok((api, worker.map(|worker| worker.version)))
+    }
+
+    /// The servers that HAProxy runs in a backend or a `listen` section, by name.
+    pub async fn status(&self, backend: &str) -> Result<Vec<(String, ServerStatus)>, Error> {
+        let file = self.config.document().await?;
+        let sections = ["backend", "listen"].map(|keyword| SectionId::new(keyword, backend));
+        if sections.iter().all(|id| file.section(id).is_none()) {
+            return Err(
+                EditError::not_found(&file, &SectionId::new("backend", backend).into()).into(),
+            );
+        }
+        health::statuses(&self.monitor, backend).await
+    }
 }

@@ -1,24 +1,65 @@
-//! One resource's create, update or destroy, as the writer sees it.
+//! One resource's create, update or destroy, and the messages that it exchanges with the writer.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
-use super::change::LineEdit;
-use super::writer::{Job, Message, Work};
-use super::{Change, Error, Link, Node, Receipt, Urgency, Warning};
+use super::error::{Error, Warning};
+use super::reads::ConfigReader;
+use crate::config::edit::{Change, LineEdit};
+use crate::config::{Header, rules};
 
-pub(super) type OperationId = u64;
+pub type OperationId = u64;
 
-/// While one is open, the writer knows that the apply is not over. Every one ends with [`Operation::finish`].
-pub struct Operation<'a> {
-    pub(super) node: &'a Node,
-    pub(super) warnings: Vec<Warning>,
+/// How soon committed changes must be in effect.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Urgency {
+    /// By the end of the apply.
+    Eventually,
+    /// Before the operation can take its next step.
+    Live,
+    /// The same, and with health results that are about a server's new address. Only a reload clears
+    /// the old ones.
+    Rechecked,
+}
+
+/// What the writer is asked to commit, together or not at all.
+pub enum Work {
+    Changes(Vec<Change>),
+    /// These edits undo earlier ones. Each is made only if nobody has changed its lines since.
+    Undo(Vec<LineEdit>),
+}
+
+/// A request for a commit.
+pub struct Submission {
+    pub operation: OperationId,
+    pub work: Work,
+    pub urgency: Urgency,
     /// The node whose order of lines is followed.
-    model: Option<Arc<Link>>,
-    id: OperationId,
-    finished: bool,
+    pub model: Option<Arc<ConfigReader>>,
+    pub reply: oneshot::Sender<Result<Receipt, Error>>,
+}
+
+/// What an operation tells the writer.
+pub enum Message {
+    /// It has begun at this time. The writer may read the message only after a commit.
+    Begin(Instant),
+    Commit(Box<Submission>),
+    AwaitLive(OperationId, oneshot::Sender<Result<(), Error>>),
+    RequireReload,
+    End(OperationId, oneshot::Sender<Verdict>),
+}
+
+/// What a commit changed.
+#[derive(Clone, Debug, Default)]
+pub struct Receipt {
+    pub(super) edits: Vec<LineEdit>,
+    /// It took effect through the runtime socket. A removed server then still runs, with weight 0.
+    pub(super) at_runtime: bool,
+    /// The file has `on-marked-down shutdown-sessions`, under which maintenance cuts requests off.
+    pub(super) maintenance_kills: bool,
 }
 
 /// How an operation ended.
@@ -32,96 +73,121 @@ pub struct Verdict {
     pub warnings: Vec<Warning>,
 }
 
-impl Node {
-    /// Opens an operation.
-    pub fn begin(&self) -> Operation<'_> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        // If the writer is gone, the first request says so.
-        let _ = self
-            .writer
-            .send(Message::Begin(tokio::time::Instant::now()));
-        Operation {
-            node: self,
-            warnings: Vec::new(),
-            model: None,
-            id: NEXT.fetch_add(1, Ordering::Relaxed),
-            finished: false,
-        }
+/// While one is open, the writer knows that the apply is not over. Each ends with [`Operation::finish`].
+pub struct Operation {
+    id: OperationId,
+    writer: mpsc::UnboundedSender<Message>,
+    model: Option<Arc<ConfigReader>>,
+    warnings: Vec<Warning>,
+    is_finished: bool,
+}
+
+impl Receipt {
+    /// The lines that a group of rules has now. `None` if no rule changed.
+    pub fn rules_of(&self, group: &str) -> Option<Vec<String>> {
+        self.edits
+            .first()
+            .map(|edit| rules::marked(&edit.after, group))
+    }
+
+    /// The `defaults` section that a newly written section inherits from.
+    pub fn inherits(&self) -> Option<String> {
+        let section = self.edits.iter().find(|edit| !edit.place.is_child())?;
+        Header::parse(section.after.first()?)?
+            .from
+            .map(str::to_owned)
     }
 }
 
-impl Operation<'_> {
+impl Operation {
+    pub(super) fn begin(writer: mpsc::UnboundedSender<Message>) -> Operation {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        // If the writer is gone, the first request says so.
+        let _ = writer.send(Message::Begin(Instant::now()));
+        let id = NEXT.fetch_add(1, Ordering::Relaxed);
+        Operation {
+            id,
+            writer,
+            model: None,
+            warnings: Vec::new(),
+            is_finished: false,
+        }
+    }
+
     async fn ask<T>(
         &self,
         message: impl FnOnce(oneshot::Sender<T>) -> Message,
     ) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
-        self.node
-            .writer
+        self.writer
             .send(message(reply))
             .map_err(|_| Error::WriterGone)?;
         answer.await.map_err(|_| Error::WriterGone)
     }
 
-    pub(super) async fn submit(&self, work: Work, wanted: Urgency) -> Result<Receipt, Error> {
+    async fn submit(&self, work: Work, urgency: Urgency) -> Result<Receipt, Error> {
+        let (operation, model) = (self.id, self.model.clone());
         self.ask(|reply| {
-            Message::Commit(Job::new(self.id, work, wanted, self.model.clone(), reply).into())
+            Message::Commit(Box::new(Submission {
+                operation,
+                work,
+                urgency,
+                model,
+                reply,
+            }))
         })
         .await?
     }
 
-    /// Has new lines go where `model` has them.
-    pub fn follow(&mut self, model: &Node) {
-        self.model = Some(model.link.clone());
+    /// Has new lines go where another node has them.
+    pub fn follow(&mut self, model: &Arc<ConfigReader>) {
+        self.model = Some(model.clone());
     }
 
-    /// Commits all of these changes or none, in a group with other operations' changes.
-    /// `wanted` only lets the writer plan its reloads: [`Operation::live`] is what waits.
-    pub async fn commit(&self, changes: Vec<Change>, wanted: Urgency) -> Result<Receipt, Error> {
+    /// Commits all of these changes or none, in a group with the changes of other operations.
+    /// `urgency` only lets the writer plan its reloads: [`Operation::await_live`] is what waits.
+    pub async fn commit(&self, changes: Vec<Change>, urgency: Urgency) -> Result<Receipt, Error> {
         if changes.is_empty() {
-            Ok(Receipt::default())
-        } else {
-            self.submit(Work::Changes(changes), wanted).await
+            return Ok(Receipt::default());
         }
+        self.submit(Work::Changes(changes), urgency).await
     }
 
-    /// Returns once everything committed so far is in effect, reloading if that takes a reload.
-    pub async fn live(&self) -> Result<(), Error> {
-        self.ask(|reply| Message::Live(self.id, reply)).await?
-    }
-
-    /// Puts back what `receipt` changed, where nobody has changed it since. Runs after Ctrl-C too.
-    pub async fn revert(&mut self, receipt: &Receipt) -> Result<(), Error> {
+    /// Puts back the lines that `receipt` changed, where nobody has changed them since. It runs after
+    /// Ctrl-C too.
+    pub(super) async fn commit_undo(&self, receipt: &Receipt) -> Result<Receipt, Error> {
         if receipt.edits.is_empty() {
-            return Ok(());
+            return Ok(Receipt::default());
         }
-        let edits = receipt.edits.iter().rev().map(LineEdit::reversed).collect();
         // A server that goes back to its old address must not stay down for the new one's failed checks.
-        let undone = self.submit(Work::Undo(edits), Urgency::Rechecked).await?;
-        self.purge(&undone, std::time::Duration::ZERO).await
+        self.submit(
+            Work::Undo(LineEdit::undoing(receipt.edits.iter())),
+            Urgency::Rechecked,
+        )
+        .await
     }
 
-    /// Reverts, and gives `cause` back, inside `NotUndone` if the change is still there.
-    pub async fn undo(&mut self, receipt: &Receipt, cause: Error) -> Error {
-        match self.revert(receipt).await {
-            Ok(()) => cause,
-            Err(undo) => Error::NotUndone {
-                cause: cause.into(),
-                undo: undo.into(),
-            },
-        }
+    /// Returns once everything committed so far is in effect, after a reload if it takes one.
+    pub async fn await_live(&self) -> Result<(), Error> {
+        self.ask(|reply| Message::AwaitLive(self.id, reply)).await?
     }
 
     /// Has the next reload happen even if no commit needs one.
     pub fn require_reload(&self) {
-        let _ = self.node.writer.send(Message::RequireReload);
+        let _ = self.writer.send(Message::RequireReload);
     }
 
-    /// Ends the operation at once. If it may be the apply's last, the verdict waits until everything is live.
+    /// Notes something that went ahead without a guarantee, for the verdict.
+    pub(super) fn warn(&mut self, warning: impl Into<Option<Warning>>) {
+        self.warnings.extend(warning.into());
+    }
+
+    /// Ends the operation at once. If it may be the apply's last, the verdict waits until everything
+    /// is live.
     pub fn finish(mut self) -> impl Future<Output = Verdict> + use<> {
-        self.finished = true;
+        self.is_finished = true;
         let (reply, answer) = oneshot::channel();
-        let _ = self.node.writer.send(Message::End(self.id, reply));
+        let _ = self.writer.send(Message::End(self.id, reply));
         let mut warnings = std::mem::take(&mut self.warnings);
         async move {
             let gone = |_| Verdict {
@@ -135,12 +201,11 @@ impl Operation<'_> {
     }
 }
 
-impl Drop for Operation<'_> {
-    /// After a panic or a cancelled call, so that the writer does not wait for it.
+impl Drop for Operation {
+    /// Ends an operation after a panic or a cancelled call, so that the writer does not wait for it.
     fn drop(&mut self) {
-        if !self.finished {
+        if !self.is_finished {
             let _ = self
-                .node
                 .writer
                 .send(Message::End(self.id, oneshot::channel().0));
         }

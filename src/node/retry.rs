@@ -1,4 +1,4 @@
-//! How long to go on trying, and when to stop.
+//! The API's client together with the rules for how long to go on trying, and when to stop.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Link, Node};
-use crate::dataplane;
+use super::error::Error;
+use crate::dataplane::{self, Client};
 
 /// How long a node is waited for.
 #[derive(Clone, Copy, Debug)]
@@ -20,18 +20,27 @@ pub struct Timeouts {
     pub start: Duration,
 }
 
+/// When waiting ends: at a timeout, at Ctrl-C, or because the API has been given up.
 pub struct RetryPolicy {
     pub timeouts: Timeouts,
-    /// How the wait for the API's first answer ended, so that there is only one.
-    started: OnceCell<Result<(), Error>>,
     stop: CancellationToken,
-    /// Set once the API has been away for a whole `apply_timeout`, so that later changes do not each wait again.
-    gone: OnceLock<dataplane::Error>,
+    /// This is set once the API has been away for a whole `apply_timeout`, so that later changes do
+    /// not each wait again.
+    given_up: OnceLock<dataplane::Error>,
+}
+
+/// One API, as every part of a node reaches it.
+pub struct RetryingClient {
+    /// A request that is sent through this directly is tried once.
+    pub client: Client,
+    pub policy: RetryPolicy,
+    /// How the wait for the API's first answer ended. All callers share that one wait.
+    first_answer: OnceCell<Result<(), Error>>,
 }
 
 /// The retries of one piece of work.
-pub struct Tries<'a> {
-    link: &'a Link,
+pub struct Retries<'a> {
+    api: &'a RetryingClient,
     deadline: Instant,
     after_conflict: ExponentialBackoff,
     after_outage: ExponentialBackoff,
@@ -39,22 +48,13 @@ pub struct Tries<'a> {
 }
 
 impl RetryPolicy {
-    pub fn new(timeouts: Timeouts, stop: CancellationToken) -> RetryPolicy {
-        RetryPolicy {
-            timeouts,
-            started: OnceCell::new(),
-            stop,
-            gone: OnceLock::new(),
-        }
-    }
-
     pub fn is_stopped(&self) -> bool {
         self.stop.is_cancelled()
     }
 
     /// Fails if the API has been given up.
     pub fn check(&self) -> Result<(), Error> {
-        self.gone
+        self.given_up
             .get()
             .map_or(Ok(()), |error| Err(error.clone().into()))
     }
@@ -68,24 +68,34 @@ impl RetryPolicy {
     }
 }
 
-impl Node {
-    /// Fails unless the API has answered, and has not been given up since. Waits for one that is still starting.
+impl RetryingClient {
+    pub fn new(client: Client, timeouts: Timeouts, stop: CancellationToken) -> RetryingClient {
+        let policy = RetryPolicy {
+            timeouts,
+            stop,
+            given_up: OnceLock::new(),
+        };
+        RetryingClient {
+            client,
+            policy,
+            first_answer: OnceCell::new(),
+        }
+    }
+
+    /// Fails unless the API has answered, and has not been given up since.
     pub async fn require_answer(&self) -> Result<(), Error> {
         const POLL: Duration = Duration::from_millis(250);
-        let Link {
-            client, patience, ..
-        } = &*self.link;
-        let waited = patience.timeouts.start;
-        patience.check()?;
+        let waited = self.policy.timeouts.start;
+        self.policy.check()?;
         if waited.is_zero() {
-            return self.api_line().await.map(drop);
+            return Ok(self.client.line().await.map(drop)?);
         }
         let wait = async {
             let deadline = Instant::now() + waited;
             loop {
-                match client.ask_again().await {
+                match self.client.ask_again().await {
                     Err(cause) if cause.is_transient() && Instant::now() < deadline => {
-                        patience.pause(POLL).await?
+                        self.policy.pause(POLL).await?
                     }
                     Err(cause) if cause.is_transient() => {
                         return Err(Error::NeverUp { waited, cause });
@@ -94,25 +104,20 @@ impl Node {
                 }
             }
         };
-        patience.started.get_or_init(|| wait).await.clone()
+        self.first_answer.get_or_init(|| wait).await.clone()
     }
-}
 
-impl Link {
-    pub(super) fn tries(&self) -> Tries<'_> {
+    /// Starts the clock for a piece of work that its caller repeats.
+    pub fn retries(&self) -> Retries<'_> {
         let backoff = |least, most| {
-            let (least, most) = (Duration::from_millis(least), Duration::from_millis(most));
-            ExponentialBuilder::new()
-                .with_min_delay(least)
-                .with_max_delay(most)
-                .with_jitter()
-                .without_max_times()
-                .build()
+            let delays = ExponentialBuilder::new()
+                .with_min_delay(Duration::from_millis(least))
+                .with_max_delay(Duration::from_millis(most));
+            delays.with_jitter().without_max_times().build()
         };
-        let deadline = Instant::now() + self.patience.timeouts.apply;
-        Tries {
-            link: self,
-            deadline,
+        Retries {
+            api: self,
+            deadline: Instant::now() + self.policy.timeouts.apply,
             after_conflict: backoff(4, 100),
             after_outage: backoff(25, 1000),
             internal_errors: 0,
@@ -120,22 +125,24 @@ impl Link {
     }
 
     /// Runs a request that is safe to repeat, and outlasts a restart of the API.
-    pub(super) async fn patiently<T, F>(&self, request: impl Fn() -> F) -> Result<T, Error>
+    pub async fn retrying<T, E, F>(&self, request: impl Fn() -> F) -> Result<T, Error>
     where
-        F: Future<Output = Result<T, dataplane::Error>>,
+        E: Into<Error>,
+        F: Future<Output = Result<T, E>>,
     {
-        self.patience.check()?;
-        let mut tries = self.tries();
+        self.policy.check()?;
+        let mut retries = self.retries();
         loop {
-            match request().await {
+            let error = match request().await {
                 Ok(result) => return Ok(result),
-                Err(error) => tries.wait(error.into()).await?,
-            }
+                Err(error) => error.into(),
+            };
+            retries.wait(error).await?;
         }
     }
 }
 
-impl Tries<'_> {
+impl Retries<'_> {
     /// Waits before the next try, or gives `error` back if there is to be none.
     pub async fn wait(&mut self, error: Error) -> Result<(), Error> {
         // After Ctrl-C there is time to settle a conflict or a lost reply, not to sit out an outage.
@@ -146,10 +153,8 @@ impl Tries<'_> {
         let delay = match cause {
             dataplane::Error::Conflict => self.after_conflict.next(),
             // An API that has never answered is more likely a wrong `url` than a restart.
-            _ if cause.is_transient() && self.link.client.has_answered() => {
-                self.after_outage.next()
-            }
-            // Overlapping commits can trip over each other's files.
+            _ if cause.is_transient() && self.api.client.has_answered() => self.after_outage.next(),
+            // Commits that overlap can trip over each other's files inside the API.
             dataplane::Error::Api { status: 500, .. } if self.internal_errors < 3 => {
                 self.internal_errors += 1;
                 self.after_outage.next()
@@ -159,12 +164,12 @@ impl Tries<'_> {
         let Some(delay) = delay else {
             return Err(error);
         };
-        if self.link.patience.is_stopped() {
+        if self.api.policy.is_stopped() {
             self.deadline = self.deadline.min(Instant::now() + AFTER_STOP);
         }
         if Instant::now() + delay > self.deadline {
             if cause.is_transient() {
-                self.link.patience.gone.get_or_init(|| cause.clone());
+                self.api.policy.given_up.get_or_init(|| cause.clone());
             }
             return Err(error);
         }

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use crate::fleet::{Error, Fleet, Node, Outcome, Progress, Rollout};
+use crate::fleet::{EditError, Error, Fleet, Node, Outcome, Progress, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Usage, Value};
 use crate::provider::problems::{fail, warn};
 use crate::provider::resources::resource::Resource;
@@ -292,7 +292,9 @@ impl Apply<'_> {
         for (node, outcome) in self.fleet().nodes().zip(round.outcomes) {
             for error in outcome.errors {
                 let more = match &error {
-                    Error::Exists(_) => self.resource.adoption(node, self.planned).await,
+                    Error::Edit(EditError::Exists(_)) => {
+                        self.resource.adoption(node, self.planned).await
+                    }
                     _ if withdrawn && error.leaves_doubt() => WITHDRAWN.into(),
                     _ => self.session.unreachable_advice(&error).into(),
                 };

@@ -1,7 +1,7 @@
 //! Turns a node's errors and warnings into Terraform's diagnostics.
 
 use crate::config::Place;
-use crate::fleet::{Error, Node, Warning};
+use crate::fleet::{EditError, Error, Node, Warning};
 use crate::plugin::{Diagnostic, Diagnostics, Path};
 use crate::provider::mapping::encode::Limited;
 
@@ -10,23 +10,36 @@ fn summary(error: &Error) -> String {
         Error::Api(_) | Error::Unsure(_) | Error::NeverUp { .. } => {
             "Request to the Data Plane API failed".into()
         }
-        Error::NotFound { place, .. } => format!("HAProxy {} not found", place.keyword()),
-        Error::Exists(place) => format!("HAProxy {} already exists", place.keyword()),
-        Error::NotEmpty { section, .. } => format!("HAProxy {} is not empty", section.keyword),
-        Error::SeveralDefaults(_) => "Missing from".into(),
-        Error::Ambiguous { .. } => "Rules are ambiguous".into(),
-        Error::AclTaken { .. } => "ACL name is taken".into(),
+        Error::Edit(EditError::NotFound { place, .. }) => {
+            format!("HAProxy {} not found", place.keyword())
+        }
+        Error::Edit(EditError::Exists(place)) => {
+            format!("HAProxy {} already exists", place.keyword())
+        }
+        Error::Edit(EditError::NotEmpty { section, .. }) => {
+            format!("HAProxy {} is not empty", section.keyword)
+        }
+        Error::Edit(EditError::SeveralDefaults(_)) => "Missing from".into(),
+        Error::Edit(EditError::Ambiguous { .. }) => "Rules are ambiguous".into(),
+        Error::Edit(EditError::AclTaken { .. }) => "ACL name is taken".into(),
         Error::Refused { .. } => "HAProxy refused the change".into(),
         Error::ReloadFailed { .. } | Error::NotLive(_) => "HAProxy was not reloaded".into(),
-        Error::Hazards(_) => "A write would change the meaning of haproxy.cfg".into(),
-        Error::NotKept { .. } | Error::Lossy { .. } | Error::TooLong(_) => {
-            "The Data Plane API cannot store the change".into()
+        Error::Edit(EditError::UnknownKeyword { section, .. }) => {
+            format!("HAProxy {} is not empty", section.keyword)
         }
+        Error::Edit(EditError::NeededByApi { .. }) => "The Data Plane API needs it".into(),
+        Error::Diverged(_) => "The Data Plane API has missed an edit".into(),
+        Error::Hazards(_) | Error::Altered(_) | Error::Edit(EditError::ChangesMeaning(_)) => {
+            "A write would change the meaning of haproxy.cfg".into()
+        }
+        Error::Edit(EditError::NotKept { .. })
+        | Error::Edit(EditError::Lossy { .. })
+        | Error::Edit(EditError::TooLong(_)) => "The Data Plane API cannot store the change".into(),
         Error::Unhealthy { .. } | Error::NoRuntimeSocket => {
             "Server is not known to be healthy".into()
         }
         Error::NotUndone { cause, .. } => summary(cause),
-        Error::PeerFailed => "A change was not undone".into(),
+        Error::FailedOnAnotherNode => "A change was not undone".into(),
         Error::Interrupted => "Interrupted".into(),
         Error::WriterGone => "Bug in the provider".into(),
     }
@@ -42,15 +55,15 @@ pub fn fail(
     report: &mut Diagnostics,
 ) {
     let path = match error {
-        Error::NotFound { place, .. }
-        | Error::Exists(place)
+        Error::Edit(EditError::NotFound { place, .. })
+        | Error::Edit(EditError::Exists(place))
         | Error::Unhealthy { place, .. }
-        | Error::NotKept { place, .. } => locate(place),
+        | Error::Edit(EditError::NotKept { place, .. }) => locate(place),
         Error::Refused {
             place: Some(place), ..
-        } if place.line.is_some() => locate(place),
-        Error::SeveralDefaults(_) => Path::to("from"),
-        Error::AclTaken { .. } => Path::to("acls"),
+        } if place.is_child() => locate(place),
+        Error::Edit(EditError::SeveralDefaults(_)) => Path::to("from"),
+        Error::Edit(EditError::AclTaken { .. }) => Path::to("acls"),
         _ => Path::default(),
     };
     report.error(
@@ -74,7 +87,9 @@ pub fn warn(node: &Node, warnings: &[Warning], report: &mut Diagnostics) {
             Warning::ReplacementNotHealthy { .. } | Warning::NoCheck(_) => {
                 "Server is not known to be healthy"
             }
-            Warning::ForeignChangeDropped(_) => "Another client's change was rolled back",
+            Warning::ChangedSince(_) => "Somebody else has changed it since",
+            Warning::RollbackReplaced(_) => "A failed reload had rolled the file back",
+            Warning::ForeignChangeDropped { .. } => "Another client's change was rolled back",
         };
         report.warning(
             Path::default(),

@@ -1,24 +1,30 @@
 //! Rotating a certificate.
 
+use super::Storage;
 use super::{Bundle, Previous, StorageError, StoredFile};
-use crate::node::Operation;
+use crate::node::operation::Operation;
 
-impl Operation<'_> {
+impl Storage {
     /// Gives what to put back, if the new certificate waits for a reload.
     pub(super) async fn rotate(
         &self,
+        operation: &Operation,
         file: &StoredFile,
         bundle: &Bundle,
         previous: Option<&Bundle>,
     ) -> Result<Option<Previous>, StorageError> {
-        let link = &self.node.link;
+        let link = self;
         let stored = link
-            .patiently(|| link.client.stored_certificate(file))
+            .api
+            .retrying(|| link.api.client.stored_certificate(file))
             .await?;
         let path = stored
             .ok_or_else(|| StorageError::Missing(file.clone()))?
             .file;
-        let running = || link.patiently(|| link.client.running_certificate(&path));
+        let running = || {
+            link.api
+                .retrying(|| link.api.client.running_certificate(&path))
+        };
         let text = bundle.text();
 
         // Asked ahead of the turn, so that rotations overlap. A swap is checked anyway, and a "no" is asked again.
@@ -26,7 +32,8 @@ impl Operation<'_> {
         let _turn = self.storage_turn().await?;
         if was_running || running().await?.is_some() {
             let swapped = link
-                .patiently(|| link.client.swap_certificate(file, &text))
+                .api
+                .retrying(|| link.api.client.swap_certificate(file, &text))
                 .await?;
             if swapped
                 && running()
@@ -41,7 +48,12 @@ impl Operation<'_> {
                 return Ok(None);
             }
         }
-        self.reload_if_sound(file, &text, previous.map(|bundle| Previous(bundle.text())))
-            .await
+        self.reload_if_sound(
+            operation,
+            file,
+            &text,
+            previous.map(|bundle| Previous(bundle.text())),
+        )
+        .await
     }
 }

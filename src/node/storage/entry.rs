@@ -13,10 +13,13 @@ use std::time::Duration;
 
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
+use super::Storage;
 use super::map_text::{by_key, first_word, value_of, with_entry};
 use super::{Entries, MapContent, Previous, StorageError, StoredFile};
 use crate::dataplane::storage::MapEdit;
-use crate::node::{Error, Link, Operation, lock};
+use crate::node::error::Error;
+use crate::node::lock::lock;
+use crate::node::operation::Operation;
 
 /// Long enough for another writer to get from its first request to its last.
 const SETTLE: Duration = Duration::from_millis(300);
@@ -108,7 +111,7 @@ impl Both {
     }
 }
 
-impl Link {
+impl Storage {
     async fn both(&self, map: &StoredFile) -> Result<Both, StorageError> {
         // The file is read first, so that the running map is never the older of the two.
         let text = self.map_text(map).await?;
@@ -126,7 +129,7 @@ impl Link {
         running: Option<&Entries>,
     ) -> Result<bool, Error> {
         let Wanted { map, key, value } = wanted;
-        let (mut tries, mut running) = (self.tries(), running.map(Cow::Borrowed));
+        let (mut tries, mut running) = (self.api.retries(), running.map(Cow::Borrowed));
         while let Some(listed) = &running {
             let edit = match (value, listed.iter().any(|(found, _)| found == key)) {
                 (None, false) => return Ok(true),
@@ -172,7 +175,8 @@ impl Link {
             });
             for (key, word) in others {
                 let whole = self
-                    .patiently(|| self.client.running_value(map, key))
+                    .api
+                    .retrying(|| self.api.client.running_value(map, key))
                     .await?;
                 let whole = whole.filter(|whole| Some(first_word(whole)) == word.as_deref());
                 text = with_entry(&text, key, whole.as_deref().or(word.as_deref()));
@@ -193,7 +197,7 @@ impl Link {
         // A difference that lasts is no write under way but somebody's choice, such as an edit that awaits a reload.
         let mut standing = now.differences();
         if !standing.is_empty() {
-            self.patience.pause(SETTLE).await?;
+            self.api.policy.pause(SETTLE).await?;
             now = self.both(map).await?;
             standing = &standing & &now.differences();
         }
@@ -240,17 +244,21 @@ impl Link {
     }
 }
 
-impl Operation<'_> {
+impl Storage {
     pub(super) async fn write_entry(
         &self,
+        operation: &Operation,
         map: &StoredFile,
         key: &str,
         value: Option<&str>,
         is_new: bool,
     ) -> Result<(), StorageError> {
-        let (link, wanted) = (&self.node.link, Wanted { map, key, value });
+        let (link, wanted) = (self, Wanted { map, key, value });
         for round in 0..MOST_ROUNDS {
-            match self.try_entry(wanted, is_new && round == 0).await {
+            match self
+                .try_entry(operation, wanted, is_new && round == 0)
+                .await
+            {
                 Err(StorageError::Missing(_)) if value.is_none() => return Ok(()),
                 Err(error) => return Err(error),
                 Ok(true) => return Ok(()),
@@ -271,7 +279,7 @@ impl Operation<'_> {
         wanted: Wanted<'_>,
         is_new: bool,
     ) -> Result<(Route, impl Send), StorageError> {
-        let (Wanted { map, key, value }, storage) = (wanted, &self.node.storage);
+        let (Wanted { map, key, value }, storage) = (wanted, self);
         let (reply, mut answer) = oneshot::channel();
         let entry = Queued {
             map: map.clone(),
@@ -286,10 +294,10 @@ impl Operation<'_> {
             match answer.try_recv() {
                 Ok(route) => return Ok((route?, turn)),
                 Err(TryRecvError::Closed) => return Err(Error::Interrupted.into()),
-                Err(TryRecvError::Empty) => self.node.link.patience.pause(GATHER).await?,
+                Err(TryRecvError::Empty) => self.api.policy.pause(GATHER).await?,
             }
             let entries = storage.entries.take(map);
-            let routes = self.node.link.run_entries(map, &entries).await;
+            let routes = self.run_entries(map, &entries).await;
             let routes =
                 routes.unwrap_or_else(|error| entries.iter().map(|_| Err(error.clone())).collect());
             for (entry, route) in entries.into_iter().zip(routes) {
@@ -300,9 +308,14 @@ impl Operation<'_> {
     }
 
     /// True if the entry went through the running map, and false if it was only written to the file.
-    async fn try_entry(&self, wanted: Wanted<'_>, is_new: bool) -> Result<bool, StorageError> {
-        let (Wanted { map, key, value }, link) = (wanted, &self.node.link);
-        let _key = self.node.storage.turns.reserve(map, Some(key)).await;
+    async fn try_entry(
+        &self,
+        operation: &Operation,
+        wanted: Wanted<'_>,
+        is_new: bool,
+    ) -> Result<bool, StorageError> {
+        let (Wanted { map, key, value }, link) = (wanted, self);
+        let _key = self.turns.reserve(map, Some(key)).await;
         let (route, _turn) = self.route_entry(wanted, is_new).await?;
         let Route::File {
             old_value,
@@ -320,11 +333,11 @@ impl Operation<'_> {
             return Ok(false);
         }
         let previous = || Previous(with_entry(&text, key, old_value.as_deref()));
-        self.reload_if_sound(map, &new_text, Some(previous()))
+        self.reload_if_sound(operation, map, &new_text, Some(previous()))
             .await?;
         // Left to a later reload, this entry would be taken by the next for a difference to mend.
-        if is_loaded && let Err(error) = self.live().await {
-            return Err(self.node.take_back(map, &previous(), error).await.into());
+        if is_loaded && let Err(error) = operation.await_live().await {
+            return Err(self.take_back(map, &previous(), error).await.into());
         }
         Ok(false)
     }

@@ -1,7 +1,7 @@
 //! Why a change to storage failed.
 
 use super::StoredFile;
-use crate::node::Error;
+use crate::node::error::Error;
 
 /// Each message gives the cause and the next step.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -1,16 +1,17 @@
 //! Creating, overwriting and deleting a file, whatever it holds.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Storage;
 use super::usage::Usage;
 use super::{Content, Shelf, StorageError, StoredFile, Trace};
 use crate::catalog::ApiLine;
 use crate::config::{Document, alerts};
 use crate::dataplane::storage::RunningCertificate;
-use crate::node::{Error, Link, Node, Operation};
+use crate::node::error::Error;
+use crate::node::operation::Operation;
 
 /// How long a delete waits for another change of this run to stop using the file.
 const RELEASE_WAIT: Duration = Duration::from_secs(2);
@@ -19,24 +20,32 @@ const RELEASE_POLL: Duration = Duration::from_millis(200);
 /// A file's content before a change.
 pub struct Previous(pub(super) String);
 
-impl Link {
+impl Storage {
     pub(super) async fn usage(&self) -> Result<Usage, Error> {
-        Ok(Usage(self.patiently(|| self.client.raw(None)).await?.text))
+        let file = self
+            .api
+            .retrying(|| self.config.document_since(Instant::now()))
+            .await?;
+        Ok(Usage(file.to_string()))
     }
 
     pub(super) async fn content(&self, file: &StoredFile) -> Result<Vec<u8>, StorageError> {
-        self.patiently(|| self.client.stored_content(file))
+        self.api
+            .retrying(|| self.api.client.stored_content(file))
             .await?
             .ok_or_else(|| StorageError::Missing(file.clone()))
     }
 
     pub(super) async fn overwrite(&self, file: &StoredFile, text: &str) -> Result<(), Error> {
-        self.patiently(|| self.client.overwrite(file, text)).await
+        self.api
+            .retrying(|| self.api.client.overwrite(file, text))
+            .await
     }
 
     async fn path(&self, file: &StoredFile) -> Result<Option<String>, Error> {
         Ok(self
-            .patiently(|| self.client.stored_paths(file.shelf()))
+            .api
+            .retrying(|| self.api.client.stored_paths(file.shelf()))
             .await?
             .remove(file.name()))
     }
@@ -45,7 +54,8 @@ impl Link {
     async fn alerts(&self) -> Result<Option<Vec<String>>, Error> {
         let Usage(text) = self.usage().await?;
         let complaint = self
-            .patiently(|| self.client.complaint_about(&text))
+            .api
+            .retrying(|| self.api.client.complaint_about(&text))
             .await?;
         let texts = |report: String| {
             alerts::parse(&report, &Document::parse(&text))
@@ -63,7 +73,8 @@ impl Link {
         path: &str,
     ) -> Result<Option<RunningCertificate>, Error> {
         if file.shelf() == Shelf::Certificates {
-            self.patiently(|| self.client.running_certificate(path))
+            self.api
+                .retrying(|| self.api.client.running_certificate(path))
                 .await
         } else {
             Ok(None)
@@ -72,14 +83,17 @@ impl Link {
 
     /// Gives the new file's path.
     async fn upload(&self, file: &StoredFile, content: &Content) -> Result<String, StorageError> {
-        self.patience.check()?;
-        let (text, mut tries, mut lost) = (content.text(), self.tries(), None);
+        self.api.policy.check()?;
+        let (text, mut tries, mut lost) = (content.text(), self.api.retries(), None);
         loop {
-            match self.client.upload(file, &text).await {
+            match self.api.client.upload(file, &text).await {
                 Ok(Some(path)) => return Ok(path),
                 Ok(None) => break,
                 Err(error) => {
-                    if error.is_transient() && self.client.has_answered() && !error.was_not_sent() {
+                    if error.is_transient()
+                        && self.api.client.has_answered()
+                        && !error.was_not_sent()
+                    {
                         lost = Some(error.clone());
                     }
                     tries
@@ -94,7 +108,8 @@ impl Link {
             _ if lost.is_none() => None,
             Content::Certificate(bundle) => {
                 let info = self
-                    .patiently(|| self.client.stored_certificate(file))
+                    .api
+                    .retrying(|| self.api.client.stored_certificate(file))
                     .await?;
                 info.filter(|info| bundle.is_described_by(info))
                     .map(|info| info.file)
@@ -106,19 +121,11 @@ impl Link {
     }
 }
 
-impl Node {
-    /// The configuration as it is now, in a request that concurrent changes share.
-    async fn usage(&self) -> Result<Arc<Usage>, Error> {
-        self.storage
-            .usage
-            .get(async { self.link.usage().await.map(Arc::new) })
-            .await
-    }
-
+impl Storage {
     /// Puts a file's old content back after a reload that failed: the file may be why, and would fail the next too.
     /// Gives the error to report, which is `NotUndone` if the new content is still there. Runs after Ctrl-C too.
     pub async fn take_back(&self, file: &StoredFile, previous: &Previous, cause: Error) -> Error {
-        match (self.link.overwrite(file, &previous.0).await, cause) {
+        match (self.overwrite(file, &previous.0).await, cause) {
             (Ok(()), Error::NotLive(cause)) => Error::ReloadFailed {
                 alerts: vec![cause.to_string()],
                 undone: vec![file.to_string()],
@@ -132,22 +139,23 @@ impl Node {
     }
 }
 
-impl Operation<'_> {
+impl Storage {
     pub(super) async fn create_file(
         &self,
+        operation: &Operation,
         file: &StoredFile,
         content: &Content,
         trace: &mut Trace,
     ) -> Result<(), StorageError> {
-        let (link, _turn) = (&self.node.link, self.turn_to_create(file).await?);
-        let usage = self.node.usage().await?;
+        let (link, _turn) = (self, self.turn_to_create(file).await?);
+        let usage = self.usage().await?;
         let path = trace.created.insert(link.upload(file, content).await?);
         // Most new files are loaded by the commit that first names them. One that had vanished has no such commit.
         if !usage.lines_naming(path).is_empty()
             || usage.loads_directory_of(path)
             || link.running(file, path).await?.is_some()
         {
-            self.require_reload();
+            operation.require_reload();
         }
         Ok(())
     }
@@ -155,31 +163,33 @@ impl Operation<'_> {
     /// Always reloads, since a file can be named in places that cannot be seen from here, such as a crt-list.
     pub(super) async fn replace_text(
         &self,
+        operation: &Operation,
         file: &StoredFile,
         text: &str,
     ) -> Result<Option<Previous>, StorageError> {
         let _turn = self.storage_turn().await?;
-        if text.is_empty() && self.node.api_line().await? < ApiLine(3, 0) {
+        if text.is_empty() && self.api.client.line().await.map_err(Error::from)? < ApiLine(3, 0) {
             return Err(StorageError::CannotEmpty(file.clone()));
         }
-        let previous = String::from_utf8(self.node.link.content(file).await?)
+        let previous = String::from_utf8(self.content(file).await?)
             .ok()
             .map(Previous);
-        self.node.link.overwrite(file, text).await?;
-        self.reload_if_sound(file, text, previous).await
+        self.overwrite(file, text).await?;
+        self.reload_if_sound(operation, file, text, previous).await
     }
 
     /// Has the next reload load a file that was just overwritten with `text`, and gives `previous` back.
     /// If HAProxy would refuse the file, it is restored at once, so that the reload that others share goes through.
     pub(super) async fn reload_if_sound(
         &self,
+        operation: &Operation,
         file: &StoredFile,
         text: &str,
         previous: Option<Previous>,
     ) -> Result<Option<Previous>, StorageError> {
-        let link = &self.node.link;
+        let link = self;
         let Some(failure) = link.alerts().await.transpose() else {
-            self.require_reload();
+            operation.require_reload();
             return Ok(previous);
         };
         let restored = match &previous {
@@ -189,11 +199,11 @@ impl Operation<'_> {
         let alerts = failure?;
         // API 2.x leaves `-W` and `validate_cmd` out of this check, so that a `program` section is enough to fail it.
         // Unless it passes with the old content, only the reload can tell.
-        if self.node.api_line().await? < ApiLine(3, 0)
+        if self.api.client.line().await.map_err(Error::from)? < ApiLine(3, 0)
             && (previous.is_none() || (restored && link.alerts().await?.is_some()))
         {
             link.overwrite(file, text).await?;
-            self.require_reload();
+            operation.require_reload();
             return Ok(previous);
         }
         Err(StorageError::Rejected {
@@ -203,38 +213,47 @@ impl Operation<'_> {
         })
     }
 
-    pub(super) async fn delete_file(&self, file: &StoredFile) -> Result<(), StorageError> {
-        let link = &self.node.link;
+    pub(super) async fn delete_file(
+        &self,
+        operation: &Operation,
+        file: &StoredFile,
+    ) -> Result<(), StorageError> {
+        let link = self;
         let Some(path) = link.path(file).await? else {
             return Ok(());
         };
         let deadline = Instant::now() + RELEASE_WAIT;
         loop {
-            match self.delete_if_unused(file, &path).await {
+            match self.delete_if_unused(operation, file, &path).await {
                 Err(StorageError::InUse { .. }) if Instant::now() < deadline => {
-                    link.patience.pause(RELEASE_POLL).await?
+                    link.api.policy.pause(RELEASE_POLL).await?
                 }
                 other => return other,
             }
         }
     }
 
-    async fn delete_if_unused(&self, file: &StoredFile, path: &str) -> Result<(), StorageError> {
-        let link = &self.node.link;
+    async fn delete_if_unused(
+        &self,
+        operation: &Operation,
+        file: &StoredFile,
+        path: &str,
+    ) -> Result<(), StorageError> {
+        let link = self;
         let in_use = |users: &str| {
             Err(StorageError::InUse {
                 file: file.clone(),
                 users: users.to_owned(),
             })
         };
-        let usage = self.node.usage().await?;
+        let usage = self.usage().await?;
         if let Some(line) = usage.lines_naming(path).first() {
             return in_use(&format!("line {line} of haproxy.cfg"));
         }
         let by_directory = usage.loads_directory_of(path);
         if !by_directory {
             // Until the next good reload, the API's rollback copy of the configuration may still name the file.
-            self.live().await?;
+            operation.await_live().await?;
             if link
                 .running(file, path)
                 .await?
@@ -246,7 +265,8 @@ impl Operation<'_> {
         let _turn = self.storage_turn().await?;
         if by_directory
             && link
-                .patiently(|| link.client.stored_paths(file.shelf()))
+                .api
+                .retrying(|| link.api.client.stored_paths(file.shelf()))
                 .await?
                 .len()
                 == 1
@@ -260,7 +280,11 @@ impl Operation<'_> {
             }
             _ => None,
         };
-        if !link.patiently(|| link.client.delete_stored(file)).await? {
+        if !link
+            .api
+            .retrying(|| link.api.client.delete_stored(file))
+            .await?
+        {
             return in_use("haproxy.cfg");
         }
         if let Some(text) = backup
@@ -270,7 +294,7 @@ impl Operation<'_> {
             return in_use("a crt-list");
         }
         if by_directory {
-            self.require_reload();
+            operation.require_reload();
         }
         Ok(())
     }

@@ -1,16 +1,18 @@
 //! Replacing a whole map: the file in one step, then the running map by its differences.
 
+use super::Storage;
 use super::map_text::{by_key, first_word, value_of};
 use super::{Entries, MapContent, Previous, StorageError, StoredFile};
 use crate::dataplane::storage::MapEdit;
-use crate::node::{Error, Link, Operation};
+use crate::node::error::Error;
+use crate::node::operation::Operation;
 
 /// Each edit is a request. Beyond this many, one reload is the smaller disturbance.
 const MOST_EDITS: usize = 500;
 
-impl Link {
+impl Storage {
     pub(super) async fn running_map(&self, map: &StoredFile) -> Result<Option<Entries>, Error> {
-        self.patiently(|| self.client.running_map(map)).await
+        self.api.retrying(|| self.api.client.running_map(map)).await
     }
 
     pub(super) async fn map_text(&self, map: &StoredFile) -> Result<String, StorageError> {
@@ -25,7 +27,7 @@ impl Link {
         new: &Entries,
         ordered: bool,
     ) -> Result<bool, Error> {
-        let mut tries = self.tries();
+        let mut tries = self.api.retries();
         loop {
             let Some(running) = self.running_map(map).await? else {
                 return Ok(false);
@@ -55,7 +57,7 @@ impl Link {
     ) -> Result<bool, Error> {
         for edit in edits {
             let shows_later = || matches!(edit, MapEdit::Set { key, value } if value_of(running, key) != Some(first_word(value)));
-            if !self.client.edit_running_map(map, *edit).await? && !shows_later() {
+            if !self.api.client.edit_running_map(map, *edit).await? && !shows_later() {
                 return Ok(false);
             }
         }
@@ -107,14 +109,15 @@ fn shows(running: &Entries, wanted: &Entries, ordered: bool) -> bool {
     running == wanted
 }
 
-impl Operation<'_> {
+impl Storage {
     /// Gives what to put back, if the new entries wait for a reload.
     pub(super) async fn replace_map(
         &self,
+        operation: &Operation,
         map: &StoredFile,
         new: &MapContent,
     ) -> Result<Option<Previous>, StorageError> {
-        let (link, _turn) = (&self.node.link, self.storage_turn().await?);
+        let (link, _turn) = (self, self.storage_turn().await?);
         let (text, usage) = tokio::join!(link.map_text(map), link.usage());
         let (text, usage) = (text?, usage?);
         let old = MapContent::parse(&text).entries;
@@ -130,7 +133,9 @@ impl Operation<'_> {
         }
         // The line break keeps an empty file from being an empty body.
         let previous = Previous(if text.is_empty() { "\n".into() } else { text });
-        let result = self.reload_if_sound(map, &new_text, Some(previous)).await;
+        let result = self
+            .reload_if_sound(operation, map, &new_text, Some(previous))
+            .await;
         // The entries before the bad one may be live already.
         if result.is_err()
             && !link
@@ -138,7 +143,7 @@ impl Operation<'_> {
                 .await
                 .unwrap_or(false)
         {
-            self.require_reload();
+            operation.require_reload();
         }
         result
     }

@@ -20,15 +20,17 @@ pub use self::files::Previous;
 pub use self::map_text::{Entries, MapContent};
 pub use self::pem::{Bundle, Chain, PemError, PrivateKey};
 pub use self::reads::{CertificateView, MapView};
-use super::Operation;
+use super::operation::Operation;
+use super::reads::ConfigReader;
+use super::retry::RetryingClient;
 pub use crate::dataplane::storage::{Shelf, StoredFile};
 
-/// What a node's operations on storage share.
-#[derive(Default)]
-pub(super) struct Shared {
+/// One node's certificates, maps and other files.
+pub struct Storage {
+    api: Arc<RetryingClient>,
+    config: Arc<ConfigReader>,
     reads: reads::Cache,
     turns: turns::Turns,
-    usage: turns::Fresh<Arc<usage::Usage>>,
     entries: entry::Queue,
 }
 
@@ -72,7 +74,18 @@ pub struct Trace {
     pub previous: Option<Previous>,
 }
 
-impl Shared {
+impl Storage {
+    pub(super) fn new(api: Arc<RetryingClient>, config: Arc<ConfigReader>) -> Storage {
+        Storage {
+            api,
+            config,
+            reads: Default::default(),
+            turns: Default::default(),
+            entries: Default::default(),
+        }
+    }
+
+    /// Makes the next read ask the node.
     pub fn forget_reads(&self) {
         self.reads.clear();
     }
@@ -99,43 +112,52 @@ impl Content {
     }
 }
 
-impl Operation<'_> {
+impl Storage {
     /// Makes the change, and either makes it live or has the next reload do so.
     pub async fn store(
         &self,
+        operation: &Operation,
         file: &StoredFile,
         change: &StorageChange,
         trace: &mut Trace,
     ) -> Result<(), StorageError> {
         let result = match change {
-            StorageChange::Create(content) => self.create_file(file, content, trace).await,
-            StorageChange::Replace { content, previous } => {
-                self.replace(file, content, previous.as_ref(), trace).await
+            StorageChange::Create(content) => {
+                self.create_file(operation, file, content, trace).await
             }
-            StorageChange::Delete => self.delete_file(file).await,
+            StorageChange::Replace { content, previous } => {
+                self.replace(operation, file, content, previous.as_ref(), trace)
+                    .await
+            }
+            StorageChange::Delete => self.delete_file(operation, file).await,
             StorageChange::AddEntry { key, value } => {
-                self.write_entry(file, key, Some(value), true).await
+                self.write_entry(operation, file, key, Some(value), true)
+                    .await
             }
             StorageChange::SetEntry { key, value } => {
-                self.write_entry(file, key, Some(value), false).await
+                self.write_entry(operation, file, key, Some(value), false)
+                    .await
             }
-            StorageChange::DeleteEntry { key } => self.write_entry(file, key, None, false).await,
+            StorageChange::DeleteEntry { key } => {
+                self.write_entry(operation, file, key, None, false).await
+            }
         };
-        self.node.storage.reads.clear();
+        self.reads.clear();
         result
     }
 
     async fn replace(
         &self,
+        operation: &Operation,
         file: &StoredFile,
         content: &Content,
         previous: Option<&Bundle>,
         trace: &mut Trace,
     ) -> Result<(), StorageError> {
         trace.previous = match content {
-            Content::Certificate(bundle) => self.rotate(file, bundle, previous).await?,
-            Content::Map(map) => self.replace_map(file, map).await?,
-            Content::Text(text) => self.replace_text(file, text).await?,
+            Content::Certificate(bundle) => self.rotate(operation, file, bundle, previous).await?,
+            Content::Map(map) => self.replace_map(operation, file, map).await?,
+            Content::Text(text) => self.replace_text(operation, file, text).await?,
         };
         Ok(())
     }

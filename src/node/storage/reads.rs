@@ -1,25 +1,21 @@
 //! Reads of storage. A shelf's listing and a map are each fetched once, however many resources ask.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::Hash;
-use std::sync::{Arc, Mutex};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use tokio::sync::OnceCell;
-
+use super::Storage;
 use super::map_text::{by_key, first_word};
 use super::{Bundle, Chain, MapContent, Shelf, StoredFile};
-use crate::dataplane;
 use crate::dataplane::storage::{CertificateInfo, RunningCertificate};
-use crate::node::{Error, Node, lock};
-
-type Answers<K, T> = Mutex<HashMap<K, Arc<OnceCell<Result<T, dataplane::Error>>>>>;
+use crate::node::error::Error;
+use crate::node::reads::{Freshness, SharedReads};
 
 /// What has been read since our last write.
 #[derive(Default)]
 pub struct Cache {
-    paths: Answers<Shelf, Arc<BTreeMap<String, String>>>,
-    maps: Answers<StoredFile, Option<Arc<MapView>>>,
+    paths: SharedReads<Shelf, Arc<BTreeMap<String, String>>>,
+    maps: SharedReads<StoredFile, Option<Arc<MapView>>>,
 }
 
 /// A map on disk and in memory.
@@ -38,18 +34,9 @@ pub struct CertificateView {
 
 impl Cache {
     pub fn clear(&self) {
-        lock(&self.paths).clear();
-        lock(&self.maps).clear();
+        self.paths.clear();
+        self.maps.clear();
     }
-}
-
-async fn shared<K: Eq + Hash, T: Clone>(
-    answers: &Answers<K, T>,
-    key: K,
-    fetch: impl Future<Output = Result<T, dataplane::Error>>,
-) -> Result<T, Error> {
-    let answer = lock(answers).entry(key).or_default().clone();
-    Ok(answer.get_or_init(|| fetch).await.clone()?)
 }
 
 impl CertificateView {
@@ -85,7 +72,7 @@ impl CertificateView {
     }
 }
 
-impl Node {
+impl Storage {
     /// The path of a map or a general file, or `None` if the node really does not have it.
     pub async fn stored_path(&self, file: &StoredFile) -> Result<Option<String>, Error> {
         Ok(self
@@ -97,14 +84,14 @@ impl Node {
 
     /// The path of each file on a shelf, by name.
     pub async fn stored_paths(&self, shelf: Shelf) -> Result<Arc<BTreeMap<String, String>>, Error> {
-        let fetch = async { self.link.client.stored_paths(shelf).await.map(Arc::new) };
-        shared(&self.storage.reads.paths, shelf, fetch).await
+        let fetch = async { Ok(Arc::new(self.api.client.stored_paths(shelf).await?)) };
+        self.reads.paths.get(shelf, Freshness::Cached, fetch).await
     }
 
     /// The content of a general file.
     pub async fn stored_text(&self, file: &StoredFile) -> Result<Option<String>, Error> {
         Ok(self
-            .link
+            .api
             .client
             .stored_content(file)
             .await?
@@ -113,11 +100,11 @@ impl Node {
 
     /// A certificate. The listing holds nothing but names, so each is asked for.
     pub async fn certificate(&self, file: &StoredFile) -> Result<Option<CertificateView>, Error> {
-        let Some(stored) = self.link.client.stored_certificate(file).await? else {
+        let Some(stored) = self.api.client.stored_certificate(file).await? else {
             return Ok(None);
         };
         Ok(Some(CertificateView {
-            running: self.link.client.running_certificate(&stored.file).await?,
+            running: self.api.client.running_certificate(&stored.file).await?,
             stored,
         }))
     }
@@ -125,7 +112,7 @@ impl Node {
     /// A map.
     pub async fn map(&self, file: &StoredFile) -> Result<Option<Arc<MapView>>, Error> {
         let fetch = async {
-            let Some(bytes) = self.link.client.stored_content(file).await? else {
+            let Some(bytes) = self.api.client.stored_content(file).await? else {
                 return Ok(None);
             };
             let stored = MapContent::parse(&String::from_utf8_lossy(&bytes));
@@ -136,13 +123,16 @@ impl Node {
                     .filter(|value| first_word(value) == word);
                 (key, value.map_or(word, |value| value.to_string()))
             };
-            let running = self.link.client.running_map(file).await?;
+            let running = self.api.client.running_map(file).await?;
             let running = running.map(|entries| MapContent {
                 entries: entries.into_iter().map(in_full).collect(),
                 ordered: stored.ordered,
             });
             Ok(Some(Arc::new(MapView { stored, running })))
         };
-        shared(&self.storage.reads.maps, file.clone(), fetch).await
+        self.reads
+            .maps
+            .get(file.clone(), Freshness::Cached, fetch)
+            .await
     }
 }

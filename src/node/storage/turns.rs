@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use tokio::time::Instant;
 
+use super::Storage;
 use super::StoredFile;
-use crate::node::{Error, Operation, lock};
+use crate::node::error::Error;
+use crate::node::lock::lock;
 
 #[derive(Default)]
 pub struct Turns {
@@ -31,41 +32,21 @@ impl Turns {
     }
 }
 
-/// A read that is never older than the question. Those who ask while one is under way share the next.
-pub struct Fresh<T>(Mutex<Option<(Instant, Result<T, Error>)>>);
-
-impl<T> Default for Fresh<T> {
-    fn default() -> Self {
-        Fresh(Mutex::default())
-    }
-}
-
-impl<T: Clone> Fresh<T> {
-    pub async fn get(&self, read: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        let asked = Instant::now();
-        let mut last = self.0.lock().await;
-        match &*last {
-            Some((began, answer)) if *began > asked => answer.clone(),
-            _ => last.insert((Instant::now(), read.await)).1.clone(),
-        }
-    }
-}
-
-impl Operation<'_> {
+impl Storage {
     pub(super) async fn storage_turn(&self) -> Result<RwLockWriteGuard<'_, ()>, Error> {
-        self.unless_stopped(self.node.storage.turns.all.write().await)
+        self.unless_stopped(self.turns.all.write().await)
     }
 
     pub(super) async fn turn_to_create(
         &self,
         file: &StoredFile,
     ) -> Result<(OwnedMutexGuard<()>, RwLockReadGuard<'_, ()>), Error> {
-        let turns = &self.node.storage.turns;
+        let turns = &self.turns;
         self.unless_stopped((turns.reserve(file, None).await, turns.all.read().await))
     }
 
     fn unless_stopped<T>(&self, turn: T) -> Result<T, Error> {
-        if self.node.link.patience.is_stopped() {
+        if self.api.policy.is_stopped() {
             Err(Error::Interrupted)
         } else {
             Ok(turn)

@@ -11,9 +11,11 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::{BIND, SERVER};
+use crate::config::edit::{Action, Change, Key};
+use crate::config::grammar as line;
 use crate::config::{Document, SectionId};
 use crate::dataplane::{self, Fields, Reply, Request, Transport};
-use crate::node::{Action, Change, Key, Node, Urgency, line};
+use crate::node::{Node, NodeSettings, Timeouts, Urgency};
 
 /// `haproxy -c` refuses a line with this port, and HAProxy cannot start with the other.
 const REFUSED_PORT: u16 = 666;
@@ -243,16 +245,17 @@ async fn run(seed: u64) {
         foreign_servers: 0,
     };
     let api = Arc::new(Api(Mutex::new(model)));
-    let node = Node::start(
-        "model".into(),
-        api.clone(),
-        crate::node::Timeouts {
+    let settings = NodeSettings {
+        name: "model".into(),
+        timeouts: Timeouts {
             apply: Duration::from_secs(300),
             start: Duration::ZERO,
         },
-        false,
-        CancellationToken::new(),
-    );
+        login: None,
+        is_one_of_several: false,
+        stop: CancellationToken::new(),
+    };
+    let node = Node::start(api.clone(), settings);
 
     let keys: Vec<Key> = (0..random.usize(1..30))
         .map(|n| match random.u8(..5) {

@@ -1,16 +1,15 @@
-//! How a change reaches the running HAProxy: through the runtime socket where that is exact, else by a reload.
+//! Chooses how a change reaches the running HAProxy: through the runtime socket where that is
+//! exact, and otherwise by a reload.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use serde_json::Value as Json;
-use tokio::time::Instant;
 
-use crate::catalog::{OBJECTS, SERVER};
-use crate::config::{Document, words};
-use crate::dataplane::{Fields, RunningServer, RuntimeAction};
-use crate::node::change::{LineEdit, takes_traffic};
-use crate::node::{Error, Link, line};
+use crate::catalog::{Fields, SERVER};
+use crate::config::edit::LineEdit;
+use crate::config::{Document, grammar, words};
+use crate::dataplane::RuntimeAction;
 
 /// The server fields that [`actions`] may have a command for.
 pub const RUNTIME_FIELDS: &[&str] = &["address", "maintenance", "metadata", "port", "weight"];
@@ -18,7 +17,9 @@ pub const RUNTIME_FIELDS: &[&str] = &["address", "maintenance", "metadata", "por
 /// Changes on different routes are committed apart.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
+    /// It takes effect through the runtime socket.
     Runtime,
+    /// It takes effect with the next reload.
     Reload,
     /// It can pass `haproxy -c` and still fail to start, so it is answered only after its own reload.
     OwnReload,
@@ -27,9 +28,12 @@ pub enum Route {
 /// What the runtime socket may be used for.
 #[derive(Clone, Copy)]
 pub struct Allowed {
+    /// Whether it may be used at all.
     pub anything: bool,
+    /// Whether a server's address may change through it.
     pub moves: bool,
-    /// Not if a `default-server` line says `disabled`: a server that stops saying so itself still is.
+    /// Whether a server may leave maintenance through it. Under a `default-server` line that says
+    /// `disabled`, a server that stops saying so itself is still meant to be in maintenance.
     pub leaving_maintenance: bool,
 }
 
@@ -45,18 +49,12 @@ pub fn any_line_says(document: &Document, keywords: &[&str], word: &str) -> bool
 
 /// The route of one job's changes, and on the runtime route its commands.
 pub fn choose(edits: &[LineEdit], allowed: Allowed) -> (Route, Vec<RuntimeAction>) {
-    let may_not_start = |swap: &LineEdit| {
-        !swap.after.is_empty()
-            && OBJECTS
-                .iter()
-                .any(|kind| kind.can_fail_to_start && kind.keyword == swap.place.keyword())
-    };
-    if edits.iter().any(may_not_start) {
+    if edits.iter().any(LineEdit::can_fail_to_start) {
         return (Route::OwnReload, Vec::new());
     }
     match edits
         .iter()
-        .map(|swap| actions(swap, allowed))
+        .map(|edit| actions(edit, allowed))
         .collect::<Option<Vec<_>>>()
     {
         Some(actions) => (Route::Runtime, actions.concat()),
@@ -69,12 +67,12 @@ fn socket_address(server: &Fields) -> Option<SocketAddr> {
     Some((ip, server.get("port")?.as_u64()?.try_into().ok()?).into())
 }
 
-/// `None` if only a reload can make this change.
-fn actions(swap: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
+/// The commands for one edit, or `None` if only a reload can make it.
+fn actions(edit: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
     let names = || {
         (
-            swap.place.section.name.clone(),
-            swap.place.name().to_owned(),
+            edit.place.section.name.clone(),
+            edit.place.name().to_owned(),
         )
     };
     // The names go into a header, as words of a command.
@@ -83,9 +81,9 @@ fn actions(swap: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
             .all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
     };
     if !allowed.anything
-        || !takes_traffic(&swap.place)
-        || !plain(&swap.place.section.name)
-        || !plain(swap.place.name())
+        || !edit.place.takes_traffic()
+        || !plain(&edit.place.section.name)
+        || !plain(edit.place.name())
     {
         return None;
     }
@@ -97,9 +95,9 @@ fn actions(swap: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
             weight,
         }
     };
-    let old = line::read(&SERVER, swap.before.first()?);
+    let old = grammar::read(&SERVER, edit.before.first()?);
     // A removed server stops getting traffic here, and is deleted once it has none.
-    let Some(new) = swap.after.first().map(|text| line::read(&SERVER, text)) else {
+    let Some(new) = edit.after.first().map(|text| grammar::read(&SERVER, text)) else {
         return Some(vec![weight(0)]);
     };
 
@@ -136,61 +134,4 @@ fn actions(swap: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
     }
     actions.dedup();
     Some(actions)
-}
-
-impl Link {
-    /// Reads runtime changes back. Removals are left out: deleting the server is what confirms those.
-    pub(super) async fn took_effect(
-        &self,
-        actions: &[RuntimeAction],
-        edits: &[&LineEdit],
-    ) -> Result<bool, Error> {
-        // A reload that read the file before our commit would replace the worker that we changed.
-        self.client.await_timer_reload().await?;
-        let removed: HashSet<(&str, &str)> = edits
-            .iter()
-            .filter(|swap| swap.after.is_empty())
-            .map(|swap| (swap.place.section.name.as_str(), swap.place.name()))
-            .collect();
-        let start = Instant::now();
-        let mut backends = HashMap::new();
-        for action in actions {
-            if let RuntimeAction::Address { backend, .. }
-            | RuntimeAction::Maintenance { backend, .. } = action
-                && !backends.contains_key(backend)
-            {
-                backends.insert(backend, self.client.running_servers(backend).await?);
-            }
-            let running = |backend, server| backends.get(backend)?.get(server);
-            let took = match action {
-                RuntimeAction::Address {
-                    backend,
-                    server,
-                    address,
-                } => running(backend, server).and_then(RunningServer::address) == Some(*address),
-                RuntimeAction::Maintenance {
-                    backend,
-                    server,
-                    on,
-                } => running(backend, server).map(RunningServer::in_maintenance) == Some(*on),
-                RuntimeAction::Weight {
-                    backend, server, ..
-                } if removed.contains(&(backend, server)) => true,
-                RuntimeAction::Weight {
-                    backend,
-                    server,
-                    weight,
-                } => self.sample(start).await?.is_some_and(|sample| {
-                    sample
-                        .named(backend, server)
-                        .is_some_and(|stats| stats.weight == Some(*weight))
-                }),
-            };
-            if !took {
-                tracing::info!(%action, "a runtime change did not take, so HAProxy will be reloaded");
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
 }

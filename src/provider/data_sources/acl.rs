@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use super::data_source::{DataSource, Question};
 use crate::catalog::ACL;
 use crate::config::{rules, words};
-use crate::fleet::{Error, Node};
+use crate::fleet::{EditError, Error, Node};
 use crate::plugin::{Diagnostics, Path, Schema, Usage, Value};
 use crate::provider::mapping::identity::Identity;
 use crate::provider::resources::acl::{attributes, find, index_of, key_of};
@@ -34,7 +34,7 @@ impl DataSource for AclLookup {
         let index = index_of(config);
         let by_name = find(node, config, index.or(Some(0))).await;
         let mut values = match (by_name, index) {
-            (Err(error @ Error::NotFound { .. }), Some(index)) => {
+            (Err(error @ Error::Edit(EditError::NotFound { .. })), Some(index)) => {
                 let name = name_at(node, config, index).await?.ok_or(error)?;
                 let detail = format!(
                     "The ACL at index {index} is named {name:?}, and was read. Correct `name` or `index`."

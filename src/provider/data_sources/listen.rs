@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 
 use super::data_source::{DataSource, Question, computed, lookup_schema};
-use crate::catalog::{BACKEND, BIND, DEFAULTS, SERVER};
-use crate::config::{Document, Section, SectionId, words};
+use crate::catalog::{BACKEND, BIND, SERVER};
+use crate::config::{Document, SectionId, words};
 use crate::fleet::Error;
 use crate::plugin::{Diagnostics, Schema, Type, Value};
 use crate::provider::mapping::identity::Identity;
@@ -56,38 +56,16 @@ impl DataSource for ListenLookup {
     }
 }
 
-/// The word after `keyword`, where that is word number `at` of the line.
-fn argument(line: &str, at: usize, keyword: &str) -> Option<String> {
-    let words = words::split(line).words;
-    words
-        .get(at + 1)
-        .filter(|_| words.get(at) == Some(&keyword))
-        .map(|word| words::unquote(word))
-}
-
+/// The section's own mode, or else the nearest that it inherits.
 fn mode(file: &Document, id: &SectionId) -> String {
-    let from = |section: &Section| {
-        section
-            .lines()
-            .next()
-            .and_then(|header| argument(header, 2, "from"))
+    let ancestors = std::iter::successors(file.section(id), |section| file.defaults_of(section));
+    let mode_in = |line: &str| match words::split(line).words.as_slice() {
+        ["mode", mode, ..] => Some(words::unquote(mode)),
+        _ => None,
     };
-    let above = file.sections().take_while(|section| section.id != *id);
-    let nearest = above
-        .filter(|section| section.id.keyword == DEFAULTS.keyword)
-        .last();
-    let inherited = |section: &&Section| match from(section) {
-        Some(name) => file.section(&SectionId::new(DEFAULTS.keyword, &name)),
-        None => nearest.filter(|_| section.id == *id),
-    };
-    // Bounded, since a file that HAProxy has not loaded can hold a cycle.
-    let mut chain =
-        std::iter::successors(file.section(id), inherited).take(file.sections().count());
-    let own = |section: &Section| {
-        section
-            .lines()
-            .filter_map(|line| argument(line, 0, "mode"))
-            .last()
-    };
-    chain.find_map(own).unwrap_or_else(|| "tcp".into())
+    // The chain is bounded, since a file that HAProxy has not loaded can hold a cycle.
+    let mut chain = ancestors.take(file.sections().count());
+    chain
+        .find_map(|section| section.lines().filter_map(mode_in).last())
+        .unwrap_or_else(|| "tcp".into())
 }

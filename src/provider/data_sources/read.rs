@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 
 use super::data_source::{DataSource, Question};
-use crate::fleet::{Error, Fleet, Node};
+use crate::fleet::{EditError, Error, Fleet, Node};
 use crate::plugin::{Attribute, Diagnostics, Path, Value};
 use crate::provider::mapping::decode::Reading;
 use crate::provider::problems::fail;
@@ -32,7 +32,7 @@ impl Read<'_> {
                     found.push((node, answer));
                     first_warnings.get_or_insert(problems.0);
                 }
-                Err(error @ Error::NotFound { .. }) => missing.push((node, error)),
+                Err(error @ Error::Edit(EditError::NotFound { .. })) => missing.push((node, error)),
                 Err(error) => fail(node, &error, |_| Path::default(), "", report),
             }
         }

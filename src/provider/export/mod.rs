@@ -15,8 +15,8 @@ use super::registry::{RESOURCE_TYPES, ResourceType};
 use super::resources::inventory::{ExportRole, Importable};
 use super::session::Session;
 use crate::catalog::DEFAULTS;
-use crate::config::alerts::Secrets;
-use crate::config::{Document, Section, SectionId, directive_of, is_rule, words};
+use crate::config::secrets::Secrets;
+use crate::config::{Document, Header, Section, SectionId, directive_of, is_rule, words};
 use crate::fleet::{Error, Node};
 use crate::plugin::{Diagnostics, Path, Value};
 
@@ -66,7 +66,8 @@ fn inherits_implicitly(role: ExportRole, item: &Importable, file: &Document) -> 
         && item
             .lines
             .first()
-            .is_some_and(|header| words::split(header).words.get(2) != Some(&"from"))
+            .and_then(|line| Header::parse(line))
+            .is_some_and(|header| header.from.is_none())
         && file.names(DEFAULTS.keyword).count() < 2
 }
 

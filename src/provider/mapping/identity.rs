@@ -214,7 +214,7 @@ impl Identity {
 
     /// The attribute that stands for `place`, which is the object or its parent.
     pub fn path_of(self, place: &Place) -> Path {
-        let name = if self.has_parent() && place.line.is_none() {
+        let name = if self.has_parent() && !place.is_child() {
             Some(self.parent)
         } else {
             self.name

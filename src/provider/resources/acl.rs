@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use crate::catalog::{ACL, Field};
 use crate::config::{Document, Place, Section, rules, words};
-use crate::fleet::{AclEdit, Action, Change, Error, Key, Node, Rollout};
+use crate::fleet::{AclEdit, Action, Change, EditError, Error, Key, Node, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attributes::attribute;
 use crate::provider::mapping::decode::{self, Reading};
@@ -108,10 +108,10 @@ pub async fn find(node: &Node, identity: &Value, index: Option<usize>) -> Result
         } else {
             format!("Several lines have that name. Give one's index: {positions:?}.")
         };
-        return Err(Error::NotFound {
+        return Err(Error::Edit(EditError::NotFound {
             place: key.place,
             hint,
-        });
+        }));
     };
     let texts = [(*criterion).to_owned(), words::join(value)];
     let mut state: Value = fields()
@@ -166,7 +166,9 @@ impl Resource for Acl {
         let line = line(&prior.values, &mut Encoder::default()).unwrap_or_default();
         match node.config().has_acl(&key_of(&prior.values), &line).await {
             Ok(true) => Ok(prior.clone()),
-            Ok(false) | Err(Error::NotFound { .. }) => Ok(ResourceState::default()),
+            Ok(false) | Err(Error::Edit(EditError::NotFound { .. })) => {
+                Ok(ResourceState::default())
+            }
             Err(error) => Err(error),
         }
     }

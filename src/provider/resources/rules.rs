@@ -14,7 +14,7 @@ use crate::catalog::{Field, Kind, RULE_LISTS};
 use crate::config::words::has_variable;
 use crate::config::{Document, Place, Section, rules};
 use crate::fleet::{
-    Action, Change, Claim, Error, Fields, GroupEdit, Key, Node, Outcome, Owned, Rollout,
+    Action, Change, Claim, EditError, Error, Fields, GroupEdit, Key, Node, Outcome, Owned, Rollout,
 };
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attributes::attribute;
@@ -282,7 +282,7 @@ impl Resource for Rules {
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {
         let (key, claim) = (key_of(&prior.values), claim(prior, &prior.values));
         let owned = match node.config().group(&key, &claim).await {
-            Err(Error::NotFound { .. }) => return Ok(ResourceState::default()),
+            Err(Error::Edit(EditError::NotFound { .. })) => return Ok(ResourceState::default()),
             Ok(owned) if owned.iter().all(Vec::is_empty) && !claim.known.is_empty() => {
                 return Ok(ResourceState::default());
             }

@@ -7,7 +7,9 @@ use async_trait::async_trait;
 
 use crate::catalog::SERVER;
 use crate::config::{Document, Place, Section, words};
-use crate::fleet::{Action, Change, Error, Fields, Key, Node, Outcome, Progress, Rollout};
+use crate::fleet::{
+    Action, Change, EditError, Error, Fields, Key, Node, Outcome, Progress, Rollout,
+};
 use crate::plugin::{Attribute, Diagnostics, Nesting, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attribute_mapping::{self, AttributeMapping};
 use crate::provider::mapping::decode::Reading;
@@ -187,7 +189,7 @@ impl Resource for ServerPool {
             .lines(&SERVER, &parent().parent_of(prior))
             .await
         {
-            Err(Error::NotFound { .. }) => return Ok(ResourceState::default()),
+            Err(Error::Edit(EditError::NotFound { .. })) => return Ok(ResourceState::default()),
             other => other?,
         };
         let reading = Reading::ForImport(node.api_line().await?);
@@ -289,7 +291,7 @@ impl Resource for ServerPool {
     }
 
     fn locate(&self, place: &Place) -> Path {
-        if place.line.is_some() {
+        if place.is_child() {
             Path::to("servers").key(place.name())
         } else {
             Path::to("parent_name")

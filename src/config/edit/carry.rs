@@ -1,0 +1,152 @@
+//! Carries a change over from the API's rendering of an object to the file's own lines.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value as Json;
+
+use super::change::Key;
+use super::error::EditError;
+use crate::catalog::{Field, Fields};
+use crate::config::directive::{directive_of, is_block_end, is_block_start};
+use crate::config::meaning;
+use crate::config::place::Image;
+
+/// What the API writes for some fields that are unset. HAProxy refuses these lines.
+const PLACEHOLDERS: &[&str] = &[
+    "crt-base",
+    "description",
+    "format",
+    "key-base",
+    "log-tag",
+    "maxlen 0",
+    "size",
+    "timeout connect",
+    "timeout server",
+];
+
+/// The fields that `patch` unsets and `stored` still has.
+pub fn lingering<'a>(fields: &'a [Field], patch: &Fields, stored: &Fields) -> Vec<&'a Field> {
+    let check = |field: &'a Field| match (patch.get(&field.key), stored.get(&field.key)) {
+        (Some(Json::Object(patch)), Some(Json::Object(stored))) => {
+            lingering(&field.fields, patch, stored)
+        }
+        // A twin that is still set shows in this field too.
+        _ if !field.twins.is_empty() => Vec::new(),
+        (Some(Json::Null), Some(Json::String(text))) if !text.is_empty() && text != "disabled" => {
+            vec![field]
+        }
+        (Some(Json::Null), Some(value))
+            if *value == true || value.as_i64().is_some_and(|number| number != 0) =>
+        {
+            vec![field]
+        }
+        _ => Vec::new(),
+    };
+    fields.iter().flat_map(check).collect()
+}
+
+/// Each line with its directive. Comments have none, and neither have the lines of the API's verbatim
+/// block, which are no field's.
+fn with_directives(image: &[String]) -> Vec<(String, String)> {
+    let mut is_verbatim = false;
+    let label = |line: &String| {
+        is_verbatim = (is_verbatim || is_block_start(line)) && !is_block_end(line);
+        (
+            if is_verbatim {
+                String::new()
+            } else {
+                directive_of(line)
+            },
+            line.clone(),
+        )
+    };
+    image.iter().map(label).collect()
+}
+
+fn by_directive(image: &[String]) -> BTreeMap<String, Vec<String>> {
+    let mut lines: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (directive, line) in with_directives(image) {
+        lines.entry(directive).or_default().push(line);
+    }
+    lines.remove("");
+    lines
+}
+
+/// Gives the object's lines in the `file`, with those directives replaced that the API renders
+/// differently in `changed` than in `unchanged`. `stored` holds the fields before the change.
+pub fn carry_over(
+    key: &Key,
+    file: &Image,
+    mut unchanged: Image,
+    mut changed: Image,
+    patch: &Fields,
+    stored: &Fields,
+) -> Result<Image, EditError> {
+    // API 3.4 gives a FastCGI application this limit unasked.
+    let invented =
+        |line: &str| line == "option max-reqs 1" && patch.get("max_reqs").is_none_or(Json::is_null);
+    for image in [&mut unchanged, &mut changed] {
+        image.retain(|line| !PLACEHOLDERS.contains(&line.trim()) && !invented(line.trim()));
+    }
+    if file.is_empty() {
+        return Ok(changed);
+    }
+    // A PUT leaves some unset fields as they were, such as a description.
+    let cleared = lingering(key.kind.fields(), patch, stored);
+    changed.retain(|line| {
+        !cleared
+            .iter()
+            .any(|field| field.keyword == Some(directive_of(line)))
+    });
+    let (written, old, new) = (
+        by_directive(file),
+        by_directive(&unchanged),
+        by_directive(&changed),
+    );
+    let lists: Vec<&str> = patch
+        .keys()
+        .filter_map(|name| Some(key.kind.field(name)?.rows?.keyword))
+        .collect();
+    let mut directives: Vec<&str> = old
+        .keys()
+        .chain(new.keys())
+        .map(String::as_str)
+        .chain(lists.iter().copied())
+        .collect();
+    directives.sort_unstable();
+    directives.dedup();
+
+    let mut image = with_directives(file);
+    for directive in directives {
+        let [written, old, new] = [&written, &old, &new]
+            .map(|lines| lines.get(directive).map(Vec::as_slice).unwrap_or_default());
+        // A list is owned whole, so nothing of its old lines has to survive.
+        if !lists.contains(&directive) {
+            if old == new {
+                continue;
+            }
+            // With nothing in `old` the API could not read the line, so the new value replaces it.
+            let is_header = !key.place.is_child() && directive == key.kind.keyword;
+            if !old.is_empty()
+                && !written.is_empty()
+                && !is_header
+                && !meaning::keeps_settings(written, old)
+            {
+                return Err(EditError::Lossy {
+                    place: key.place.clone(),
+                    directive: directive.to_owned(),
+                });
+            }
+        }
+        let at = image
+            .iter()
+            .position(|line| line.0 == directive)
+            .unwrap_or(image.len());
+        image.retain(|line| line.0 != directive);
+        image.splice(
+            at..at,
+            new.iter().map(|line| (directive.to_owned(), line.clone())),
+        );
+    }
+    Ok(image.into_iter().map(|(_, line)| line).collect())
+}

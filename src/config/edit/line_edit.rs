@@ -1,0 +1,117 @@
+//! The record of one edit, from which it can be undone or made again.
+
+use crate::catalog::{Layout, OBJECTS};
+use crate::config::directive::same_lines;
+use crate::config::document::Document;
+use crate::config::place::{Extent, Image, Place};
+use crate::config::words::keyword_of;
+
+/// The lines at one place, before and after a change.
+#[derive(Clone, Debug)]
+pub struct LineEdit {
+    /// Which lines.
+    pub place: Place,
+    /// There are none for an object that was created.
+    pub before: Image,
+    /// There are none for an object that was removed.
+    pub after: Image,
+    /// The lines that followed the object in its lists. If it is removed and the removal is undone, it
+    /// goes above them again.
+    successors: Image,
+}
+
+impl LineEdit {
+    /// The edit that makes `after` the lines at `place` in `file`.
+    pub fn new(file: &Document, place: Place, after: Image) -> LineEdit {
+        let successors = if after.is_empty() || matches!(place.extent, Extent::RuleGroup(_)) {
+            file.successors(&place)
+        } else {
+            Image::new()
+        };
+        LineEdit {
+            before: file.image(&place),
+            place,
+            after,
+            successors,
+        }
+    }
+
+    /// The edits that turn `from` into `to`: one for each section that differs.
+    pub fn between(from: &Document, to: &Document) -> Vec<LineEdit> {
+        let only_in_to = to
+            .sections()
+            .filter(|section| from.section(&section.id).is_none());
+        let sections = from
+            .sections()
+            .chain(only_in_to)
+            .filter(|section| !section.id.keyword.is_empty());
+        let places = sections.map(|section| section.id.place(Extent::WholeSection));
+        let edits = places.map(|place| LineEdit::new(from, place.clone(), to.image(&place)));
+        edits.filter(LineEdit::changes_anything).collect()
+    }
+
+    /// The edits that undo `edits`.
+    pub fn undoing<'a>(edits: impl DoubleEndedIterator<Item = &'a LineEdit>) -> Vec<LineEdit> {
+        edits.rev().map(LineEdit::reversed).collect()
+    }
+
+    /// The edit that undoes this one.
+    pub fn reversed(&self) -> LineEdit {
+        let mut reversed = self.clone();
+        std::mem::swap(&mut reversed.before, &mut reversed.after);
+        reversed
+    }
+
+    /// Whether the lines differ in more than their spacing.
+    pub fn changes_anything(&self) -> bool {
+        !same_lines(&self.before, &self.after)
+    }
+
+    /// Whether it removes a section with all that this holds.
+    pub fn removes_section(&self) -> bool {
+        !self.place.is_child() && self.after.is_empty()
+    }
+
+    /// Whether the new lines can pass `haproxy -c` and still keep HAProxy from starting.
+    pub fn can_fail_to_start(&self) -> bool {
+        let is_risky = |keyword: &str| {
+            OBJECTS
+                .iter()
+                .any(|kind| kind.can_fail_to_start && kind.keyword == keyword)
+        };
+        let is_whole = matches!(self.place.extent, Extent::WholeSection | Extent::WholeFile);
+        let holds_risky = || self.after.iter().any(|line| is_risky(keyword_of(line)));
+        !self.after.is_empty() && (is_risky(self.place.keyword()) || (is_whole && holds_risky()))
+    }
+
+    /// Whether the API is known to store the edit with the meaning that it has here. That holds for the
+    /// lines that `config/grammar.rs` writes, and for removals. Only `defaults` reach beyond themselves.
+    pub fn is_stored_as_written(&self) -> bool {
+        let keyword = self.place.keyword();
+        let is_own_grammar = OBJECTS
+            .iter()
+            .any(|kind| kind.layout == Layout::Line && kind.keyword == keyword);
+        is_own_grammar || (self.after.is_empty() && keyword != "defaults")
+    }
+
+    /// Whether `file` has the lines as this edit leaves them.
+    pub fn is_made_in(&self, file: &Document) -> bool {
+        same_lines(&file.image(&self.place), &self.after)
+    }
+
+    /// Makes the edit, unless somebody has changed those lines since. Gives whether it did.
+    pub fn make_if_untouched(&self, file: &mut Document) -> bool {
+        let section = file.section(&self.place.section);
+        let lacks_parent = self.place.is_child() && section.is_none();
+        // Removing a section's settings would take along the children that others have added.
+        let removes_section = self.place.extent == Extent::Settings && self.after.is_empty();
+        let loses_children =
+            removes_section && section.is_some_and(|section| section.children().next().is_some());
+        let is_untouched =
+            !lacks_parent && !loses_children && same_lines(&file.image(&self.place), &self.before);
+        if is_untouched {
+            file.put_above(&self.place, &self.after, &self.successors);
+        }
+        is_untouched
+    }
+}

@@ -1,0 +1,18 @@
+//! Edits of a file, as a pure function: [`edit`] takes a file and changes, and gives the new file
+//! and the edits that it made. Each of those can be undone exactly.
+
+mod apply;
+pub mod carry;
+mod change;
+mod error;
+mod line_edit;
+mod order;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+pub use apply::{Edited, Inputs, Obstacle, Rendering, Renderings, edit, rendering_for};
+pub use change::{Action, Change, Key};
+pub use error::{EditError, listed, paragraphs};
+pub use line_edit::LineEdit;
+pub use rules::{AclEdit, Claim, GroupEdit, Owned};

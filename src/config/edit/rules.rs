@@ -1,0 +1,222 @@
+//! Rules in a section that others share: finding one owner's, and changing only those.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::error::EditError;
+use super::line_edit::LineEdit;
+use super::order;
+use crate::catalog::{ACL, Fields, Kind, RULE_LISTS};
+use crate::config::directive::same_lines;
+use crate::config::document::Document;
+use crate::config::place::{Extent, Place};
+use crate::config::{rules, words};
+
+/// A change to a group of rules.
+#[derive(Clone, Debug)]
+pub struct GroupEdit {
+    /// The lists that change. An empty one is removed.
+    pub lists: Vec<(&'static Kind, Vec<Fields>)>,
+    /// Which lines are the group's now.
+    pub claim: Claim,
+    /// A list that the group had no lines in yet gets them at its start.
+    pub first: bool,
+    /// No line may bear the group's mark yet.
+    pub create: bool,
+}
+
+/// What a group owns, besides the lines that bear its mark.
+#[derive(Clone, Debug, Default)]
+pub struct Claim {
+    /// Its lines when it was last seen.
+    pub known: Vec<String>,
+    /// The keywords of the lists that it owns whole.
+    pub whole: Vec<&'static str>,
+}
+
+/// A change to one ACL line that belongs to no group. It is found by its words.
+#[derive(Clone, Debug)]
+pub struct AclEdit {
+    /// The line now; `None` for a create.
+    pub old: Option<String>,
+    /// The line afterwards; `None` for a destroy.
+    pub new: Option<String>,
+    /// Where a new line goes among the ACLs. Last if this is past the end.
+    pub index: usize,
+}
+
+/// A group's lines in one list, each with its position there.
+pub type Owned = Vec<(usize, String)>;
+
+impl Claim {
+    /// The positions in `list` of the lines that the group at `place` owns.
+    pub fn locate(
+        &self,
+        place: &Place,
+        list: &[&String],
+        keyword: &'static str,
+    ) -> Result<BTreeSet<usize>, EditError> {
+        if self.whole.contains(&keyword) {
+            return Ok((0..list.len()).collect());
+        }
+        let found = rules::locate(list, place.name(), &rules::list(&self.known, keyword));
+        found.ok_or_else(|| EditError::Ambiguous {
+            place: place.clone(),
+            keyword,
+        })
+    }
+}
+
+impl GroupEdit {
+    /// Whether it has any rule for the API to render.
+    pub fn writes_rules(&self) -> bool {
+        self.lists.iter().any(|(_, rules)| !rules.is_empty())
+    }
+
+    /// `rendered` holds the lines of `self.lists`. A new list goes where the file `model` has it.
+    pub(super) fn line_edit(
+        &self,
+        place: &Place,
+        rendered: &[String],
+        file: &Document,
+        model: Option<&Document>,
+    ) -> Result<LineEdit, EditError> {
+        let (group, all_rules) = (place.name(), place.section.place(Extent::AllRules));
+        let before = file.image(&all_rules);
+        if self.create
+            && !rules::marked(&before, group)
+                .iter()
+                .all(|line| rules::is_leftover(line))
+        {
+            return Err(EditError::Exists(place.clone()));
+        }
+        let model = model
+            .map(|model| model.image(&all_rules))
+            .unwrap_or_default();
+        let mut after = before.clone();
+        for (_, kind) in RULE_LISTS {
+            let list = rules::list(&before, kind.keyword);
+            let owned = self.claim.locate(place, &list, kind.keyword)?;
+            let is_rewritten = self.create
+                || self
+                    .lists
+                    .iter()
+                    .any(|(changed, _)| changed.keyword == kind.keyword);
+            let lines = match is_rewritten {
+                true => rules::list(rendered, kind.keyword),
+                false => owned
+                    .iter()
+                    .filter_map(|at| list.get(*at).copied())
+                    .collect(),
+            };
+            if owned.is_empty() && lines.is_empty() {
+                continue;
+            }
+            let model = rules::list(&model, kind.keyword);
+            let in_model = rules::locate(&model, group, &lines).unwrap_or_default();
+            let position = match (owned.first(), in_model.first()) {
+                (Some(own), _) => *own,
+                (None, Some(there)) => order::position_like(&list, &model, *there, self.first),
+                (None, None) if self.first => 0,
+                (None, None) => list.len(),
+            };
+            let marked = lines
+                .into_iter()
+                .map(|line| rules::with_mark(line, group))
+                .collect();
+            rules::put_list(
+                &mut after,
+                kind.keyword,
+                rules::splice(&list, &owned, marked, position),
+            );
+        }
+        // The section's settings hold the ACLs of its verbatim block.
+        let everything = [after.as_slice(), &file.image(&place.section.clone().into())].concat();
+        require_distinct_acls(place, &everything, rendered)?;
+
+        // Where only the group's own lines change, other groups can change in the same commit.
+        let own = rules::marked(&after, group);
+        Ok(
+            match same_lines(&rules::put_group(&before, group, &own), &after) {
+                true => LineEdit::new(file, place.clone(), own),
+                false => LineEdit::new(file, all_rules, after),
+            },
+        )
+    }
+}
+
+/// HAProxy joins all ACL lines of one name, so each owner's rules would match the other's traffic.
+fn require_distinct_acls(
+    place: &Place,
+    all: &[String],
+    written: &[String],
+) -> Result<(), EditError> {
+    let mut definitions: BTreeMap<(&str, Option<String>), BTreeSet<Vec<&str>>> = BTreeMap::new();
+    let names = rules::list(written, ACL.keyword)
+        .into_iter()
+        .filter_map(|line| words::split(line).words.get(1).copied());
+    let names: BTreeSet<&str> = names.collect();
+    for line in rules::list(all, ACL.keyword) {
+        if let [_, name, definition @ ..] = words::split(line).words.as_slice()
+            && names.contains(name)
+        {
+            definitions
+                .entry((name, rules::group_of(line)))
+                .or_default()
+                .insert(definition.to_vec());
+        }
+    }
+    let group = Some(place.name().to_owned());
+    for name in names {
+        let ours = definitions.get(&(name, group.clone()));
+        let same_name = definitions
+            .range((name, None)..)
+            .take_while(|((other, _), _)| *other == name);
+        if let Some(((_, owner), _)) = same_name
+            .into_iter()
+            .find(|(_, theirs)| Some(*theirs) != ours)
+        {
+            let owner = owner.as_ref().map_or("a line of no group".into(), |owner| {
+                format!("the group {owner:?}")
+            });
+            return Err(EditError::AclTaken {
+                place: place.clone(),
+                name: name.to_owned(),
+                owner,
+            });
+        }
+    }
+    Ok(())
+}
+
+/// Where `line` is among the ACLs that no group has marked.
+fn find_acl(acls: &[&String], line: &String) -> Option<usize> {
+    acls.iter()
+        .position(|other| rules::group_of(other).is_none() && rules::same_words(&[other], &[line]))
+}
+
+impl AclEdit {
+    /// Whether `line` is among these rules of a section, outside any group.
+    pub fn is_among(all_rules: &[String], line: &String) -> bool {
+        find_acl(&rules::list(all_rules, ACL.keyword), line).is_some()
+    }
+
+    pub(super) fn line_edit(&self, place: &Place, file: &Document) -> Result<LineEdit, EditError> {
+        let all_rules = place.section.place(Extent::AllRules);
+        let mut image = file.image(&all_rules);
+        let list = rules::list(&image, ACL.keyword);
+        let old = self.old.as_ref().and_then(|line| find_acl(&list, line));
+        let twin = self.new.as_ref().and_then(|line| find_acl(&list, line));
+        if twin.is_some() && twin != old {
+            return Err(EditError::Exists(place.clone()));
+        }
+        let new = self.new.iter().cloned().collect();
+        let lines = rules::splice(
+            &list,
+            &old.into_iter().collect(),
+            new,
+            old.unwrap_or(self.index),
+        );
+        rules::put_list(&mut image, ACL.keyword, lines);
+        Ok(LineEdit::new(file, all_rules, image))
+    }
+}

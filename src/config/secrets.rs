@@ -1,0 +1,108 @@
+//! Finds the passwords and keys in a file, and hides them in any text that is shown to a user.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::document::Document;
+use super::words;
+
+/// Keywords whose next word is a secret.
+const SECRET_KEYWORDS: &[&str] = &[
+    "acme-vars",
+    "anonkey",
+    "auth",
+    "password",
+    "insecure-password",
+    "ca-sign-pass",
+    "tcp-md5sig",
+    "dynamic-cookie-key",
+    "cluster-secret",
+];
+
+/// The passwords and keys that a file holds.
+pub struct Secrets {
+    texts: HashSet<String>,
+    /// Masking looks up each length at each word, so its cost does not grow with the number of secrets.
+    lengths: BTreeSet<usize>,
+}
+
+impl Secrets {
+    /// Finds them, both as written and as HAProxy reads them.
+    pub fn of(document: &Document) -> Secrets {
+        Secrets::of_all(&[document])
+    }
+
+    pub(super) fn of_all(documents: &[&Document]) -> Secrets {
+        let mut texts = HashSet::new();
+        for (_, line) in documents.iter().flat_map(|document| document.lines()) {
+            let words = words::split(line).words;
+            let is_stats = words
+                .first()
+                .is_some_and(|first| words::unquote_word(first) == "stats");
+            for (keyword, value) in words.iter().zip(words.iter().skip(1)) {
+                let keyword = words::unquote_word(keyword);
+                if SECRET_KEYWORDS.contains(&&*keyword) && (keyword != "auth" || is_stats) {
+                    texts.extend([(*value).to_owned(), words::unquote(value)]);
+                }
+            }
+            // Its value is the rest of the line.
+            if let ["acme-vars", rest @ ..] = words.as_slice() {
+                texts.insert(rest.join(" "));
+            }
+        }
+        texts.remove("");
+        Secrets {
+            lengths: texts.iter().map(String::len).collect(),
+            texts,
+        }
+    }
+
+    /// `text` with each of them replaced. Not inside a longer word, where the gap would spell a short one out.
+    pub fn mask(&self, text: &str) -> String {
+        let mut masked = String::new();
+        let (mut hidden_until, mut in_word) = (0, false);
+        for (at, c) in text.char_indices() {
+            // Secrets that overlap are hidden as one.
+            if let Some(length) = text
+                .get(at..)
+                .filter(|_| !in_word)
+                .and_then(|rest| self.longest_at_start(rest))
+            {
+                if at >= hidden_until {
+                    masked.push_str("(sensitive)");
+                }
+                hidden_until = hidden_until.max(at + length);
+            }
+            masked.extend((at >= hidden_until).then_some(c));
+            in_word = c.is_alphanumeric();
+        }
+        masked
+    }
+
+    fn longest_at_start(&self, text: &str) -> Option<usize> {
+        self.lengths
+            .range(..=text.len())
+            .rev()
+            .copied()
+            .find(|length| {
+                text.split_at_checked(*length).is_some_and(|(start, rest)| {
+                    !rest.starts_with(char::is_alphanumeric) && self.texts.contains(start)
+                })
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_of_a_secret_is_left() {
+        let file = Document::parse(
+            "user a password one-two\nuser b \"password\" two-3\nuser c password sensitive",
+        );
+        assert_eq!(
+            Secrets::of(&file).mask("one-two-3, two-3, two-34"),
+            "(sensitive), (sensitive), two-34"
+        );
+    }
+}

@@ -1,0 +1,152 @@
+//! Whether servers are healthy, and waiting until they are.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::monitor::Monitor;
+use super::sample::Sample;
+use crate::config::Place;
+use crate::dataplane::ServerStats;
+use crate::node::error::{Error, Warning};
+use crate::node::operation::{Operation, Receipt};
+
+#[derive(Debug, PartialEq)]
+enum Health {
+    Passed,
+    /// It runs no check, so it counts as up.
+    Unchecked,
+    /// It is meant to take no traffic.
+    InMaintenance,
+    NotYet,
+}
+
+fn health(sample: &Sample, place: &Place) -> Health {
+    sample.stats(place).map_or(Health::NotYet, health_of)
+}
+
+fn health_of(stats: &ServerStats) -> Health {
+    // A new server counts as up before its first check, so the status alone proves nothing.
+    let passed = matches!(
+        stats.check_status.trim_start_matches("* "),
+        "L4OK" | "L6OK" | "L7OK" | "L7OKC" | "PROCOK"
+    );
+    // A server that tracks another has no result of its own.
+    let tracks = stats.check_status.is_empty();
+    match stats.status.as_str() {
+        "no check" => Health::Unchecked,
+        "MAINT" => Health::InMaintenance,
+        status if status.starts_with("DOWN") || status.starts_with("MAINT") => Health::NotYet,
+        _ if passed || tracks => Health::Passed,
+        _ => Health::NotYet,
+    }
+}
+
+fn describe(stats: &ServerStats) -> String {
+    let parts = [
+        &stats.status,
+        &stats.check_status,
+        &stats.check_desc,
+        &stats.last_chk,
+    ];
+    parts
+        .map(|part| part.trim_start_matches("* "))
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// One running server.
+pub struct ServerStatus {
+    /// What HAProxy says of it.
+    pub stats: ServerStats,
+    /// It has passed its check, or is up and runs none.
+    pub healthy: bool,
+    /// The result of its last check, in words.
+    pub last_check: String,
+}
+
+/// The servers that HAProxy runs in a backend or a `listen` section, by name.
+pub(in crate::node) async fn statuses(
+    monitor: &Monitor,
+    backend: &str,
+) -> Result<Vec<(String, ServerStatus)>, Error> {
+    let sample = monitor
+        .sample(Instant::now())
+        .await?
+        .ok_or(Error::NoRuntimeSocket)?;
+    let status = |(name, stats): (&String, &ServerStats)| {
+        let healthy = matches!(health_of(stats), Health::Passed | Health::Unchecked);
+        (
+            name.clone(),
+            ServerStatus {
+                stats: stats.clone(),
+                healthy,
+                last_check: describe(stats),
+            },
+        )
+    };
+    Ok(sample.servers(backend).map(status).collect())
+}
+
+/// Fails if health cannot be seen on this node. It is asked before anything is changed.
+pub async fn require_results(monitor: &Monitor) -> Result<(), Error> {
+    if monitor.has_runtime_socket().await? {
+        Ok(())
+    } else {
+        Err(Error::NoRuntimeSocket)
+    }
+}
+
+/// Waits until every server that `receipt` added or changed is live and has passed a check.
+pub async fn await_healthy(
+    monitor: &Monitor,
+    operation: &mut Operation,
+    receipt: &Receipt,
+    timeout: Duration,
+) -> Result<(), Error> {
+    let written = receipt
+        .edits
+        .iter()
+        .filter(|edit| edit.place.takes_traffic() && !edit.after.is_empty());
+    let servers: Vec<Place> = written.map(|edit| edit.place.clone()).collect();
+    if !servers.is_empty() {
+        operation.await_live().await?;
+        let unchecked = watch_checks(monitor, servers, timeout).await?;
+        operation.warn(unchecked.map(Warning::NoCheck));
+    }
+    Ok(())
+}
+
+/// Waits until each server has passed a check once. Gives one of those that run no check.
+pub(super) async fn watch_checks(
+    monitor: &Monitor,
+    mut waiting: Vec<Place>,
+    timeout: Duration,
+) -> Result<Option<Place>, Error> {
+    let (start, mut unchecked) = (Instant::now(), None);
+    let mut sample = monitor.sample(start).await?.ok_or(Error::NoRuntimeSocket)?;
+    loop {
+        let runs_no_check = |place: &&Place| health(&sample, place) == Health::Unchecked;
+        unchecked = unchecked.or_else(|| waiting.iter().find(runs_no_check).cloned());
+        waiting.retain(|place| health(&sample, place) == Health::NotYet);
+        let Some(place) = waiting.first() else {
+            return Ok(unchecked);
+        };
+        if start.elapsed() >= timeout {
+            let last = sample
+                .stats(place)
+                .map_or("none, since HAProxy does not run it".into(), describe);
+            return Err(Error::Unhealthy {
+                place: place.clone(),
+                waited: timeout,
+                last,
+            });
+        }
+        sample = monitor
+            .next_sample(&sample)
+            .await?
+            .ok_or(Error::NoRuntimeSocket)?;
+    }
+}

@@ -1,0 +1,13 @@
+//! The running HAProxy: what its servers are doing, and waits for their health and their last request.
+
+mod drain;
+pub mod health;
+mod monitor;
+mod purge;
+pub mod running_check;
+mod sample;
+mod under_way;
+
+pub use drain::{Drainer, Leaving};
+pub use health::ServerStatus;
+pub use monitor::Monitor;

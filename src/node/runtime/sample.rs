@@ -1,0 +1,145 @@
+//! What the running servers are doing at one moment, with the sessions that a reload has hidden.
+//!
+//! After a reload the old worker goes on serving its requests, and the statistics show only the new
+//! worker. So each sample takes over from the one before it who was busy.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::config::Place;
+use crate::dataplane::{ServerStats, WorkerInfo};
+
+/// Every server at one moment.
+pub struct Sample {
+    /// How long the API took, which grows with the number of servers.
+    pub took: Duration,
+    /// Whether any server may have a session in an old worker.
+    pub saw_traffic: bool,
+    pid: u64,
+    worker_started: Option<Instant>,
+    backends: HashMap<String, HashMap<String, Observed>>,
+}
+
+#[derive(Default)]
+struct Observed {
+    /// `None` for a server that only an old worker has.
+    stats: Option<ServerStats>,
+    /// The last reload that may have left sessions of it in an old worker.
+    hidden_since: Option<Instant>,
+}
+
+impl Sample {
+    pub fn servers(&self, backend: &str) -> impl Iterator<Item = (&String, &ServerStats)> {
+        self.backends
+            .get(backend)
+            .into_iter()
+            .flatten()
+            .filter_map(|(name, server)| Some((name, server.stats.as_ref()?)))
+    }
+
+    pub fn named(&self, backend: &str, server: &str) -> Option<&ServerStats> {
+        self.backends.get(backend)?.get(server)?.stats.as_ref()
+    }
+
+    pub fn stats(&self, place: &Place) -> Option<&ServerStats> {
+        self.named(&place.section.name, place.name())
+    }
+
+    /// The server's sessions and queued requests in the current worker.
+    pub fn sessions(&self, place: &Place) -> u64 {
+        self.stats(place).map_or(0, |stats| stats.scur + stats.qcur)
+    }
+
+    /// The last reload that may have left sessions of any of a backend's servers in an old worker.
+    pub fn hidden_since(&self, backend: &str) -> Option<Instant> {
+        self.backends
+            .get(backend)?
+            .values()
+            .filter_map(|server| server.hidden_since)
+            .max()
+    }
+
+    /// Whether the server has sessions, or may have some in an old worker, given that requests are
+    /// over within `drain_timeout`.
+    pub fn may_be_serving(&self, place: &Place, drain_timeout: Duration) -> bool {
+        let server = self
+            .backends
+            .get(&place.section.name)
+            .and_then(|servers| servers.get(place.name()));
+        self.sessions(place) > 0
+            || server
+                .and_then(|server| server.hidden_since)
+                .is_some_and(|since| since.elapsed() < drain_timeout)
+    }
+
+    pub fn new(
+        asked_at: Instant,
+        worker: &WorkerInfo,
+        rows: Vec<(String, String, ServerStats)>,
+        previous: Option<&Sample>,
+    ) -> Sample {
+        let now = Instant::now();
+        let same_worker = previous.filter(|previous| previous.pid == worker.pid);
+        // This is `None` for a worker that is older than this machine's clock can express. Whatever
+        // its reload hid has long ended.
+        let started = now.checked_sub(Duration::from_secs(worker.uptime));
+        let worker_started = same_worker.map_or(started, |previous| previous.worker_started);
+
+        let mut backends: HashMap<String, HashMap<String, Observed>> = HashMap::new();
+        for (backend, servers) in previous.iter().flat_map(|previous| &previous.backends) {
+            for (name, server) in servers {
+                // A request that began just before the sample suggests another just after it.
+                let busy = |stats: &ServerStats| {
+                    stats.scur + stats.qcur > 0 || matches!(stats.lastsess, Some(0..=1))
+                };
+                let cut_off = same_worker.is_none() && server.stats.as_ref().is_some_and(busy);
+                let hidden_since = if cut_off {
+                    worker_started
+                } else {
+                    server.hidden_since
+                };
+                if hidden_since.is_some() {
+                    backends.entry(backend.clone()).or_default().insert(
+                        name.clone(),
+                        Observed {
+                            stats: None,
+                            hidden_since,
+                        },
+                    );
+                }
+            }
+        }
+        let used: HashSet<String> = rows
+            .iter()
+            .filter(|(.., stats)| stats.stot > 0)
+            .map(|row| row.0.clone())
+            .collect();
+        for (backend, name, stats) in rows {
+            // Traffic in this worker suggests traffic in the last one, whoever reloaded it. A server's turn may not
+            // have come yet, so that of its backend counts.
+            let may_have_served = stats.stot > 0 || (used.contains(&backend) && stats.is_up());
+            let server = backends
+                .entry(backend)
+                .or_default()
+                .entry(name)
+                .or_default();
+            if may_have_served {
+                server.hidden_since = worker_started;
+            }
+            server.stats = Some(stats);
+        }
+        let saw_traffic = backends
+            .values()
+            .flat_map(HashMap::values)
+            .any(|server| server.hidden_since.is_some());
+        Sample {
+            took: now - asked_at,
+            saw_traffic,
+            pid: worker.pid,
+            worker_started,
+            backends,
+        }
+    }
+}

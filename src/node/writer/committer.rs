@@ -1,0 +1,667 @@
+//! Takes a group of jobs along the one path of a change: render, edit, commit, check the file, and
+//! make it live.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio::time::Instant;
+
+use super::blame::{self, Retry};
+use super::draft::{Draft, Included, Setting};
+use super::job::Job;
+use super::route::{self, Allowed, Route};
+use super::staging;
+use crate::config::alerts::{self, Alert};
+use crate::config::edit::LineEdit;
+use crate::config::lifelines::Login;
+use crate::config::{Document, meaning};
+use crate::dataplane::{self, Reload, Transaction};
+use crate::node::error::{Error, Warning};
+use crate::node::file_check::{self, Write};
+use crate::node::operation::{Receipt, Work};
+use crate::node::publisher::{Base, Publisher, Standing};
+use crate::node::reads::ConfigReader;
+use crate::node::recovery::{self, ChangeId, Ledger, Outcome};
+use crate::node::retry::RetryingClient;
+use crate::node::runtime::{Monitor, running_check};
+use crate::node::transactions;
+
+pub struct Committer {
+    api: Arc<RetryingClient>,
+    reader: Arc<ConfigReader>,
+    monitor: Arc<Monitor>,
+    publisher: Publisher,
+    login: Option<Login>,
+    pub ledger: Ledger,
+    /// The older file that a failed reload had left on disk when this run first looked.
+    rolled_back: Option<Document>,
+    /// The base of the last commit, if its reply was lost.
+    unconfirmed_base: Option<Base>,
+    /// Something on the way to the API refuses runtime commands.
+    is_runtime_refused: bool,
+}
+
+/// The jobs of an attempt that failed as a whole, and may be tried again.
+struct Interrupted {
+    jobs: Vec<Job>,
+    error: Error,
+}
+
+/// A commit that has gone through, and whose jobs have not been answered yet.
+struct Committed {
+    base: Base,
+    intended: Document,
+    included: Vec<Included>,
+    /// What the commit did about the running HAProxy.
+    reload: Reload,
+    stored: Option<Document>,
+}
+
+impl Committer {
+    pub fn new(
+        api: Arc<RetryingClient>,
+        reader: Arc<ConfigReader>,
+        monitor: Arc<Monitor>,
+        publisher: Publisher,
+        login: Option<Login>,
+    ) -> Committer {
+        Committer {
+            api,
+            reader,
+            monitor,
+            publisher,
+            login,
+            ledger: Ledger::default(),
+            rolled_back: None,
+            unconfirmed_base: None,
+            is_runtime_refused: false,
+        }
+    }
+
+    /// Reads the file ahead of the first commit.
+    pub async fn read_ahead(&mut self) {
+        self.publisher.read_ahead().await;
+    }
+
+    /// Answers every job. With `reload_now`, a reload that is needed is part of the last commit.
+    pub async fn commit(&mut self, mut jobs: Vec<Job>, reload_now: bool) {
+        let api = self.api.clone();
+        let mut retries = api.retries();
+        jobs.sort_by_key(Job::rank);
+        let mut groups: Retry = vec![jobs];
+        while let Some(mut group) = groups.pop() {
+            if api.policy.is_stopped() {
+                let can_be_dropped =
+                    |job: &mut Job| !self.is_unconfirmed(job) && !matches!(job.work, Work::Undo(_));
+                group
+                    .extract_if(.., can_be_dropped)
+                    .for_each(|job| job.answer(Err(Error::Interrupted)));
+            }
+            if group.is_empty() {
+                continue;
+            }
+            let reload_now = reload_now && groups.is_empty();
+            let Err(Interrupted { jobs, error }) =
+                self.attempt(group, reload_now, &mut groups).await
+            else {
+                continue;
+            };
+            self.publisher.note_failure(&error);
+            match retries.wait(error).await {
+                Ok(()) => groups.push(jobs),
+                Err(error) => jobs
+                    .into_iter()
+                    .for_each(|job| self.fail(job, error.clone())),
+            }
+        }
+    }
+
+    /// Makes everything live. A failure is kept in the ledger, for the operations to hear of.
+    pub async fn reload(&mut self) {
+        match self.repost(&Reload::Force, Vec::new()).await {
+            Ok(()) => self.ledger.forget_settled(),
+            Err(error) => self
+                .ledger
+                .give_up_reload(Some(Error::NotLive(error.into()))),
+        }
+    }
+
+    fn is_unconfirmed(&self, job: &Job) -> bool {
+        matches!(self.ledger.outcome(job.id), Outcome::Unknown)
+    }
+
+    fn fail(&self, job: Job, error: Error) {
+        let error = match error {
+            Error::Api(cause) if self.is_unconfirmed(&job) => Error::Unsure(cause),
+            other => other,
+        };
+        job.answer(Err(error));
+    }
+
+    /// The file with everyone's changes, ours among them.
+    async fn current_base(&mut self) -> Result<Base, Error> {
+        self.api.policy.check()?;
+        if let Some(base) = self.publisher.take_recent() {
+            return Ok(base);
+        }
+        let (mut base, standing) = self.publisher.read().await?;
+        match standing {
+            Standing::InStep => self.ledger.yield_to_later_changes(&base.document),
+            Standing::DiskRolledBack(disk) => {
+                self.ledger.yield_to_later_changes(&base.document);
+                // Only a reload can show whether the change that failed is still in there.
+                self.ledger.require_reload();
+                if self.rolled_back.is_none() {
+                    let differences = LineEdit::between(&disk, &base.document);
+                    let sections: Vec<String> = differences
+                        .iter()
+                        .map(|edit| edit.place.to_string())
+                        .collect();
+                    if !sections.is_empty() {
+                        self.ledger.warn(Warning::RollbackReplaced(sections));
+                    }
+                }
+                self.rolled_back.get_or_insert(disk);
+            }
+            Standing::WentBack => {
+                self.ledger.replay(&mut base.document);
+                self.ledger.require_reload();
+            }
+            Standing::MemoryStale => {
+                // Sections are rendered from the API's memory, so that must have the hand edit first.
+                self.publisher
+                    .post(&base.document, base.version, &Reload::Skip(Vec::new()))
+                    .await?;
+                self.ledger.require_reload();
+                return self
+                    .publisher
+                    .take_recent()
+                    .ok_or(dataplane::Error::Conflict.into());
+            }
+        }
+        Ok(base)
+    }
+
+    /// One try at one commit. Jobs that need another commit are added to `later`.
+    async fn attempt(
+        &mut self,
+        mut jobs: Vec<Job>,
+        reload_now: bool,
+        later: &mut Retry,
+    ) -> Result<(), Interrupted> {
+        let start = Instant::now();
+        let (base, allowed) = match self.prepare(&mut jobs).await {
+            Ok(prepared) => prepared,
+            Err(error) => return Err(Interrupted { jobs, error }),
+        };
+        let setting = Setting {
+            allowed,
+            ledger: &self.ledger,
+            login: self.login.as_ref(),
+            rolled_back: self.rolled_back.as_ref(),
+        };
+        let draft = Draft::new(&base.document, jobs, &setting);
+
+        // No commit will prove that a remembered file is current, so no job is settled from it alone.
+        if base.read_at < start && !draft.settled.is_empty() {
+            later.push(draft.into_jobs());
+            return Ok(());
+        }
+        if self.must_reload_first(&draft, &base) {
+            self.publisher.keep(base);
+            let mut jobs = draft.into_jobs();
+            if let Err(error) = self.repost_once(&Reload::Force, Vec::new()).await {
+                return Err(Interrupted { jobs, error });
+            }
+            self.ledger.forget_settled();
+            jobs.iter_mut().for_each(|job| job.has_had_reload = true);
+            later.push(jobs);
+            return Ok(());
+        }
+
+        let Draft {
+            document,
+            included,
+            route,
+            actions,
+            deferred,
+            settled,
+        } = draft;
+        settled
+            .into_iter()
+            .for_each(|(job, result)| job.answer(result));
+        let reload = match route {
+            Route::Runtime => Reload::Skip(actions),
+            Route::Reload if !(reload_now && deferred.is_empty()) => Reload::Queue,
+            Route::Reload | Route::OwnReload => Reload::Force,
+        };
+        later.push(deferred);
+        if included.is_empty() {
+            self.publisher.keep(base);
+            return Ok(());
+        }
+        tracing::info!(
+            jobs = included.len(),
+            version = base.version,
+            ?route,
+            "committing"
+        );
+        later.extend(self.post(base, document, included, reload).await?);
+        Ok(())
+    }
+
+    /// Reads the base, and gives each job what its edit needs. Jobs that cannot be rendered fail here.
+    async fn prepare(&mut self, jobs: &mut Vec<Job>) -> Result<(Base, Allowed), Error> {
+        let mut base = self.current_base().await?;
+        // If the last commit landed with no reply, it is made again from its own base. The file check
+        // then compares the reply with what was really meant.
+        if let Some(earlier) = self.unconfirmed_base.take()
+            && earlier.version + 1 == base.version
+            && jobs
+                .iter()
+                .all(|job| job.has_landed(&base.document, &self.ledger))
+        {
+            base.document = earlier.document;
+        }
+        let unlanded = jobs
+            .iter_mut()
+            .filter(|job| !job.has_landed(&base.document, &self.ledger));
+        for (id, error) in staging::render(&self.api, &base, unlanded.collect()).await? {
+            jobs.extract_if(.., |job| job.id == id)
+                .for_each(|job| self.fail(job, error.clone()));
+        }
+        for job in jobs.iter_mut() {
+            // Every writer commits on the model first, so a read of it that is no older than our base
+            // has all the lines that the base has. A model that has gone away does not stop the change.
+            let Some(model) = job.model.take() else {
+                continue;
+            };
+            job.model_file = model.document_since(base.read_at).await.ok();
+            job.model = job.model_file.is_some().then_some(model);
+        }
+        let may_use_runtime = !self.is_runtime_refused && jobs.iter().any(Job::edits_servers);
+        let allowed = Allowed {
+            anything: may_use_runtime && self.monitor.has_runtime_socket().await?,
+            moves: true,
+            leaving_maintenance: !route::any_line_says(
+                &base.document,
+                &["default-server"],
+                "disabled",
+            ),
+        };
+        Ok((base, allowed))
+    }
+
+    /// A reload ahead of a change that can fail to start makes the API's rollback copy current, and
+    /// leaves that change as the only suspect.
+    fn must_reload_first(&self, draft: &Draft, base: &Base) -> bool {
+        let is_new =
+            |entry: &Included| !entry.job.has_had_reload && !self.is_unconfirmed(&entry.job);
+        draft.route == Route::OwnReload
+            && !self.publisher.has_loaded(base.version)
+            && draft.included.iter().any(is_new)
+    }
+
+    /// Posts the file and answers its jobs. Gives those that have to be tried again.
+    async fn post(
+        &mut self,
+        base: Base,
+        intended: Document,
+        included: Vec<Included>,
+        wanted: Reload,
+    ) -> Result<Retry, Interrupted> {
+        // What the API may store with another meaning is checked before HAProxy can load it. While a
+        // reload of ours is queued anyway, holding this one back would gain nothing.
+        let is_predictable = included
+            .iter()
+            .flat_map(|entry| &entry.edits)
+            .all(LineEdit::is_stored_as_written);
+        let is_held_back = match wanted {
+            Reload::Skip(_) => false,
+            Reload::Queue => !is_predictable && !self.publisher.has_queued_reload(),
+            Reload::Force => !is_predictable,
+        };
+        let reload = if is_held_back {
+            Reload::Skip(Vec::new())
+        } else {
+            wanted.clone()
+        };
+
+        let (reload, stored) = match self.publisher.post(&intended, base.version, &reload).await {
+            Ok(stored) => (reload, stored),
+            Err(Error::Api(dataplane::Error::RuntimeAction(reason))) => {
+                tracing::info!(reason, "HAProxy will be reloaded instead");
+                (Reload::Skip(Vec::new()), None)
+            }
+            Err(Error::Api(dataplane::Error::Invalid {
+                report,
+                transaction,
+            })) => {
+                return Ok(blame::by_alerts(
+                    included,
+                    &self.alerts(&report, transaction, &intended).await,
+                ));
+            }
+            Err(Error::Api(dataplane::Error::ReloadFailed(report))) => {
+                let suspects = self.record(&included, &Outcome::Saved);
+                let repaired = self.repair(report, suspects).await;
+                return Ok(self.answer(included, Receipt::default(), repaired));
+            }
+            Err(error) => return self.note_unanswered(base, included, &reload, error),
+        };
+        let mut committed = Committed {
+            base,
+            intended,
+            included,
+            reload,
+            stored,
+        };
+        if committed.reload == Reload::Force {
+            self.ledger.note_reload();
+        }
+        if let Some(faults) = self.check(&committed).await {
+            return Ok(self.take_back(committed, faults).await);
+        }
+        if let Some(stored) = &committed.stored {
+            let edits = committed
+                .included
+                .iter_mut()
+                .flat_map(|entry| &mut entry.edits);
+            edits.for_each(|edit| edit.after = stored.image(&edit.place));
+        }
+        Ok(self.make_live(committed, wanted, is_held_back).await)
+    }
+
+    fn record(&mut self, included: &[Included], outcome: &Outcome) -> Vec<ChangeId> {
+        for Included { job, edits } in included {
+            self.ledger
+                .record(job.id, job.operation, edits.clone(), outcome.clone());
+        }
+        included.iter().map(|entry| entry.job.id).collect()
+    }
+
+    /// Handles a commit that neither went through nor was refused for its content.
+    fn note_unanswered(
+        &mut self,
+        base: Base,
+        included: Vec<Included>,
+        reload: &Reload,
+        error: Error,
+    ) -> Result<Retry, Interrupted> {
+        let cause = if let Error::Api(cause) = &error {
+            Some(cause)
+        } else {
+            None
+        };
+        if !cause.is_some_and(|cause| {
+            cause.was_not_sent() || matches!(cause, dataplane::Error::Conflict)
+        }) {
+            self.record(&included, &Outcome::Unknown);
+            self.unconfirmed_base = Some(base);
+        }
+        let jobs = included.into_iter().map(|entry| entry.job).collect();
+        // A proxy may refuse so long a header as the runtime commands need.
+        let has_commands = matches!(reload, Reload::Skip(actions) if !actions.is_empty());
+        if has_commands
+            && matches!(
+                cause,
+                Some(dataplane::Error::Api { .. } | dataplane::Error::NotTheApi(_))
+            )
+        {
+            self.is_runtime_refused = true;
+            return Ok(vec![jobs]);
+        }
+        Err(Interrupted { jobs, error })
+    }
+
+    /// The file check on a commit's reply. If that fails, it gives the error of each job that is known
+    /// to be at fault.
+    async fn check(
+        &self,
+        Committed {
+            base,
+            intended,
+            included,
+            stored,
+            ..
+        }: &Committed,
+    ) -> Option<Vec<Option<Error>>> {
+        let stored = stored.as_ref()?;
+        let write = Write {
+            before: &base.document,
+            intended,
+            stored,
+        };
+        let hazards = match file_check::hazards(&self.api, write, self.ledger.own_proxies()).await {
+            Ok(hazards) => hazards,
+            Err(error) => return Some(vec![Some(error); included.len()]),
+        };
+        let mut faults = blame::by_file_check(included, stored, &hazards);
+        let read_backs = included
+            .iter()
+            .map(|entry| staging::unreadable(&self.reader, entry.job.changes()));
+        for (fault, unreadable) in faults.iter_mut().zip(join_all(read_backs).await) {
+            *fault = fault.take().or(unreadable);
+        }
+        (!hazards.is_empty() || faults.iter().any(Option::is_some)).then_some(faults)
+    }
+
+    /// Puts back every section that a commit changed, meant or not, and fails the jobs at fault.
+    async fn take_back(
+        &mut self,
+        Committed {
+            base,
+            included,
+            reload,
+            stored,
+            ..
+        }: Committed,
+        faults: Vec<Option<Error>>,
+    ) -> Retry {
+        let stored = stored.unwrap_or_default();
+        let undone = self.restore(&stored, &base.document).await;
+        // The timer may have loaded the file meanwhile.
+        if reload != Reload::Skip(Vec::new()) || self.publisher.has_queued_reload() {
+            self.ledger.require_reload();
+        }
+        self.record(&included, &Outcome::NotMade);
+        let mut faults = faults.into_iter();
+        blame::fail_some(included, |_| match (faults.next().flatten(), &undone) {
+            (fault, Ok(())) => fault,
+            (_, Err(altered @ Error::Altered(_))) => Some(altered.clone()),
+            (Some(cause), Err(undo)) => Some(Error::NotUndone {
+                cause: cause.into(),
+                undo: undo.clone().into(),
+            }),
+            (None, Err(Error::Api(cause))) => Some(Error::Unsure(cause.clone())),
+            (None, Err(undo)) => Some(undo.clone()),
+        })
+    }
+
+    /// Turns the sections of `stored` back into those of `original`, with no reload.
+    async fn restore(&mut self, stored: &Document, original: &Document) -> Result<(), Error> {
+        let (api, edits) = (self.api.clone(), LineEdit::between(stored, original));
+        let mut retries = api.retries();
+        loop {
+            let attempt = async {
+                let mut base = self.current_base().await?;
+                for edit in &edits {
+                    edit.make_if_untouched(&mut base.document);
+                }
+                let restored = self
+                    .publisher
+                    .post(&base.document, base.version, &Reload::Skip(Vec::new()))
+                    .await?;
+                let damage = |restored: Document| {
+                    let mut hazards = meaning::hazards(original, &restored);
+                    hazards.retain(|hazard| {
+                        edits
+                            .iter()
+                            .any(|edit| edit.place.section == hazard.section)
+                    });
+                    hazards
+                };
+                restored
+                    .map(damage)
+                    .filter(|hazards| !hazards.is_empty())
+                    .map_or(Ok(()), |it| Err(Error::Altered(it)))
+            };
+            let Err(error) = attempt.await else {
+                return Ok(());
+            };
+            self.publisher.note_failure(&error);
+            retries.wait(error).await?;
+        }
+    }
+
+    /// Reads runtime changes back, or sends a reload that was held back, and answers the jobs.
+    async fn make_live(
+        &mut self,
+        Committed {
+            intended,
+            included,
+            reload,
+            ..
+        }: Committed,
+        wanted: Reload,
+        is_held_back: bool,
+    ) -> Retry {
+        let edits: Vec<&LineEdit> = included.iter().flat_map(|entry| &entry.edits).collect();
+        let at_runtime = match &reload {
+            Reload::Skip(actions) if reload == wanted => {
+                running_check::took_effect(&self.api, &self.monitor, actions, &edits)
+                    .await
+                    .unwrap_or(false)
+            }
+            _ => false,
+        };
+        let maintenance_kills = at_runtime
+            && (edits
+                .iter()
+                .flat_map(|edit| &edit.before)
+                .any(|line| line.contains("shutdown-sessions"))
+                || route::any_line_says(&intended, &["default-server"], "shutdown-sessions"));
+        let is_live = at_runtime || reload == Reload::Force;
+        let suspects = self.record(
+            &included,
+            if is_live {
+                &Outcome::Live
+            } else {
+                &Outcome::Saved
+            },
+        );
+        // If this fails the changes are saved all the same, and the apply's last reload reports it.
+        if is_held_back && let Err(error) = self.repost(&wanted, suspects).await {
+            tracing::warn!(%error, "the reload for a commit could not be asked for");
+        }
+        self.answer(
+            included,
+            Receipt {
+                edits: Vec::new(),
+                at_runtime,
+                maintenance_kills,
+            },
+            Ok(()),
+        )
+    }
+
+    /// Tells each job what the ledger says of it. Gives those that were set aside, to be tried again.
+    fn answer(
+        &mut self,
+        included: Vec<Included>,
+        receipt: Receipt,
+        repaired: Result<(), Error>,
+    ) -> Retry {
+        let mut again = Vec::new();
+        for Included { job, edits } in included {
+            match (self.ledger.outcome(job.id).clone(), &repaired) {
+                (_, Err(error)) => job.answer(Err(Error::NotLive(error.clone().into()))),
+                (Outcome::Undone(error), _) => {
+                    // The job reports it, so its operation need not do so again.
+                    self.ledger.set_outcome(job.id, Outcome::NotMade);
+                    job.answer(Err(error));
+                }
+                (Outcome::NotMade, _) => again.push(job),
+                _ => job.answer(Ok(Receipt {
+                    edits,
+                    ..receipt.clone()
+                })),
+            }
+        }
+        self.ledger.forget_settled();
+        blame::halves(again)
+    }
+
+    /// Posts the file as it is, for the sake of the reload, until that has a definite outcome.
+    async fn repost(&mut self, reload: &Reload, suspects: Vec<ChangeId>) -> Result<(), Error> {
+        let api = self.api.clone();
+        let mut retries = api.retries();
+        while let Err(error) = self.repost_once(reload, suspects.clone()).await {
+            self.publisher.note_failure(&error);
+            retries.wait(error).await?;
+        }
+        Ok(())
+    }
+
+    async fn repost_once(&mut self, reload: &Reload, suspects: Vec<ChangeId>) -> Result<(), Error> {
+        let base = self.current_base().await?;
+        match self
+            .publisher
+            .post(&base.document, base.version, reload)
+            .await
+        {
+            Ok(_) if *reload == Reload::Force => self.ledger.note_reload(),
+            Ok(_) => {}
+            Err(Error::Api(dataplane::Error::ReloadFailed(report))) => {
+                self.repair(report, suspects).await?
+            }
+            Err(Error::Api(dataplane::Error::Invalid {
+                report,
+                transaction,
+            })) => {
+                return Err(blame::refusal(
+                    &self.alerts(&report, transaction, &base.document).await,
+                ));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    async fn repair(&mut self, report: String, suspects: Vec<ChangeId>) -> Result<(), Error> {
+        let has_failed_before = self.rolled_back.is_some() && !self.publisher.has_ever_reloaded();
+        recovery::repair(
+            &self.api,
+            &mut self.publisher,
+            &mut self.ledger,
+            report,
+            suspects,
+            has_failed_before,
+        )
+        .await
+    }
+
+    /// HAProxy's complaints about a refused file. The API keeps that file in a transaction, which is
+    /// deleted here.
+    async fn alerts(
+        &self,
+        report: &str,
+        transaction: Option<String>,
+        posted: &Document,
+    ) -> Vec<Alert> {
+        if let Some(id) = transaction
+            && let Ok(checked) =
+                transactions::read_and_discard(&self.api, &Transaction { id }).await
+        {
+            return alerts::parse(report, &checked);
+        }
+        // The API moves lines before it checks them, so line numbers mean nothing in the posted text.
+        alerts::parse(report, posted)
+            .into_iter()
+            .map(|alert| Alert {
+                place: None,
+                ..alert
+            })
+            .collect()
+    }
+}
