@@ -4,11 +4,11 @@
 //! and never compares names, so that a new kind needs no change outside the catalog.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
-use super::{ApiLine, Field, load};
+use super::api_line::ApiLine;
 
-/// A kind of object, such as a backend.
+/// A kind of object, such as a backend. The methods that give its fields are in `load.rs`, because
+/// a field can itself refer to a kind.
 #[derive(Debug)]
 pub struct Kind {
     /// The name of its files under `catalog/`. The Terraform type is `haproxy_<name>`.
@@ -52,7 +52,6 @@ pub struct Kind {
     pub(super) lists: &'static [(&'static str, &'static Kind)],
     /// The words file for the fields that its own does not have.
     pub(super) shared_words: &'static str,
-    fields: OnceLock<Vec<Field>>,
 }
 
 /// How a kind stands in the file.
@@ -98,18 +97,7 @@ impl Kind {
             endpoints: &[],
             lists: &[],
             shared_words: name,
-            fields: OnceLock::new(),
         }
-    }
-
-    /// Every field that is offered. They are loaded on first use, since most runs use few kinds.
-    pub fn fields(&self) -> &[Field] {
-        self.fields.get_or_init(|| load::fields(self))
-    }
-
-    /// The top-level field with this JSON key.
-    pub fn field(&self, key: &str) -> Option<&Field> {
-        self.fields().iter().find(|field| field.key == key)
     }
 
     /// Whether this API creates it with a PUT to its collection, and not with a POST.
@@ -132,7 +120,7 @@ impl Kind {
     }
 }
 
-/// No two kinds share a name, so the fields need not be loaded to tell them apart.
+/// No two kinds share a name.
 impl PartialEq for Kind {
     fn eq(&self, other: &Kind) -> bool {
         self.name == other.name

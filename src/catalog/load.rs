@@ -113,8 +113,15 @@ fn words(file: &str, path: &str) -> Option<&'static Words> {
         .get(path)
 }
 
+/// The fields of each kind that has a facts file, by its name.
+static FIELDS: LazyLock<BTreeMap<&str, OnceLock<Vec<Field>>>> = LazyLock::new(|| {
+    let files = FILES.get_dir("facts").into_iter().flat_map(Dir::files);
+    let names = files.filter_map(|file| file.path().file_stem()?.to_str());
+    names.map(|name| (name, OnceLock::new())).collect()
+});
+
 /// Every field of a kind that is offered, followed by its lists of lines.
-pub fn fields(kind: &Kind) -> Vec<Field> {
+fn load_fields(kind: &Kind) -> Vec<Field> {
     let facts: Vec<Fact> =
         serde_json::from_str(file(&format!("facts/{}.json", kind.name)).expect("a facts file"))
             .expect("valid facts");
@@ -202,6 +209,17 @@ fn is_usable(field: &Field) -> bool {
 }
 
 impl Kind {
+    /// Every field that is offered. They are loaded on first use, since most runs use few kinds.
+    pub fn fields(&self) -> &'static [Field] {
+        let loaded = FIELDS.get(self.name).expect("a facts file");
+        loaded.get_or_init(|| load_fields(self))
+    }
+
+    /// The top-level field with this JSON key.
+    pub fn field(&self, key: &str) -> Option<&'static Field> {
+        self.fields().iter().find(|field| field.key == key)
+    }
+
     /// A list of this ordered kind as one field.
     pub fn as_list(&'static self, name: &str) -> Field {
         let api = ApiLine::ALL
@@ -223,7 +241,7 @@ impl Kind {
         };
         Field {
             rows: Some(self),
-            fields: fields(self),
+            fields: load_fields(self),
             ..make_field(name, &fact, words, &BTreeMap::new())
         }
     }

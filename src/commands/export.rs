@@ -9,7 +9,8 @@ use crate::provider::HaproxyProvider;
 
 /// Prints the configuration that adopts a running balancer as it is.
 ///
-/// Its plan is imports only. What it cannot express is listed on stderr. It only reads from the API.
+/// Its plan is imports only. What it cannot express is listed on stderr. It only reads from
+/// the API.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Export only this section, as NAME or as in backend/NAME. Can be repeated
@@ -24,13 +25,15 @@ pub struct Arguments {
     /// The API's user [default: $HAPROXY_USER]
     #[arg(long)]
     username: Option<String>,
-    /// That user's password. Other users of this machine can see a flag [default: $HAPROXY_PASSWORD]
+    /// That user's password. Other users of this machine can see a flag
+    /// [default: $HAPROXY_PASSWORD]
     #[arg(long)]
     password: Option<String>,
     /// A PEM file of the CAs to trust [default: the text in $HAPROXY_CA_CERTIFICATE]
     #[arg(long, value_name = "PATH")]
     ca_certificate: Option<PathBuf>,
-    /// A PEM file of a certificate to log in with [default: the text in $HAPROXY_CLIENT_CERTIFICATE]
+    /// A PEM file of a certificate to log in with
+    /// [default: the text in $HAPROXY_CLIENT_CERTIFICATE]
     #[arg(long, value_name = "PATH")]
     client_certificate: Option<PathBuf>,
     /// A PEM file of that certificate's key [default: the text in $HAPROXY_CLIENT_KEY]
@@ -72,7 +75,7 @@ impl Arguments {
     }
 }
 
-/// Runs the command. Nothing goes to stdout unless all of it does.
+/// Runs the command. The configuration goes to stdout only once all of it has been made.
 pub async fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     let (provider, mut report) = (HaproxyProvider::default(), Diagnostics::default());
     provider.configure(&arguments.provider_block()?, &mut report);

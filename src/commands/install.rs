@@ -1,4 +1,5 @@
-//! `install`: puts this program where Terraform and OpenTofu look for providers that have no registry.
+//! The `install` command, which puts this program where Terraform and OpenTofu look for providers
+//! that have no registry.
 
 mod layout;
 
@@ -65,7 +66,8 @@ fn plugin_folder() -> Option<PathBuf> {
 /// Goes through a second file, since the old program may be running, or be this very one.
 fn copy_self(folder: &Path, target: &Path) -> io::Result<()> {
     fs::create_dir_all(folder)?;
-    // One level up, since a leftover in the folder would change the checksum in lock files.
+    // Temporary files go one level up, since a leftover in the folder would change the provider's
+    // checksum in lock files.
     let scratch = || {
         NamedTempFile::new_in(folder.parent().unwrap_or(folder)).map(NamedTempFile::into_temp_path)
     };

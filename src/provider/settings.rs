@@ -9,7 +9,7 @@ use super::timeouts;
 use crate::fleet::{Connection, Endpoint, Fleet, SetupError, Timeouts};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 
-/// Name, variable and description.
+/// Each argument, with its environment variable and its description.
 const ARGUMENTS: [(&str, Option<&str>, &str); 12] = [
     (
         "url",
@@ -124,7 +124,7 @@ fn endpoint(url: &str, path: Path, report: &mut Diagnostics) -> Option<Endpoint>
     Endpoint::parse(url).map_err(invalid).ok()
 }
 
-/// The known ones of `urls`.
+/// Parses the entries of `urls` that are known.
 fn listed_endpoints(config: &Value, report: &mut Diagnostics) -> Vec<Endpoint> {
     let (Value::List(urls), mut endpoints) = (config.get("urls"), Vec::<Endpoint>::new()) else {
         return Vec::new();
@@ -162,7 +162,7 @@ fn listed_endpoints(config: &Value, report: &mut Diagnostics) -> Vec<Endpoint> {
     endpoints
 }
 
-/// `request_timeout`, and the longer waits.
+/// Gives `request_timeout`, and the longer waits.
 fn waits(config: &Value, report: &mut Diagnostics) -> (Duration, Timeouts) {
     let request = timeouts::read(config, "request_timeout", Duration::from_secs(10), report);
     if request.is_zero() {
@@ -218,7 +218,7 @@ impl Settings<'_> {
         })
     }
 
-    /// Both or neither.
+    /// Reads two arguments that must be set together. Unless `demanded`, both may be left out.
     fn pair(
         &self,
         first: &str,
@@ -255,7 +255,7 @@ impl Settings<'_> {
     }
 }
 
-/// Sends no request. `config` is wholly known.
+/// Makes a session from a block that is wholly known. No request is sent yet.
 pub fn connect(
     config: &Value,
     variable: &dyn Fn(&str) -> Option<String>,

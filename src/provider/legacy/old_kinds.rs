@@ -41,7 +41,7 @@ impl OldKind {
     }
 }
 
-/// The old provider also had `haproxy_userlist` and `haproxy_acl`, whose values need no translation.
+/// The old provider also had `haproxy_userlist` and `haproxy_acl`, which need no translation.
 /// A user's `secure_password` is not among the zeros, because the API refused a request without it.
 static OLD_KINDS: &[OldKind] = &[
     OldKind {

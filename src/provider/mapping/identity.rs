@@ -15,7 +15,7 @@ pub struct Identity {
     name: Option<&'static str>,
     /// The attribute that names the parent. Only `parent_name` comes with a `parent_type`.
     parent: &'static str,
-    /// The values of `parent_type`, the default first. None for a section.
+    /// The values of `parent_type`, the default first. A section has none.
     parent_types: &'static [&'static str],
     /// What a name may hold besides letters, digits and `-_.:`.
     name_characters: &'static str,
@@ -25,7 +25,8 @@ pub fn id_attribute(description: &str) -> Attribute {
     Attribute::new("id", Type::String, Usage::Computed, description)
 }
 
-/// Checks a name that goes into the file as one bare word. `also` lists further characters to allow.
+/// Checks a name that goes into the file as one bare word. `also` lists further characters to
+/// allow.
 pub fn check_name(name: &str, also: &str, path: Path, report: &mut Diagnostics) {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c) || also.contains(c);
     let problem = if name.len() > MAX_NAME_BYTES {
@@ -98,7 +99,7 @@ impl Identity {
         .flatten()
     }
 
-    /// `about_name` describes the name.
+    /// The schema of the attributes, in which `about_name` describes the name.
     pub fn attributes(self, about_name: &str) -> Vec<Attribute> {
         let attribute = |name| match self.parent_types {
             [default, ..] if name == "parent_type" => {

@@ -213,7 +213,7 @@ impl Resource for ServerPool {
                 ENTRY.refresh(&mut entry, &live);
                 entries.push((name, entry));
             } else if prior.get("exclusive").is_true() {
-                // The configuration lacks this server, so putting it in the state plans its removal.
+                // The configuration lacks this server, so having it in the state plans its removal.
                 entries.push((name, ENTRY.decode(&live, reading)));
             }
         }

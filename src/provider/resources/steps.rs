@@ -39,8 +39,8 @@ pub fn keep_spellings(
     }
 }
 
-/// The plan that ends in `planned`, which replaces the object if it names another one. `encode` finds
-/// the fields in use that not every API has.
+/// The plan that ends in `planned`, which replaces the object if it names another one. `encode`
+/// finds the fields in use that not every API has.
 pub fn plan<T>(
     identity: Identity,
     prior: &Value,
