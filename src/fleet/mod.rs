@@ -1,17 +1,22 @@
 //! The nodes behind one provider block, and the order in which a change reaches them.
 //!
-//! A single `url` is a fleet of one. Whatever is given or returned for each node is in the order of [`Fleet::nodes`].
+//! A single `url` is a fleet of one. Whatever is given or returned for each node is in the order
+//! of [`Fleet::nodes`].
 
 mod node_rollout;
+mod outcome;
 mod rollout;
+mod step;
 
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use self::node_rollout::{NodeRollout, Step};
-pub use self::rollout::{Outcome, Progress, Rollout};
+use self::node_rollout::NodeRollout;
+pub use self::outcome::{Outcome, Progress};
+pub use self::rollout::{Assignment, Removals, Rollout, ServerRollout, Waits};
+use self::step::{Findings, Step};
 pub use crate::config::edit::{AclEdit, Action, Change, Claim, EditError, GroupEdit, Key, Owned};
 use crate::dataplane::Http;
 pub use crate::dataplane::{Connection, Endpoint, Fields, SetupError};
@@ -22,12 +27,13 @@ pub use crate::node::{Error, Node, Receipt, ServerStatus, Timeouts, Warning, sto
 pub struct Fleet {
     canary: Node,
     followers: Vec<Node>,
-    /// Has every node see rollouts end in one order, so that all of them hold back the same one for their reload.
+    /// This lock makes every node see rollouts end in the same order, so that all of them hold back
+    /// the same rollout for their last reload.
     ending: Mutex<()>,
 }
 
 impl Fleet {
-    /// Sends no request. `stop` cuts waits short, and keeps new changes from starting.
+    /// No request is sent yet. `stop` cuts waits short, and keeps new changes from starting.
     pub fn new(
         canary: Connection,
         followers: Vec<Connection>,
@@ -68,36 +74,23 @@ impl Fleet {
         std::iter::once(&self.canary).chain(&self.followers)
     }
 
-    /// Makes each node's changes. If this may be the apply's last rollout, it returns only once all of them are live.
-    pub async fn roll_out(&self, rollouts: Vec<Rollout>) -> Vec<Outcome> {
-        if rollouts.iter().all(Rollout::is_empty) {
-            return self
-                .nodes()
-                .map(|_| Outcome {
-                    progress: Progress::Done,
-                    ..Outcome::default()
-                })
-                .collect();
+    /// Makes each node's changes. If this may be the apply's last rollout, it returns only once all
+    /// of the apply's changes are live.
+    pub async fn roll_out(&self, assignments: Vec<Assignment>) -> Vec<Outcome> {
+        if assignments.iter().all(Assignment::is_empty) {
+            let done = |_| Outcome {
+                progress: Progress::Done,
+                ..Outcome::default()
+            };
+            return self.nodes().map(done).collect();
         }
-        let begin = |(node, rollout)| NodeRollout::begin(node, rollout, Outcome::default());
-        let mut parts: Vec<NodeRollout> = self.nodes().zip(rollouts).map(begin).collect();
-        follow_the_fullest(&mut parts);
-
-        let written = canary_first(&mut parts, Step::Write).await;
-        // After a failure too, since the next apply finds nothing to do where the move was made.
-        let succeeded = together(&mut parts, Step::AwaitMoves).await
-            && written
-            && together(&mut parts, Step::PrepareRemoval).await
-            // A server that is idle on one node would not stay so while it drains on another.
-            && (!parts.iter().any(NodeRollout::is_busy) || together(&mut parts, Step::Drain).await)
-            && canary_first(&mut parts, Step::Remove).await;
-        if !succeeded {
-            together(&mut parts, Step::CallOff).await;
-        }
-        self.finish(parts).await
+        let begin = |(node, assignment)| NodeRollout::begin(node, assignment, Outcome::default());
+        let mut rollouts: Vec<NodeRollout> = self.nodes().zip(assignments).map(begin).collect();
+        follow_the_fullest(&mut rollouts);
+        self.run(Step::Write, rollouts).await
     }
 
-    /// Undoes a create on the nodes that it reached. An outcome keeps its progress where that fails.
+    /// Undoes a create on the nodes that it reached. Where that fails, the node's progress stays.
     pub async fn take_back(&self, outcomes: Vec<Outcome>) -> Vec<Outcome> {
         if outcomes
             .iter()
@@ -105,49 +98,60 @@ impl Fleet {
         {
             return outcomes;
         }
-        let begin = |(node, outcome)| NodeRollout::begin(node, Rollout::default(), outcome);
-        let mut parts: Vec<NodeRollout> = self.nodes().zip(outcomes).map(begin).collect();
-        together(&mut parts, Step::Revert).await;
-        self.finish(parts).await
+        let begin = |(node, outcome)| NodeRollout::begin(node, Rollout::Nothing.into(), outcome);
+        let rollouts = self.nodes().zip(outcomes).map(begin).collect();
+        self.run(Step::Revert, rollouts).await
     }
 
-    /// No node's operation ends before all are done, or a quick node would take each for the last and reload.
-    async fn finish(&self, parts: Vec<NodeRollout<'_>>) -> Vec<Outcome> {
+    /// Takes all nodes through the steps from `first` on.
+    async fn run(&self, first: Step, mut rollouts: Vec<NodeRollout<'_>>) -> Vec<Outcome> {
+        let (mut next, mut has_failed) = (Some(first), false);
+        while let Some(step) = next {
+            has_failed |= !take_step(&mut rollouts, step).await;
+            let is_busy = rollouts.iter().any(NodeRollout::is_busy);
+            next = step.next(Findings {
+                has_failed,
+                is_busy,
+            });
+        }
+        // The operations end only now, and together. A quick node would otherwise take each of its
+        // operations for the apply's last, and reload after it.
         let outcomes = {
             let _turn = self.ending.lock();
-            join_all(parts.into_iter().map(NodeRollout::finish))
+            join_all(rollouts.into_iter().map(NodeRollout::finish))
         };
         outcomes.await
     }
 }
 
-/// Has the nodes order new lines as the one does that lacks the fewest. That is the canary, unless it is being filled.
-fn follow_the_fullest(parts: &mut [NodeRollout]) {
-    let lacks = |part: &&NodeRollout| {
-        part.rollout
-            .writes
-            .iter()
-            .filter(|change| change.is_create())
-            .count()
-    };
-    let Some(model) = parts.iter().min_by_key(lacks).map(|part| part.node) else {
+/// Makes the nodes order their new lines as on the node that lacks the fewest. That is the canary,
+/// unless the canary is the one being filled.
+fn follow_the_fullest(rollouts: &mut [NodeRollout]) {
+    let fullest = rollouts.iter().min_by_key(|rollout| rollout.creates());
+    let Some(model) = fullest.map(|rollout| rollout.node) else {
         return;
     };
-    parts
+    for rollout in rollouts {
+        if !std::ptr::eq(rollout.node, model) {
+            rollout.operation.follow(model.config());
+        }
+    }
+}
+
+/// Gives false if the step fails on any node.
+async fn take_step(rollouts: &mut [NodeRollout<'_>], step: Step) -> bool {
+    match rollouts {
+        [canary, followers @ ..] if step.is_canary_first() => {
+            canary.take(step).await && take_together(followers, step).await
+        }
+        all => take_together(all, step).await,
+    }
+}
+
+async fn take_together(rollouts: &mut [NodeRollout<'_>], step: Step) -> bool {
+    let steps: Vec<_> = rollouts
         .iter_mut()
-        .filter(|part| !std::ptr::eq(part.node, model))
-        .for_each(|part| part.operation.follow(model.config()));
-}
-
-/// False if the step fails on any node.
-async fn together(parts: &mut [NodeRollout<'_>], step: Step) -> bool {
-    let steps: Vec<_> = parts.iter_mut().map(|part| part.take(step)).collect();
+        .map(|rollout| rollout.take(step))
+        .collect();
     !join_all(steps).await.contains(&false)
-}
-
-async fn canary_first(parts: &mut [NodeRollout<'_>], step: Step) -> bool {
-    let Some((canary, followers)) = parts.split_first_mut() else {
-        return true;
-    };
-    canary.take(step).await && together(followers, step).await
 }

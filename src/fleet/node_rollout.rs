@@ -1,57 +1,51 @@
 //! One node's part in a rollout, step by step.
 
-use std::mem::take;
-
-use super::{Outcome, Progress, Rollout};
+use super::outcome::{Outcome, Progress};
+use super::rollout::{Assignment, Removals, Rollout};
+use super::step::Step;
 use crate::catalog::SERVER;
 use crate::config::edit::Key;
 use crate::node::storage::{Previous, StorageChange, StorageError, StoredFile, Trace};
 use crate::node::{Error, Leaving, Node, Operation, Urgency, Verdict, health};
 
-/// In the order that they are taken.
-#[derive(Clone, Copy)]
-pub enum Step {
-    /// Commits the writes, and waits for their health.
-    Write,
-    /// Waits for the requests to old addresses.
-    AwaitMoves,
-    /// Waits for the servers that replace those to be removed.
-    PrepareRemoval,
-    Drain,
-    Remove,
-    /// Takes back a drain that no removal followed.
-    CallOff,
-    /// Takes back what an earlier rollout wrote.
-    Revert,
-}
-
+/// A rollout that is under way on one node.
 pub struct NodeRollout<'a> {
     pub node: &'a Node,
     pub operation: Operation,
-    pub rollout: Rollout,
-    pub outcome: Outcome,
+    rollout: Rollout,
+    must_reload: bool,
+    outcome: Outcome,
+    /// The lines to be removed, from `Step::PrepareRemoval` until they are gone.
     leaving: Option<Leaving<'a>>,
     /// What to put back if the reload that a stored file waits for fails.
     previous: Option<(StoredFile, Previous)>,
 }
 
 impl<'a> NodeRollout<'a> {
-    pub fn begin(node: &'a Node, rollout: Rollout, outcome: Outcome) -> NodeRollout<'a> {
+    pub fn begin(node: &'a Node, assignment: Assignment, outcome: Outcome) -> NodeRollout<'a> {
         NodeRollout {
             node,
             operation: node.begin(),
-            rollout,
+            rollout: assignment.rollout,
+            must_reload: assignment.must_reload,
             outcome,
             leaving: None,
             previous: None,
         }
     }
 
+    /// How many objects are new on this node.
+    pub fn creates(&self) -> usize {
+        let writes = self.rollout.writes().iter();
+        writes.filter(|change| change.is_create()).count()
+    }
+
+    /// Whether a server to be removed may be serving requests.
     pub fn is_busy(&self) -> bool {
         self.leaving.as_ref().is_some_and(|leaving| leaving.is_busy)
     }
 
-    /// False if it fails.
+    /// Gives false if the step fails, and keeps the error in the outcome.
     pub async fn take(&mut self, step: Step) -> bool {
         let result = match (step, &mut self.leaving) {
             (Step::Write, _) => self.write().await,
@@ -72,12 +66,15 @@ impl<'a> NodeRollout<'a> {
     }
 
     async fn write(&mut self) -> Result<(), StorageError> {
-        if self.rollout.reload {
+        if self.must_reload {
             self.operation.require_reload();
         }
-        match self.rollout.stored.take() {
-            Some((file, change)) => self.store(file, change).await,
-            None => Ok(self.commit().await?),
+        match std::mem::take(&mut self.rollout) {
+            Rollout::Storage(file, change) => self.store(file, change).await,
+            other => {
+                self.rollout = other;
+                Ok(self.commit().await?)
+            }
         }
     }
 
@@ -105,21 +102,22 @@ impl<'a> NodeRollout<'a> {
             outcome,
             ..
         } = self;
-        let awaits_health = !rollout.health_timeout.is_zero() && !rollout.writes.is_empty();
+        let awaits_health = rollout.awaits_health();
         if awaits_health {
             health::require_results(node.monitor()).await?;
         }
-        if let Some((section, keep)) = rollout.keep_only.take() {
+        if let Rollout::Servers(servers) = rollout
+            && let Removals::AllExcept(keep) = &servers.removals
+        {
             node.forget_reads();
             let others = node
                 .config()
-                .lines(&SERVER, &section)
+                .lines(&SERVER, &servers.section)
                 .await?
                 .into_iter()
                 .filter(|(name, _)| !keep.contains(name));
-            rollout.removals = others
-                .map(|(name, _)| Key::line(&SERVER, &section, &name))
-                .collect();
+            let keys = others.map(|(name, _)| Key::line(&SERVER, &servers.section, &name));
+            servers.removals = Removals::Only(keys.collect());
         }
         let (wanted, written) = match (awaits_health, rollout.removes()) {
             (true, true) => (Urgency::Rechecked, Progress::Written),
@@ -130,7 +128,7 @@ impl<'a> NodeRollout<'a> {
 
         outcome.receipt = node
             .drainer()
-            .write(operation, take(&mut rollout.writes), wanted)
+            .write(operation, rollout.writes().to_vec(), wanted)
             .await?;
         outcome.progress = written;
         if awaits_health
@@ -138,7 +136,7 @@ impl<'a> NodeRollout<'a> {
                 node.monitor(),
                 operation,
                 &outcome.receipt,
-                rollout.health_timeout,
+                rollout.waits().health,
             )
             .await
         {
@@ -158,40 +156,32 @@ impl<'a> NodeRollout<'a> {
     }
 
     async fn await_moves(&mut self) -> Result<(), Error> {
-        let Rollout {
-            reload,
-            servers_in,
-            drain_timeout,
-            ..
-        } = &self.rollout;
+        let timeout = self.rollout.waits().drain;
         if self.outcome.failed() || self.outcome.progress == Progress::Nothing {
             return Ok(());
         }
-        if let Some(section) = servers_in.as_ref().filter(|_| *reload) {
+        if let Rollout::Servers(servers) = &self.rollout
+            && self.must_reload
+        {
             self.node
                 .drainer()
-                .await_old_worker(&self.operation, section, *drain_timeout)
+                .await_old_worker(&self.operation, &servers.section, timeout)
                 .await?;
         }
         self.node
             .drainer()
-            .await_moves(&mut self.operation, &self.outcome.receipt, *drain_timeout)
+            .await_moves(&mut self.operation, &self.outcome.receipt, timeout)
             .await
     }
 
     async fn prepare_removal(&mut self) -> Result<(), Error> {
-        let Rollout {
-            removals,
-            drain_timeout,
-            ..
-        } = &mut self.rollout;
-        if removals.iter().all(|key| key.place.is_child()) {
-            self.leaving = self
-                .node
-                .drainer()
-                .prepare_removal(&mut self.operation, take(removals), *drain_timeout)
-                .await?;
-        }
+        let lines = self.rollout.removed_lines().to_vec();
+        let timeout = self.rollout.waits().drain;
+        self.leaving = self
+            .node
+            .drainer()
+            .prepare_removal(&mut self.operation, lines, timeout)
+            .await?;
         Ok(())
     }
 
@@ -203,10 +193,10 @@ impl<'a> NodeRollout<'a> {
                 .await?;
         }
         self.leaving = None;
-        for section in take(&mut self.rollout.removals) {
+        if let Rollout::RemoveSection { key, force } = &self.rollout {
             self.node
                 .drainer()
-                .remove_section(&self.operation, section, self.rollout.force)
+                .remove_section(&self.operation, key.clone(), *force)
                 .await?;
         }
         self.outcome.progress = Progress::Done;
@@ -264,7 +254,8 @@ impl<'a> NodeRollout<'a> {
         }
     }
 
-    /// Ends the operation at once. If it may be the apply's last, the outcome waits until everything is live.
+    /// Ends the operation at once. If it may be the apply's last, the outcome waits until
+    /// everything is live.
     pub fn finish(self) -> impl Future<Output = Outcome> + use<'a> {
         let NodeRollout {
             node,

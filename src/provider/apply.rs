@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use crate::fleet::{EditError, Error, Fleet, Node, Outcome, Progress, Rollout};
+use crate::fleet::{Assignment, EditError, Error, Fleet, Node, Outcome, Progress, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Usage, Value};
 use crate::provider::problems::{fail, warn};
 use crate::provider::resources::resource::Resource;
@@ -109,10 +109,10 @@ impl Apply<'_> {
         all_or_none: bool,
         report: &mut Diagnostics,
     ) -> Option<Round> {
-        let mut rollouts = Vec::new();
+        let mut assignments = Vec::new();
         for (node, state) in self.fleet().nodes().zip(&from) {
             let rollout = if self.is_destroy() && !state.has_object() {
-                Rollout::default()
+                Rollout::Nothing
             } else {
                 self.resource
                     .rollout(node, &state.resource, self.planned, report)
@@ -121,14 +121,14 @@ impl Apply<'_> {
             if report.has_errors() {
                 return None;
             }
-            rollouts.push(Rollout {
-                reload: state.in_doubt,
-                ..rollout
+            assignments.push(Assignment {
+                rollout,
+                must_reload: state.in_doubt,
             });
         }
         let mut round = Round {
             from,
-            outcomes: self.fleet().roll_out(rollouts).await,
+            outcomes: self.fleet().roll_out(assignments).await,
             mismatches: Default::default(),
         };
         if self.fleet().has_followers() && !self.is_destroy() && !round.failed() {

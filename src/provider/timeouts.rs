@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::fleet::Rollout;
+use crate::fleet::Waits;
 use crate::plugin::{Attribute, Diagnostics, Path, Type, Usage, Value};
 
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
@@ -33,11 +33,10 @@ pub fn attributes() -> [Attribute; 2] {
     ]
 }
 
-/// An empty rollout with the waits that `config` asks for.
-pub fn rollout(config: &Value, report: &mut Diagnostics) -> Rollout {
-    Rollout {
-        drain_timeout: read(config, DRAIN, Duration::from_secs(30), report),
-        health_timeout: read(config, HEALTH, Duration::ZERO, report),
-        ..Rollout::default()
+/// The waits that the `config` of a server or a pool asks for.
+pub fn waits(config: &Value, report: &mut Diagnostics) -> Waits {
+    Waits {
+        drain: read(config, DRAIN, Duration::from_secs(30), report),
+        health: read(config, HEALTH, Duration::ZERO, report),
     }
 }

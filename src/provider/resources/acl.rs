@@ -190,10 +190,7 @@ impl Resource for Acl {
                 index: index_of(planned).unwrap_or(usize::MAX),
             }),
         });
-        Rollout {
-            writes: change.into_iter().collect(),
-            ..Rollout::default()
-        }
+        change.map_or(Rollout::Nothing, Rollout::Write)
     }
 
     fn locate(&self, place: &Place) -> Path {

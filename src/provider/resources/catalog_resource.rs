@@ -9,7 +9,7 @@ use super::resource::{Resource, ResourcePlan};
 use super::{adopt, password, steps};
 use crate::catalog::{Field, Kind, Layout};
 use crate::config::{Document, Place, Section};
-use crate::fleet::{Action, Change, Error, Node, Outcome, Rollout};
+use crate::fleet::{Action, Change, Error, Node, Outcome, Removals, Rollout, ServerRollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attribute_mapping::{self, AttributeMapping};
 use crate::provider::mapping::decode::Reading;
@@ -134,7 +134,7 @@ impl Resource for CatalogResource {
             if self.kind.inherits && config.get("from").as_str() == Some("") {
                 identity::check_name("", "", Path::to("from"), &mut encoder.report);
             }
-            timeouts::rollout(config, &mut encoder.report);
+            timeouts::waits(config, &mut encoder.report);
             self.mapping().encode(config, &Path::default(), encoder);
             if self.kind.has_password {
                 password::validate(config, encoder);
@@ -188,22 +188,30 @@ impl Resource for CatalogResource {
     ) -> Rollout {
         let prior = &prior.values;
         let described = steps::planned_or_prior(planned, prior);
-        let mut rollout = timeouts::rollout(described, report);
-        rollout.servers_in = self
-            .kind
-            .takes_traffic
-            .then(|| self.identity.parent_of(described));
-        if planned.is_null() {
-            rollout
-                .removals
-                .extend((!self.kind.always_exists).then(|| identity::key_of(self.kind, prior)));
-            rollout.force = prior.get("force_destroy").is_true();
-            return rollout;
+        let key = identity::key_of(self.kind, described);
+        let is_destroy = planned.is_null();
+        let change = if is_destroy {
+            None
+        } else {
+            steps::encode_for(node, report, |encoder| self.change(prior, planned, encoder)).await
+        };
+        if self.kind.takes_traffic {
+            return Rollout::Servers(ServerRollout {
+                section: self.identity.parent_of(described),
+                writes: Vec::from_iter(change),
+                removals: Removals::Only(Vec::from_iter(is_destroy.then_some(key))),
+                waits: timeouts::waits(described, report),
+            });
         }
-        let change =
-            steps::encode_for(node, report, |encoder| self.change(prior, planned, encoder)).await;
-        rollout.writes.extend(change);
-        rollout
+        match change {
+            Some(change) => Rollout::Write(change),
+            None if !is_destroy || self.kind.always_exists => Rollout::Nothing,
+            None if self.identity.has_parent() => Rollout::RemoveLine(key),
+            None => Rollout::RemoveSection {
+                key,
+                force: prior.get("force_destroy").is_true(),
+            },
+        }
     }
 
     fn applied(&self, prior: &ResourceState, planned: &Value, outcome: &Outcome) -> ResourceState {

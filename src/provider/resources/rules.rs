@@ -342,20 +342,19 @@ impl Resource for Rules {
             }
         }
         let key = key_of(steps::planned_or_prior(planned, &prior.values));
-        let mut rollout = Rollout::default();
-        if !lists.is_empty() {
-            let edit = GroupEdit {
-                lists,
-                claim,
-                first: planned.get("position").as_str() == Some("first"),
-                create: prior.values.is_null(),
-            };
-            rollout.writes.push(Change {
-                key,
-                action: Action::Rules(edit),
-            });
+        if lists.is_empty() {
+            return Rollout::Nothing;
         }
-        rollout
+        let edit = GroupEdit {
+            lists,
+            claim,
+            first: planned.get("position").as_str() == Some("first"),
+            create: prior.values.is_null(),
+        };
+        Rollout::Write(Change {
+            key,
+            action: Action::Rules(edit),
+        })
     }
 
     fn applied(&self, prior: &ResourceState, planned: &Value, outcome: &Outcome) -> ResourceState {

@@ -8,7 +8,8 @@ use async_trait::async_trait;
 use crate::catalog::SERVER;
 use crate::config::{Document, Place, Section, words};
 use crate::fleet::{
-    Action, Change, EditError, Error, Fields, Key, Node, Outcome, Progress, Rollout,
+    Action, Change, EditError, Error, Fields, Key, Node, Outcome, Progress, Removals, Rollout,
+    ServerRollout,
 };
 use crate::plugin::{Attribute, Diagnostics, Nesting, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attribute_mapping::{self, AttributeMapping};
@@ -138,7 +139,7 @@ impl Resource for ServerPool {
 
     fn validate(&self, config: &Value, report: &mut Diagnostics) {
         steps::validate(parent(), config, report, |encoder| {
-            timeouts::rollout(config, &mut encoder.report);
+            timeouts::waits(config, &mut encoder.report);
             if !config.get("options").get("address").is_null() && config.get("options").is_known() {
                 encoder.invalid(
                     &Path::to("options").key("address"),
@@ -244,23 +245,20 @@ impl Resource for ServerPool {
         let key = |name: &str| Key::line(&SERVER, &section, name);
         let old = self.encode(prior, &mut Encoder::default());
         let new = steps::encode_for(node, report, |encoder| self.encode(planned, encoder)).await;
-        let removals = old
-            .keys()
-            .filter(|name| !new.contains_key(*name))
-            .map(|name| key(name))
-            .collect();
-        let mut rollout = Rollout {
-            removals,
-            servers_in: Some(section.clone()),
-            ..timeouts::rollout(described, report)
+        let removals = if planned.get("exclusive").is_true() {
+            Removals::AllExcept(new.keys().map(|name| (*name).to_owned()).collect())
+        } else {
+            let gone = old.keys().filter(|name| !new.contains_key(*name));
+            Removals::Only(gone.map(|name| key(name)).collect())
         };
 
         // The pool's `options` show only one entry's drift, so when they change, every entry is
         // written in full.
         let in_full = prior.get("options") != planned.get("options");
+        let mut writes = Vec::new();
         for (name, fields) in &new {
             let Some(old) = old.get(name) else {
-                rollout.writes.push(Change {
+                writes.push(Change {
                     key: key(name),
                     action: Action::Create(fields.clone()),
                 });
@@ -268,18 +266,17 @@ impl Resource for ServerPool {
             };
             let mut patch = attribute_mapping::patch(SERVER.fields(), old, fields);
             patch.extend(fields.clone().into_iter().filter(|_| in_full));
-            rollout.writes.extend((!patch.is_empty()).then(|| Change {
+            writes.extend((!patch.is_empty()).then(|| Change {
                 key: key(name),
                 action: Action::Update(patch),
             }));
         }
-        if planned.get("exclusive").is_true() {
-            rollout.keep_only = Some((
-                section.clone(),
-                new.keys().map(|name| (*name).to_owned()).collect(),
-            ));
-        }
-        rollout
+        Rollout::Servers(ServerRollout {
+            section,
+            writes,
+            removals,
+            waits: timeouts::waits(described, report),
+        })
     }
 
     fn applied(&self, prior: &ResourceState, planned: &Value, outcome: &Outcome) -> ResourceState {

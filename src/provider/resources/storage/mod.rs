@@ -207,10 +207,7 @@ impl Resource for Stored {
             } else {
                 StorageChange::Delete
             };
-            return Rollout {
-                stored: Some((self.file(prior), change)),
-                ..Rollout::default()
-            };
+            return Rollout::Storage(self.file(prior), change);
         }
         self.validate(planned, report);
         let change = match self {
@@ -219,10 +216,9 @@ impl Resource for Stored {
             Stored::MapEntry => entry::change(prior, planned),
             Stored::File => file::change(prior, planned),
         };
-        Rollout {
-            stored: change.map(|change| (self.file(planned), change)),
-            ..Rollout::default()
-        }
+        change.map_or(Rollout::Nothing, |change| {
+            Rollout::Storage(self.file(planned), change)
+        })
     }
 
     fn applied(&self, prior: &ResourceState, planned: &Value, outcome: &Outcome) -> ResourceState {
