@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use super::configuration::within;
 use super::{Client, Error, Fields, Request, Transaction};
-use crate::catalog::{ApiLine, DEFAULTS, Kind, Layout};
+use crate::catalog::{Kind, Layout};
 use crate::config::SectionId;
 
 /// All objects of one kind, or those in one section.
@@ -125,11 +125,7 @@ impl Client {
                 .await?;
                 (Method::POST, None)
             }
-            None if of.kind.name == DEFAULTS.name
-                && (ApiLine(3, 0)..ApiLine(3, 2)).contains(&api) =>
-            {
-                (Method::PUT, None)
-            }
+            None if of.kind.is_created_by_put(api) => (Method::PUT, None),
             None => (Method::POST, None),
         };
         self.write(

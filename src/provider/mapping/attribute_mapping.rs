@@ -92,7 +92,7 @@ impl AttributeMapping {
     /// The mapping of a kind's own resource.
     pub fn of(kind: &'static Kind) -> AttributeMapping {
         AttributeMapping::new(kind, |name| {
-            kind.name != SERVER.name || SERVER_ATTRIBUTES.contains(&name)
+            !kind.has_options_map || SERVER_ATTRIBUTES.contains(&name)
         })
     }
 

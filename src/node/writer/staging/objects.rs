@@ -262,9 +262,8 @@ impl<'a> Reader<'a> {
         let mut listed = HashMap::new();
         while let Some(first) = keys.pop() {
             let (of, kind) = (collection_of(first), first.kind);
-            let is_alike = |key: &mut &Key| {
-                key.kind.name == kind.name && collection_of(key).parent == of.parent
-            };
+            let is_alike =
+                |key: &mut &Key| key.kind == kind && collection_of(key).parent == of.parent;
             let alike: Vec<&Key> = keys.extract_if(.., is_alike).chain([first]).collect();
             if alike.len() == 1 {
                 continue;

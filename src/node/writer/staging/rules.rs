@@ -43,10 +43,10 @@ impl<'a> Group<'a> {
             .first()
             .copied()
             .unwrap_or(&self.place.section.keyword);
-        let belongs = (keyword == FRONTEND.keyword) == (parent.name == FRONTEND.name);
+        let belongs = (keyword == FRONTEND.keyword) == (*parent == FRONTEND);
         self.lists
             .iter()
-            .find(|(other, _)| belongs && other.name == kind.name)
+            .find(|(other, _)| belongs && *other == kind)
             .map_or(&[], |(_, rules)| rules)
     }
 }
