@@ -66,7 +66,7 @@ pub fn edit(original: &Document, changes: &[Change], inputs: Inputs) -> Result<E
     let (mut file, mut edits) = (original.clone(), Vec::new());
     for change in changes {
         let mut needed = vec![line_edit(&file, change, inputs)?];
-        if change.is_create() && change.key.place.keyword() == "defaults" {
+        if change.is_create() && change.key.kind.is_inherited {
             needed.extend(pin_defaults(&file));
         }
         for edit in needed.into_iter().filter(LineEdit::changes_anything) {

@@ -139,11 +139,11 @@ impl ConfigReader {
             self.file(Freshness::Cached),
             self.listing(kind, key.parent())
         );
-        let (file, always_exists) = (file?, place.keyword() == "global");
+        let file = file?;
         let lines = file.document.image(place);
         // The API answers the list of a missing parent in several ways, and `traces` as if it were there.
         let is_decided_by_file = kind.layout != Layout::Section || file.is_hand_written;
-        if lines.is_empty() && is_decided_by_file && !always_exists {
+        if lines.is_empty() && is_decided_by_file && !kind.always_exists {
             return Ok(None);
         }
         let listing = listing?;
