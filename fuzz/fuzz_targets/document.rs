@@ -66,10 +66,13 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         text.trim_start_matches('\u{feff}').lines().count()
     );
     assert_eq!(meaning::hazards(&document, &document), []);
+    let stored = Document::parse(&document.to_stored_text());
+    assert_eq!(stored.sections().count(), document.sections().count());
     if !text.contains(SECRET) {
         check_secrets(text);
     }
-    if text.contains(['\r', '\u{feff}']) || !text.ends_with('\n') {
+    // A detached mark is put back on its rule, which changes that line.
+    if text.contains(['\r', '\u{feff}']) || !text.ends_with('\n') || text.contains("mark_for") {
         return;
     }
     assert_eq!(document.to_string(), text);

@@ -28,14 +28,15 @@ pub use self::retry::Timeouts;
 pub use self::runtime::{Drainer, Leaving, Monitor, ServerStatus, health};
 use self::storage::Storage;
 use crate::catalog::ApiLine;
-use crate::config::SectionId;
 use crate::config::edit::EditError;
-use crate::config::lifelines::Login;
+use crate::config::lifelines::{self, Login};
+use crate::config::{Document, Place, SectionId};
 use crate::dataplane::{Client, Transport};
 
 /// One HAProxy behind its Data Plane API.
 pub struct Node {
     name: String,
+    login: Option<Login>,
     api: Arc<RetryingClient>,
     config: Arc<ConfigReader>,
     monitor: Arc<Monitor>,
@@ -82,10 +83,11 @@ impl Node {
             config.clone(),
             monitor.clone(),
             publisher,
-            login,
+            login.clone(),
         );
         Node {
             name,
+            login,
             writer: writer::spawn(committer, is_one_of_several),
             drainer: Drainer::new(api.clone(), monitor.clone()),
             storage: Storage::new(api.clone(), config.clone()),
@@ -118,6 +120,11 @@ impl Node {
     /// Its certificates, maps and other files.
     pub fn storage(&self) -> &Storage {
         &self.storage
+    }
+
+    /// The places in `file` that its API cannot do without, each with the reason.
+    pub fn needed_by_api(&self, file: &Document) -> Vec<(Place, &'static str)> {
+        lifelines::needed(file, self.login.as_ref())
     }
 
     /// Opens an operation, through which changes reach the writer.

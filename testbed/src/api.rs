@@ -96,10 +96,19 @@ impl Api {
 
     /// Changes the text and reloads, as another owner would. After a conflict, `edit` runs again on
     /// the new text.
-    pub fn edit_raw(&self, mut edit: impl FnMut(String) -> String) -> Result<()> {
+    pub fn edit_raw(&self, edit: impl FnMut(String) -> String) -> Result<()> {
+        self.post_raw("force_reload", edit)
+    }
+
+    /// The same, but the running HAProxy is left as it is.
+    pub fn edit_raw_without_reload(&self, edit: impl FnMut(String) -> String) -> Result<()> {
+        self.post_raw("skip_reload", edit)
+    }
+
+    fn post_raw(&self, reload: &str, mut edit: impl FnMut(String) -> String) -> Result<()> {
         wait::until("an edit that meets no conflict", || {
             let path = service(&format!(
-                "configuration/raw?version={}&force_reload=true",
+                "configuration/raw?version={}&{reload}=true",
                 self.version()?
             ));
             let reply = self.send("POST", &path, Some(("text/plain", edit(self.raw()?))))?;

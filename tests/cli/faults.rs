@@ -104,7 +104,7 @@ fn bind(name: &str, port: u16) -> String {
     )
 }
 
-fn taken_port(bed: &Bed) -> Result<(std::net::TcpListener, u16)> {
+pub fn taken_port(bed: &Bed) -> Result<(std::net::TcpListener, u16)> {
     let port = bed.free_port();
     Ok((std::net::TcpListener::bind(("127.0.0.1", port))?, port))
 }
@@ -138,7 +138,7 @@ fn a_bind_to_a_port_in_use_fails_alone() -> Result<()> {
 }
 
 /// Another client commits a bind that cannot start, and leaves the reload to the API's timer.
-fn queue_bad_bind(site: &Site, port: u16, query: &str) -> Result<u16> {
+pub fn bad_bind(site: &Site, port: u16, query: &str) -> Result<u16> {
     let api = site.bed.api();
     let path = api.children_path("frontend", "www", "binds", None);
     let path = format!(
@@ -161,7 +161,7 @@ fn another_clients_bad_bind_does_not_take_our_changes_with_it() -> Result<()> {
     let site = Site::start(SHOP)?;
     let (_holder, taken) = taken_port(&site.bed)?;
     site.apply(server("first", 9, ""))?;
-    assert_eq!(queue_bad_bind(&site, taken, "")?, 202);
+    assert_eq!(bad_bind(&site, taken, "")?, 202);
     assert_contains(
         &site.apply(server("first", 9, "") + &servers("s", 15, ""))?,
         &["Another client's change was rolled back"],
@@ -170,7 +170,7 @@ fn another_clients_bad_bind_does_not_take_our_changes_with_it() -> Result<()> {
     site.assert_settled();
 
     // This time their reload has failed already, and left the API holding the rejected file.
-    assert_eq!(queue_bad_bind(&site, taken, "&force_reload=true")?, 400);
+    assert_eq!(bad_bind(&site, taken, "&force_reload=true")?, 400);
     site.apply(server("first", 9, "") + &servers("s", 16, ""))?;
     assert_eq!(site.running("shop")?.len(), 17);
     site.assert_settled();

@@ -196,6 +196,16 @@ impl Ledger {
     pub fn yield_to_later_changes(&mut self, file: &Document) {
         let (mut later, mut overruled): (Vec<&Place>, Vec<Place>) = Default::default();
         let mut later_lines: HashSet<&Place> = HashSet::new();
+        // A change whose outcome is unknown may be what has changed the lines.
+        let unknown = self
+            .entries
+            .values()
+            .filter(|entry| matches!(entry.outcome, Outcome::Unknown));
+        later.extend(
+            unknown
+                .flat_map(|entry| &entry.edits)
+                .map(|edit| &edit.place),
+        );
         for edit in self.edits_in_file().rev() {
             let is_last = !later_lines.contains(&edit.place)
                 && !later.iter().any(|place| place.overlaps(&edit.place));

@@ -35,8 +35,8 @@ pub struct Committer {
     pub ledger: Ledger,
     /// The older file that a failed reload had left on disk when this run first looked.
     rolled_back: Option<Document>,
-    /// The base of the last commit, if its reply was lost.
-    unconfirmed_base: Option<Base>,
+    /// The last commit, if its reply was lost.
+    unconfirmed: Option<Unconfirmed>,
     /// Something on the way to the API refuses runtime commands.
     is_runtime_refused: bool,
 }
@@ -45,6 +45,13 @@ pub struct Committer {
 struct Interrupted {
     jobs: Vec<Job>,
     error: Error,
+}
+
+/// A commit whose reply never came.
+struct Unconfirmed {
+    base: Base,
+    intended: Document,
+    changes: Vec<ChangeId>,
 }
 
 /// A commit that has gone through, and whose jobs have not been answered yet.
@@ -73,7 +80,7 @@ impl Committer {
             login,
             ledger: Ledger::default(),
             rolled_back: None,
-            unconfirmed_base: None,
+            unconfirmed: None,
             is_runtime_refused: false,
         }
     }
@@ -246,23 +253,38 @@ impl Committer {
             ?route,
             "committing"
         );
-        later.extend(self.post(base, document, included, reload).await?);
+        let (base, intended) = self
+            .as_first_sent(&base, &included)
+            .unwrap_or((base, document));
+        later.extend(self.post(base, intended, included, reload).await?);
         Ok(())
+    }
+
+    /// If these very jobs landed in the last commit and its reply was lost, this gives that commit again
+    /// at today's version. The file check then compares the reply with what was really meant.
+    fn as_first_sent(&mut self, current: &Base, included: &[Included]) -> Option<(Base, Document)> {
+        let Unconfirmed {
+            base,
+            intended,
+            changes,
+        } = self.unconfirmed.take()?;
+        let is_same_commit = base.version + 1 == current.version
+            && included.iter().map(|entry| entry.job.id).eq(changes)
+            && included
+                .iter()
+                .all(|entry| entry.job.has_landed(&current.document, &self.ledger));
+        is_same_commit.then_some((
+            Base {
+                version: current.version,
+                ..base
+            },
+            intended,
+        ))
     }
 
     /// Reads the base, and gives each job what its edit needs. Jobs that cannot be rendered fail here.
     async fn prepare(&mut self, jobs: &mut Vec<Job>) -> Result<(Base, Allowed), Error> {
-        let mut base = self.current_base().await?;
-        // If the last commit landed with no reply, it is made again from its own base. The file check
-        // then compares the reply with what was really meant.
-        if let Some(earlier) = self.unconfirmed_base.take()
-            && earlier.version + 1 == base.version
-            && jobs
-                .iter()
-                .all(|job| job.has_landed(&base.document, &self.ledger))
-        {
-            base.document = earlier.document;
-        }
+        let base = self.current_base().await?;
         let unlanded = jobs
             .iter_mut()
             .filter(|job| !job.has_landed(&base.document, &self.ledger));
@@ -347,7 +369,7 @@ impl Committer {
                 let repaired = self.repair(report, suspects).await;
                 return Ok(self.answer(included, Receipt::default(), repaired));
             }
-            Err(error) => return self.note_unanswered(base, included, &reload, error),
+            Err(error) => return self.note_unanswered(base, intended, included, &reload, error),
         };
         let mut committed = Committed {
             base,
@@ -384,6 +406,7 @@ impl Committer {
     fn note_unanswered(
         &mut self,
         base: Base,
+        intended: Document,
         included: Vec<Included>,
         reload: &Reload,
         error: Error,
@@ -396,8 +419,14 @@ impl Committer {
         if !cause.is_some_and(|cause| {
             cause.was_not_sent() || matches!(cause, dataplane::Error::Conflict)
         }) {
-            self.record(&included, &Outcome::Unknown);
-            self.unconfirmed_base = Some(base);
+            // After a second lost reply, the jobs' lines no longer show whose commit came next.
+            let is_first_loss = !included.iter().any(|entry| self.is_unconfirmed(&entry.job));
+            let changes = self.record(&included, &Outcome::Unknown);
+            self.unconfirmed = is_first_loss.then_some(Unconfirmed {
+                base,
+                intended,
+                changes,
+            });
         }
         let jobs = included.into_iter().map(|entry| entry.job).collect();
         // A proxy may refuse so long a header as the runtime commands need.

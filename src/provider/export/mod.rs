@@ -109,7 +109,13 @@ async fn export_file(
     let is_wanted =
         |id: &SectionId| wanted.is_empty() || wanted.iter().any(|name| selects(name, id));
     let (mut adopted, mut verdicts) = (Vec::new(), HashMap::new());
-    for section in current_sections(file).filter(|section| is_wanted(&section.id)) {
+    // A destroy of the export must not lock everyone out, so these sections stay unmanaged.
+    let needed = session.fleet.canary().needed_by_api(file).into_iter().rev();
+    let needed: HashMap<SectionId, &str> =
+        needed.map(|(place, why)| (place.section, why)).collect();
+    for section in current_sections(file)
+        .filter(|section| is_wanted(&section.id) && !needed.contains_key(&section.id))
+    {
         let of_section = export_section(session, file, section, &mut adopted).await?;
         verdicts.insert(&section.id, of_section);
     }
@@ -126,7 +132,10 @@ async fn export_file(
             _ if !is_current(file, section) => "a later section has the same name",
             Some(None) => continue,
             Some(Some(why)) => why,
-            None => reason(&section.id, line),
+            None => needed
+                .get(&section.id)
+                .copied()
+                .unwrap_or_else(|| reason(&section.id, line)),
         };
         // The comment is dropped, because people keep old passwords there.
         let text = words::split(line).words.join(" ");

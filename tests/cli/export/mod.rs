@@ -265,3 +265,23 @@ fn a_failed_read_fails_the_whole_export() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_export_and_its_destroy_leave_the_api_its_users() -> Result<()> {
+    real_api_only!();
+    cli_with!(ImportBlocks);
+    let site = Site::with(Options {
+        users_in_file: true,
+        ..Options::with(SHOP)
+    })?;
+    let exported = export(&site, &[])?;
+    assert_contains(
+        &exported.stderr,
+        &["userlist controller (the API takes its users from it)"],
+    );
+    exported.tf.apply()?;
+    exported.tf.destroy()?;
+    assert!(!site.bed.file()?.contains("backend shop"));
+    site.bed.stop_api()?;
+    site.bed.start_api()
+}

@@ -1,0 +1,324 @@
+//! No write changes what any line means that the change is not about.
+
+use crate::support::*;
+
+fn status(site: &Site, path: &str) -> Result<u16> {
+    Ok(http_get(site.bed.port(1), path)?.0)
+}
+
+fn rules(lists: &str) -> String {
+    format!(
+        "resource \"haproxy_rules\" \"g\" {{\n name = \"g\"\n parent_name = \"www\"\n {lists}\n}}\n"
+    )
+}
+
+fn backend(name: &str) -> String {
+    format!(
+        "resource \"haproxy_backend\" \"{name}\" {{\n name = \"{name}\"\n force_destroy = true\n}}\n"
+    )
+}
+
+/// The shared frontend, with these lines added.
+fn shop_with(lines: &str) -> String {
+    SHOP.replace("  default_backend", &format!("{lines}  default_backend"))
+}
+
+/// The lines of the file that HAProxy reads.
+fn statements(site: &Site) -> Result<Vec<String>> {
+    let file = site.bed.file()?;
+    Ok(file
+        .lines()
+        .filter(|line| !line.starts_with("# _") && !line.is_empty())
+        .map(str::to_owned)
+        .collect())
+}
+
+const TCP_RULES: &str = r#"tcp_request = [
+  { type = "connection", action = "reject", cond = "if", cond_test = "{ src 127.0.0.9 }" },
+  { type = "session", action = "accept" },
+  { type = "inspect-delay", timeout = "5s" },
+]"#;
+
+#[test]
+fn tcp_rules_and_their_comments_survive_everyones_writes() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&shop_with(
+        "  tcp-request connection accept if { src 127.0.0.8 } # the office\n",
+    ))?;
+    site.apply(rules(TCP_RULES))?;
+    let settled = statements(&site)?;
+    for _ in 0..15 {
+        site.bed.api().edit_raw_without_reload(|text| text)?;
+    }
+    assert_eq!(statements(&site)?, settled);
+    assert_eq!(site.bed.file()?.matches("the office").count(), 1);
+    site.assert_plan(&[]);
+
+    site.apply(rules(&TCP_RULES.replace("127.0.0.9", "127.0.0.1")))?;
+    assert!(
+        status(&site, "/").is_err(),
+        "the connection was not rejected"
+    );
+    site.replace_in_file(
+        "  tcp-request inspect-delay 5",
+        "  tcp-request inspect-delay 7",
+    )?;
+    site.assert_plan(&[("haproxy_rules.g", "update")]);
+    site.tf.destroy()?;
+    let file = site.bed.file()?;
+    assert_eq!(
+        (file.matches("tcp-request").count(), status(&site, "/")?),
+        (1, 503),
+        "{file}"
+    );
+    Ok(())
+}
+
+#[test]
+fn lines_whose_mark_has_doubled_are_mended_and_taken_over() -> Result<()> {
+    real_api_only!();
+    let doubled = vec![r#"{"terraform_rules":"g"}"#; 256].join(" # ");
+    let site = Site::start(&shop_with(&format!(
+        "  tcp-request inspect-delay 5s # {doubled}\n"
+    )))?;
+    site.apply(server("a", 9, ""))?;
+    assert_eq!(site.bed.file()?.matches("terraform_rules").count(), 1);
+    site.apply(server("a", 9, "") + &rules(TCP_RULES))?;
+    assert_eq!(
+        site.bed
+            .file()?
+            .matches("\n  tcp-request inspect-delay")
+            .count(),
+        1
+    );
+    site.assert_plan(&[]);
+    Ok(())
+}
+
+#[test]
+fn a_first_write_that_would_lose_or_swap_lines_is_refused_untouched() -> Result<()> {
+    real_api_only!();
+    let page = "/usr/share/haproxy-test-503.http";
+    let cases = [
+        (
+            shop_with("  errorloc302 503 /a\n  errorloc302 504 /b\n"),
+            ["drop or change", "errorloc302 503 /a"],
+        ),
+        (
+            format!("global\n  setenv A 1\n  presetenv B \"$A\"\n{SHOP}"),
+            ["would swap", "presetenv B"],
+        ),
+        (
+            format!("global\n  maxconn 1500\n{SHOP}"),
+            ["takes the first", "maxconn 2000"],
+        ),
+        (
+            shop_with("  capture request header Host len 9\n  http-request capture path len 9\n"),
+            ["would swap", "capture request header"],
+        ),
+        (
+            format!("http-errors e\n  errorfile 503 {page}\n")
+                + &shop_with(&format!("  errorfiles e\n  errorfile 503 {page}\n")),
+            ["would swap", "errorfiles e"],
+        ),
+        (
+            shop_with("  stats auth ops:left:right\n"),
+            ["stats auth (sensitive)", "short at a `:`"],
+        ),
+    ];
+    let folder = tempfile::tempdir()?;
+    let real_page = folder.path().join("503.http");
+    std::fs::write(&real_page, "HTTP/1.0 503 Busy\r\nContent-Length: 0\r\n\r\n")?;
+    for (sections, phrases) in cases {
+        if sections.contains(page) && testbed::Kind::choose()? == testbed::Kind::Docker {
+            continue;
+        }
+        let site = Site::start(&sections.replace(page, real_page.to_str().unwrap()))?;
+        let before = site.bed.file()?;
+        let output = site.refused(server("a", 9, ""))?;
+        assert_contains(&output, &phrases);
+        assert!(!output.contains("right"), "{output}");
+        assert_eq!(
+            (site.bed.file()?, site.bed.api().get("transactions")?),
+            (before, json!([]))
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_byte_that_is_not_utf8_is_never_replaced() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&shop_with("  http-request deny if { path /caf~ }\n"))?;
+    let latin1 = |text: String| {
+        text.bytes()
+            .map(|byte| if byte == b'~' { 0xe9 } else { byte })
+            .collect::<Vec<u8>>()
+    };
+    let original = site.bed.file()?;
+    let path = site.bed.dir().join("haproxy.cfg");
+    let restart_on = |bytes: &[u8]| {
+        site.bed.stop_api()?;
+        site.bed.write_file(bytes)?;
+        site.bed.start_api()
+    };
+    restart_on(&latin1(original.clone()))?;
+    assert_contains(
+        &site.refused(server("a", 9, ""))?,
+        &["only UTF-8", "http-request deny"],
+    );
+    assert_eq!(std::fs::read(&path)?, latin1(original.clone()));
+
+    // In a comment such a byte is no reason to refuse. API 2.x does not give it to any client.
+    restart_on(&latin1(original.replace("/caf~ }", "/cafe } # caf~")))?;
+    site.apply(server("a", 9, ""))?;
+    site.apply(server("a", 9, "") + &backend("new"))?;
+    assert!(
+        site.bed.api_version() < (3, 0)
+            || std::fs::read(&path)?
+                .windows(4)
+                .any(|bytes| bytes == b"caf\xe9")
+    );
+    Ok(())
+}
+
+#[test]
+fn a_group_joins_a_list_that_goes_on_in_the_verbatim_block() -> Result<()> {
+    real_api_only!();
+    let block = "  ###_config-snippet_### BEGIN\n  .if defined(NEVER)\n  http-request return status 418\n  .endif\n  \
+                 http-request deny deny_status 429 if { path /late }\n  ###_config-snippet_### END\n";
+    let site = Site::start(&shop_with(&format!(
+        "  http-request deny if {{ path /admin }}\n{block}"
+    )))?;
+    let answer = r#"acls = [{ acl_name = "any", criterion = "path_beg", value = "/" }]
+        http_request = [{ type = "return", return_status_code = 204, cond = "if", cond_test = "any" }]"#;
+    let statuses = || ["/admin", "/late", "/"].map(|path| status(&site, path).unwrap());
+    site.apply(rules(answer))?;
+    assert_eq!(statuses(), [403, 429, 204]);
+    site.assert_plan(&[]);
+    site.tf.destroy()?;
+    assert_eq!(statuses(), [403, 429, 503]);
+    Ok(())
+}
+
+#[test]
+fn a_commit_that_changes_another_line_is_taken_back_before_any_reload() -> Result<()> {
+    real_api_only!();
+    // The API keeps only one `errorloc302` of a section, and sorts new backends between others.
+    let sections =
+        format!("{SHOP}backend a\n  errorloc302 504 /b\n.if defined(NEVER)\nbackend c\n.endif\n");
+    let site = Site::with(Options {
+        reload_delay: 1,
+        ..Options::with(&sections)
+    })?;
+    site.bed.api().edit_raw(|text| text)?;
+    let before = statements(&site)?;
+    let output = site.refused(backend("b"))?;
+    assert_contains(&output, &["would stand under an .if", "backend b"]);
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    assert_eq!((statements(&site)?, site.bed.reloads()?), (before, 1));
+
+    // Of two in one commit, only the one at fault fails.
+    let output = site.refused(backend("b") + &backend("d"))?;
+    assert_eq!(
+        (output.matches("Error:").count(), site.tf.state()?.len()),
+        (1, 1)
+    );
+    assert_contains(&site.bed.command("show stat")?, &["\nd,BACKEND"]);
+    Ok(())
+}
+
+#[test]
+fn a_rule_that_the_api_cannot_parse_keeps_its_turn() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&shop_with(
+        "  http-request redirect scheme https append-slash if { path /admin }\n",
+    ))?;
+    let answer = "http_request = [{ type = \"return\", return_status_code = 204 }]";
+    assert_contains(
+        &site.refused(rules(answer))?,
+        &["would swap", "append-slash"],
+    );
+    assert_eq!((status(&site, "/admin")?, site.bed.reloads()?), (302, 0));
+    Ok(())
+}
+
+#[test]
+fn a_section_of_an_unknown_kind_is_not_destroyed_with_the_backend_above_it() -> Result<()> {
+    real_api_only!();
+    let site = Site::with(Options {
+        validates: false,
+        ..Options::with(SHOP)
+    })?;
+    site.apply(backend("zz"))?;
+    site.bed
+        .api()
+        .edit_raw(|text| text + "future-section x\n  future-size 1\n")?;
+    assert_contains(&site.refused("")?, &["`future-section`", "another kind"]);
+    site.apply(backend("zz") + &server("a", 9, "").replace("shop", "zz"))?;
+    assert_contains(
+        &site.bed.file()?,
+        &["127.0.0.1:9\n  future-section x\n  future-size 1\n"],
+    );
+    Ok(())
+}
+
+#[test]
+fn a_proxy_in_a_second_file_keeps_its_defaults() -> Result<()> {
+    real_api_only!();
+    let second = "frontend other\n  bind 127.0.0.1:{port2}\n  http-request return status 204\n";
+    let site = Site::with(Options {
+        second_file: Some(second.into()),
+        ..Options::with(SHOP)
+    })?;
+    let defaults = |name: &str| {
+        format!("resource \"haproxy_defaults\" \"d\" {{\n name = \"{name}\"\n mode = \"tcp\"\n}}\n")
+    };
+    assert_contains(
+        &site.refused(defaults("tcp"))?,
+        &["from another file", "other"],
+    );
+    site.apply(defaults("a_tcp"))?;
+    assert_eq!(http_get(site.bed.port(2), "/")?.0, 204);
+    Ok(())
+}
+
+#[test]
+fn the_first_defaults_section_does_not_change_the_proxies_that_were_there() -> Result<()> {
+    real_api_only!();
+    let config =
+        "global\n  stats socket {dir}/s.sock level admin\nlisten db\n  bind 127.0.0.1:{port}\n";
+    let site = Site::with(Options {
+        config: config.into(),
+        ..Options::default()
+    })?;
+    let defaults = |more: &str| {
+        format!("resource \"haproxy_defaults\" \"d\" {{\n name = \"d\"\n {more}\n}}\n")
+    };
+    assert_contains(
+        &site.refused(defaults("mode = \"http\""))?,
+        &["first defaults section", "listen db"],
+    );
+    site.apply(defaults(""))?;
+    site.apply(defaults("mode = \"http\""))?;
+    assert_eq!(status(&site, "/")?, 503);
+    Ok(())
+}
+
+#[test]
+fn the_apis_own_userlist_is_never_destroyed() -> Result<()> {
+    real_api_only!();
+    cli_with!(ImportBlocks);
+    let site = Site::with(Options {
+        users_in_file: true,
+        ..Options::with(SHOP)
+    })?;
+    site.apply("import {\n to = haproxy_userlist.u\n id = \"controller\"\n}\n\
+                resource \"haproxy_userlist\" \"u\" {\n name = \"controller\"\n force_destroy = true\n}\n")?;
+    assert_contains(
+        &site.refused("")?,
+        &["The Data Plane API needs it", "state rm"],
+    );
+    site.bed.stop_api()?;
+    site.bed.start_api()
+}
