@@ -39,6 +39,7 @@ struct ActionFile {
 struct SyntaxEntry {
     requires: Vec<String>,
     takes: Vec<String>,
+    requires_any: Vec<String>,
     only: BTreeMap<String, Vec<String>>,
     /// The API lines that cannot store it.
     broken: Vec<ApiLine>,
@@ -64,6 +65,8 @@ pub struct Syntax {
     pub requires: Vec<String>,
     /// The attributes that it may have besides.
     pub takes: Vec<String>,
+    /// Those of `takes` of which it must have at least one.
+    pub requires_any: Vec<String>,
     /// The attributes that any line of the kind may have, such as the condition.
     pub common: Vec<String>,
     /// The values that it is limited to, by attribute.
@@ -147,6 +150,7 @@ fn syntax(kind: &Kind, file: &ActionFile, action: &str, mut entry: SyntaxEntry) 
     Syntax {
         requires: entry.requires,
         takes: entry.takes,
+        requires_any: entry.requires_any,
         common,
         only,
         availability: Field {

@@ -1,4 +1,5 @@
-//! Fields that v2 and v3 keep at different paths. The provider shows one path, and the JSON is moved to match.
+//! Some fields have one path in API v2 and another in v3. The provider shows only the catalog's
+//! path, so the JSON is rearranged on its way to and from the API.
 
 use serde_json::Value as Json;
 
@@ -31,6 +32,7 @@ impl Kind {
     }
 }
 
+/// The fields that this API keeps at another path, each with its path in the catalog.
 fn moves<'a>(
     fields: &'a [Field],
     prefix: &str,
@@ -55,7 +57,8 @@ fn moves<'a>(
     found
 }
 
-/// Each move is a path, the new path, and the shape wanted there.
+/// Moves values within `object`. Each move holds the old path, the new path, and the shape that the
+/// value must have there.
 fn rearrange(object: &mut Fields, moves: Vec<(String, String, Shape)>) {
     let taken: Vec<_> = moves
         .into_iter()
@@ -73,6 +76,7 @@ fn rearrange(object: &mut Fields, moves: Vec<(String, String, Shape)>) {
     }
 }
 
+/// Removes the value at a dotted path, together with any object that this leaves empty.
 fn take(object: &mut Fields, path: &str) -> Option<Json> {
     let Some((key, rest)) = path.split_once('.') else {
         return object.remove(path);

@@ -121,6 +121,9 @@ pub struct Field {
     pub unit: Option<Unit>,
     /// How a string is quoted for the file.
     pub text: Text,
+    /// The API parses its words two at a time, and moves a line with one word too few to the end of
+    /// the section. So a single word is written twice, which means the same to HAProxy.
+    pub is_read_in_pairs: bool,
     /// It is an older spelling of one of its twins.
     pub alias: bool,
     /// The keys of siblings that stand for the same words in the file.
@@ -135,6 +138,8 @@ pub struct Field {
     pub needs: BTreeMap<String, String>,
     /// The names of siblings that must be set, to any value, for it to take effect.
     pub requires: Vec<String>,
+    /// The names of siblings of which at least one must be set.
+    pub requires_any: Vec<String>,
     /// For the `if` or `unless` of a condition, the name of the sibling that holds the test.
     pub condition_test: Option<String>,
     /// What it sets in HAProxy, in words. Two siblings that set the same thing are refused.

@@ -4,7 +4,8 @@ use serde_json::Value as Json;
 
 use super::field::{Field, Shape};
 
-/// The fields of one object, as the API's JSON has them. Strings are as they stand in the file, quotes included.
+/// The fields of one object, as the API's JSON has them. Strings are as they stand in the file,
+/// quotes included.
 pub type Fields = serde_json::Map<String, Json>;
 
 /// Applies a merge patch. Fields that the catalog does not know stay as they are.
@@ -14,7 +15,8 @@ pub fn merge(fields: &[Field], object: &mut Fields, patch: &Fields) {
             .iter()
             .filter_map(|field| Some((field, patch.get(&field.key)?)))
     };
-    // The API reads one keyword into all its twins, and would write the stale ones back.
+    // The API reads one keyword into every field that spells it, and would write the old value
+    // back from those that the patch does not name.
     for twin in patched().flat_map(|(field, _)| &field.twins) {
         object.remove(twin);
     }
@@ -28,11 +30,11 @@ pub fn merge(fields: &[Field], object: &mut Fields, patch: &Fields) {
                     Fields::new()
                 };
                 merge(&field.fields, &mut inner, patch);
-                let whole = field
+                let is_complete = field
                     .fields
                     .iter()
                     .all(|child| !child.required || inner.contains_key(&child.key));
-                if whole && !inner.is_empty() {
+                if is_complete && !inner.is_empty() {
                     inner.into()
                 } else {
                     Json::Null

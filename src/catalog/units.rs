@@ -30,7 +30,8 @@ impl Measure {
         }
     }
 
-    /// How many of `unit` the text stands for, rounded up as HAProxy does. A bare number is already in `unit`.
+    /// How many of `unit` the text stands for, rounded up as HAProxy does. A bare number is already
+    /// in `unit`.
     pub fn parse(self, text: &str, unit: i64) -> Option<i64> {
         let (digits, suffix) = text.split_at(
             text.find(|c: char| !c.is_ascii_digit())

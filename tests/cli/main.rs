@@ -4,6 +4,7 @@ mod bad_input;
 mod connection;
 mod declared;
 mod draining;
+mod every_field;
 mod examples;
 mod export;
 mod faults;

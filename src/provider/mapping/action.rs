@@ -1,6 +1,6 @@
 //! Checks that a rule, a check or a filter has the attributes that its action needs, and no other.
 
-use super::combination::{Fault, Given, find};
+use super::combination::{Fault, Given, find, lacks_all};
 use crate::catalog::{ActionTable, Syntax};
 use crate::plugin::Path;
 
@@ -8,6 +8,8 @@ use crate::plugin::Path;
 enum Mismatch<'a> {
     /// The line lacks the attribute with this name.
     Missing(&'a str),
+    /// The line needs one of these attributes, and has none.
+    MissingAll(&'a [String]),
     /// The syntax does not read this attribute.
     Unread(&'a Given),
     /// The syntax takes only these values for this attribute.
@@ -33,7 +35,7 @@ pub fn syntax_of(
     // A value that a syntax refuses says most clearly that the user meant another.
     let nearest = compared.min_by_key(|(_, mismatches)| {
         let cost = |mismatch: &Mismatch| match mismatch {
-            Mismatch::Missing(_) => 2,
+            Mismatch::Missing(_) | Mismatch::MissingAll(_) => 2,
             Mismatch::Unread(_) => 3,
             Mismatch::Value(..) => 5,
         };
@@ -82,6 +84,9 @@ fn mismatches<'a>(syntax: &'a Syntax, given: &'a [Given]) -> Vec<Mismatch<'a>> {
         .iter()
         .filter(|name| !find(given, name).is_some_and(Given::may_be_set));
     found.extend(lacking.map(|name| Mismatch::Missing(name)));
+    if lacks_all(given, &syntax.requires_any) {
+        found.push(Mismatch::MissingAll(&syntax.requires_any));
+    }
     found
 }
 
@@ -91,6 +96,11 @@ fn fault(mismatch: Mismatch, line: &str, advice: &str, path: &Path) -> Fault {
             let problem = format!("is missing, and this `{line}` line needs it. Set it. {advice}");
             missing(path, name, problem)
         }
+        Mismatch::MissingAll(names) => Fault {
+            field: None,
+            path: path.clone(),
+            problem: format!("needs at least one of `{}`. Set one.", names.join("`, `")),
+        },
         Mismatch::Unread(given) => Fault::at(
             given,
             format!("has no effect on this `{line}` line. Remove it. {advice}"),

@@ -259,7 +259,7 @@ impl AttributeMapping {
         };
         let set = |key| object.get(key).is_some_and(|value| !value.is_null());
         let text = address.as_str().unwrap_or_default();
-        if self.kind.keyword == SERVER.keyword && (text.is_empty() || text.contains(',')) {
+        if self.kind.takes_traffic && (text.is_empty() || text.contains(',')) {
             encoder.invalid(
                 &at.attribute("address"),
                 "must be one address. Give an IP address, a host name or a socket path.",
@@ -489,5 +489,189 @@ fn to_option(value: &Value) -> String {
         Value::List(parts) => parts.iter().map(to_option).collect::<Vec<_>>().join(","),
         Value::Object(parts) => parts.values().map(to_option).collect::<Vec<_>>().join(","),
         other => other.as_str().unwrap_or_default().to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::{Expect, expect};
+    use serde_json::json;
+
+    use super::*;
+    use crate::catalog::{ApiLine, BACKEND, BIND, DEFAULTS, FRONTEND};
+
+    /// The string `"?"` stands for an unknown value.
+    fn value(json: &Json) -> Value {
+        match json {
+            Json::Null => Value::Null,
+            Json::Bool(flag) => Value::Bool(*flag),
+            Json::Number(number) => Value::Int(number.as_i64().unwrap()),
+            Json::String(text) if text == "?" => Value::Unknown,
+            Json::String(text) => text.as_str().into(),
+            Json::Array(list) => Value::List(list.iter().map(value).collect()),
+            Json::Object(object) => object.iter().map(|(key, own)| (key, value(own))).collect(),
+        }
+    }
+
+    /// Compares the errors of each configuration, or else the fields that it owns.
+    fn check(kind: &'static Kind, configurations: &[Json], expected: Expect) {
+        let mut text = String::new();
+        for configuration in configurations {
+            let mut encoder = Encoder::default();
+            let mapping = AttributeMapping::of(kind);
+            let owned = mapping.encode(&value(configuration), &Path::default(), &mut encoder);
+            if !encoder.report.has_errors() {
+                text += &format!("{}\n", Json::from(owned));
+            }
+            for error in encoder.report.0 {
+                text += &format!("{}\n", error.detail);
+            }
+        }
+        expected.assert_eq(&text);
+    }
+
+    #[test]
+    fn a_test_implies_if_and_a_cond_needs_a_test() {
+        let rule = |rule| json!({"stats_options": {"stats_http_requests": [rule]}});
+        let configurations = [
+            rule(json!({"type": "deny", "cond_test": "far"})),
+            rule(json!({"type": "deny", "cond": "unless", "cond_test": "near"})),
+            rule(json!({"type": "deny", "cond": "if", "cond_test": " "})),
+            rule(json!({"type": "deny", "cond": "if", "cond_test": "?"})),
+            rule(json!({"type": "deny", "realm": "staff"})),
+            json!({"stats_options": {"stats_admin": true, "stats_admin_cond_test": "near"}}),
+        ];
+        check(
+            &BACKEND,
+            &configurations,
+            expect![[r#"
+            {"stats_options":{"stats_http_requests":[{"cond":"if","cond_test":"far","type":"deny"}]}}
+            {"stats_options":{"stats_http_requests":[{"cond":"unless","cond_test":"near","type":"deny"}]}}
+            `stats_options.stats_http_requests[0].cond` has no effect without `cond_test`. Add that, or remove it.
+            {"stats_options":{"stats_http_requests":[{"cond":"if","type":"deny"}]}}
+            `stats_options.stats_http_requests[0].realm` has no effect without type = "auth". Set that, or remove it.
+            {"stats_options":{"stats_admin":true,"stats_admin_cond":"if","stats_admin_cond_test":"near"}}
+        "#]],
+        );
+    }
+
+    #[test]
+    fn a_line_has_the_attributes_of_its_action() {
+        let configurations = [
+            json!({"http_checks": [{"type": "expect", "match": "status", "uri": "/up"}]}),
+            json!({"http_checks": [{"type": "expect", "match": "status", "pattern": "?"}]}),
+            json!({"http_checks": [{"type": "?", "uri": "/up"}]}),
+            json!({"http_checks": [{"type": "send"}]}),
+            json!({"filters": [{"type": "compression", "cache_name": "pages"}]}),
+            json!({"filters": [{"type": "compression", "trace_hexdump": false}]}),
+            json!({"log_targets": [{"address": "stdout"}]}),
+        ];
+        check(
+            &BACKEND,
+            &configurations,
+            expect![[r#"
+            `http_checks[0].uri` has no effect on this `http-check expect` line. Remove it. The line takes: match, pattern, [exclamation_mark], [min_recv], [ok_status], [error_status], [tout_status], [on_success], [on_error], [status_code], [check_comment].
+            `http_checks[0].pattern` is missing, and this `http-check expect` line needs it. Set it. The line takes: match, pattern, [exclamation_mark], [min_recv], [ok_status], [error_status], [tout_status], [on_success], [on_error], [status_code], [check_comment].
+            {"http_checks":[{"match":"status","type":"expect"}]}
+            {"http_checks":[{"uri":"/up"}]}
+            `http_checks[0]` needs at least one of `method`, `uri`, `uri_log_format`, `version`, `headers`, `body`, `body_log_format`. Set one.
+            `filters[0].cache_name` has no effect on this `filter compression` line. Remove it. The action takes no attributes of its own.
+            {"filters":[{"type":"compression"}]}
+            `log_targets[0].facility` is missing, and this `log` line needs it. Set it. The line takes: address, facility, [length], [format], [sample_range], [sample_size], [profile], [level], [minlevel]; or global; or nolog.
+        "#]],
+        );
+    }
+
+    #[test]
+    fn two_attributes_cannot_set_the_same_thing() {
+        let page = json!({"code": 503, "file": "/busy"});
+        let backends = [
+            json!({"adv_check": "httpchk", "external_check": true}),
+            json!({"adv_check": "httpchk", "mysql_check_params": {"username": "probe"}}),
+            json!({"http_connection_mode": "httpclose", "http_keep_alive": true}),
+            json!({"http_connection_mode": "httpclose", "httpclose": true}),
+            json!({"error_files": [page, page]}),
+            json!({"error_files": [page], "http_error_rules": [{"status": 503}]}),
+        ];
+        check(
+            &BACKEND,
+            &backends,
+            expect![[r#"
+            `external_check` sets the kind of health check, and so does `adv_check`. HAProxy would follow only one of them, so remove the other.
+            `mysql_check_params` has no effect without adv_check = "mysql-check". Set that, or remove it.
+            `http_connection_mode` sets the connection mode, and so does `http_keep_alive`. HAProxy would follow only one of them, so remove the other.
+            {"http_connection_mode":"httpclose","httpclose":"enabled"}
+            `error_files` sets the answer for status 503 twice. Keep one of the two.
+            `http_error_rules` sets the answer for status 503, and so does `error_files`. HAProxy would follow only one of them, so remove the other.
+        "#]],
+        );
+        let binds = [
+            json!({"tlsv12": true, "force_tlsv12": true}),
+            json!({"tlsv12": true, "ssl_min_ver": "TLSv1.3"}),
+            json!({"tlsv10": false, "tlsv11": false, "ssl_max_ver": "TLSv1.2"}),
+        ];
+        check(
+            &BIND,
+            &binds,
+            expect![[r#"
+            {"force_tlsv12":true,"tlsv12":"enabled"}
+            `tlsv12` sets the lowest TLS version, and so does `ssl_min_ver`. HAProxy would follow only one of them, so remove the other.
+            {"ssl_max_ver":"TLSv1.2","tlsv10":"disabled","tlsv11":"disabled"}
+        "#]],
+        );
+    }
+
+    #[test]
+    fn the_less_specific_setting_is_left_out() {
+        let configurations = [
+            json!({"httplog": true, "log_format": "%ci"}),
+            json!({"httplog": true, "httpslog": true}),
+            json!({"tcpka": true, "clitcpka": false}),
+            json!({
+                "error_files": [{"code": 503, "file": "/busy"}],
+                "errorfiles_from_http_errors": [
+                    {"name": "some", "codes": [404, 503]},
+                    {"name": "none", "codes": [503]},
+                ],
+            }),
+        ];
+        check(
+            &FRONTEND,
+            &configurations,
+            expect![[r#"
+            {"clflog":null,"httplog":null,"httpslog":null,"log_format":"%ci","tcplog":null}
+            {"httplog":null,"httpslog":"enabled"}
+            {"clitcpka":"disabled","tcpka":null}
+            {"error_files":[{"code":503,"file":"/busy"}],"errorfiles_from_http_errors":[{"codes":[404],"name":"some"}]}
+        "#]],
+        );
+    }
+
+    #[test]
+    fn a_file_with_both_log_lines_is_drift_only_where_the_stock_format_wins() {
+        let declared = json!({"httplog": true, "log_format": "%ci"});
+        let refreshed = |kind| {
+            let mut state = value(&declared);
+            AttributeMapping::of(kind).refresh(&mut state, declared.as_object().unwrap());
+            state
+        };
+        assert_eq!(refreshed(&DEFAULTS), value(&declared));
+        assert_eq!(
+            refreshed(&FRONTEND),
+            value(&json!({"httplog": true, "log_format": null}))
+        );
+    }
+
+    #[test]
+    fn an_import_leaves_out_what_a_configuration_could_not_have() {
+        let live = json!({
+            "retries": 2,
+            "error_files": [{"code": 503, "file": "/busy"}],
+            "errorloc302": {"code": 503, "url": "/busy"},
+        });
+        let reading = Reading::ForImport(ApiLine(3, 2));
+        let state = AttributeMapping::of(&BACKEND).decode(live.as_object().unwrap(), reading);
+        let names: Vec<&str> = state.entries().map(|(name, _)| name).collect();
+        assert_eq!(names, ["error_files", "retries"]);
     }
 }

@@ -70,6 +70,12 @@ pub fn find<'a>(given: &'a [Given], name: &str) -> Option<&'a Given> {
     given.iter().find(|given| given.field.name == name)
 }
 
+/// Whether there are `names`, and none of them can be set.
+pub fn lacks_all(given: &[Given], names: &[String]) -> bool {
+    let may_be_set = |name: &String| find(given, name).is_some_and(Given::may_be_set);
+    !names.is_empty() && !names.iter().any(may_be_set)
+}
+
 /// The faults among the attributes of one object.
 pub fn faults(given: &[Given]) -> Vec<Fault> {
     let mut faults = Vec::new();
@@ -93,6 +99,12 @@ fn missing_sibling(attribute: &Given, given: &[Given]) -> Option<String> {
     if let Some(name) = required.find(|name| !find(given, name).is_some_and(Given::may_be_set)) {
         return Some(format!(
             "has no effect without `{name}`. Add that, or remove it."
+        ));
+    }
+    if lacks_all(given, &field.requires_any) {
+        let names = field.requires_any.join("`, `");
+        return Some(format!(
+            "has no effect without one of `{names}`. Add one, or remove it."
         ));
     }
     let (name, needed) = field.needs.iter().find(|(name, needed)| {

@@ -93,7 +93,11 @@ fn element(field: &Field, json: &Json, reading: Reading) -> Value {
         }
         (Shape::String, Json::String(text)) if text.is_empty() => Value::Null,
         (Shape::String, Json::String(text)) if field.text == Text::Words => {
-            words::join(&words::split(text).words).into()
+            let mut pieces = words::split(text).words;
+            if field.is_read_in_pairs && pieces.len() == 2 {
+                pieces.dedup();
+            }
+            words::join(&pieces).into()
         }
         (Shape::String, Json::String(text)) => words::unquote(text).into(),
         _ => Value::Null,

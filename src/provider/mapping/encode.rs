@@ -336,7 +336,10 @@ fn text(field: &Field, given: &str) -> Result<String, String> {
             if pieces.unfinished || pieces.comment.is_some() {
                 return Err("is HAProxy syntax, and has an open quote, a final backslash or a bare #. Close the quote, or quote that word.".into());
             }
-            pieces.words.join(" ")
+            match pieces.words.as_slice() {
+                [word] if field.is_read_in_pairs => format!("{word} {word}"),
+                words => words.join(" "),
+            }
         }
         Text::Escaped => words::quote_around_line_ends(given),
         Text::Format if words::is_quoted(given) => given.to_owned(),
