@@ -68,7 +68,8 @@ const KINDS: &[(&str, &[&str])] = &[
 
 /// Rewrites every facts file from the given `dataplaneapi` programs, one for each release line.
 ///
-/// The result depends on the programs alone, so every line that the files already name must be among them.
+/// The result depends on the programs alone, so every line that the files already name must be
+/// among them.
 pub fn refresh(api_programs: &[PathBuf]) -> Result<()> {
     let mut specifications = BTreeMap::new();
     for program in api_programs {
@@ -104,7 +105,8 @@ pub fn print_specification() -> Result<()> {
     )?)
 }
 
-/// A bed takes its program from the environment, which only a child process can be given safely.
+/// Runs in a child process, because a bed takes its program from the environment, and only a
+/// child's environment can be set safely.
 fn served_specification(program: &Path) -> Result<(Line, Value)> {
     let output = Command::new(env::current_exe()?)
         .arg("specification")
@@ -141,7 +143,7 @@ fn refuse_lost_lines(file: &Path, specifications: &BTreeMap<Line, Value>) -> Res
     Ok(())
 }
 
-/// One fact a line, so that a refresh shows in a diff field by field.
+/// The facts are written one to a line, so that a refresh shows in a diff field by field.
 fn render(facts: &[Fact]) -> Result<String> {
     let lines = facts
         .iter()
@@ -154,7 +156,8 @@ fn render(facts: &[Fact]) -> Result<String> {
 mod tests {
     use super::*;
 
-    /// The provider refuses to load a fact that is neither described nor skipped with a reason, so facts are enough.
+    /// The provider refuses to load a fact that is neither described nor skipped with a reason, so
+    /// facts are enough.
     #[test]
     fn the_facts_cover_the_specification_that_the_running_api_serves() -> Result<()> {
         if testbed::needs_real_api() {

@@ -167,7 +167,8 @@ pub(super) fn refresh_against(
 }
 
 /// Whether the line of a rule with a `cond_test` has no condition. Release 0.1.0 wrote such lines
-/// for rules without a `cond`, and recorded them as correct. `lines` are those of `rules`, in order.
+/// for rules without a `cond`, and recorded them as correct. `lines` are those of `rules`, in
+/// order.
 pub fn lacks_a_condition(rules: &Value, lines: &[&String]) -> bool {
     let has_test = |rule: &Value| {
         let test = rule.get("cond_test").as_str();

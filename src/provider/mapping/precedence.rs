@@ -1,7 +1,7 @@
 //! Makes the more specific of two settings win, such as `log_format` over `httplog`.
 //!
-//! HAProxy follows the last line that sets a thing, and the API writes lines in a fixed order of its
-//! own. So the less specific setting is left out of the file.
+//! HAProxy follows the last line that sets a thing, and the API writes lines in a fixed order of
+//! its own. So the less specific setting is left out of the file.
 
 use serde_json::Value as Json;
 

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::{Number, Value};
 
-/// Children with endpoints of their own, which some lines list in a section that has no `_base` definition.
+/// Children with endpoints of their own, which some lines list in a section that has no `_base`
+/// definition.
 const CHILD_LISTS: [&str; 2] = ["acls", "loads"];
 
 /// A release line of the API, such as 3.2.
@@ -33,7 +34,8 @@ impl fmt::Display for Line {
     }
 }
 
-/// What the specifications say about one field. For a list, the type and its limits describe an element.
+/// What the specifications say about one field. For a list, the type and its limits describe an
+/// element.
 #[derive(Serialize)]
 pub struct Fact {
     pub path: String,
@@ -131,7 +133,8 @@ impl<'a> Reader<'a> {
     fn read_object(&mut self, prefix: &str, object: &Schema<'a>) -> Result<()> {
         for (key, property) in object.properties() {
             let path = format!("{prefix}{key}");
-            // On v2 a number called `index` is the object's place in its list. A FastCGI application's is a file name.
+            // On v2 a number called `index` is the object's place in its list. A FastCGI
+            // application's is a file name.
             if CHILD_LISTS.contains(&path.as_str())
                 || (path == "index" && property["type"] == "integer")
             {
