@@ -58,7 +58,8 @@ pub fn reattach_marks(lines: &mut [String]) {
         .collect();
     // A mark takes the rule that is as it was, else the same rule where other lines have moved it,
     // else whatever a hand edit has made of it.
-    let tests: [fn(&DetachedMark, bool, usize, usize) -> bool; 3] = [
+    type Fits = fn(&DetachedMark, bool, usize, usize) -> bool;
+    let tests: [Fits; 3] = [
         |mark, is_same, position, _| is_same && position == mark.position,
         |_, is_same, _, _| is_same,
         |mark, _, position, count| position == mark.position && count == mark.of,

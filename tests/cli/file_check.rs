@@ -190,11 +190,11 @@ fn a_group_joins_a_list_that_goes_on_in_the_verbatim_block() -> Result<()> {
     let site = Site::start(&shop_with(&format!(
         "  http-request deny if {{ path /admin }}\n{block}"
     )))?;
-    let answer = r#"acls = [{ acl_name = "any", criterion = "path_beg", value = "/" }]
-        http_request = [{ type = "return", return_status_code = 204, cond = "if", cond_test = "any" }]"#;
+    let answer = r#"acls = [{ name = "any", criterion = "path_beg", value = "/" }]
+        http_request = [{ type = "return", return_status_code = 200, cond = "if", cond_test = "any" }]"#;
     let statuses = || ["/admin", "/late", "/"].map(|path| status(&site, path).unwrap());
     site.apply(rules(answer))?;
-    assert_eq!(statuses(), [403, 429, 204]);
+    assert_eq!(statuses(), [403, 429, 200]);
     site.assert_plan(&[]);
     site.tf.destroy()?;
     assert_eq!(statuses(), [403, 429, 503]);
@@ -234,7 +234,7 @@ fn a_rule_that_the_api_cannot_parse_keeps_its_turn() -> Result<()> {
     let site = Site::start(&shop_with(
         "  http-request redirect scheme https append-slash if { path /admin }\n",
     ))?;
-    let answer = "http_request = [{ type = \"return\", return_status_code = 204 }]";
+    let answer = "http_request = [{ type = \"return\", return_status_code = 200 }]";
     assert_contains(
         &site.refused(rules(answer))?,
         &["would swap", "append-slash"],

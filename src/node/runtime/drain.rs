@@ -69,6 +69,17 @@ impl Drainer {
         }
     }
 
+    async fn commit(
+        &self,
+        operation: &Operation,
+        changes: Vec<Change>,
+        urgency: Urgency,
+    ) -> Result<Receipt, Error> {
+        let receipt = operation.commit(changes, urgency).await?;
+        self.under_way.note_change();
+        Ok(receipt)
+    }
+
     /// Commits creates and updates in one section, and lets removals there know of the new servers.
     pub async fn write(
         &self,
@@ -81,12 +92,12 @@ impl Drainer {
             .filter(|change| change.key.place.takes_traffic() && change.is_create());
         let added: Vec<Place> = additions.map(|change| change.key.place.clone()).collect();
         let Some(section) = added.first().map(|place| place.section.clone()) else {
-            return operation.commit(changes, urgency).await;
+            return self.commit(operation, changes, urgency).await;
         };
         let _adding = self
             .under_way
             .count(&section, |activity| &mut activity.adding);
-        let receipt = operation.commit(changes, urgency).await?;
+        let receipt = self.commit(operation, changes, urgency).await?;
         self.under_way
             .with(&section, |activity| activity.added.extend(added));
         Ok(receipt)
@@ -215,8 +226,8 @@ impl Drainer {
             return Ok(());
         }
         // The drain goes into the file too, since any reload would clear one that only HAProxy knows of.
-        let receipt = operation
-            .commit(leaving.changes(&Action::Drain), Urgency::Live)
+        let receipt = self
+            .commit(operation, leaving.changes(&Action::Drain), Urgency::Live)
             .await?;
         let (receipt, deadline) = leaving.drain.insert((receipt, Instant::now()));
         if !receipt.at_runtime && !receipt.edits.is_empty() {
@@ -236,8 +247,9 @@ impl Drainer {
         operation: &mut Operation,
         leaving: &mut Leaving<'_>,
     ) -> Result<(), Error> {
-        let receipt = operation
+        let receipt = self
             .commit(
+                operation,
                 leaving.changes(&Action::Delete { force: false }),
                 Urgency::Eventually,
             )
@@ -264,7 +276,8 @@ impl Drainer {
         }
     }
 
-    /// Removes a section. While other operations are emptying it, that is waited for and not refused.
+    /// Removes a section. While other operations are emptying it, or are removing what names it, that
+    /// is waited for and not refused.
     pub async fn remove_section(
         &self,
         operation: &Operation,
@@ -273,25 +286,28 @@ impl Drainer {
     ) -> Result<(), Error> {
         // Terraform may be about to start the next of those operations.
         const GRACE: Duration = Duration::from_millis(300);
-        let is_being_emptied = || {
-            self.under_way
-                .with(&key.place.section, |activity| activity.removing > 0)
-        };
-        let mut last_children = None;
         loop {
+            let made_before = self.under_way.changes_made();
             let removal = Change {
                 key: key.clone(),
                 action: Action::Delete { force },
             };
-            match operation.commit(vec![removal], Urgency::Eventually).await {
-                Err(Error::Edit(EditError::NotEmpty { children, .. }))
-                    if is_being_emptied() || last_children.as_ref() != Some(&children) =>
-                {
-                    last_children = Some(children)
+            let refusal = match self
+                .commit(operation, vec![removal], Urgency::Eventually)
+                .await
+            {
+                Err(error @ (Error::Edit(EditError::NotEmpty { .. }) | Error::Refused { .. })) => {
+                    error
                 }
                 result => return result.map(drop),
-            }
+            };
             self.api.policy.pause(GRACE).await?;
+            while self.under_way.changes_made() == made_before {
+                if !self.under_way.is_removing_lines() {
+                    return Err(refusal);
+                }
+                self.api.policy.pause(POLL).await?;
+            }
         }
     }
 
