@@ -1,4 +1,8 @@
 //! HAProxy's complaints: which object each is about, and their text without secrets.
+//!
+//! HAProxy quotes the lines of the files that the configuration loads, and any of those may be a
+//! secret. Its quoting cannot be undone, since it escapes nothing. So an alert about such a file is
+//! not edited, but written anew from the parts that cannot come from that file.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -18,18 +22,195 @@ pub struct Alert {
     pub place: Option<Place>,
 }
 
-#[allow(clippy::expect_used, reason = "the pattern is a constant")]
-static LINE_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^line=(\d+) |[\[(][^\s\[\]()]*(?:/|\.cfg)[^\s\[\]()]*:(\d+)[\])]")
-        .expect("a valid pattern")
+#[allow(clippy::expect_used, reason = "the patterns are constants")]
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("a valid pattern")
+}
+
+/// The API's wrapping of one alert.
+static WRAPPED: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"^[^\[']*?(?:line=(\d+) )?msg="(.*?)"?\s*$"#));
+
+/// A file and a line, as in `[/etc/haproxy.cfg:5]`.
+static LOCATION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"[\[(]([^\s\[\]()]*(?:/|\.c(?:on)?fg?)[^\s\[\]()]*):(\d+)[\])]"));
+
+/// The names under which the API hands the configuration to HAProxy.
+static CHECKED_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?:^|/)(?:haproxy\.cfg[^/]*|onlyvalidate\d*|[^/]*\.[0-9a-f]{8}-[0-9a-f-]+)$")
 });
 
-/// Reads the API's report of a failed `haproxy -c` or reload. `checked` is the file that HAProxy was given.
+/// What HAProxy says of the configuration's line before it turns to a file that the line loads.
+static PREAMBLE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"^[^'<\[]*(?:\[ALERT\][^'<\[]*)?\[[^\s\[\]]*:\d+\][ :]*",
+        r"(?:error detected (?:in \w+ '[^']*' )?while parsing (?:an? |ACL )?'[^']*'(?: condition| rule)?",
+        r"|'bind [^']*')?",
+    ))
+});
+
+/// These say which line of another file is meant. A pattern's comes last, after the quoted text.
+static PATTERN_LINE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^.* at line (?<line>\d+) (?:of|in) file '(?<file>[^']*)'"));
+static LIST_LINE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"'crt-list'[ :]+parsing \[(?<file>[^\s\]]+):(?<line>\d+)\]"));
+static LUA_LINE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?:Lua[^:]*:? +|^\s*)(?<file>[^\s:'\[]*[/.][^\s:']+):(?<line>\d+):")
+});
+
+/// A file whose content HAProxy quotes without saying that it does.
+static LOADED_FILE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?:^|\s)(?:crt-list|lf-file|lua-load|lua-load-per-thread)\s+(\S+)"));
+
+/// A piece of text that HAProxy quotes.
+static QUOTED: LazyLock<Regex> = LazyLock::new(|| pattern(r"'([^']*)'|<([^>]*)>"));
+
+/// The reasons that an alert about another file keeps. Any other reason is left out.
+const REASONS: &[&str] = &[
+    "is not a valid IPv4 or IPv6 address",
+    "is not a number",
+    "missing closing parenthesis",
+    "is invalid",
+    "unable to parse",
+    "failed to parse sample expression",
+    "unknown fetch method",
+    "unknown converter",
+    "unknown ssl keyword",
+    "unknown keyword",
+    "no such ACL",
+    "unable to stat SSL certificate",
+    "unable to load",
+    "No such file or directory",
+    "Permission denied",
+    "md too weak",
+    "key too small",
+    "Lua runtime error",
+    "syntax error",
+    "unexpected symbol",
+    "unfinished string",
+];
+
+/// HAProxy's startup log cuts off a longer alert, and with it the name of the file at its end.
+const MAY_BE_CUT_AT: usize = 900;
+
+/// The other file that an alert may quote.
+struct Source<'a> {
+    file: Option<&'a str>,
+    line: Option<&'a str>,
+}
+
+/// One alert, without the API's wrapping.
+struct Message<'a> {
+    text: &'a str,
+    /// The line of the checked file that the alert is about.
+    number: Option<usize>,
+    /// The alert starts with a line of another configuration file, such as a second `-f` file.
+    other_configuration: Option<Source<'a>>,
+}
+
+impl<'a> Message<'a> {
+    fn read(line: &'a str, configuration: &str) -> Message<'a> {
+        let wrapped = WRAPPED.captures(line);
+        let part = |at| Some(wrapped.as_ref()?.get(at)?.as_str());
+        let text = part(2).unwrap_or(line).trim();
+        let mut message = Message {
+            text,
+            number: part(1).and_then(|it| it.parse().ok()),
+            other_configuration: None,
+        };
+        let location = LOCATION.captures(text).filter(|_| message.number.is_none());
+        if let Some((_, [file, number])) = location.map(|found| found.extract()) {
+            // A reload names the managed file by its real name, which can be any.
+            let is_checked_file = CHECKED_NAME.is_match(file)
+                || (wrapped.is_none()
+                    && !configuration.contains(file)
+                    && quotes_only(text, configuration));
+            if is_checked_file {
+                message.number = number.parse().ok();
+            } else {
+                message.other_configuration = Some(Source {
+                    file: Some(file),
+                    line: Some(number),
+                });
+            }
+        }
+        message
+    }
+
+    /// The other file that the alert may quote, if there is one.
+    fn source(&self, configuration: &'a str) -> Option<Source<'a>> {
+        let text = self.text;
+        let located = [&PATTERN_LINE, &LIST_LINE, &LUA_LINE]
+            .into_iter()
+            .find_map(|it| it.captures(text));
+        if let Some(found) = located {
+            let part = |name| found.name(name).map(|part| part.as_str());
+            return Some(Source {
+                file: part("file"),
+                line: part("line"),
+            });
+        }
+        if let Some(Source { file, line }) = self.other_configuration {
+            return Some(Source { file, line });
+        }
+        let line = self
+            .number
+            .and_then(|number| configuration.lines().nth(number.checked_sub(1)?));
+        let file = line.and_then(|line| Some(LOADED_FILE.captures(line)?.get(1)?.as_str()));
+        // The line's number can be off, so a format error is suspect wherever a format file is.
+        let is_format_error = text.contains("failed to parse") && configuration.contains("lf-file");
+        let is_suspect = text.contains("'crt-list'")
+            || text.contains("Lua ")
+            || text.len() > MAY_BE_CUT_AT
+            || (is_format_error && file.is_some())
+            || ((is_format_error || file.is_some()) && !quotes_only(text, configuration));
+        is_suspect.then_some(Source { file, line: None })
+    }
+
+    /// Says where the fault is and, in words of our own list, what it is.
+    fn without_content(&self, source: &Source) -> String {
+        let preamble = PREAMBLE
+            .find(self.text)
+            .filter(|_| self.other_configuration.is_none());
+        let preamble = preamble.map(|found| found.as_str().trim_end_matches([' ', ':']));
+        let place = match (source.file, source.line) {
+            (Some(file), Some(line)) => format!("line {line} of '{file}'"),
+            (Some(file), None) => format!("something in '{file}'"),
+            (None, _) => "something in a file that it loads".to_owned(),
+        };
+        let reasons = REASONS
+            .iter()
+            .copied()
+            .filter(|reason| self.text.contains(reason));
+        let mut parts: Vec<&str> = preamble.into_iter().collect();
+        let refusal = format!("HAProxy refused {place} (its content is not shown)");
+        parts.push(&refusal);
+        parts.extend(reasons);
+        parts.join(": ")
+    }
+}
+
+/// Whether everything that `text` quotes stands in the configuration.
+fn quotes_only(text: &str, configuration: &str) -> bool {
+    let mut quoted = QUOTED
+        .captures_iter(text)
+        .filter_map(|found| found.get(1).or(found.get(2)));
+    text.matches('\'').count().is_multiple_of(2)
+        && quoted.all(|it| configuration.contains(it.as_str()))
+}
+
+/// Reads the API's report of a failed `haproxy -c` or reload. `checked` is the file that HAProxy
+/// was given. No alert quotes any other file.
 pub fn parse(report: &str, checked: &Document) -> Vec<Alert> {
+    parse_for_owner(report, checked, None)
+}
+
+/// Does the same for the owner of the file named `own`, who may see that file's lines too.
+pub fn parse_for_owner(report: &str, checked: &Document, own: Option<&str>) -> Vec<Alert> {
     let marked = |line: &&str| line.contains("msg=\"") || line.contains("[ALERT]");
     let mut lines: Vec<&str> = report.lines().filter(marked).collect();
     if lines.is_empty() {
-        // A reload command's own output, in whatever form.
+        // The report is a reload command's own output, which may have any form.
         lines = report.lines().collect();
     }
     let closing = [
@@ -41,17 +222,21 @@ pub fn parse(report: &str, checked: &Document) -> Vec<Alert> {
     lines.retain(|line| !line.trim().is_empty() && !closing.iter().any(|text| line.contains(text)));
 
     let places: HashMap<usize, Place> = (1..).zip(checked.places()).collect();
-    let secrets = Secrets::of(checked);
+    let (secrets, configuration) = (Secrets::of(checked), checked.to_string());
+    let is_own = |source: &Source| {
+        own.is_some() && source.file.and_then(|path| path.rsplit('/').next()) == own
+    };
     let alert = |line: &str| {
-        let number = LINE_NUMBER
-            .captures(line)
-            .and_then(|found| found.get(1).or(found.get(2))?.as_str().parse().ok());
-        let text = line.split_once("msg=\"").map_or(line, |(_, quoted)| {
-            quoted.strip_suffix('"').unwrap_or(quoted)
-        });
+        let message = Message::read(line, &configuration);
+        let text = match message.source(&configuration) {
+            Some(source) if !is_own(&source) => message.without_content(&source),
+            _ => message.text.to_owned(),
+        };
         Alert {
-            text: secrets.mask(text.trim()),
-            place: number.and_then(|number: usize| places.get(&number).cloned()),
+            text: secrets.mask(&text),
+            place: message
+                .number
+                .and_then(|number| places.get(&number).cloned()),
         }
     };
     lines.into_iter().map(alert).collect()
@@ -80,5 +265,79 @@ mod tests {
             .collect();
         assert_eq!(names, [Some("s1"), Some("b"), None, Some("web")]);
         assert_eq!(alerts[1].text, "cannot use '(sensitive)'");
+    }
+
+    #[test]
+    fn no_alert_quotes_another_file() {
+        let file = Document::parse(
+            "frontend f\n  acl a src -f /d/p.lst\n  bind :1 ssl crt-list /d/c.lst\n  \
+             http-request return lf-file /d/lf.txt\n  lua-load /d/l.lua\n",
+        );
+        let cases = [
+            (
+                2,
+                "error detected while parsing ACL 'a' : 'a'SECRET msg=\"SECRET' is not a number at line 7 of file '/d/p.lst'.",
+                "line 7 of '/d/p.lst' (its content is not shown): is not a number",
+            ),
+            (
+                2,
+                "error detected while parsing ACL 'a' : 'x at line 1 of file 'SECRET'' is not a number at line 7 of file '/d/p.lst'.",
+                "line 7 of '/d/p.lst'",
+            ),
+            (
+                3,
+                "'bind :1' in section 'frontend' : 'crt-list' : parsing [/d/c.lst:4]: unknown ssl keyword SECRET",
+                "line 4 of '/d/c.lst'",
+            ),
+            (
+                3,
+                "'bind :1' in section 'frontend' : 'crt-list' : unable to stat SSL certificate from file '/SECRET.pem' : No such file or directory.",
+                "'/d/c.lst'",
+            ),
+            (
+                4,
+                "error detected in frontend 'f' while parsing 'http-request return' rule : failed to parse sample expression <SECRET] b> : unknown fetch method 'SECRET'.",
+                "'/d/lf.txt'",
+            ),
+            (
+                5,
+                "error in Lua file '/d/l.lua': /d/l.lua:9: unexpected symbol near 'SECRET'",
+                "line 9 of '/d/l.lua'",
+            ),
+            (
+                5,
+                "Lua runtime error: /d/l.lua:1: SECRET",
+                "line 1 of '/d/l.lua'",
+            ),
+        ];
+        for (line, text, kept) in cases {
+            let alert = format!("config : parsing [/etc/haproxy.cfg:{line}] : {text}");
+            let wrapped = format!("exit status 1: msg=\"{}\"", alert.replace(" : ", " "));
+            for report in [format!("[ALERT]    (7) : {alert}"), wrapped] {
+                let [alert] = parse(&report, &file).try_into().unwrap();
+                assert!(
+                    !alert.text.contains("SECRET") && alert.text.contains(kept),
+                    "{alert:?}"
+                );
+                assert!(alert.place.is_some(), "{alert:?}");
+                assert!(
+                    !parse_for_owner(&report, &file, Some("other"))[0]
+                        .text
+                        .contains("SECRET")
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_line_of_a_second_configuration_is_not_taken_for_ours() {
+        let report =
+            "msg=\"config parsing [/d/spoe.conf:1]: unknown keyword 'SECRET' out of section.\"";
+        let [alert] = parse(report, &Document::parse("backend b\n"))
+            .try_into()
+            .unwrap();
+        let text =
+            "HAProxy refused line 1 of '/d/spoe.conf' (its content is not shown): unknown keyword";
+        assert_eq!((alert.text.as_str(), alert.place), (text, None));
     }
 }

@@ -21,7 +21,8 @@ const SECRET_KEYWORDS: &[&str] = &[
 /// The passwords and keys that a file holds.
 pub struct Secrets {
     texts: HashSet<String>,
-    /// Masking looks up each length at each word, so its cost does not grow with the number of secrets.
+    /// Masking looks up each length at each word, so its cost does not grow with the number of
+    /// secrets.
     lengths: BTreeSet<usize>,
 }
 
@@ -56,7 +57,8 @@ impl Secrets {
         }
     }
 
-    /// `text` with each of them replaced. Not inside a longer word, where the gap would spell a short one out.
+    /// Replaces each secret in `text`. It leaves one that is part of a longer word, since the gap
+    /// would give a short secret away.
     pub fn mask(&self, text: &str) -> String {
         let mut masked = String::new();
         let (mut hidden_until, mut in_word) = (0, false);

@@ -10,6 +10,7 @@ use secrecy::ExposeSecret;
 
 use super::limit::ReplyLimit;
 use super::proxy::Proxy;
+use super::transport::Upload;
 use super::{Connection, Error, Reply, Request, SetupError, Transport, failure, tls};
 
 /// A commit or a reload may take this many times `request_timeout`.
@@ -163,10 +164,14 @@ impl Http {
                 .header(header::CONTENT_TYPE, content_type)
                 .body(content);
         }
-        if let Some((name, content)) = request.upload.clone() {
-            builder = builder
-                .multipart(Form::new().part("file_upload", Part::text(content).file_name(name)));
-        }
+        builder = match request.upload.clone() {
+            Some(Upload::Plain(content)) => builder
+                .header(header::CONTENT_TYPE, "text/plain")
+                .body(content),
+            Some(Upload::Form { name, content }) => builder
+                .multipart(Form::new().part("file_upload", Part::bytes(content).file_name(name))),
+            None => builder,
+        };
         if let Some(actions) = &request.runtime_actions {
             builder = builder.header("X-Runtime-Actions", actions);
         }

@@ -23,12 +23,26 @@ pub struct Request {
     pub query: Vec<(&'static str, String)>,
     /// The content type and the content.
     pub body: Option<(&'static str, String)>,
-    /// A file's name and content, sent as a form in place of `body`.
-    pub upload: Option<(String, String)>,
+    /// A stored file's content, sent in place of `body`.
+    pub upload: Option<Upload>,
     /// The `X-Runtime-Actions` header.
     pub runtime_actions: Option<String>,
     /// Whether the API may wait for `haproxy -c` or a reload, which earns a longer timeout.
     pub slow: bool,
+}
+
+/// The content of a stored file, which need not be UTF-8.
+#[derive(Clone, Debug)]
+pub enum Upload {
+    /// The bytes are the whole body.
+    Plain(Vec<u8>),
+    /// The bytes are the only field of a form.
+    Form {
+        /// The file's name.
+        name: String,
+        /// The file's content.
+        content: Vec<u8>,
+    },
 }
 
 /// One reply.

@@ -5,7 +5,7 @@ use super::rollout::{Assignment, Removals, Rollout};
 use super::step::Step;
 use crate::catalog::SERVER;
 use crate::config::edit::Key;
-use crate::node::storage::{Previous, StorageChange, StorageError, StoredFile, Trace};
+use crate::node::storage::{PendingId, StorageChange, StorageError, StorageReceipt, StoredFile};
 use crate::node::{Error, Leaving, Node, Operation, Urgency, Verdict, health};
 
 /// A rollout that is under way on one node.
@@ -17,8 +17,8 @@ pub struct NodeRollout<'a> {
     outcome: Outcome,
     /// The lines to be removed, from `Step::PrepareRemoval` until they are gone.
     leaving: Option<Leaving<'a>>,
-    /// What to put back if the reload that a stored file waits for fails.
-    previous: Option<(StoredFile, Previous)>,
+    /// The change to storage that is taken back if the reload that it waits for fails.
+    pending: Option<PendingId>,
 }
 
 impl<'a> NodeRollout<'a> {
@@ -30,7 +30,7 @@ impl<'a> NodeRollout<'a> {
             must_reload: assignment.must_reload,
             outcome,
             leaving: None,
-            previous: None,
+            pending: None,
         }
     }
 
@@ -79,18 +79,18 @@ impl<'a> NodeRollout<'a> {
     }
 
     async fn store(&mut self, file: StoredFile, change: StorageChange) -> Result<(), StorageError> {
-        let mut trace = Trace::default();
+        let mut receipt = StorageReceipt::default();
         let result = self
             .node
             .storage()
-            .store(&self.operation, &file, &change, &mut trace)
+            .store(&self.operation, &file, &change, &mut receipt)
             .await;
-        if result.is_ok() || trace.created.is_some() {
+        if result.is_ok() || receipt.created.is_some() {
             self.outcome.progress = Progress::Done;
             self.outcome.stored_undo = change.opposite_of_create().map(|undo| (file.clone(), undo));
         }
-        self.outcome.created = trace.created;
-        self.previous = trace.previous.map(|previous| (file, previous));
+        self.outcome.created = receipt.created;
+        self.pending = receipt.pending;
         result
     }
 
@@ -223,7 +223,12 @@ impl<'a> NodeRollout<'a> {
             Some((file, undo)) => {
                 self.node
                     .storage()
-                    .store(&self.operation, &file, &undo, &mut Trace::default())
+                    .store(
+                        &self.operation,
+                        &file,
+                        &undo,
+                        &mut StorageReceipt::default(),
+                    )
                     .await
             }
             None => self
@@ -261,7 +266,7 @@ impl<'a> NodeRollout<'a> {
             node,
             operation,
             mut outcome,
-            previous,
+            pending,
             ..
         } = self;
         let verdict = operation.finish();
@@ -273,18 +278,18 @@ impl<'a> NodeRollout<'a> {
             } = verdict.await;
             outcome.warnings.extend(warnings);
             outcome.warnings.dedup();
-            match (undone, failure, previous) {
-                (Some(error), ..) => {
+            match (undone, failure) {
+                (Some(error), _) => {
                     (outcome.progress, outcome.errors) = (Progress::Nothing, vec![error])
                 }
-                (None, Some(cause @ Error::NotLive(_)), Some((file, previous))) => {
-                    let error = node.storage().take_back(&file, &previous, cause).await;
-                    if !matches!(error, Error::NotUndone { .. }) {
+                (None, Some(cause @ Error::NotLive(_))) => {
+                    let taken_back = node.storage().take_back(pending, cause).await;
+                    if taken_back.includes_own {
                         outcome.progress = Progress::Nothing;
                     }
-                    outcome.errors.push(error);
+                    outcome.errors.push(taken_back.error);
                 }
-                (None, failure, _) => outcome.errors.extend(failure),
+                (None, failure) => outcome.errors.extend(failure),
             }
             outcome.errors.dedup_by_key(|error| error.to_string());
             outcome

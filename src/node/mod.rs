@@ -90,7 +90,7 @@ impl Node {
             login,
             writer: writer::spawn(committer, is_one_of_several),
             drainer: Drainer::new(api.clone(), monitor.clone()),
-            storage: Storage::new(api.clone(), config.clone()),
+            storage: Storage::new(api.clone(), monitor.clone()),
             api,
             config,
             monitor,

@@ -26,7 +26,7 @@ use super::resources::storage::Stored;
 use super::resources::storage::inventory::{MapEntries, StoredFiles};
 use super::state::per_node::out_of_sync_attribute;
 use crate::catalog::{BACKEND, FRONTEND, Kind, OBJECTS, SERVER};
-use crate::fleet::storage::Shelf;
+use crate::fleet::storage::StorageKind;
 use crate::plugin::{Schema, Value};
 
 pub static RESOURCE_TYPES: LazyLock<Vec<ResourceType>> = LazyLock::new(|| {
@@ -37,11 +37,11 @@ pub static RESOURCE_TYPES: LazyLock<Vec<ResourceType>> = LazyLock::new(|| {
         ResourceType::of_parts(
             "certificate",
             Stored::Certificate,
-            StoredFiles(Shelf::Certificates),
+            StoredFiles(StorageKind::Certificates),
         ),
-        ResourceType::of_parts("map", Stored::Map, StoredFiles(Shelf::Maps)),
+        ResourceType::of_parts("map", Stored::Map, StoredFiles(StorageKind::Maps)),
         ResourceType::of_parts("map_entry", Stored::MapEntry, MapEntries),
-        ResourceType::of_parts("file", Stored::File, StoredFiles(Shelf::General)),
+        ResourceType::of_parts("file", Stored::File, StoredFiles(StorageKind::General)),
     ];
     let of_catalog = OBJECTS.iter().copied().map(ResourceType::of_kind);
     of_catalog.chain(others).collect()

@@ -1,11 +1,11 @@
-//! Certificates and maps as the running HAProxy holds them.
+//! Certificates, maps and pattern files as the running HAProxy holds them.
 
 use reqwest::Method;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::StoredFile;
+use super::file::StoredFile;
 use crate::catalog::ApiLine;
 use crate::dataplane::client::parse;
 use crate::dataplane::{Client, Error, Request};
@@ -17,6 +17,21 @@ pub struct RunningCertificate {
     /// In upper-case hexadecimal.
     pub sha1_finger_print: String,
     status: String,
+}
+
+/// One of the running HAProxy's lists of the files that it has loaded.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum FileListing {
+    /// The files that converters and rules use as maps.
+    Maps,
+    /// The files that ACLs take their patterns from.
+    Patterns,
+    /// All certificates.
+    Certificates,
+    /// The crt-lists, and the directories that a `crt` loads.
+    CertificateLists,
+    /// The certificates of the crt-list with this path.
+    CertificatesIn(String),
 }
 
 /// One change to a running map.
@@ -66,7 +81,8 @@ fn one_word(text: &str) -> String {
         .replace('\t', "\\\t")
 }
 
-/// `None` where the API answered with a refusal. It has the same statuses for a missing object and a missing socket.
+/// Turns a refusal into `None`. The API has the same statuses for a missing object and for a
+/// missing socket, so the two cannot be told apart.
 fn unless_refused<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(Error::Api { .. } | Error::NotTheApi(_)) => Ok(None),
@@ -128,20 +144,32 @@ impl Client {
             .map(|_| Vec::new()))
     }
 
-    /// The running value of one key, as far as its first `,` or `=`.
-    pub async fn running_value(
-        &self,
-        map: &StoredFile,
-        key: &str,
-    ) -> Result<Option<String>, Error> {
-        let entry = self
-            .ask_runtime::<Entry>(self.entries_request(Method::GET, map, Some(key)).await?)
-            .await?;
-        Ok(entry.map(|entry| entry.value))
+    /// The paths in one of HAProxy's listings, as its configuration spells them.
+    /// It gives `None` if the API cannot tell.
+    pub async fn loaded_paths(&self, listing: &FileListing) -> Result<Option<Vec<String>>, Error> {
+        #[derive(Deserialize)]
+        struct Listed {
+            file: Option<String>,
+            storage_name: Option<String>,
+        }
+        let get = |path: &[&str]| Request::new(Method::GET, path);
+        let request = match listing {
+            FileListing::Maps => get(&["runtime", "maps"]).query("include_unmanaged", true),
+            FileListing::Patterns => get(&["runtime", "acls"]),
+            _ if self.line().await? < ApiLine(3, 2) => return Ok(None),
+            FileListing::Certificates => get(&["runtime", "ssl_certs"]),
+            FileListing::CertificateLists => get(&["runtime", "ssl_crt_lists"]),
+            FileListing::CertificatesIn(list) => {
+                get(&["runtime", "ssl_crt_lists", "entries"]).query("name", list)
+            }
+        };
+        let listed = self.ask_runtime::<Option<Vec<Listed>>>(request).await?;
+        let path = |listed: Listed| listed.file.or(listed.storage_name);
+        Ok(listed.map(|listed| listed.into_iter().flatten().filter_map(path).collect()))
     }
 
-    /// Changes the running map only. False if the API refused, which it also does after setting a key that it
-    /// cannot look up again, such as a network.
+    /// Changes the running map only. It gives false if the API refused, which the API also does
+    /// after it has set a key that it cannot look up again, such as a network.
     pub async fn edit_running_map(
         &self,
         map: &StoredFile,

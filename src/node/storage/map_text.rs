@@ -6,7 +6,7 @@ use std::collections::HashMap;
 /// Keys with their values, in order.
 pub type Entries = Vec<(String, String)>;
 
-/// Tells an import, and the owners of single entries, that the order was chosen.
+/// This first line tells an import, and the owners of single entries, that the order was chosen.
 const ORDERED: &str = "# The order of these entries matters.";
 
 /// What a map file says.
@@ -18,7 +18,8 @@ pub struct MapContent {
     pub ordered: bool,
 }
 
-/// Reads a line as HAProxy does. There is no quoting: the value is all from the key to the first CR or LF.
+/// Reads a line as HAProxy does. There is no quoting: the value is everything from the key to the
+/// first CR or LF.
 fn entry(line: &str) -> Option<(&str, &str)> {
     const BLANK: [char; 2] = [' ', '\t'];
     let line = line.split_once('\r').map_or(line, |(read, _)| read);
@@ -42,7 +43,7 @@ pub fn first_word(value: &str) -> &str {
     value.split_whitespace().next().unwrap_or_default()
 }
 
-/// Of a key that is there twice, the first value counts.
+/// Indexes the entries. Of a key that is there twice, the first value counts.
 pub fn by_key(entries: &Entries) -> HashMap<&str, &str> {
     entries
         .iter()
@@ -51,7 +52,7 @@ pub fn by_key(entries: &Entries) -> HashMap<&str, &str> {
         .collect()
 }
 
-/// The same for one key.
+/// The value of the first entry with this key.
 pub fn value_of<'a>(entries: &'a Entries, key: &str) -> Option<&'a str> {
     entries
         .iter()
@@ -59,20 +60,35 @@ pub fn value_of<'a>(entries: &'a Entries, key: &str) -> Option<&'a str> {
         .map(|(_, value)| value.as_str())
 }
 
-/// `text` with one key set or removed, and every other line as it was.
-pub fn with_entry(text: &str, key: &str, value: Option<&str>) -> String {
-    let mut new_line = value.map(|value| Cow::from(line_of(key, value)));
-    let edit = |line| match entry(line) {
-        Some((found, _)) if found == key => new_line.take(),
-        _ => Some(Cow::from(line)),
-    };
-    let mut lines: Vec<Cow<str>> = text.split_terminator('\n').filter_map(edit).collect();
-    lines.extend(new_line);
-    lines.join("\n") + "\n"
+/// Gives `file` with one key set or removed. Every other line keeps its bytes, in any encoding.
+pub fn with_entry(file: &[u8], key: &str, value: Option<&str>) -> Vec<u8> {
+    let mut new_line = value.map(|value| line_of(key, value).into_bytes());
+    let mut lines = Vec::new();
+    for line in lines_of(file) {
+        if has_key(line, key) {
+            lines.extend(new_line.take().map(Cow::from));
+        } else {
+            lines.push(Cow::from(line));
+        }
+    }
+    lines.extend(new_line.map(Cow::from));
+    [lines.join(&b'\n'), vec![b'\n']].concat()
+}
+
+fn lines_of(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let lines = file.split_inclusive(|byte| *byte == b'\n');
+    lines.map(|line| line.strip_suffix(b"\n").unwrap_or(line))
+}
+
+fn has_key(line: &[u8], key: &str) -> bool {
+    // The bytes are compared too, since a byte that is not UTF-8 reads as U+FFFD.
+    line.trim_ascii_start().starts_with(key.as_bytes())
+        && entry(&String::from_utf8_lossy(line)).is_some_and(|(found, _)| found == key)
 }
 
 impl MapContent {
-    pub(super) fn parse(text: &str) -> MapContent {
+    pub(super) fn parse(file: &[u8]) -> MapContent {
+        let text = String::from_utf8_lossy(file);
         let entries = text
             .lines()
             .filter_map(entry)
@@ -84,7 +100,7 @@ impl MapContent {
         }
     }
 
-    /// Never empty, since the API refuses an empty body.
+    /// The text is never empty, since the API refuses an empty body.
     pub(super) fn text(&self) -> String {
         let heading = self.ordered.then(|| ORDERED.to_owned());
         let lines = heading
@@ -105,27 +121,28 @@ mod tests {
 
     #[test]
     fn an_edit_leaves_every_other_line_as_it_was() {
-        let text = "# hosts\r\n  b\t two  words \r\na 1\n\na 2";
+        let text = b"# hosts\r\n  b\t two  words \r\na 1\n\na 2";
         assert_eq!(MapContent::parse(text).value("b"), Some("two  words"));
         assert_eq!(
             with_entry(text, "a", Some("# 3")),
-            "# hosts\r\n  b\t two  words \r\na # 3\n\n"
+            b"# hosts\r\n  b\t two  words \r\na # 3\n\n"
         );
-        assert_eq!(with_entry(text, "b", None), "# hosts\r\na 1\n\na 2\n");
-        assert_eq!(with_entry("a 1", "c", Some("2")), "a 1\nc 2\n");
+        assert_eq!(with_entry(text, "b", None), b"# hosts\r\na 1\n\na 2\n");
+        assert_eq!(with_entry(b"\xe9 \xe8\n", "\u{fffd}", None), b"\xe9 \xe8\n");
+        assert_eq!(with_entry(b"a 1", "c", Some("2")), b"a 1\nc 2\n");
     }
 
     #[test]
     fn a_carriage_return_ends_the_entry() {
         assert_eq!(
-            MapContent::parse("a 1 \rb 2\n\rc 3\n").entries,
+            MapContent::parse(b"a 1 \rb 2\n\rc 3\n").entries,
             [("a".into(), "1".into())]
         );
     }
 
     #[test]
     fn an_entry_does_not_turn_into_a_comment() {
-        assert_eq!(MapContent::parse("\t#a 1\n").text(), " #a 1\n");
-        assert_eq!(with_entry("\t#a 1\n", "#a", Some("2")), " #a 2\n");
+        assert_eq!(MapContent::parse(b"\t#a 1\n").text(), " #a 1\n");
+        assert_eq!(with_entry(b"\t#a 1\n", "#a", Some("2")), b" #a 2\n");
     }
 }

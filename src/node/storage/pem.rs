@@ -251,7 +251,8 @@ impl PrivateKey {
 }
 
 impl Bundle {
-    /// Fails if the key is not the certificate's. The API would store such a pair, and no reload would work again.
+    /// Fails if the key is not the certificate's. The API would store such a pair, and no reload
+    /// would work again.
     pub fn new(chain: Chain, key: PrivateKey) -> Result<Bundle, PemError> {
         if chain.leaf.public_key == key.0.public_key() {
             Ok(Bundle { chain, key })

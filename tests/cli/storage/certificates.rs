@@ -205,12 +205,7 @@ fn what_a_crt_list_names_is_rotated_and_not_deleted() -> Result<()> {
         &site.refused(new.resource("a", "a.pem"))?,
         &["\"ca.pem\" is still used by a crt-list"],
     );
-    if site.bed.api_version() >= (3, 2) {
-        assert_contains(
-            &site.refused(clients)?,
-            &["\"a.pem\" is still used by the running HAProxy"],
-        );
-    }
+    assert_contains(&site.refused(clients)?, &["\"a.pem\" is still used by"]);
     site.reload()?;
     assert_eq!(authority.handshake(port, HOST)?, new.der);
     Ok(())

@@ -91,7 +91,8 @@ fn a_lost_reply_adds_once_and_an_edit_that_awaits_a_reload_stays() -> Result<()>
     std::fs::write(site.stored("maps/m.map"), "/a 1\n/later 2\n")?;
     let mut first = true;
     site.proxy.set_fault(move |seen| {
-        (seen.method == "POST" && std::mem::take(&mut first)).then_some(Fault::LoseReply)
+        (seen.method == "POST" && seen.target.contains("/runtime/") && std::mem::take(&mut first))
+            .then_some(Fault::LoseReply)
     });
     site.apply(one("/b,c", "3"))?;
     assert_eq!(site.on_disk("maps/m.map")?, "/a 1\n/later 2\n/b,c 3\n");
@@ -117,7 +118,8 @@ fn a_map_whose_order_matters_or_that_is_missing_is_refused() -> Result<()> {
         &site.refused(one("^/c", "3").replace("\"m\"", "\"n\""))?,
         &["\"n.map\" was not found"],
     );
-    assert_eq!(site.writes(), []);
+    assert_eq!(site.on_disk("maps/m.map")?, "^/b 1\n^/a 2\n");
+    assert_eq!(std::fs::read_dir(site.stored("maps"))?.count(), 1);
     Ok(())
 }
 
@@ -156,7 +158,136 @@ fn entries_that_come_together_share_their_reads_and_a_bad_one_fails_alone() -> R
     let saves = count("PUT", "/storage/maps/");
     assert!(saves <= 2, "{saves} saves");
     assert_eq!(count("POST", "/runtime/"), 8);
-    // Three reads around each save, and one for each refusal that came alone.
-    assert!(count("GET", "/storage/maps/") <= 3 * saves + 2);
+    // One read for each save, and one for each refusal that came alone.
+    assert!(count("GET", "/storage/maps/") <= saves + 2);
+    Ok(())
+}
+
+#[test]
+fn three_states_lose_and_cut_no_value() -> Result<()> {
+    real_api_only!();
+    let site = site_with_map("", "map")?;
+    site.proxy.set_delay(std::time::Duration::from_millis(40));
+    let others = [workspace(&site.proxy.url())?, workspace(&site.proxy.url())?];
+    let states = [&site.tf, &others[0], &others[1]];
+    for age in [60, 120] {
+        let mut all = BTreeMap::new();
+        for (team, state) in states.iter().enumerate() {
+            let entry = |n| (format!("/{team}/{n}"), format!("public, max-age={age}{n}"));
+            let own = (0..20).map(entry).collect();
+            state.write(entries(&own))?;
+            all.extend(own);
+        }
+        std::thread::scope(|scope| {
+            let applies = states.map(|state| scope.spawn(|| state.apply()));
+            applies
+                .into_iter()
+                .try_for_each(|apply| apply.join().unwrap().map(drop))
+        })?;
+        assert_eq!(site.agreed_map(), all);
+    }
+    assert_eq!(std::fs::read_dir(site.stored("maps"))?.count(), 1);
+    Ok(())
+}
+
+#[test]
+fn an_entry_that_cannot_be_saved_is_not_live() -> Result<()> {
+    real_api_only!();
+    let site = site_with_map("/a 1\n", "map")?;
+    let body = json!({"code": 500, "message": "no space left on device"}).to_string();
+    let full = Fault::Answer {
+        status: 500,
+        content_type: "application/json",
+        body,
+    };
+    site.proxy.set_fault(move |seen| {
+        (seen.method == "PUT" && seen.target.contains("/storage/")).then(|| full.clone())
+    });
+    assert_contains(&site.refused(one("/b", "2"))?, &["no space left"]);
+    assert_eq!(site.get("/b")?, "0");
+    assert_eq!(site.agreed_map().len(), 1);
+    Ok(())
+}
+
+#[test]
+fn an_entry_that_haproxy_refuses_fails_alone() -> Result<()> {
+    real_api_only!();
+    let site = site_with_map("10.0.0.1 theirs\n", "map_ip")?;
+    site.proxy.set_delay(std::time::Duration::from_millis(40));
+    let pair = |key: &str, value: &str| (key.to_owned(), value.to_owned());
+    let wanted = [pair("10.0.0.2", "good"), pair("999.1.1.1/99", "bad")];
+    assert_contains(&site.refused(entries(&wanted.into()))?, &["was put back"]);
+    let expected = [pair("10.0.0.1", "theirs"), pair("10.0.0.2", "good")];
+    assert_eq!(site.agreed_map(), expected.into());
+    site.reload()
+}
+
+#[test]
+fn a_latin_1_line_keeps_its_bytes() -> Result<()> {
+    real_api_only!();
+    let site = site_with_map("", "map")?;
+    let path = site.stored("maps/m.map");
+    std::fs::write(&path, b"# \xa9\n/caf\xe9 cr\xe8me\n")?;
+    site.reload()?;
+    site.apply(one("/b", "2"))?;
+    assert_eq!(std::fs::read(&path)?, b"# \xa9\n/caf\xe9 cr\xe8me\n/b 2\n");
+    assert_eq!(site.get("/b")?, "2");
+
+    let owner = workspace(&site.bed.url())?;
+    owner.write(resource(
+        "map",
+        "m",
+        "name = \"m\"\nentries = { \"/caf\u{fffd}\" = \"x\" }",
+    ))?;
+    assert_eq!(owner.run(&["import", "haproxy_map.m", "m"])?.code, 0);
+    assert_contains(
+        &failure(&owner, &["apply", "-auto-approve"])?,
+        &["not UTF-8"],
+    );
+    site.apply("")?;
+    assert_eq!(std::fs::read(&path)?, b"# \xa9\n/caf\xe9 cr\xe8me\n");
+    Ok(())
+}
+
+#[test]
+fn a_map_that_the_api_cannot_address_is_named_and_no_other_is_used() -> Result<()> {
+    real_api_only!();
+    let site = empty_site()?;
+    std::fs::write(site.stored("maps/hosts.prod.map"), "a 1\n")?;
+    let entry = one("b", "2").replace("\"m\"", "\"hosts.prod.map\"");
+    let message = ["a file named \"hosts.prod.map\"", "Rename the file"];
+    assert_contains(&site.refused(&entry)?, &message);
+    assert_contains(
+        &site.refused(resource("map", "m", "name = \"hosts.prod\""))?,
+        &message,
+    );
+    std::fs::write(site.stored("maps/hosts_prod.map"), "other 1\n")?;
+    assert_contains(
+        &failure(&site.tf, &["import", "haproxy_map.m", "hosts.prod.map"])?,
+        &message,
+    );
+    assert_contains(&site.refused(&entry)?, &message);
+    assert_eq!(site.writes(), []);
+    Ok(())
+}
+
+#[test]
+fn a_lock_that_was_left_behind_is_taken_over() -> Result<()> {
+    real_api_only!();
+    let site = site_with_map("", "map")?;
+    let body = json!({"code": 422, "message": "refused for the test"}).to_string();
+    let refusal = Fault::Answer {
+        status: 422,
+        content_type: "application/json",
+        body,
+    };
+    site.proxy
+        .set_fault(move |seen| (seen.method == "DELETE").then(|| refusal.clone()));
+    site.apply(one("/a", "1"))?;
+    assert_eq!(std::fs::read_dir(site.stored("maps"))?.count(), 2);
+    site.proxy.set_fault(|_| None);
+    site.apply(one("/a", "2"))?;
+    assert_eq!(site.get("/a")?, "2");
+    assert_eq!(std::fs::read_dir(site.stored("maps"))?.count(), 1);
     Ok(())
 }

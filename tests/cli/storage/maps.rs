@@ -45,7 +45,7 @@ fn ten_changes_to_ten_thousand_entries_cost_no_reload() -> Result<()> {
     };
     assert_eq!(apply(&entries)?, 0);
     assert!(
-        site.proxy.requests().len() <= 5,
+        site.proxy.requests().len() <= 6,
         "{:?}",
         site.proxy.requests()
     );

@@ -2,6 +2,7 @@
 
 pub mod authority;
 mod certificates;
+mod checks;
 mod entries;
 mod files;
 pub mod https;
@@ -107,11 +108,12 @@ impl Site {
         self.bed.api().edit_raw(|text| text)
     }
 
+    /// The requests that may have changed something.
     fn writes(&self) -> Vec<Seen> {
         self.proxy
             .requests()
             .into_iter()
-            .filter(|seen| seen.method != "GET")
+            .filter(|seen| seen.method != "GET" && !seen.target.contains("only_validate"))
             .collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use super::{file_schema, invalid, one_of};
+use super::schema::{file_schema, invalid, one_of};
 use crate::fleet::storage::{
     Bundle, Chain, Content, PemError, PrivateKey, StorageChange, StoredFile,
 };
@@ -175,4 +175,10 @@ pub fn change(prior: &Value, planned: &Value) -> Option<StorageChange> {
         content: Content::Certificate(new),
         previous,
     })
+}
+
+pub fn removal(prior: &Value) -> StorageChange {
+    StorageChange::Delete {
+        previous: bundle(prior),
+    }
 }

@@ -67,7 +67,7 @@ pub async fn read(
     let Some(stored) = live.stored.value(&key) else {
         return Ok(None);
     };
-    // Where disk and memory disagree there is no one value, and any configuration must show as a change.
+    // Where disk and memory disagree the value is null, so that any configuration is a change.
     let agreed = live
         .running
         .as_ref()

@@ -1,11 +1,12 @@
 //! `haproxy_file`: any other text that the configuration names.
 
-use super::{file_schema, one_of};
+use super::schema::{file_schema, one_of};
 use crate::fleet::storage::{Content, PrivateKey, StorageChange, StoredFile};
 use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Schema, Type, Usage, Value};
 
-/// Starts an import id that reads the file into `sensitive_content`. An import cannot see the configuration.
+/// An import id with this prefix reads the file into `sensitive_content`. It is needed because an
+/// import cannot see the configuration.
 pub const SENSITIVE_ID: &str = "sensitive/";
 
 const CONTENTS: [&str; 2] = ["content", "sensitive_content"];

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 
-use crate::fleet::storage::{Shelf, StoredFile};
+use crate::fleet::storage::StorageKind;
 use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Type, Usage, Value};
 use crate::provider::resources::inventory::{ExportRole, Importable, Inventory};
 
-/// The files on one shelf.
-pub struct StoredFiles(pub Shelf);
+/// The files of one kind.
+pub struct StoredFiles(pub StorageKind);
 
 /// The entries of the maps that several owners can share.
 pub struct MapEntries;
@@ -41,10 +41,10 @@ impl Inventory for StoredFiles {
     }
 
     async fn in_storage(&self, node: &Node) -> Result<Vec<Importable>, Error> {
-        let paths = node.storage().stored_paths(self.0).await?;
-        Ok(paths
-            .keys()
-            .map(|name| importable([("name", name)]))
+        let files = node.storage().stored_files(self.0).await?;
+        Ok(files
+            .iter()
+            .map(|file| importable([("name", file.name())]))
             .collect())
     }
 }
@@ -70,11 +70,8 @@ impl Inventory for MapEntries {
 
     async fn in_storage(&self, node: &Node) -> Result<Vec<Importable>, Error> {
         let mut found = Vec::new();
-        for name in node.storage().stored_paths(Shelf::Maps).await?.keys() {
-            let map = node
-                .storage()
-                .map(&StoredFile::new(Shelf::Maps, name))
-                .await?;
+        for file in node.storage().stored_files(StorageKind::Maps).await? {
+            let (name, map) = (file.name(), node.storage().map(&file).await?);
             let shareable = map.iter().filter(|map| !map.stored.ordered);
             let entries = shareable.flat_map(|map| &map.stored.entries);
             let keys: BTreeSet<_> = entries.map(|(key, _)| key).collect();

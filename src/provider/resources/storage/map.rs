@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{file_schema, invalid, one_of};
+use super::schema::{file_schema, invalid, one_of};
 use crate::fleet::storage::{Content, Entries, MapContent, MapView, StorageChange, StoredFile};
 use crate::fleet::{Error, Node};
 use crate::plugin::{Attribute, Diagnostics, Nesting, Path, Schema, Type, Usage, Value};
 
-/// HAProxy reads a line, and a command, into 16 KiB, and splits a longer line in silence. Escaping can double these.
+/// HAProxy reads a line, and a command, into 16 KiB, and silently splits a longer line.
+/// Escaping can double these lengths.
 const MAX_KEY_BYTES: usize = 2048;
 const MAX_VALUE_BYTES: usize = 4096;
 
@@ -139,7 +140,8 @@ fn content(value: &Value) -> Option<MapContent> {
     Some(MapContent { entries, ordered })
 }
 
-/// An entry on which disk and memory disagree has no value, so that any configuration shows as a change.
+/// An entry on which disk and memory disagree gets no value, so that any configuration shows as a
+/// change.
 fn agreed(stored: Option<&String>, running: Option<&String>) -> Value {
     stored
         .filter(|_| stored == running)

@@ -1,18 +1,22 @@
 //! What the configuration's text says about a stored file. No I/O.
+//!
+//! The text shows neither links nor other `-f` files. So it may prove that a file is used, and
+//! never that it is not.
 
 use std::path::Path;
 
-use super::StoredFile;
+use super::paths;
 use crate::config::words;
+use crate::dataplane::storage::StoredFile;
 
 /// The converters that walk a map in its order. The others look it up in a tree.
 const FIRST_MATCH: [&str; 5] = ["map_reg", "map_sub", "map_dir", "map_dom", "map_end"];
 
-/// A configuration, as the user of stored files.
-pub struct Usage(pub String);
+/// The text of a configuration, searched for the files that it names.
+pub struct References(pub String);
 
-impl Usage {
-    /// The words of each line, without quotes or comments. A line that cannot hold `text` has none.
+impl References {
+    /// The words of each line, without quotes or comments. Lines without `text` are left empty.
     fn lines(&self, text: &str) -> impl Iterator<Item = Vec<String>> {
         let unquoted = |word| words::unquote_word(word).into_owned();
         let may_hold = move |line: &str| {
@@ -37,11 +41,9 @@ impl Usage {
         })
     }
 
-    /// The numbers of the lines that name the file: by this path, or by a relative one, as under `crt-base`.
+    /// The numbers of the lines that name the file, in any spelling that is taken for `path`.
     pub fn lines_naming(&self, path: &str) -> Vec<usize> {
-        let is_it = |piece: &str| {
-            piece == path || (piece.contains('.') && path.ends_with(&format!("/{piece}")))
-        };
+        let is_it = |piece: &str| paths::is_same_file(piece, path);
         let names = |words: &[String]| {
             let is_text = |word: &String| {
                 matches!(
@@ -49,7 +51,8 @@ impl Usage {
                     "description" | "server" | "backend" | "frontend"
                 )
             };
-            // The word after these is a name or prose, and may well be the host that a certificate is named for.
+            // The word after these keywords is a name or prose. It may well be the host that a
+            // certificate is named for.
             let skipped = if words.first().is_some_and(is_text) {
                 2
             } else {
@@ -61,8 +64,7 @@ impl Usage {
                 .flat_map(|word| word.split(['(', ')', ',', '@']))
                 .any(is_it)
         };
-        let name = path.rsplit('/').next().unwrap_or(path);
-        self.lines(name)
+        self.lines(paths::name(path))
             .zip(1..)
             .filter(|(words, _)| names(words))
             .map(|(_, number)| number)
@@ -78,9 +80,8 @@ impl Usage {
 
     /// Whether a `crt` loads the whole directory that `path` is in.
     pub fn loads_directory_of(&self, path: &str) -> bool {
-        let directory = path.rsplit_once('/').map_or("", |(directory, _)| directory);
         self.certificates()
-            .any(|it| it.trim_end_matches('/') == directory)
+            .any(|it| paths::is_same_directory(&it, paths::directory(path)))
     }
 
     /// Whether a bind takes a list of certificates, whose lines cannot be seen from here.
@@ -90,13 +91,10 @@ impl Usage {
             .any(|word| word == "crt-list")
     }
 
-    /// Whether a certificate may be loaded: by name, with its directory, or through a list.
-    pub fn may_load_certificate(&self, file: &StoredFile, path: &str) -> bool {
-        // A `crt` with no extension may be its directory, under another spelling.
-        let has_directory = self
-            .certificates()
-            .any(|it| Path::new(&it).extension().is_none());
-        self.mentions(file) || self.loads_directory_of(path) || has_directory || self.has_crt_list()
+    /// Whether a `crt` may load a directory, which could be the storage under another name.
+    pub fn may_load_a_directory(&self) -> bool {
+        self.certificates()
+            .any(|it| Path::new(&it).extension().is_none())
     }
 
     /// Whether a converter takes the first line of the map that matches.
@@ -116,11 +114,11 @@ impl Usage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::storage::Shelf;
+    use crate::dataplane::storage::StorageKind;
 
     #[test]
     fn a_file_is_told_from_its_namesakes() {
-        let usage = Usage(
+        let usage = References(
             "bind :443 ssl crt a.pem crt /ssl/\n# crt /ssl/a.pem\nbind :444 ssl crt /other/a.pem\n\
              use_backend %[path,map_reg(/maps/a.map,x),map(/maps/b.map)]\n"
                 .into(),
@@ -131,7 +129,8 @@ mod tests {
             usage.loads_directory_of("/ssl/b.pem") && !usage.loads_directory_of("/other/b.pem")
         );
         assert_eq!(
-            ["a", "b"].map(|name| usage.takes_first_match(&StoredFile::new(Shelf::Maps, name))),
+            ["a", "b"]
+                .map(|name| usage.takes_first_match(&StoredFile::new(StorageKind::Maps, name))),
             [true, false]
         );
     }

@@ -1,0 +1,75 @@
+//! What a caller asks of storage, and what it learns besides success or failure.
+
+use super::map_text::MapContent;
+use super::pem::Bundle;
+
+/// What a file is to hold.
+#[allow(missing_docs)]
+pub enum Content {
+    Certificate(Bundle),
+    Map(MapContent),
+    Text(String),
+}
+
+/// One change to one file.
+#[allow(missing_docs)]
+pub enum StorageChange {
+    Create(Content),
+    /// The API never gives a certificate back, so only the caller can know the `previous` one.
+    Replace {
+        content: Content,
+        previous: Option<Bundle>,
+    },
+    /// As above, `previous` is the certificate that can be put back if HAProxy needs it.
+    Delete {
+        previous: Option<Bundle>,
+    },
+    AddEntry {
+        key: String,
+        value: String,
+    },
+    SetEntry {
+        key: String,
+        value: String,
+    },
+    DeleteEntry {
+        key: String,
+    },
+}
+
+/// What a change has left behind, even if it then failed.
+#[derive(Default)]
+pub struct StorageReceipt {
+    /// The path of the file that the change created, if that file is still there.
+    pub created: Option<String>,
+    /// This is set if the change waits for the apply's next reload.
+    pub pending: Option<PendingId>,
+}
+
+/// Identifies a change that is on disk and waits for a reload.
+#[derive(Clone, Copy, PartialEq)]
+pub struct PendingId(pub(super) u64);
+
+impl StorageChange {
+    /// The change that removes what this one creates, if it creates anything.
+    pub fn opposite_of_create(self) -> Option<StorageChange> {
+        match self {
+            StorageChange::Create(Content::Certificate(bundle)) => Some(StorageChange::Delete {
+                previous: Some(bundle),
+            }),
+            StorageChange::Create(_) => Some(StorageChange::Delete { previous: None }),
+            StorageChange::AddEntry { key, .. } => Some(StorageChange::DeleteEntry { key }),
+            _ => None,
+        }
+    }
+}
+
+impl Content {
+    pub(super) fn text(&self) -> String {
+        match self {
+            Content::Certificate(bundle) => bundle.text(),
+            Content::Map(map) => map.text(),
+            Content::Text(text) => text.clone(),
+        }
+    }
+}
