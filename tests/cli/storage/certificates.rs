@@ -386,14 +386,19 @@ fn new_certificates_share_their_reads_of_the_configuration() -> Result<()> {
     };
     site.proxy.set_delay(std::time::Duration::from_millis(100));
     site.apply((0..10).map(certificate).collect::<Result<String>>()?)?;
-    let reads = site
-        .proxy
-        .requests()
-        .iter()
-        .filter(|seen| seen.target.contains("/configuration/raw"))
-        .count();
-    assert!(reads <= 4, "{reads} reads");
-    assert_eq!(site.writes().len(), 10);
+    let requests = site.proxy.requests();
+    let count = |method: &str, part: &str| {
+        requests
+            .iter()
+            .filter(|seen| seen.method == method && seen.target.contains(part))
+            .count()
+    };
+    let (reads, checks) = (
+        count("GET", "/configuration/raw"),
+        count("POST", "only_validate"),
+    );
+    assert!(reads <= 4 && checks <= 4, "{reads} reads, {checks} checks");
+    assert_eq!(count("POST", "/storage/"), 10);
     site.serve(&format!(
         "bind 127.0.0.1:{} ssl crt {{dir}}/ssl/",
         site.bed.port(3)
