@@ -51,9 +51,13 @@ impl Arguments {
     /// The provider block that the flags stand for.
     fn provider_block(&self) -> Result<Value, String> {
         let read = |path: &Option<PathBuf>| {
-            let read = |path: &PathBuf| {
-                std::fs::read_to_string(path)
-                    .map_err(|error| format!("Cannot read {}: {error}", path.display()))
+            let read = |path: &PathBuf| match std::fs::read(path) {
+                // The provider block would take an empty text for an argument that is not set.
+                Ok(bytes) if bytes.is_empty() => {
+                    Err(format!("{} is empty. Give a PEM file.", path.display()))
+                }
+                Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+                Err(error) => Err(format!("Cannot read {}: {error}", path.display())),
             };
             path.as_ref().map(read).transpose()
         };

@@ -195,7 +195,12 @@ impl Section {
             .chain(image)
             .map(|line| keyword_of(line))
             .collect();
-        for keyword in lists {
+        // HAProxy numbers captures in the file's order, and the API writes `tcp-request` lines above
+        // `http-request` lines. So the former find their place before the latter get any new ones.
+        let (early, late): (Vec<&str>, Vec<&str>) = lists
+            .into_iter()
+            .partition(|keyword| *keyword == "tcp-request");
+        for keyword in early.into_iter().chain(late) {
             let new = rules::list(image, keyword);
             if rules::list(&old, keyword) != new {
                 let is_in_list =
@@ -314,7 +319,14 @@ impl Section {
 
     /// Where a new line goes that belongs at `wanted`, or just below any condition around that.
     fn position_for(&self, lines: &[&str], wanted: usize, keyword: &str) -> usize {
+        let is_http_capture = |line: &&str| {
+            has_keyword(line, "http-request") && words::split(line).words.get(1) == Some(&"capture")
+        };
+        // Above a capture that is there already, a new one would take its number. Below it, the file
+        // check sees the API swap the two, and refuses.
+        let precedes_http = keyword == "tcp-request" && !lines.iter().any(is_http_capture);
         let must_precede = |line: &&str| match keyword {
+            "tcp-request" => precedes_http && has_keyword(line, "http-request"),
             "acl" => is_rule(keyword_of(line)) && !has_keyword(line, "acl") || is_block_start(line),
             "default-server" | "default-bind" => {
                 named_keywords(&self.id.keyword).contains(&keyword_of(line))

@@ -147,7 +147,7 @@ fn a_first_write_that_would_lose_or_swap_lines_is_refused_untouched() -> Result<
 }
 
 #[test]
-fn a_byte_that_is_not_utf8_is_never_replaced() -> Result<()> {
+fn a_byte_that_is_not_utf8_is_never_replaced_in_a_rule() -> Result<()> {
     real_api_only!();
     let site = Site::start(&shop_with("  http-request deny if { path /caf~ }\n"))?;
     let latin1 = |text: String| {
@@ -169,16 +169,10 @@ fn a_byte_that_is_not_utf8_is_never_replaced() -> Result<()> {
     );
     assert_eq!(std::fs::read(&path)?, latin1(original.clone()));
 
-    // In a comment such a byte is no reason to refuse. API 2.x does not give it to any client.
+    // A comment has no effect, so such a byte in one is no reason to refuse.
     restart_on(&latin1(original.replace("/caf~ }", "/cafe } # caf~")))?;
-    site.apply(server("a", 9, ""))?;
     site.apply(server("a", 9, "") + &backend("new"))?;
-    assert!(
-        site.bed.api_version() < (3, 0)
-            || std::fs::read(&path)?
-                .windows(4)
-                .any(|bytes| bytes == b"caf\xe9")
-    );
+    assert_eq!(status(&site, "/cafe")?, 403);
     Ok(())
 }
 

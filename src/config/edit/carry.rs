@@ -1,6 +1,6 @@
 //! Carries a change over from the API's rendering of an object to the file's own lines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value as Json;
 
@@ -8,6 +8,7 @@ use super::change::Key;
 use super::error::EditError;
 use crate::catalog::{Field, Fields};
 use crate::config::directive::{directive_of, is_block_end, is_block_start};
+use crate::config::keywords::{self, Effect};
 use crate::config::meaning;
 use crate::config::place::Image;
 
@@ -72,6 +73,35 @@ fn by_directive(image: &[String]) -> BTreeMap<String, Vec<String>> {
     lines
 }
 
+/// Where the API would put a directive that the object has not had. The user declares no place for
+/// it, so any other would only be reported as a move by the file check.
+///
+/// `None` means last. That is also the place of a setting that has to override a line of `image`, so
+/// that the file check refuses it if the API's order lets the other line win.
+fn position_of_new(
+    section: &str,
+    lines: &[String],
+    image: &[(String, String)],
+    api_order: &[String],
+) -> Option<usize> {
+    let line = lines.first()?;
+    let role_of = |line: &str| keywords::role_of(section, line, false);
+    let role = role_of(line)?;
+    let is_rival = |(_, other): &(String, String)| {
+        role_of(other).is_some_and(|other| other.writes.iter().any(|it| role.writes.contains(it)))
+    };
+    if role.effect == Effect::LastWins && image.iter().any(is_rival) {
+        return None;
+    }
+    let directive = directive_of(line);
+    let later: HashSet<&String> = api_order
+        .iter()
+        .skip_while(|other| **other != directive)
+        .filter(|other| !other.is_empty())
+        .collect();
+    image.iter().position(|(other, _)| later.contains(other))
+}
+
 /// Gives the object's lines in the `file`, with those directives replaced that the API renders
 /// differently in `changed` than in `unchanged`. `stored` holds the fields before the change.
 pub fn carry_over(
@@ -107,14 +137,14 @@ pub fn carry_over(
         .keys()
         .filter_map(|name| Some(key.kind.field(name)?.rows?.keyword))
         .collect();
-    let mut directives: Vec<&str> = old
-        .keys()
-        .chain(new.keys())
+    let api_order: Vec<String> = changed.iter().map(|line| directive_of(line)).collect();
+    let mut seen = HashSet::from([""]);
+    let directives = api_order
+        .iter()
+        .chain(old.keys())
         .map(String::as_str)
         .chain(lists.iter().copied())
-        .collect();
-    directives.sort_unstable();
-    directives.dedup();
+        .filter(|directive| seen.insert(directive));
 
     let mut image = with_directives(file);
     for directive in directives {
@@ -141,6 +171,7 @@ pub fn carry_over(
         let at = image
             .iter()
             .position(|line| line.0 == directive)
+            .or_else(|| position_of_new(&key.place.section.keyword, new, &image, &api_order))
             .unwrap_or(image.len());
         image.retain(|line| line.0 != directive);
         image.splice(

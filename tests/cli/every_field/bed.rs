@@ -24,12 +24,6 @@ const LEFT_OUT: &[(&str, RangeInclusive<ApiLine>)] = &[
     // It is the one directive that takes no `set`, and `global` gets only one value of each field.
     ("cpu_sets.directive=reset", ApiLine::OLDEST..=LAST),
 ];
-/// Fields that the file check refuses here. They are added to `global` together with `presetenv`
-/// and `lua-prepend-path`, and new directives are put in alphabetical order, not in the API's.
-const KNOWN_FAILURES: &[&str] = &[
-    "global.lua_options.load_per_thread",
-    "global.lua_options.loads",
-];
 const LAST: ApiLine = ApiLine(u32::MAX, 0);
 
 /// The sections that the samples of lines and rules go into.
@@ -51,11 +45,7 @@ pub fn start() -> Result<(Site, Generator)> {
     let generator = Generator {
         api,
         every_value: true,
-        left_out: left_out
-            .map(|(path, _)| path)
-            .chain(KNOWN_FAILURES)
-            .copied()
-            .collect(),
+        left_out: left_out.map(|(path, _)| *path).collect(),
         last_number: 60_001,
     };
     Ok((site, generator))
@@ -66,7 +56,7 @@ pub fn parent_of_type(parent_type: &str) -> (String, String) {
     match parent_type {
         "frontend" => ("parent".into(), "parent".into()),
         "backend" => ("parent_backend".into(), "parent_backend".into()),
-        // The file check refuses a new `peer` below the `default-server` of a sample.
+        // The API writes every `peer` above `default-server`, so the two are refused in one section.
         "peers" => ("parent_peers".into(), "parent_peers".into()),
         other => (
             format!("{other}_0"),

@@ -149,20 +149,14 @@ fn rule_groups(generator: &mut Generator) -> Vec<Resource> {
             .lines(name, &list)
             .into_iter()
             .partition(is_unparsed);
-        // The file check refuses a new `tcp-request` capture in a section with `http-request` ones.
-        let usual = if *name == "tcp_request" {
-            "backend"
-        } else {
-            "frontend"
-        };
         groups.push(rule_group(
             name,
             kind,
-            kind.parents.first().unwrap_or(&usual),
+            kind.parents.first().unwrap_or(&"frontend"),
             &lines,
         ));
         if !unparsed.is_empty() {
-            groups.push(rule_group(name, kind, "frontend", &unparsed));
+            groups.push(rule_group(name, kind, "backend", &unparsed));
         }
     }
     groups
