@@ -397,7 +397,16 @@ fn new_certificates_share_their_reads_of_the_configuration() -> Result<()> {
         count("GET", "/configuration/raw"),
         count("POST", "only_validate"),
     );
-    assert!(reads <= 4 && checks <= 4, "{reads} reads, {checks} checks");
+    // Before API 3.2 the apply ends with a reload, for which the writer reads the file too.
+    let most_reads = if site.bed.api_version() < (3, 2) {
+        6
+    } else {
+        4
+    };
+    assert!(
+        reads <= most_reads && checks <= 4,
+        "{reads} reads, {checks} checks"
+    );
     assert_eq!(count("POST", "/storage/"), 10);
     site.serve(&format!(
         "bind 127.0.0.1:{} ssl crt {{dir}}/ssl/",
