@@ -13,6 +13,7 @@
 )]
 #![warn(clippy::print_stdout)]
 
+pub mod agenda;
 pub mod catalog;
 pub mod commands;
 pub mod config;

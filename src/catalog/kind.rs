@@ -36,6 +36,8 @@ pub struct Kind {
     pub always_exists: bool,
     /// HAProxy sends requests to it, so it is drained before it goes and has a health to wait for.
     pub takes_traffic: bool,
+    /// Clients connect through it, so a new one waits for the rules of its section.
+    pub accepts_clients: bool,
     /// Only its common fields are attributes. The others are entries of its `options` map.
     pub has_options_map: bool,
     /// It has a `password` field, which is also offered in a write-only form.
@@ -89,6 +91,7 @@ impl Kind {
             is_inherited: false,
             always_exists: false,
             takes_traffic: false,
+            accepts_clients: false,
             has_options_map: false,
             has_password: false,
             is_named_by_location: false,
@@ -151,6 +154,7 @@ setters! {
     inherited() sets is_inherited = true;
     always_existing() sets always_exists = true;
     taking_traffic() sets takes_traffic = true;
+    accepting_clients() sets accepts_clients = true;
     with_options_map() sets has_options_map = true;
     with_password() sets has_password = true;
     named_by_location() sets is_named_by_location = true;

@@ -253,6 +253,7 @@ pub static SERVER: Kind = Kind::new(
 /// `bind`.
 pub static BIND: Kind = Kind::new(Line, "bind", "bind", "One address that HAProxy listens on.")
     .inside(&["frontend", "listen", "log_forward", "peers"])
+    .accepting_clients()
     .named_by_location()
     .risky();
 

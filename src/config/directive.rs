@@ -1,6 +1,6 @@
 //! What a line says, apart from how it is spelled.
 
-use super::words;
+use super::{marks, words};
 use crate::catalog::units::{MILLISECOND, Measure, SECOND};
 
 /// Keywords of lines that are evaluated in order, and that a section's resource does not own.
@@ -79,18 +79,24 @@ pub(super) fn gist(line: &str) -> Vec<String> {
     gist
 }
 
-/// Whether two sets of lines say the same. Spacing, lines that are only a comment, and the order of
-/// different directives do not count.
+/// Whether two sets of lines say the same. Spacing and the order of different directives do not
+/// count. Nor do lines that are only a comment, unless that is a mark.
 pub fn same_lines(left: &[String], right: &[String]) -> bool {
     fn all(lines: &[String]) -> Vec<(Vec<&str>, Option<&str>)> {
         let pieces = lines
             .iter()
-            .map(|line| words::split(line))
-            .filter(|pieces| !pieces.words.is_empty());
+            .map(|line| (marks::is_comment_line(line), words::split(line)))
+            .filter(|(is_mark, pieces)| *is_mark || !pieces.words.is_empty());
         let mut all: Vec<_> = pieces
-            .map(|pieces| (pieces.words, pieces.comment))
+            .map(|(_, pieces)| (pieces.words, pieces.comment))
             .collect();
-        all.sort_by_cached_key(|(words, _)| directive_of(&words.join(" ")));
+        // The API moves comment lines, so marks have no order.
+        all.sort_by_cached_key(|(words, comment)| {
+            (
+                directive_of(&words.join(" ")),
+                comment.filter(|_| words.is_empty()),
+            )
+        });
         all
     }
     left == right || all(left) == all(right)

@@ -183,11 +183,25 @@ impl Document {
         }
     }
 
-    /// Moves each of the lines `added` to a section above the first older line that follows it in
-    /// `model`.
-    pub(super) fn align(&mut self, id: &SectionId, added: &HashSet<&LineId>, model: &Document) {
-        if let Some((section, model)) = self.section_mut(id).zip(model.section(id)) {
-            section.align(added, model);
+    /// Moves each of the lines `added` to a section above the older line with the next higher rank.
+    pub(super) fn align<Rank: Clone + Ord>(
+        &mut self,
+        id: &SectionId,
+        added: &HashSet<&LineId>,
+        rank_of: impl Fn(&LineId) -> Option<Rank>,
+    ) {
+        if let Some(section) = self.section_mut(id) {
+            section.align(added, rank_of);
+        }
+    }
+
+    /// Makes two named lines of one section change places.
+    pub(super) fn swap(&mut self, one: &Place, other: &Place) {
+        if let (Extent::Line(one_id), Extent::Line(other_id)) = (&one.extent, &other.extent)
+            && one.section == other.section
+            && let Some(section) = self.section_mut(&one.section)
+        {
+            section.swap(one_id, other_id);
         }
     }
 

@@ -6,6 +6,7 @@ use std::net::Ipv6Addr;
 
 use serde_json::Value as Json;
 
+use super::marks;
 use super::words::{self, quote, unquote};
 use crate::catalog::{Field, Fields, Form, Kind, Shape, Text, merge};
 
@@ -162,7 +163,13 @@ impl Line {
             .comment
             .as_deref()
             .and_then(|comment| serde_json::from_str::<Fields>(comment).ok());
-        object.extend(metadata.map(|metadata| ("metadata".into(), metadata.into())));
+        if let Some(mut metadata) = metadata {
+            let had_keys = !metadata.is_empty();
+            marks::strip(&mut metadata);
+            if !had_keys || !metadata.is_empty() {
+                object.insert("metadata".into(), metadata.into());
+            }
+        }
         object
     }
 

@@ -11,12 +11,15 @@ pub mod grammar;
 mod header;
 mod keywords;
 pub mod lifelines;
+pub mod marks;
 pub mod meaning;
 mod place;
+pub mod retired;
 pub mod rules;
 pub mod secrets;
 mod section;
 pub mod stale;
+pub mod uses;
 pub mod words;
 
 pub use directive::{directive_of, is_rule, same_lines};

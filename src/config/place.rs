@@ -94,6 +94,11 @@ impl Place {
         )
     }
 
+    /// Whether it is one line that has a name, such as a server.
+    pub fn is_named_line(&self) -> bool {
+        matches!(self.extent, Extent::Line(_))
+    }
+
     /// Whether all its lines have one owner.
     pub fn is_one_object(&self) -> bool {
         matches!(

@@ -6,9 +6,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Deserializer, Map, Value as Json};
 
+use super::marks;
 use super::words::{self, has_keyword, keyword_of};
 
 const MARK: &str = "terraform_rules";
+const PRIORITY: &str = "terraform_priority";
 
 /// The key that a mark gets if the API has doubled it. That happened only to the lines of a create
 /// that then reported a failure, so no state holds them.
@@ -58,21 +60,41 @@ pub fn marked(lines: &[String], group: &str) -> Vec<String> {
 
 /// `line` with the mark of `group`. Any comment that it has is kept, the way the API keeps it.
 pub fn with_mark(line: &str, group: &str) -> String {
-    let pieces = words::split(line);
-    let plain = |comment: &str| Map::from_iter([("comment".to_owned(), comment.into())]);
-    let other = || {
-        pieces
-            .comment
-            .map(|comment| serde_json::from_str(comment).unwrap_or_else(|_| plain(comment)))
-    };
-    let mut metadata = mark_of(line).or_else(other).unwrap_or_default();
+    let mut metadata = mark_of(line).unwrap_or_else(|| marks::metadata_of(line));
     metadata.remove(LEFTOVER);
     metadata.insert(MARK.into(), group.into());
-    format!(
-        "  {} # {}",
-        words::join(&pieces.words),
-        Json::Object(metadata)
-    )
+    marks::with_metadata(line, metadata)
+}
+
+/// `line` as a rule of no group.
+pub(super) fn without_mark(line: &str) -> String {
+    let mut metadata = marks::metadata_of(line);
+    metadata.retain(|key, _| key != MARK && key != PRIORITY);
+    marks::with_metadata(line, metadata)
+}
+
+/// The priority that the mark of a line declares.
+pub fn priority_of(line: &str) -> Option<i64> {
+    let has_key = line.contains(PRIORITY);
+    has_key.then(|| mark_of(line))??.get(PRIORITY)?.as_i64()
+}
+
+/// A marked line with this priority in its mark.
+pub(super) fn with_priority(line: &str, priority: Option<i64>) -> String {
+    let mut metadata = marks::metadata_of(line);
+    metadata.remove(PRIORITY);
+    metadata.extend(priority.map(|number| (PRIORITY.to_owned(), number.into())));
+    marks::with_metadata(line, metadata)
+}
+
+/// Whether no line above position `first` has a higher priority than `own`, and none below `last`
+/// a lower one. The order of ACLs means nothing.
+pub fn is_in_order(list: &[&String], (first, last): (usize, usize), own: i64) -> bool {
+    let stands_right = |(at, line): (usize, &&String)| {
+        let other = priority_of(line).unwrap_or_default();
+        has_keyword(line, "acl") || !((at < last && other > own) || (at > first && other < own))
+    };
+    list.iter().enumerate().all(stands_right)
 }
 
 /// The lines with this keyword.

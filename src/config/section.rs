@@ -377,16 +377,37 @@ impl Section {
         self.lines.push(Some(line));
     }
 
-    /// Moves each of the lines `added` above the first older line that follows it in `model`.
-    pub(super) fn align(&mut self, added: &HashSet<&LineId>, model: &Section) {
-        // Each map leads from a line's position in the model to its position here.
-        let by_rank = |is_added: bool| -> BTreeMap<usize, usize> {
+    /// Where a named line stands among all lines.
+    pub(super) fn position_of(&self, id: &LineId) -> Option<usize> {
+        self.named
+            .get(id)
+            .copied()
+            .filter(|_| self.line(id).is_some())
+    }
+
+    pub(super) fn swap(&mut self, one: &LineId, other: &LineId) {
+        if let Some((here, there)) = self.position_of(one).zip(self.position_of(other)) {
+            self.lines.swap(here, there);
+            self.named.insert(one.clone(), there);
+            self.named.insert(other.clone(), here);
+        }
+    }
+
+    /// Moves each of the lines `added` above the older line with the next higher rank. Lines without
+    /// a rank stay where they are.
+    pub(super) fn align<Rank: Clone + Ord>(
+        &mut self,
+        added: &HashSet<&LineId>,
+        rank_of: impl Fn(&LineId) -> Option<Rank>,
+    ) {
+        // Each map leads from a line's rank to its position.
+        let by_rank = |is_added: bool| -> BTreeMap<Rank, usize> {
             let chosen = self
                 .named
-                .iter()
-                .filter(|(id, _)| added.contains(id) == is_added);
+                .keys()
+                .filter(|id| added.contains(id) == is_added);
             chosen
-                .filter_map(|(id, at)| Some((*model.named.get(id)?, *at)))
+                .filter_map(|id| Some((rank_of(id)?, self.position_of(id)?)))
                 .collect()
         };
         let (new, old) = (by_rank(true), by_rank(false));
@@ -394,9 +415,9 @@ impl Section {
             return;
         };
         let mut targets: HashMap<usize, (usize, usize)> = HashMap::new();
-        for (rank, at) in new {
+        for (order, (rank, at)) in new.into_iter().enumerate() {
             let successor = old.range(rank..).next().map_or(end, |(_, at)| *at);
-            targets.insert(at, (successor, rank));
+            targets.insert(at, (successor, order));
         }
         let sort_key = |at: usize| targets.get(&at).copied().unwrap_or((at, usize::MAX));
         if !(0..self.lines.len()).is_sorted_by_key(sort_key) {

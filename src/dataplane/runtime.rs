@@ -89,12 +89,18 @@ pub struct RunningServer {
     address: String,
     port: u16,
     admin_state: String,
+    operational_state: String,
 }
 
 impl RunningServer {
     /// Where its traffic goes.
     pub fn address(&self) -> Option<SocketAddr> {
         Some((self.address.parse::<IpAddr>().ok()?, self.port).into())
+    }
+
+    /// Whether it takes no traffic, because of its checks or of maintenance.
+    pub fn is_down(&self) -> bool {
+        self.operational_state == "down"
     }
 
     /// Whether it is in maintenance.

@@ -17,11 +17,14 @@ use self::node_rollout::NodeRollout;
 pub use self::outcome::{Outcome, Progress};
 pub use self::rollout::{Assignment, Removals, Rollout, ServerRollout, Waits};
 use self::step::{Findings, Step};
-pub use crate::config::edit::{AclEdit, Action, Change, Claim, EditError, GroupEdit, Key, Owned};
+use crate::agenda::Ticket;
+pub use crate::config::edit::{
+    AclEdit, Action, Change, Claim, EditError, GroupEdit, Key, Owned, Placement,
+};
 use crate::dataplane::Http;
 pub use crate::dataplane::{Connection, Endpoint, Fields, SetupError};
 use crate::node::NodeSettings;
-pub use crate::node::{Error, Node, Receipt, ServerStatus, Timeouts, Warning, storage};
+pub use crate::node::{Error, Item, Node, Receipt, ServerStatus, Timeouts, Warning, storage};
 
 /// The balancers that one provider block manages.
 pub struct Fleet {
@@ -76,7 +79,11 @@ impl Fleet {
 
     /// Makes each node's changes. If this may be the apply's last rollout, it returns only once all
     /// of the apply's changes are live.
-    pub async fn roll_out(&self, assignments: Vec<Assignment>) -> Vec<Outcome> {
+    pub async fn roll_out(
+        &self,
+        assignments: Vec<Assignment>,
+        ticket: &Ticket<'_>,
+    ) -> Vec<Outcome> {
         if assignments.iter().all(Assignment::is_empty) {
             let done = |_| Outcome {
                 progress: Progress::Done,
@@ -84,30 +91,45 @@ impl Fleet {
             };
             return self.nodes().map(done).collect();
         }
-        let begin = |(node, assignment)| NodeRollout::begin(node, assignment, Outcome::default());
+        let begin =
+            |(node, assignment)| NodeRollout::begin(node, ticket, assignment, Outcome::default());
         let mut rollouts: Vec<NodeRollout> = self.nodes().zip(assignments).map(begin).collect();
         follow_the_fullest(&mut rollouts);
-        self.run(Step::Write, rollouts).await
+        self.run(Step::Write, rollouts, ticket).await
     }
 
     /// Undoes a create on the nodes that it reached. Where that fails, the node's progress stays.
-    pub async fn take_back(&self, outcomes: Vec<Outcome>) -> Vec<Outcome> {
+    pub async fn take_back(&self, outcomes: Vec<Outcome>, ticket: &Ticket<'_>) -> Vec<Outcome> {
         if outcomes
             .iter()
             .all(|outcome| outcome.progress == Progress::Nothing)
         {
             return outcomes;
         }
-        let begin = |(node, outcome)| NodeRollout::begin(node, Rollout::Nothing.into(), outcome);
+        let begin =
+            |(node, outcome)| NodeRollout::begin(node, ticket, Rollout::Nothing.into(), outcome);
         let rollouts = self.nodes().zip(outcomes).map(begin).collect();
-        self.run(Step::Revert, rollouts).await
+        self.run(Step::Revert, rollouts, ticket).await
     }
 
     /// Takes all nodes through the steps from `first` on.
-    async fn run(&self, first: Step, mut rollouts: Vec<NodeRollout<'_>>) -> Vec<Outcome> {
+    async fn run(
+        &self,
+        first: Step,
+        mut rollouts: Vec<NodeRollout<'_>>,
+        ticket: &Ticket<'_>,
+    ) -> Vec<Outcome> {
         let (mut next, mut has_failed) = (Some(first), false);
         while let Some(step) = next {
             has_failed |= !take_step(&mut rollouts, step).await;
+            if step == Step::Write && !has_failed {
+                ticket.succeed();
+            }
+            // Servers that could not replace the old ones are taken out again, on every node.
+            if step == Step::PrepareRemoval && rollouts.iter().any(NodeRollout::lacks_capacity) {
+                ticket.fail();
+                take_step(&mut rollouts, Step::Revert).await;
+            }
             let is_busy = rollouts.iter().any(NodeRollout::is_busy);
             next = step.next(Findings {
                 has_failed,

@@ -3,8 +3,9 @@
 use super::outcome::{Outcome, Progress};
 use super::rollout::{Assignment, Removals, Rollout};
 use super::step::Step;
+use crate::agenda::Ticket;
 use crate::catalog::SERVER;
-use crate::config::edit::Key;
+use crate::config::edit::{Action, Change, Key};
 use crate::node::storage::{PendingId, StorageChange, StorageError, StorageReceipt, StoredFile};
 use crate::node::{Error, Leaving, Node, Operation, Urgency, Verdict, health};
 
@@ -12,8 +13,8 @@ use crate::node::{Error, Leaving, Node, Operation, Urgency, Verdict, health};
 pub struct NodeRollout<'a> {
     pub node: &'a Node,
     pub operation: Operation,
-    rollout: Rollout,
-    must_reload: bool,
+    ticket: &'a Ticket<'a>,
+    assignment: Assignment,
     outcome: Outcome,
     /// The lines to be removed, from `Step::PrepareRemoval` until they are gone.
     leaving: Option<Leaving<'a>>,
@@ -22,12 +23,17 @@ pub struct NodeRollout<'a> {
 }
 
 impl<'a> NodeRollout<'a> {
-    pub fn begin(node: &'a Node, assignment: Assignment, outcome: Outcome) -> NodeRollout<'a> {
+    pub fn begin(
+        node: &'a Node,
+        ticket: &'a Ticket<'a>,
+        assignment: Assignment,
+        outcome: Outcome,
+    ) -> NodeRollout<'a> {
         NodeRollout {
             node,
             operation: node.begin(),
-            rollout: assignment.rollout,
-            must_reload: assignment.must_reload,
+            ticket,
+            assignment,
             outcome,
             leaving: None,
             pending: None,
@@ -36,13 +42,19 @@ impl<'a> NodeRollout<'a> {
 
     /// How many objects are new on this node.
     pub fn creates(&self) -> usize {
-        let writes = self.rollout.writes().iter();
+        let writes = self.assignment.rollout.writes().iter();
         writes.filter(|change| change.is_create()).count()
     }
 
     /// Whether a server to be removed may be serving requests.
     pub fn is_busy(&self) -> bool {
         self.leaving.as_ref().is_some_and(|leaving| leaving.is_busy)
+    }
+
+    /// Whether the capacity check has refused the removal.
+    pub fn lacks_capacity(&self) -> bool {
+        let is_shortage = |error: &Error| matches!(error, Error::NoCapacity { .. });
+        self.outcome.errors.iter().any(is_shortage)
     }
 
     /// Gives false if the step fails, and keeps the error in the outcome.
@@ -59,6 +71,10 @@ impl<'a> NodeRollout<'a> {
                 .map_err(Into::into),
             (Step::Drain, None) => Ok(()),
             (Step::Remove, _) => self.remove().await.map_err(Into::into),
+            (Step::Sweep, _) => {
+                self.node.retirer().sweep(&self.operation).await;
+                Ok(())
+            }
             (Step::CallOff, _) => self.call_off().await.map_err(Into::into),
             (Step::Revert, _) => self.revert().await,
         };
@@ -66,19 +82,45 @@ impl<'a> NodeRollout<'a> {
     }
 
     async fn write(&mut self) -> Result<(), StorageError> {
-        if self.must_reload {
+        if self.assignment.must_reload {
             self.operation.require_reload();
         }
-        match std::mem::take(&mut self.rollout) {
+        if self.assignment.awaits_reload {
+            self.operation.await_live().await?;
+        }
+        match std::mem::take(&mut self.assignment.rollout) {
             Rollout::Storage(file, change) => self.store(file, change).await,
+            Rollout::RenameSection { from, to, update } => {
+                let retirer = self.node.retirer();
+                let rename = retirer.rename(
+                    &mut self.operation,
+                    self.ticket,
+                    (&from, &to),
+                    update.as_ref(),
+                );
+                self.outcome.receipt = rename.await?;
+                self.outcome.progress = Progress::Done;
+                Ok(())
+            }
             other => {
-                self.rollout = other;
+                self.assignment.rollout = other;
                 Ok(self.commit().await?)
             }
         }
     }
 
     async fn store(&mut self, file: StoredFile, change: StorageChange) -> Result<(), StorageError> {
+        let repairs = std::mem::take(&mut self.assignment.repairs);
+        self.operation.commit(repairs, Urgency::Eventually).await?;
+        let (retirer, is_move) = (self.node.retirer(), self.assignment.is_move);
+        if matches!(change, StorageChange::Delete { .. })
+            && retirer
+                .retire_file(&mut self.operation, self.ticket, &file, is_move)
+                .await?
+        {
+            self.outcome.progress = Progress::Done;
+            return Ok(());
+        }
         let mut receipt = StorageReceipt::default();
         let result = self
             .node
@@ -98,10 +140,11 @@ impl<'a> NodeRollout<'a> {
         let NodeRollout {
             node,
             operation,
-            rollout,
+            assignment,
             outcome,
             ..
         } = self;
+        let rollout = &mut assignment.rollout;
         let awaits_health = rollout.awaits_health();
         if awaits_health {
             health::require_results(node.monitor()).await?;
@@ -126,10 +169,16 @@ impl<'a> NodeRollout<'a> {
             (false, false) => (Urgency::Eventually, Progress::Done),
         };
 
-        outcome.receipt = node
-            .drainer()
-            .write(operation, rollout.writes().to_vec(), wanted)
-            .await?;
+        let changes = [
+            &assignment.preparations,
+            rollout.writes(),
+            &assignment.repairs,
+            &rollout.pending_marks(true),
+        ];
+        let write =
+            node.drainer()
+                .write(operation, changes.concat(), wanted, rollout.waits().drain);
+        outcome.receipt = write.await?;
         outcome.progress = written;
         if awaits_health
             && let Err(cause) = health::await_healthy(
@@ -156,12 +205,12 @@ impl<'a> NodeRollout<'a> {
     }
 
     async fn await_moves(&mut self) -> Result<(), Error> {
-        let timeout = self.rollout.waits().drain;
+        let timeout = self.assignment.rollout.waits().drain;
         if self.outcome.failed() || self.outcome.progress == Progress::Nothing {
             return Ok(());
         }
-        if let Rollout::Servers(servers) = &self.rollout
-            && self.must_reload
+        if let Rollout::Servers(servers) = &self.assignment.rollout
+            && self.assignment.must_reload
         {
             self.node
                 .drainer()
@@ -175,30 +224,55 @@ impl<'a> NodeRollout<'a> {
     }
 
     async fn prepare_removal(&mut self) -> Result<(), Error> {
-        let lines = self.rollout.removed_lines().to_vec();
-        let timeout = self.rollout.waits().drain;
+        let lines = self.assignment.rollout.removed_lines().to_vec();
+        let timeout = self.assignment.rollout.waits().drain;
         self.leaving = self
             .node
             .drainer()
-            .prepare_removal(&mut self.operation, lines, timeout)
+            .prepare_removal(&mut self.operation, self.ticket, lines, timeout)
             .await?;
         Ok(())
     }
 
     async fn remove(&mut self) -> Result<(), Error> {
-        if let Some(leaving) = &mut self.leaving {
-            self.node
-                .drainer()
-                .delete(&mut self.operation, leaving)
-                .await?;
+        let (drainer, operation) = (self.node.drainer(), &mut self.operation);
+        let settled = self.assignment.rollout.pending_marks(false);
+        let (removals, result): (Vec<Change>, _) =
+            match (&mut self.leaving, &self.assignment.rollout) {
+                (Some(leaving), _) => {
+                    let result = drainer.delete(operation, leaving, settled.clone()).await;
+                    (leaving.removals(), result)
+                }
+                (None, Rollout::RemoveSection { key, force }) => {
+                    let removal = key.change(Action::Delete { force: *force });
+                    let result = drainer.remove_section(operation, &removal).await;
+                    (vec![removal], result)
+                }
+                (None, Rollout::RemoveRules(removal)) => {
+                    let result =
+                        drainer.commit(operation, vec![removal.clone()], Urgency::Eventually);
+                    (vec![removal.clone()], result.await.map(drop))
+                }
+                (None, _) => {
+                    let result = operation.commit(settled.clone(), Urgency::Eventually).await;
+                    (Vec::new(), result.map(drop))
+                }
+            };
+        if let Err(refusal @ Error::Refused { .. }) = result {
+            let (retirer, is_move) = (self.node.retirer(), self.assignment.is_move);
+            if !retirer
+                .retire(operation, self.ticket, &removals, is_move)
+                .await?
+            {
+                return Err(refusal);
+            }
+            operation.commit(settled, Urgency::Eventually).await?;
+            // Servers that went with the retired ones run on until a reload.
+            operation.require_reload();
+        } else {
+            result?;
         }
         self.leaving = None;
-        if let Rollout::RemoveSection { key, force } = &self.rollout {
-            self.node
-                .drainer()
-                .remove_section(&self.operation, key.clone(), *force)
-                .await?;
-        }
         self.outcome.progress = Progress::Done;
         Ok(())
     }

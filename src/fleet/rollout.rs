@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::config::SectionId;
-use crate::config::edit::{Change, Key};
+use crate::config::edit::{Action, Change, Key};
+use crate::config::marks::Mark;
 use crate::node::storage::{StorageChange, StoredFile};
 
 /// All that one resource changes on one node in one apply.
@@ -13,14 +14,26 @@ pub enum Rollout {
     /// The node is as planned already.
     #[default]
     Nothing,
-    /// Creates or updates a section, a named line, an ACL or a group of rules.
-    Write(Change),
+    /// Creates, updates or moves a section's settings, a named line, an ACL or a group of rules.
+    /// The changes are made together or not at all.
+    Write(Vec<Change>),
+    /// Gives a section a new name.
+    RenameSection {
+        /// The section under its old name.
+        from: SectionId,
+        /// The section under its new name.
+        to: Key,
+        /// The change to its settings, under the old name.
+        update: Option<Change>,
+    },
     /// Changes servers, whose health and whose requests are waited for.
     Servers(ServerRollout),
     /// Changes a certificate, a map or another file.
     Storage(StoredFile, StorageChange),
     /// Removes a named line that is not a server.
     RemoveLine(Key),
+    /// Removes an ACL or a group of rules.
+    RemoveRules(Change),
     /// Removes a section.
     RemoveSection {
         /// The section.
@@ -40,6 +53,9 @@ pub struct ServerRollout {
     pub removals: Removals,
     /// How long the servers are waited for.
     pub waits: Waits,
+    /// A server that the pool has already. New servers name it in a mark until the rollout has
+    /// ended, so that the pool finds them again if Terraform is killed.
+    pub anchor: Option<String>,
 }
 
 /// Which servers of a section are removed.
@@ -60,17 +76,26 @@ pub struct Waits {
 }
 
 /// What one node is to do.
+#[derive(Default)]
 pub struct Assignment {
     /// The changes.
     pub rollout: Rollout,
     /// HAProxy is reloaded in any case, since it may lack what an earlier apply saved.
     pub must_reload: bool,
+    /// The rollout starts only once all that this run has saved is live.
+    pub awaits_reload: bool,
+    /// These come before the writes, in the same commit.
+    pub preparations: Vec<Change>,
+    /// These follow the writes in the same commit, and take off the marks of an unfinished apply.
+    pub repairs: Vec<Change>,
+    /// What is removed lives on under a new name, so it is retired for as long as anything uses it.
+    pub is_move: bool,
 }
 
 impl Rollout {
     pub(super) fn writes(&self) -> &[Change] {
         match self {
-            Rollout::Write(change) => std::slice::from_ref(change),
+            Rollout::Write(changes) => changes,
             Rollout::Servers(servers) => &servers.writes,
             _ => &[],
         }
@@ -79,12 +104,17 @@ impl Rollout {
     /// Whether anything may be removed from `haproxy.cfg`.
     pub(super) fn removes(&self) -> bool {
         match self {
-            Rollout::Nothing | Rollout::Write(_) | Rollout::Storage(..) => false,
+            Rollout::Nothing
+            | Rollout::Write(_)
+            | Rollout::RenameSection { .. }
+            | Rollout::Storage(..) => false,
             Rollout::Servers(servers) => match &servers.removals {
                 Removals::Only(keys) => !keys.is_empty(),
                 Removals::AllExcept(_) => true,
             },
-            Rollout::RemoveLine(_) | Rollout::RemoveSection { .. } => true,
+            Rollout::RemoveLine(_) | Rollout::RemoveRules(_) | Rollout::RemoveSection { .. } => {
+                true
+            }
         }
     }
 
@@ -111,14 +141,36 @@ impl Rollout {
     pub(super) fn awaits_health(&self) -> bool {
         !self.waits().health.is_zero() && !self.writes().is_empty()
     }
+
+    /// The changes that put the pending mark on the new servers, or take it off again. There are
+    /// none if the rollout ends with its first commit.
+    pub(super) fn pending_marks(&self, is_pending: bool) -> Vec<Change> {
+        let anchor = match self {
+            Rollout::Servers(servers) if self.removes() || self.awaits_health() => &servers.anchor,
+            _ => &None,
+        };
+        let Some(anchor) = anchor else {
+            return Vec::new();
+        };
+        let action = match is_pending {
+            true => Action::Mark(Mark::Pending, anchor.as_str().into()),
+            false => Action::Unmark(Mark::Pending, None),
+        };
+        let creates = self.writes().iter().filter(|change| change.is_create());
+        creates.map(|it| it.key.change(action.clone())).collect()
+    }
 }
 
 impl Assignment {
     /// Whether the node needs no request at all.
     pub(super) fn is_empty(&self) -> bool {
         let rollout = &self.rollout;
-        let stores = matches!(rollout, Rollout::Storage(..));
-        rollout.writes().is_empty() && !rollout.removes() && !stores && !self.must_reload
+        let is_special = matches!(
+            rollout,
+            Rollout::Storage(..) | Rollout::RenameSection { .. }
+        );
+        let has_writes = !rollout.writes().is_empty() || !self.repairs.is_empty();
+        !has_writes && !rollout.removes() && !is_special && !self.must_reload
     }
 }
 
@@ -126,7 +178,7 @@ impl From<Rollout> for Assignment {
     fn from(rollout: Rollout) -> Assignment {
         Assignment {
             rollout,
-            must_reload: false,
+            ..Assignment::default()
         }
     }
 }
@@ -135,7 +187,6 @@ impl From<Rollout> for Assignment {
 mod tests {
     use super::*;
     use crate::catalog::{BACKEND, BIND, SERVER};
-    use crate::config::edit::Action;
 
     fn server() -> Key {
         Key::line(&SERVER, &SectionId::new("backend", "shop"), "web1")
@@ -153,6 +204,7 @@ mod tests {
             section: SectionId::new("backend", "shop"),
             writes,
             removals,
+            anchor: None,
             waits: Waits {
                 drain: Duration::from_secs(30),
                 health: Duration::from_secs(health_seconds),
@@ -177,7 +229,7 @@ mod tests {
     #[test]
     fn no_write_or_removal_is_skipped() {
         let rollouts = [
-            Rollout::Write(create()),
+            Rollout::Write(vec![create()]),
             servers(vec![create()], none(), 0),
             servers(Vec::new(), Removals::Only(vec![server()]), 0),
             // The node may have gained a server since the refresh.

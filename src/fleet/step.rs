@@ -5,17 +5,19 @@
 pub enum Step {
     /// Commits the writes or stores the file, and waits for the health of written servers.
     Write,
-    /// Waits for the requests that are still going to the old addresses of moved servers.
+    /// Waits for the requests that are still going to servers which were moved or parked.
     AwaitMoves,
-    /// Waits for the servers that replace those to be removed.
+    /// Runs the capacity check, which waits for the servers that replace those to be removed.
     PrepareRemoval,
     /// Takes the traffic off the servers to be removed, and waits for their requests to end.
     Drain,
     /// Removes the lines or the section.
     Remove,
+    /// Removes the retired objects whose last use has gone.
+    Sweep,
     /// Takes back a drain that no removal followed.
     CallOff,
-    /// Takes back what an earlier rollout wrote. It follows no other step.
+    /// Takes back what an earlier rollout wrote. It also follows a failed capacity check.
     Revert,
 }
 
@@ -35,14 +37,14 @@ impl Step {
             // This wait follows a failure too. The next apply finds nothing to do on a node where
             // the move was made, and so would never wait for it.
             Step::Write => Some(Step::AwaitMoves),
-            Step::CallOff | Step::Revert => None,
+            Step::Sweep | Step::CallOff | Step::Revert => None,
             _ if findings.has_failed => Some(Step::CallOff),
             Step::AwaitMoves => Some(Step::PrepareRemoval),
             // All nodes drain if any must. A server that is idle on one node would not stay so
             // while it drains on another.
             Step::PrepareRemoval if findings.is_busy => Some(Step::Drain),
             Step::PrepareRemoval | Step::Drain => Some(Step::Remove),
-            Step::Remove => None,
+            Step::Remove => Some(Step::Sweep),
         }
     }
 

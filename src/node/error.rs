@@ -52,6 +52,8 @@ pub enum Error {
         waited: Duration,
         last: String,
     },
+    #[error("The {place} was not removed, since {shortage}")]
+    NoCapacity { place: Place, shortage: Shortage },
     #[error(
         "Health shows only in HAProxy's statistics, and the API has no runtime socket. Nothing was changed. Add a `stats socket` with `level admin` to the global section."
     )]
@@ -66,6 +68,28 @@ pub enum Error {
     WriterGone,
 }
 
+/// Why the capacity check keeps a server.
+#[derive(Clone, Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Shortage {
+    #[error("the new server {0:?} beside it has failed. Correct that, and apply again.")]
+    Failed(String),
+    #[error(
+        "the new server {name:?} beside it was not healthy within `drain_timeout`, {waited:?}. Its last check: {last}. Check the machine and the health check. If it is only slow to start, set `wait_for_healthy_timeout`."
+    )]
+    Unhealthy {
+        name: String,
+        waited: Duration,
+        last: String,
+    },
+    #[error(
+        "Terraform has not begun {0} of the servers that this plan adds, and its backend would lose more than half of its healthy servers. Apply again once they are there. To replace so many in one apply, use a `haproxy_servers` pool, or give the servers `create_before_destroy` and apply that first, with a `-parallelism` above their number."
+    )]
+    NotBegun(usize),
+    #[error("most of the servers that stay are down:{}\n\nBring them up first. To remove it all the same, give it `drain_timeout = \"0s\"`, and apply that before you remove it.", listed(.0))]
+    RestIsDown(Vec<String>),
+}
+
 /// The change went ahead all the same.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
@@ -75,17 +99,15 @@ pub enum Warning {
     )]
     NoRuntimeSocket,
     #[error(
-        "The {place} still had {sessions} session(s) after {waited:?}, and was removed all the same. Raise `drain_timeout` to wait longer."
+        "The {place} still had {sessions} session(s) after {waited:?}, and the change went ahead all the same. Raise `drain_timeout` to wait longer."
     )]
     StillBusy {
         place: Place,
         sessions: u64,
         waited: Duration,
     },
-    #[error(
-        "The new {place} had not passed a check after {waited:?}, and an old server was removed all the same. Set `wait_for_healthy_timeout` to fail instead."
-    )]
-    ReplacementNotHealthy { place: Place, waited: Duration },
+    #[error("The {what} has no resource any more, and stays as a retired object because it is still used by:{}\n\nThe apply that removes its last use removes it too.", listed(.users))]
+    Retired { what: String, users: Vec<String> },
     #[error("The {0} has no health check, so there was nothing to wait for. Set `check = true`.")]
     NoCheck(Place),
     #[error("Another client's change to the {place} kept HAProxy from reloading. The API rolled it back, and it was left out. Tell its owner:{}", listed(.alerts))]

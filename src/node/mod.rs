@@ -9,13 +9,15 @@ mod operation;
 mod publisher;
 mod reads;
 mod recovery;
+mod retirement;
 mod retry;
 mod runtime;
 pub mod storage;
 mod transactions;
 mod writer;
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -23,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::error::{Error, Warning};
 pub use self::operation::{Operation, Receipt, Urgency, Verdict};
 pub use self::reads::ConfigReader;
+pub use self::retirement::{Item, Retirer};
 use self::retry::RetryingClient;
 pub use self::retry::Timeouts;
 pub use self::runtime::{Drainer, Leaving, Monitor, ServerStatus, health};
@@ -30,6 +33,7 @@ use self::storage::Storage;
 use crate::catalog::ApiLine;
 use crate::config::edit::EditError;
 use crate::config::lifelines::{self, Login};
+use crate::config::retired::Retired;
 use crate::config::{Document, Place, SectionId};
 use crate::dataplane::{Client, Transport};
 
@@ -42,6 +46,7 @@ pub struct Node {
     monitor: Arc<Monitor>,
     drainer: Drainer,
     storage: Storage,
+    swept: Mutex<HashSet<Retired>>,
     writer: mpsc::UnboundedSender<operation::Message>,
 }
 
@@ -89,8 +94,9 @@ impl Node {
             name,
             login,
             writer: writer::spawn(committer, is_one_of_several),
-            drainer: Drainer::new(api.clone(), monitor.clone()),
+            drainer: Drainer::new(api.clone(), config.clone(), monitor.clone()),
             storage: Storage::new(api.clone(), monitor.clone()),
+            swept: Mutex::default(),
             api,
             config,
             monitor,
@@ -120,6 +126,15 @@ impl Node {
     /// Its certificates, maps and other files.
     pub fn storage(&self) -> &Storage {
         &self.storage
+    }
+
+    /// Retires what is still in use, and removes what is retired and no longer is.
+    pub fn retirer(&self) -> Retirer<'_> {
+        Retirer {
+            config: &self.config,
+            storage: &self.storage,
+            swept: &self.swept,
+        }
     }
 
     /// The places in `file` that its API cannot do without, each with the reason.

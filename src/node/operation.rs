@@ -90,6 +90,12 @@ impl Receipt {
             .map(|edit| rules::marked(&edit.after, group))
     }
 
+    /// Whether a server's line was removed.
+    pub(super) fn removes_server(&self) -> bool {
+        let removes = |edit: &LineEdit| edit.place.takes_traffic() && edit.after.is_empty();
+        self.edits.iter().any(removes)
+    }
+
     /// The `defaults` section that a newly written section inherits from.
     pub fn inherits(&self) -> Option<String> {
         let section = self.edits.iter().find(|edit| !edit.place.is_child())?;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::panic::AssertUnwindSafe;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use futures_util::{FutureExt, stream};
 use tonic::{Request, Response, Status};
@@ -12,7 +12,7 @@ use super::{
     Usage, Value, msgpack, proto,
 };
 
-pub struct Service<P>(pub P);
+pub struct Service<P>(pub Arc<P>);
 
 type RpcResult<T> = Result<Response<T>, Status>;
 
@@ -53,9 +53,8 @@ fn decode(value: &Option<proto::DynamicValue>) -> Result<Value, Status> {
     msgpack::decode(bytes).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
-fn stored(request: &proto::UpgradeRequest) -> Result<Value, Status> {
-    let json = request
-        .stored
+fn stored(stored: &Option<proto::Stored>) -> Result<Value, Status> {
+    let json = stored
         .as_ref()
         .map(|stored| stored.json.as_slice())
         .unwrap_or_default();
@@ -85,21 +84,10 @@ impl<P: Discovery> Service<P> {
             .ok_or_else(|| Status::not_found(format!("{name} has no identity")))
     }
 
-    /// Returns the identity of the resource with this state. An identity that Terraform already
-    /// holds is kept, because Terraform refuses one that changes.
-    fn identity(
-        &self,
-        name: &str,
-        state: &Value,
-        held: Option<proto::Identity>,
-    ) -> Result<Option<proto::Identity>, Status> {
-        let Some(schema) = self.0.identities().get(name).filter(|_| !state.is_null()) else {
-            return Ok(None);
-        };
-        match held {
-            Some(held) if !decode(&held.value)?.is_null() => Ok(Some(held)),
-            _ => Ok(Some(schema.encode(&schema.of(state))?)),
-        }
+    /// The identity of the resource with this state. It follows a rename.
+    fn identity(&self, name: &str, state: &Value) -> Result<Option<proto::Identity>, Status> {
+        let schema = self.0.identities().get(name).filter(|_| !state.is_null());
+        Ok(schema.map(|it| it.encode(&it.of(state))).transpose()?)
     }
 
     fn attributes(&self, name: &str) -> impl Iterator<Item = &Attribute> {
@@ -152,6 +140,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
             diagnostics: Vec::new(),
             capabilities: Some(proto::Capabilities {
                 plan_destroy: true,
+                move_resource_state: true,
                 schema_call_is_optional: true,
             }),
         }))
@@ -222,7 +211,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
         request: Request<proto::UpgradeRequest>,
     ) -> RpcResult<proto::StateResponse> {
         let request = request.into_inner();
-        let mut state = stored(&request)?;
+        let mut state = stored(&request.stored)?;
         // Another provider may have stored a number where we have a string, and Terraform does not
         // convert it.
         for attribute in self.attributes(&request.type_name) {
@@ -251,7 +240,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
         let (result, diagnostics) =
             call!(|report| self.0.read(&request.type_name, prior, report).await);
         let identity = match &result {
-            Some(new) => self.identity(&request.type_name, &new.state, request.identity)?,
+            Some(new) => self.identity(&request.type_name, &new.state)?,
             None => request.identity,
         };
         let (state, private) = match result {
@@ -314,7 +303,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
             .apply(&request.type_name, prior, planned, report)
             .await);
         let identity = match &result {
-            Some(new) => self.identity(&request.type_name, &new.state, held)?,
+            Some(new) => self.identity(&request.type_name, &new.state)?,
             None => held,
         };
         let (state, private) = match result {
@@ -328,6 +317,24 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
             state,
             private,
             identity,
+            diagnostics,
+        }))
+    }
+
+    async fn move_resource_state(
+        &self,
+        request: Request<proto::MoveRequest>,
+    ) -> RpcResult<proto::MoveResponse> {
+        let request = request.into_inner();
+        let (source, target) = (&request.source_type_name, &request.target_type_name);
+        let state = stored(&request.stored)?;
+        let (result, diagnostics) =
+            call!(|report| self.0.move_state(source, target, &state, report));
+        let Instance { state, private } = result.unwrap_or_default();
+        Ok(Response::new(proto::MoveResponse {
+            identity: self.identity(target, &state)?,
+            state: self.encode_resource(&state, target)?,
+            private,
             diagnostics,
         }))
     }
@@ -350,7 +357,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
         let (result, diagnostics) = call!(|report| self.0.import(&type_name, &id, report).await);
         let mut resources = Vec::new();
         if let Some(Instance { state, private }) = result.filter(|found| !found.state.is_null()) {
-            let identity = self.identity(&type_name, &state, None)?;
+            let identity = self.identity(&type_name, &state)?;
             let state = self.encode_resource(&state, &type_name)?;
             resources.push(proto::import_response::Imported {
                 type_name,
@@ -402,7 +409,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
     ) -> RpcResult<proto::IdentityResponse> {
         let request = request.into_inner();
         Ok(Response::new(proto::IdentityResponse {
-            identity: self.identity(&request.type_name, &stored(&request)?, None)?,
+            identity: self.identity(&request.type_name, &stored(&request.stored)?)?,
         }))
     }
 
@@ -539,10 +546,10 @@ mod tests {
         schemas
             .resources
             .insert("thing".into(), lazy(Schema::default));
-        Service(Fake {
+        Service(Arc::new(Fake {
             schemas,
             planned_private: planned_private.map(Into::into),
-        })
+        }))
     }
 
     fn thing() -> Value {

@@ -89,6 +89,23 @@ pub trait Provider: Send + Sync + 'static {
         report: &mut Diagnostics,
     ) -> impl Future<Output = Value> + Send;
 
+    /// Turns a state of the type `source` into one of the type `target`, for a `moved` block. The
+    /// provider may not be configured.
+    fn move_state(
+        &self,
+        source: &str,
+        target: &str,
+        _state: &Value,
+        report: &mut Diagnostics,
+    ) -> Instance {
+        let detail = format!("A {source} cannot become a {target}.");
+        report.error(Path::default(), "The resource cannot be moved", detail);
+        Instance::default()
+    }
+
+    /// Tells the provider that Terraform has finished with it. A Terraform that is killed never does.
+    fn close(&self) {}
+
     /// Tells the provider that the user pressed Ctrl-C. Calls in flight should end soon, and
     /// Terraform still records their results.
     fn stop(&self);

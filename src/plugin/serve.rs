@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io::Write;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use futures_util::{Stream, StreamExt};
@@ -92,25 +93,36 @@ async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
 ) -> Result<(), Box<dyn Error>> {
     writeln!(std::io::stdout(), "1|6|{announcement}")?;
     let shutdown = CancellationToken::new();
+    let provider = Arc::new(provider);
+    let close = Box::new({
+        let provider = provider.clone();
+        move || provider.close()
+    });
     Server::builder()
         .add_service(
-            ProviderServer::new(grpc::Service(provider))
+            ProviderServer::new(grpc::Service(provider.clone()))
                 .max_decoding_message_size(MAX_MESSAGE_BYTES),
         )
-        .add_service(controller::GrpcControllerServer::new(Controller(
-            shutdown.clone(),
-        )))
+        .add_service(controller::GrpcControllerServer::new(Controller {
+            close,
+            shutdown: shutdown.clone(),
+        }))
         .serve_with_incoming_shutdown(connections, shutdown.cancelled())
         .await?;
     Ok(())
 }
 
-struct Controller(CancellationToken);
+struct Controller {
+    /// This runs before the answer, since Terraform may start the next process right after it.
+    close: Box<dyn Fn() + Send + Sync>,
+    shutdown: CancellationToken,
+}
 
 #[tonic::async_trait]
 impl controller::GrpcController for Controller {
     async fn shutdown(&self, _: Request<Empty>) -> Result<Response<Empty>, Status> {
-        self.0.cancel();
+        (self.close)();
+        self.shutdown.cancel();
         Ok(Response::new(Empty {}))
     }
 }

@@ -8,8 +8,10 @@ mod data_sources;
 pub mod export;
 mod hcl;
 mod import;
+mod left_behind;
 mod legacy;
 mod mapping;
+mod notes;
 mod plan;
 mod problems;
 mod refresh;
@@ -24,12 +26,12 @@ use std::sync::{Arc, RwLock};
 
 use tokio_util::sync::CancellationToken;
 
-use self::apply::Apply;
 use self::data_sources::read::Read;
 use self::export::{Export, query};
 use self::registry::{DATA_SOURCE_TYPES, DataSourceType, RESOURCE_TYPES, ResourceType};
 use self::session::Session;
 use self::state::per_node::{OUT_OF_SYNC, PerNodeState};
+use self::state::private::ResourceState;
 use crate::plugin::{
     Diagnostics, Discovery, Found, Identities, Instance, Path, Plan, Provider, Query, Schemas,
     Value, lazy,
@@ -142,10 +144,14 @@ impl Provider for HaproxyProvider {
         else {
             return Plan::default();
         };
-        if proposed.is_null() {
-            return Plan::default();
-        }
         let (resource, session) = (&*entry.resource, self.session());
+        match &session {
+            Some(session) if proposed.is_null() => {
+                return plan::plan_destroy(resource, session, prior).await;
+            }
+            None if proposed.is_null() => return Plan::default(),
+            _ => {}
+        }
         plan::plan(
             resource,
             session.as_deref(),
@@ -172,13 +178,7 @@ impl Provider for HaproxyProvider {
         let Some(state) = PerNodeState::open(&prior, report) else {
             return prior;
         };
-        let apply = Apply {
-            resource: &*entry.resource,
-            attributes: &entry.schema().attributes,
-            session: &session,
-            planned: &planned,
-        };
-        let applied = apply.run(state, report).await;
+        let applied = apply::apply(entry, &session, state, &planned, report).await;
         let mut new = applied.map_or(prior, PerNodeState::into_instance);
         if !report.has_errors() {
             new.state.set(OUT_OF_SYNC, planned.get(OUT_OF_SYNC).clone());
@@ -208,6 +208,28 @@ impl Provider for HaproxyProvider {
             config: &config,
         };
         read.run(&session.fleet, report).await.unwrap_or_default()
+    }
+
+    fn move_state(
+        &self,
+        source: &str,
+        target: &str,
+        state: &Value,
+        report: &mut Diagnostics,
+    ) -> Instance {
+        match resources::moved::convert(source, target, state) {
+            Ok(values) => PerNodeState::from(ResourceState::new(values)).into_instance(),
+            Err(detail) => {
+                report.error(Path::default(), "The resource cannot be moved", detail);
+                Instance::default()
+            }
+        }
+    }
+
+    fn close(&self) {
+        if let Some(session) = self.session() {
+            session.agenda.with_seen(|seen| session.notes.close(seen));
+        }
     }
 
     fn stop(&self) {

@@ -1,12 +1,12 @@
-//! Plans a create or an update, and checks it against the API of every node.
+//! Plans a change, and checks it against the API of every node.
 
 use futures_util::future::join_all;
 
 use crate::plugin::{Diagnostics, Plan, Value};
 use crate::provider::problems::check_versions;
-use crate::provider::resources::resource::{Resource, ResourcePlan};
+use crate::provider::resources::resource::{Resource, ResourcePlan, intent_of};
 use crate::provider::session::Session;
-use crate::provider::state::per_node::OUT_OF_SYNC;
+use crate::provider::state::per_node::{OUT_OF_SYNC, PerNodeState};
 use crate::provider::state::private::ResourceState;
 
 /// There is no `session` while an argument of the provider block is unknown.
@@ -23,11 +23,10 @@ pub async fn plan(
     if prior.values.is_null() || !prior.values.get(OUT_OF_SYNC).is_null() {
         proposed.set(OUT_OF_SYNC, Value::List(Vec::new()));
     }
-    let ResourcePlan {
-        values,
-        replace,
-        limited,
-    } = resource.plan(prior, config, proposed, report);
+    let ResourcePlan { values, limited } = resource.plan(prior, config, proposed, report);
+    if let Some(session) = session {
+        session.note_plan(&intent_of(resource, &prior.values, &values));
+    }
     if let Some(session) = session
         && !limited.is_empty()
         && values != prior.values
@@ -43,7 +42,20 @@ pub async fn plan(
     }
     Plan {
         state: values,
-        replace,
-        private: None,
+        ..Plan::default()
+    }
+}
+
+/// Plans a destroy. Its private data carries what the plan has shown of its replacements.
+pub async fn plan_destroy(
+    resource: &dyn Resource,
+    session: &Session,
+    mut prior: PerNodeState,
+) -> Plan {
+    let intent = intent_of(resource, &prior.shared.values, &Value::Null);
+    prior.plan_excerpt = Some(session.note_destroy_plan(&intent).await);
+    Plan {
+        private: Some(prior.into_instance().private),
+        ..Plan::default()
     }
 }

@@ -38,6 +38,7 @@ fn summary(error: &Error) -> String {
         Error::Unhealthy { .. } | Error::NoRuntimeSocket => {
             "Server is not known to be healthy".into()
         }
+        Error::NoCapacity { .. } => "Server is still needed".into(),
         Error::NotUndone { cause, .. } => summary(cause),
         Error::FailedOnAnotherNode => "A change was not undone".into(),
         Error::Interrupted => "Interrupted".into(),
@@ -84,9 +85,8 @@ pub fn warn(node: &Node, warnings: &[Warning], report: &mut Diagnostics) {
     for warning in warnings {
         let summary = match warning {
             Warning::NoRuntimeSocket | Warning::StillBusy { .. } => "Server was not drained",
-            Warning::ReplacementNotHealthy { .. } | Warning::NoCheck(_) => {
-                "Server is not known to be healthy"
-            }
+            Warning::NoCheck(_) => "Server is not known to be healthy",
+            Warning::Retired { .. } => "A retired object is still in use",
             Warning::ChangedSince(_) => "Somebody else has changed it since",
             Warning::RollbackReplaced(_) => "A failed reload had rolled the file back",
             Warning::ForeignChangeDropped { .. } => "Another client's change was rolled back",

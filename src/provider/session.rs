@@ -1,12 +1,36 @@
-//! A configured provider, and what it does about nodes that do not answer.
+//! A configured provider: its nodes, what it knows of the run, and what it does about nodes that do
+//! not answer.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::notes::Notes;
 use super::problems::fail;
-use crate::fleet::{Error, Fleet, Node};
+use crate::agenda::{Agenda, Intent, Outlook, Ticket};
+use crate::fleet::{Assignment, Error, Fleet, Node};
 use crate::plugin::{Diagnostics, Path};
+
+/// The plan of a destroy is held until no other has been asked for in this time.
+const QUIET: Duration = Duration::from_millis(25);
+/// Held calls use up Terraform's slots, so all holding ends this long after it has begun.
+const LONGEST_HOLD: Duration = Duration::from_millis(500);
 
 pub struct Session {
     pub fleet: Fleet,
+    pub agenda: Agenda,
+    pub notes: Notes,
+    pub stop: CancellationToken,
     pub forget_if_unreachable: bool,
+    has_refreshed: AtomicBool,
+    has_finished: AtomicBool,
+    has_caught_up: OnceCell<()>,
+    first_destroy_plan: OnceLock<Instant>,
+    last_other_plan: Mutex<Option<Instant>>,
 }
 
 /// Why a call does not go on.
@@ -17,6 +41,87 @@ pub enum Halt {
 }
 
 impl Session {
+    pub fn new(
+        fleet: Fleet,
+        notes: Notes,
+        stop: CancellationToken,
+        forget_if_unreachable: bool,
+    ) -> Session {
+        Session {
+            fleet,
+            agenda: Agenda::new(),
+            notes,
+            stop,
+            forget_if_unreachable,
+            has_refreshed: AtomicBool::new(false),
+            has_finished: AtomicBool::new(false),
+            has_caught_up: OnceCell::new(),
+            first_destroy_plan: OnceLock::new(),
+            last_other_plan: Mutex::default(),
+        }
+    }
+
+    /// After a killed apply, this reloads every node once, before any change builds on what that
+    /// apply saved. A failure shows again at the end of this apply.
+    pub async fn catch_up(&self) {
+        let reload = async || {
+            let assignment = |_| Assignment {
+                must_reload: true,
+                awaits_reload: true,
+                ..Assignment::default()
+            };
+            let ticket = Ticket::begin(&self.agenda, Intent::default(), false);
+            let assignments = self.fleet.nodes().map(assignment).collect();
+            self.fleet.roll_out(assignments, &ticket).await;
+        };
+        if self.notes.was_killed() {
+            self.has_caught_up.get_or_init(reload).await;
+        }
+    }
+
+    /// Gives true for the first caller only.
+    pub fn is_first_refresh(&self) -> bool {
+        !self.has_refreshed.swap(true, Ordering::Relaxed)
+    }
+
+    /// Gives true for the first caller only.
+    pub fn is_first_to_finish(&self) -> bool {
+        !self.has_finished.swap(true, Ordering::Relaxed)
+    }
+
+    /// Notes the plan of anything but a destroy.
+    pub fn note_plan(&self, intent: &Intent) {
+        self.agenda.note_plan(intent);
+        if let Ok(mut last) = self.last_other_plan.lock() {
+            *last = Some(Instant::now());
+        }
+    }
+
+    /// Notes the plan of a destroy, and gives what that destroy must know of the other plans. It
+    /// waits a moment for those that Terraform asks for at the same time.
+    pub async fn note_destroy_plan(&self, intent: &Intent) -> Outlook {
+        self.agenda.note_plan(intent);
+        let first = *self.first_destroy_plan.get_or_init(Instant::now);
+        loop {
+            let last = self.last_other_plan.lock().ok().and_then(|last| *last);
+            let end = (last.unwrap_or(first).max(first) + QUIET).min(first + LONGEST_HOLD);
+            if Instant::now() >= end {
+                return self.agenda.with_seen(|seen| seen.excerpt(&intent.leaving));
+            }
+            tokio::time::sleep_until(end).await;
+        }
+    }
+
+    /// Enters a change that begins, with the excerpt of the plan that it has brought along.
+    pub fn begin_change(&self, intent: &Intent, excerpt: Option<&Outlook>) {
+        if let Some(whole_plan) = self.notes.begin(intent) {
+            self.agenda.learn_whole_plan(whole_plan);
+        }
+        if let Some(excerpt) = excerpt {
+            self.agenda.learn_excerpt(excerpt);
+        }
+    }
+
     /// Gives every node's answer, or else reports the errors. `consequence` tells the user what
     /// `forget_if_unreachable` leads to, and is `None` for a call to which that does not apply.
     pub fn require_all<T>(
@@ -90,7 +195,7 @@ impl Session {
                 "\n\nIf this balancer is gone for good, set `forget_if_unreachable` and destroy."
             }
             (true, true) => {
-                "\n\nTo go on without this node, take it off `urls`. Once it is put back it gets what the state has then, and keeps what was destroyed meanwhile."
+                "\n\nTo go on without this node, take it off `urls`. If it is put back within 30 days, the next apply brings it in line, and removes what was destroyed meanwhile."
             }
         }
     }

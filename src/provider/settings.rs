@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::notes::Notes;
 use super::session::Session;
 use super::timeouts;
 use crate::fleet::{Connection, Endpoint, Fleet, SetupError, Timeouts};
@@ -311,10 +312,8 @@ pub fn connect(
     let fleet = Fleet::new(canary, connections.collect(), timeouts, &stop)
         .map_err(unusable)
         .ok()?;
-    Some(Session {
-        fleet,
-        forget_if_unreachable,
-    })
+    let notes = Notes::new(variable, fleet.canary().name());
+    Some(Session::new(fleet, notes, stop, forget_if_unreachable))
 }
 
 #[cfg(test)]

@@ -69,6 +69,10 @@ impl Cli {
 pub enum Feature {
     /// `precondition` and `postcondition`.
     Conditions,
+    /// Asking the provider to plan a destroy.
+    DestroyPlans,
+    /// `moved` blocks between two resource types.
+    MovesBetweenTypes,
     /// The resource `terraform_data`.
     TerraformData,
     /// `import` blocks, and `-generate-config-out`.
@@ -91,6 +95,12 @@ impl Feature {
     pub fn since(self, cli: Cli) -> Option<(u32, u32)> {
         match self {
             Self::Conditions => Some((1, 2)),
+            Self::DestroyPlans => Some((1, 3)),
+            Self::MovesBetweenTypes => Some(if cli == Cli::Terraform {
+                (1, 8)
+            } else {
+                (1, 10)
+            }),
             Self::TerraformData => Some((1, 4)),
             Self::ImportBlocks | Self::CheckBlocks => Some((1, 5)),
             // These are the oldest releases that were tried.

@@ -5,6 +5,7 @@ mod connection;
 mod declared;
 mod draining;
 mod every_field;
+mod everyday;
 mod examples;
 mod export;
 mod faults;

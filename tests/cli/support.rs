@@ -137,6 +137,11 @@ impl Site {
     }
 }
 
+/// A number from the environment, by which a long run of a seeded test is asked for.
+pub fn setting(name: &str, default: u64) -> Result<u64> {
+    Ok(std::env::var(name).map_or(Ok(default), |text| text.parse())?)
+}
+
 pub fn is_commit(seen: &Seen) -> bool {
     seen.method == "POST" && seen.target.contains("/configuration/raw")
 }

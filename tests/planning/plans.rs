@@ -1,4 +1,4 @@
-//! Creates, updates and replacements.
+//! Creates, updates and renames.
 
 use expect_test::{expect, expect_file};
 use serde_json::{Value as Json, json};
@@ -21,7 +21,7 @@ fn required(provider: &HaproxyProvider, type_name: &str, value: &str) -> Json {
 /// The snapshot has, for each type: a create in which nothing is known, a create with only its
 /// names, the same configuration planned again, and a change of each name.
 #[test]
-fn every_type_is_created_kept_and_replaced() {
+fn every_type_is_created_kept_and_renamed() {
     let provider = HaproxyProvider::default();
     let mut text = String::new();
     for type_name in provider.schemas().resources.keys() {
@@ -47,10 +47,7 @@ fn every_type_is_created_kept_and_replaced() {
             let mut renamed = config.clone();
             renamed[name] = "b".into();
             let plan = created.plan(renamed);
-            assert!(
-                plan.starts_with(&format!("replace for {name}\n")),
-                "{type_name}: {plan}"
-            );
+            assert!(plan.starts_with("update\n"), "{type_name}: {plan}");
             text += &plan;
         }
         text += "\n";
@@ -122,11 +119,11 @@ fn another_spelling_of_a_stored_name_is_the_same_file() {
         update
           id: "a.b.txt" -> "a_b.txt"
           name: "a.b.txt" -> "a_b.txt"
-        replace for name
+        update
           id: "a.b.txt" -> "c.txt"
           name: "a.b.txt" -> "c.txt"
           path: "chosen" -> (unknown)
-        replace for name
+        update
           id: "a.b.txt" -> (unknown)
           name: "a.b.txt" -> (unknown)
           path: "chosen" -> (unknown)
@@ -139,7 +136,7 @@ fn another_spelling_of_a_stored_name_is_the_same_file() {
 }
 
 #[test]
-fn a_server_is_replaced_only_when_it_moves_to_another_section() {
+fn a_server_moves_to_another_section_in_place() {
     let server = |parent_type: Json, parent, port| {
         json!({
             "parent_type": parent_type, "parent_name": parent, "name": "web1", "address": "10.0.0.1", "port": port,
@@ -156,9 +153,9 @@ fn a_server_is_replaced_only_when_it_moves_to_another_section() {
         no change
         update
           port: 80 -> 81
-        replace for parent_type
+        update
           parent_type: "backend" -> "listen"
-        replace for parent_name
+        update
           parent_name: "shop" -> (unknown)
     "#]]
     .assert_eq(&plans.map(|config| created.plan(config)).concat());

@@ -112,7 +112,7 @@ impl Resource {
 
     /// Plans `config`. The text is the action, each attribute that changes, and the diagnostics.
     pub fn plan(&self, config: Json) -> String {
-        let (Plan { state, replace, .. }, report) = self.run_plan(config);
+        let (Plan { state, .. }, report) = self.run_plan(config);
         let prior = &self.prior.state;
         if report.has_errors() {
             return show_report(&report);
@@ -127,10 +127,10 @@ impl Resource {
                 changes += &format!("  {name}: {old} -> {new}\n");
             }
         }
-        let action = match Vec::from_iter(replace.iter().map(ToString::to_string)).join(", ") {
-            _ if changes.is_empty() => "no change".into(),
-            causes if causes.is_empty() => "update".into(),
-            causes => format!("replace for {causes}"),
+        let action = if changes.is_empty() {
+            "no change"
+        } else {
+            "update"
         };
         format!("{action}\n{changes}{}", show_report(&report))
     }

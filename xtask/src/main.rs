@@ -58,6 +58,8 @@ enum UnixTask {
     Demo(demo::Args),
     /// Rewrite the generated parts of docs/ from the schema, examples/ and templates/
     Docs,
+    /// Make random everyday edits to a whole site under traffic, with some applies killed
+    Edits(soak::EditsArgs),
     /// Check licences, duplicate crates and the GitHub workflows
     Lint,
     /// Make random applies on three nodes under traffic, with nodes killed and replies lost
@@ -75,6 +77,7 @@ impl UnixTask {
             Self::Specification => catalog::print_specification(),
             Self::Demo(args) => demo::run(&args),
             Self::Docs => docs::run(),
+            Self::Edits(args) => soak::run_edits(&args),
             Self::Lint => lint::run(),
             Self::Soak(args) => soak::run(&args),
             Self::Test(args) => test::run(&args),

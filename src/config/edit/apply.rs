@@ -1,18 +1,20 @@
 //! What each kind of change does to the text.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 
 use super::change::{Action, Change, Key};
 use super::error::{EditError, MAX_LINE_BYTES};
 use super::line_edit::LineEdit;
-use super::order;
+use super::marking::{self, Replacement};
+use super::{order, rename};
 use crate::catalog::{Fields, Layout};
 use crate::config::directive::{directive_of, is_condition, same_lines};
 use crate::config::document::Document;
 use crate::config::lifelines::{self, Login};
 use crate::config::place::{Extent, Image, Place, SectionId};
 use crate::config::secrets::Secrets;
-use crate::config::{grammar, meaning, words};
+use crate::config::{grammar, meaning, retired, words};
 
 /// The lines that the API has rendered for one change.
 #[derive(Clone, Debug)]
@@ -63,18 +65,36 @@ impl From<EditError> for Obstacle {
 
 /// Makes all of `changes` to a copy of `original`, or none.
 pub fn edit(original: &Document, changes: &[Change], inputs: Inputs) -> Result<Edited, Obstacle> {
-    let (mut file, mut edits) = (original.clone(), Vec::new());
+    let (mut file, mut touched) = (original.clone(), Vec::new());
+    let mut copies_of: HashMap<SectionId, Vec<SectionId>> = HashMap::new();
     for change in changes {
-        let mut needed = vec![line_edit(&file, change, inputs)?];
-        if change.is_create() && change.key.kind.is_inherited {
-            needed.extend(pin_defaults(&file));
+        let change = in_renamed_section(&file, change);
+        if let Action::GiveWayTo(new) = &change.action {
+            file.swap(&change.key.place, new);
         }
-        for edit in needed.into_iter().filter(LineEdit::changes_anything) {
+        for (place, after) in replacements(&file, &change, inputs)? {
+            let edit = LineEdit::new(&file, place, after);
+            if !edit.changes_anything() {
+                continue;
+            }
             require_storable(&edit)?;
             file.put(&edit.place, &edit.after);
-            edits.push(edit);
+            // A renamed section and its retired copy both serve, so they must keep the same children.
+            if edit.place.is_child() && !edit.can_fail_to_start() {
+                let section = &edit.place.section;
+                let copies = copies_of
+                    .entry(section.clone())
+                    .or_insert_with(|| retired::copies(&file, section));
+                let mirrored = copies.iter().map(|copy| edit.in_section(copy));
+                let made = mirrored.filter(|mirror| mirror.make_if_untouched(&mut file));
+                touched.push(edit.place.clone());
+                touched.extend(made.map(|mirror| mirror.place));
+            } else {
+                touched.push(edit.place);
+            }
         }
     }
+    let edits = edits_at(touched, original, &file);
     if let Some(model) = inputs.model {
         order::align_lines(&mut file, &edits, model);
     }
@@ -82,6 +102,60 @@ pub fn edit(original: &Document, changes: &[Change], inputs: Inputs) -> Result<E
         require_others_unharmed(original, &file, &edits, inputs.login)?;
     }
     Ok(Edited { file, edits })
+}
+
+/// One edit for each of `places`, none of which overlap, so that each can be undone by itself.
+fn edits_at(places: Vec<Place>, original: &Document, edited: &Document) -> Vec<LineEdit> {
+    let wide: Vec<&Place> = places.iter().filter(|it| !it.is_one_object()).collect();
+    let is_covered = |place: &Place| wide.iter().any(|it| *it != place && it.contains(place));
+    let mut seen = HashSet::new();
+    places
+        .iter()
+        .filter(|place| !is_covered(place) && seen.insert(*place))
+        .map(|place| LineEdit::new(original, place.clone(), edited.image(place)))
+        .filter(LineEdit::changes_anything)
+        .collect()
+}
+
+/// A removal from a section that has been renamed meanwhile is made under the new name.
+fn in_renamed_section<'a>(file: &Document, change: &'a Change) -> Cow<'a, Change> {
+    let Change { key, action } = change;
+    let is_lost = key.place.is_child() && change.is_removal() && file.image(&key.place).is_empty();
+    let may_follow = is_lost && !matches!(action, Action::Sweep);
+    match may_follow.then(|| retired::successor(file, &key.place.section)) {
+        Some(Some(successor)) => {
+            let mut moved = change.clone();
+            moved.key.place.section = successor.clone();
+            Cow::Owned(moved)
+        }
+        _ => Cow::Borrowed(change),
+    }
+}
+
+/// The new lines at each place that `change` touches.
+fn replacements(
+    file: &Document,
+    change: &Change,
+    inputs: Inputs,
+) -> Result<Vec<Replacement>, Obstacle> {
+    let Change { key, action } = change;
+    let section = &key.place.section;
+    let is_new_section = !key.place.is_child() && change.is_create();
+    let mut all = match action {
+        Action::Sweep => Vec::from_iter(marking::sweep(file, &key.place)),
+        Action::Rename { from, keeps_old } => rename::rename(file, from, section, *keeps_old)?,
+        _ => {
+            let edit = line_edit(file, change, inputs)?;
+            vec![(edit.place, edit.after)]
+        }
+    };
+    if is_new_section {
+        all.extend(rename::forget_name(file, section));
+    }
+    if key.kind.is_inherited && (is_new_section || matches!(action, Action::Rename { .. })) {
+        all.extend(pin_defaults(file));
+    }
+    Ok(all)
 }
 
 /// The rendering of `change`, if there is one that holds for `file`.
@@ -99,10 +173,8 @@ pub fn rendering_for<'a>(
 }
 
 fn line_edit(file: &Document, change: &Change, inputs: Inputs) -> Result<LineEdit, Obstacle> {
-    let Change {
-        key: Key { kind, place },
-        action,
-    } = change;
+    let Change { key, action } = change;
+    let Key { kind, place } = key;
     let before = file.image(place);
     let (exists, has_parent) = (
         !before.is_empty(),
@@ -117,21 +189,26 @@ fn line_edit(file: &Document, change: &Change, inputs: Inputs) -> Result<LineEdi
             .ok_or(Obstacle::NotRendered)
     };
     let written = |patch: &Fields| match kind.layout {
-        Layout::Line => Ok(vec![grammar::write(
-            kind,
-            place.name(),
-            before.first().map(String::as_str),
-            patch,
-        )]),
+        Layout::Line => {
+            let old = before.first().map(|line| marking::undrained(key, line));
+            Ok(vec![grammar::write(
+                kind,
+                place.name(),
+                old.as_deref(),
+                patch,
+            )])
+        }
         _ => rendered(),
     };
     let after = match action {
         Action::Delete { force } if !place.is_child() => {
             return Ok(remove_section(file, &place.section, *force)?);
         }
-        Action::Delete { .. } => Image::new(),
-        Action::Drain if exists => written(&Fields::from_iter([("weight".into(), 0.into())]))?,
-        Action::Drain => Image::new(),
+        Action::Delete { .. } | Action::GiveWayTo(_) => Image::new(),
+        Action::Drain => Vec::from_iter(before.first().map(|line| marking::drained(key, line))),
+        Action::Hold => marking::hold_section(file, place),
+        Action::Mark(mark, value) => marking::marked(file, place, *mark, value),
+        Action::Unmark(mark, value) => marking::unmarked(file, key, *mark, value.as_ref()),
         Action::Rules(edit) if !edit.writes_rules() => {
             return Ok(edit.line_edit(place, &[], file, None)?);
         }
@@ -179,7 +256,7 @@ fn remove_section(file: &Document, id: &SectionId, force: bool) -> Result<LineEd
 
 /// Gives `from` to each proxy that has none. Such a proxy follows the last `defaults`, which a new
 /// one might become.
-fn pin_defaults(file: &Document) -> Vec<LineEdit> {
+fn pin_defaults(file: &Document) -> Vec<Replacement> {
     let Some(last) = file.names("defaults").last() else {
         return Vec::new();
     };
@@ -193,7 +270,7 @@ fn pin_defaults(file: &Document) -> Vec<LineEdit> {
         let after = std::iter::once(header.to_string())
             .chain(file.image(&place).into_iter().skip(1))
             .collect();
-        edits.push(LineEdit::new(file, place, after));
+        edits.push((place, after));
     }
     edits
 }

@@ -1,7 +1,10 @@
 //! Changes as data. They can be made again on a newer file, so a retry never calls back up.
 
+use serde_json::Value as Json;
+
 use super::rules::{AclEdit, GroupEdit};
-use crate::catalog::{ACL, Fields, Kind};
+use crate::catalog::{ACL, Fields, Kind, OBJECTS};
+use crate::config::marks::Mark;
 use crate::config::place::{Extent, LineId, Place, SectionId};
 
 /// Which object.
@@ -35,8 +38,26 @@ pub enum Action {
         /// A section goes even if it has servers, binds or rules.
         force: bool,
     },
-    /// Gives a server weight 0, if it exists.
+    /// Removes a line in favour of the new one at this place, which takes its position.
+    GiveWayTo(Place),
+    /// Makes the section from another one, with all that this holds.
+    Rename {
+        /// The section under its old name.
+        from: SectionId,
+        /// The old one stays as a retired section, since something still uses it.
+        keeps_old: bool,
+    },
+    /// Gives a server weight 0 and the mark that holds its real weight, if it exists.
     Drain,
+    /// Keeps a section that listens nowhere yet from opening the binds that it gets.
+    Hold,
+    /// Puts a mark that holds this value on the object, if it exists.
+    Mark(Mark, Json),
+    /// Takes a mark off the object, and ends what it stood for. With a value, only the mark that
+    /// holds it goes.
+    Unmark(Mark, Option<Json>),
+    /// Removes the object if it is retired.
+    Sweep,
     /// Changes a group of rules.
     Rules(GroupEdit),
     /// Changes one ACL line.
@@ -72,6 +93,22 @@ impl Key {
         }
     }
 
+    /// The object at `place`, if the catalog has its kind.
+    pub fn at(place: &Place) -> Option<Key> {
+        let mut kinds = OBJECTS.iter().copied().chain([&ACL]);
+        let kind = kinds.find(|kind| kind.keyword == place.keyword())?;
+        let place = place.clone();
+        Some(Key { kind, place })
+    }
+
+    /// The change that does `action` to it.
+    pub fn change(&self, action: Action) -> Change {
+        Change {
+            key: self.clone(),
+            action,
+        }
+    }
+
     /// The section that it stands in. A section itself has none.
     pub fn parent(&self) -> Option<&SectionId> {
         self.place.is_child().then_some(&self.place.section)
@@ -85,6 +122,16 @@ impl Change {
             self.action,
             Action::Create(_) | Action::Rules(GroupEdit { create: true, .. })
         )
+    }
+
+    /// Whether all that it does is take its object out of service or out of the file.
+    pub fn is_removal(&self) -> bool {
+        match &self.action {
+            Action::Delete { .. } | Action::GiveWayTo(_) | Action::Drain | Action::Sweep => true,
+            Action::Rules(edit) => !edit.lists.is_empty() && !edit.writes_rules(),
+            Action::Acl(edit) => edit.new.is_none(),
+            _ => false,
+        }
     }
 
     /// Whether it may add lines to a section, where their order counts.

@@ -8,6 +8,7 @@ use crate::catalog::Fields;
 use crate::config::document::Document;
 use crate::config::meaning::Hazard;
 use crate::config::place::{Extent, Place, SectionId};
+use crate::config::retired;
 
 /// The API drops the rest of the file after a line of 64 KiB, so our own lines stay under this.
 pub const MAX_LINE_BYTES: usize = 60_000;
@@ -99,6 +100,15 @@ impl EditError {
             return EditError::NotFound {
                 place: place.clone(),
                 hint: nearest(&line.name, names, line.keyword),
+            };
+        }
+        if let Some(successor) = retired::successor(file, &place.section) {
+            return EditError::NotFound {
+                place: place.section.clone().into(),
+                hint: format!(
+                    "Its owner has renamed it to {:?}. Use that name.",
+                    successor.name
+                ),
             };
         }
         let namesake = file

@@ -3,8 +3,8 @@
 use crate::catalog::{Layout, OBJECTS};
 use crate::config::directive::same_lines;
 use crate::config::document::Document;
-use crate::config::place::{Extent, Image, Place};
-use crate::config::words::keyword_of;
+use crate::config::place::{Extent, Image, Place, SectionId};
+use crate::config::words::{self, keyword_of};
 
 /// The lines at one place, before and after a change.
 #[derive(Clone, Debug)]
@@ -62,9 +62,33 @@ impl LineEdit {
         reversed
     }
 
+    /// The same edit in another section.
+    pub(super) fn in_section(&self, section: &SectionId) -> LineEdit {
+        LineEdit {
+            place: section.place(self.place.extent.clone()),
+            ..self.clone()
+        }
+    }
+
+    /// Whether nothing but comments changes, which HAProxy need not hear of.
+    pub fn changes_only_comments(&self) -> bool {
+        fn statements(image: &Image) -> Vec<Vec<&str>> {
+            let lines = image.iter().map(|line| words::split(line).words);
+            let mut lines: Vec<_> = lines.filter(|words| !words.is_empty()).collect();
+            lines.sort_by_key(|words| words.first().copied());
+            lines
+        }
+        statements(&self.before) == statements(&self.after)
+    }
+
     /// Whether the lines differ in more than their spacing.
     pub fn changes_anything(&self) -> bool {
         !same_lines(&self.before, &self.after)
+    }
+
+    /// Whether it adds a server that takes traffic.
+    pub fn adds_server(&self) -> bool {
+        self.place.takes_traffic() && self.before.is_empty()
     }
 
     /// Whether it removes a section with all that this holds.

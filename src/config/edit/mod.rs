@@ -6,7 +6,9 @@ pub mod carry;
 mod change;
 mod error;
 mod line_edit;
+mod marking;
 mod order;
+mod rename;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -15,4 +17,5 @@ pub use apply::{Edited, Inputs, Obstacle, Rendering, Renderings, edit, rendering
 pub use change::{Action, Change, Key};
 pub use error::{EditError, listed, paragraphs};
 pub use line_edit::LineEdit;
-pub use rules::{AclEdit, Claim, GroupEdit, Owned};
+pub use order::sort_new_servers;
+pub use rules::{AclEdit, Claim, GroupEdit, Owned, Placement, acl_names};

@@ -1,13 +1,13 @@
-//! Gives new lines the place that they have on another node.
+//! Decides where new lines stand: by their priority, by their names, or as on another node.
 //!
-//! The first rule that matches wins, and hashing goes by a server's position. So nodes behave alike
-//! only if their lines are in one order, however the changes arrive.
+//! The first rule that matches wins, and hashing goes by a server's position. So the order must not
+//! depend on the order in which the changes arrive.
 
 use std::collections::{HashMap, HashSet};
 
 use super::line_edit::LineEdit;
 use crate::config::document::Document;
-use crate::config::place::{Extent, LineId, SectionId};
+use crate::config::place::{Extent, LineId, Place, SectionId};
 use crate::config::{rules, words};
 
 /// Moves the named lines that `edits` added to where `model` has them.
@@ -18,9 +18,45 @@ pub fn align_lines(file: &mut Document, edits: &[LineEdit], model: &Document) {
             added.entry(&edit.place.section).or_default().insert(line);
         }
     }
-    added
-        .iter()
-        .for_each(|(section, lines)| file.align(section, lines, model));
+    for (id, lines) in added {
+        if let Some(model) = model.section(id) {
+            file.align(id, &lines, |line| model.position_of(line));
+        }
+    }
+}
+
+/// Puts the servers `added` in the order of their names, among themselves and among the `earlier`
+/// ones of the same apply. No other line moves.
+pub fn sort_new_servers(file: &mut Document, added: &[&Place], earlier: &HashSet<Place>) {
+    let mut by_section: HashMap<&SectionId, HashSet<&LineId>> = HashMap::new();
+    for place in added {
+        if let Extent::Line(line) = &place.extent {
+            by_section.entry(&place.section).or_default().insert(line);
+        }
+    }
+    for (id, lines) in by_section {
+        let is_earlier = |line: &LineId| earlier.contains(&id.place(Extent::Line(line.clone())));
+        let rank =
+            |line: &LineId| (lines.contains(line) || is_earlier(line)).then(|| line.name.clone());
+        file.align(id, &lines, rank);
+    }
+}
+
+/// Sorts one list by priority if the lines of `group` are out of order. Lines of equal priority
+/// keep their order, so those that declare none never pass each other.
+pub fn sort_by_priority(lines: &mut [String], group: &str) {
+    let is_own = |line: &String| rules::is_marked(line, group);
+    let (Some(first), Some(last)) = (
+        lines.iter().position(is_own),
+        lines.iter().rposition(is_own),
+    ) else {
+        return;
+    };
+    let priority = |line: &String| rules::priority_of(line).unwrap_or_default();
+    let own = lines.get(first).map(priority).unwrap_or_default();
+    if !rules::is_in_order(&Vec::from_iter(lines.iter()), (first, last), own) {
+        lines.sort_by_cached_key(priority);
+    }
 }
 
 /// Where in `list` a group goes that starts at `own` in the `model` list. With `first` that is as

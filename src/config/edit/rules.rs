@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::error::EditError;
 use super::line_edit::LineEdit;
-use super::order;
+use super::{marking, order};
 use crate::catalog::{ACL, Fields, Kind, RULE_LISTS};
 use crate::config::directive::same_lines;
 use crate::config::document::Document;
@@ -12,16 +12,31 @@ use crate::config::place::{Extent, Place};
 use crate::config::{rules, words};
 
 /// A change to a group of rules.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct GroupEdit {
     /// The lists that change. An empty one is removed.
     pub lists: Vec<(&'static Kind, Vec<Fields>)>,
     /// Which lines are the group's now.
     pub claim: Claim,
-    /// A list that the group had no lines in yet gets them at its start.
-    pub first: bool,
+    /// Where its lines go in each list.
+    pub placement: Placement,
     /// No line may bear the group's mark yet.
     pub create: bool,
+    /// The name that the group's lines are marked with now, if the edit renames it.
+    pub former_name: Option<String>,
+    /// The ACLs with these names stay as retired lines, since other rules use them.
+    pub retired_acls: Vec<String>,
+}
+
+/// Where a group stands among the other lines of each list.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Placement {
+    /// Lower numbers come first, and a line without one counts as 0.
+    pub priority: Option<i64>,
+    /// Among lines of the same priority, it goes first and not last.
+    pub first: bool,
+    /// It goes there even in the lists in which it has a place already.
+    pub moves: bool,
 }
 
 /// What a group owns, besides the lines that bear its mark.
@@ -72,6 +87,12 @@ impl GroupEdit {
         self.lists.iter().any(|(_, rules)| !rules.is_empty())
     }
 
+    /// The place whose mark the group's lines bear before the edit.
+    fn owner(&self, place: &Place) -> Place {
+        let name = self.former_name.as_deref().unwrap_or(place.name());
+        Place::rules(&place.section, name)
+    }
+
     /// `rendered` holds the lines of `self.lists`. A new list goes where the file `model` has it.
     pub(super) fn line_edit(
         &self,
@@ -82,7 +103,7 @@ impl GroupEdit {
     ) -> Result<LineEdit, EditError> {
         let (group, all_rules) = (place.name(), place.section.place(Extent::AllRules));
         let before = file.image(&all_rules);
-        if self.create
+        if (self.create || self.former_name.is_some())
             && !rules::marked(&before, group)
                 .iter()
                 .all(|line| rules::is_leftover(line))
@@ -92,10 +113,14 @@ impl GroupEdit {
         let model = model
             .map(|model| model.image(&all_rules))
             .unwrap_or_default();
+        let (owner, placement) = (self.owner(place), self.placement);
         let mut after = before.clone();
+        let new_acls = acl_names(rendered);
+        after.retain(|line| !marking::is_retired_acl(line, &new_acls));
+        let current = after.clone();
         for (_, kind) in RULE_LISTS {
-            let list = rules::list(&before, kind.keyword);
-            let owned = self.claim.locate(place, &list, kind.keyword)?;
+            let list = rules::list(&current, kind.keyword);
+            let owned = self.claim.locate(&owner, &list, kind.keyword)?;
             let is_rewritten = self.create
                 || self
                     .lists
@@ -113,21 +138,30 @@ impl GroupEdit {
             }
             let model = rules::list(&model, kind.keyword);
             let in_model = rules::locate(&model, group, &lines).unwrap_or_default();
-            let position = match (owned.first(), in_model.first()) {
+            let own_position = owned.first().filter(|_| !placement.moves);
+            let position = match (own_position, in_model.first().filter(|_| owned.is_empty())) {
                 (Some(own), _) => *own,
-                (None, Some(there)) => order::position_like(&list, &model, *there, self.first),
-                (None, None) if self.first => 0,
+                (None, Some(there)) => order::position_like(&list, &model, *there, placement.first),
+                (None, None) if placement.first => 0,
                 (None, None) => list.len(),
             };
-            let marked = lines
-                .into_iter()
-                .map(|line| rules::with_mark(line, group))
-                .collect();
-            rules::put_list(
-                &mut after,
-                kind.keyword,
-                rules::splice(&list, &owned, marked, position),
+            let mark = |line: &String| {
+                rules::with_priority(&rules::with_mark(line, group), placement.priority)
+            };
+            let mut own: Vec<String> = lines.into_iter().map(mark).collect();
+            let is_retired = |line: &&String| {
+                let names = acl_names(std::slice::from_ref(line));
+                self.retired_acls.iter().any(|name| names == [name])
+            };
+            let old_lines = owned.iter().filter_map(|at| list.get(*at).copied());
+            own.extend(
+                old_lines
+                    .filter(is_retired)
+                    .map(|it| marking::retired_acl(it)),
             );
+            let mut lines = rules::splice(&list, &owned, own, position);
+            order::sort_by_priority(&mut lines, group);
+            rules::put_list(&mut after, kind.keyword, lines);
         }
         // The section's settings hold the ACLs of its verbatim block.
         let everything = [after.as_slice(), &file.image(&place.section.clone().into())].concat();
@@ -144,6 +178,13 @@ impl GroupEdit {
     }
 }
 
+/// The names that the ACLs among these lines define.
+pub fn acl_names(lines: &[String]) -> Vec<&str> {
+    let acls = rules::list(lines, ACL.keyword).into_iter();
+    acls.filter_map(|line| words::split(line).words.get(1).copied())
+        .collect()
+}
+
 /// HAProxy joins all ACL lines of one name, so each owner's rules would match the other's traffic.
 fn require_distinct_acls(
     place: &Place,
@@ -151,10 +192,7 @@ fn require_distinct_acls(
     written: &[String],
 ) -> Result<(), EditError> {
     let mut definitions: BTreeMap<(&str, Option<String>), BTreeSet<Vec<&str>>> = BTreeMap::new();
-    let names = rules::list(written, ACL.keyword)
-        .into_iter()
-        .filter_map(|line| words::split(line).words.get(1).copied());
-    let names: BTreeSet<&str> = names.collect();
+    let names: BTreeSet<&str> = acl_names(written).into_iter().collect();
     for line in rules::list(all, ACL.keyword) {
         if let [_, name, definition @ ..] = words::split(line).words.as_slice()
             && names.contains(name)
@@ -203,6 +241,10 @@ impl AclEdit {
     pub(super) fn line_edit(&self, place: &Place, file: &Document) -> Result<LineEdit, EditError> {
         let all_rules = place.section.place(Extent::AllRules);
         let mut image = file.image(&all_rules);
+        let new_names = acl_names(self.new.as_slice());
+        if self.old.is_none() {
+            image.retain(|line| !marking::is_retired_acl(line, &new_names));
+        }
         let list = rules::list(&image, ACL.keyword);
         let old = self.old.as_ref().and_then(|line| find_acl(&list, line));
         let twin = self.new.as_ref().and_then(|line| find_acl(&list, line));

@@ -51,9 +51,12 @@ fn group(keywords: &[&str], first: bool, create: bool) -> Change {
         .collect();
     let action = Action::Rules(GroupEdit {
         lists,
-        claim: Claim::default(),
-        first,
+        placement: Placement {
+            first,
+            ..Placement::default()
+        },
         create,
+        ..GroupEdit::default()
     });
     Change {
         key: Key::rules(&SectionId::new("frontend", "f"), "g"),

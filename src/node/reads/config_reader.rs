@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::shared::{Freshness, SharedReads};
 use crate::catalog::{Field, Fields, Kind, Layout, RULE_LISTS};
 use crate::config::edit::{AclEdit, Claim, EditError, Key, Owned};
+use crate::config::retired::{self, Retired};
 use crate::config::{Document, Extent, SectionId, directive_of, grammar, rules, stale, words};
 use crate::dataplane::{self, Collection};
 use crate::node::error::Error;
@@ -27,8 +28,20 @@ pub struct ConfigReader {
 #[derive(Clone)]
 struct File {
     document: Arc<Document>,
+    /// Every change looks for these, so they are found once for each text.
+    retired: Arc<[Retired]>,
     /// The API did not write this text, so its memory may hold something else.
     is_hand_written: bool,
+}
+
+impl File {
+    fn new(document: Document, is_hand_written: bool) -> File {
+        File {
+            retired: retired::all(&document).into(),
+            document: document.into(),
+            is_hand_written,
+        }
+    }
 }
 
 /// The objects of one collection.
@@ -54,23 +67,13 @@ impl ConfigReader {
 
     /// Keeps the reply to a commit that was sent at `sent_at`, which saves the next reader a request.
     pub(in crate::node) fn remember(&self, sent_at: Instant, document: Document) {
-        self.file.put(
-            (),
-            sent_at,
-            File {
-                document: document.into(),
-                is_hand_written: false,
-            },
-        );
+        self.file.put((), sent_at, File::new(document, false));
     }
 
     async fn file(&self, freshness: Freshness) -> Result<File, Error> {
         let fetch = async {
             let raw = self.api.client.raw(None).await?;
-            Ok(File {
-                document: Document::parse(&raw.text).into(),
-                is_hand_written: !raw.is_rendered(),
-            })
+            Ok(File::new(Document::parse(&raw.text), !raw.is_rendered()))
         };
         self.file.get((), freshness, fetch).await
     }
@@ -78,6 +81,12 @@ impl ConfigReader {
     /// The file, as the other reads see it.
     pub async fn document(&self) -> Result<Arc<Document>, Error> {
         Ok(self.file(Freshness::Cached).await?.document)
+    }
+
+    /// The file, and all that is retired in it.
+    pub async fn with_retired(&self) -> Result<(Arc<Document>, Arc<[Retired]>), Error> {
+        let file = self.file(Freshness::Cached).await?;
+        Ok((file.document, file.retired))
     }
 
     /// The file as it was at `not_before` or later. It fails at once if the API has been given up.

@@ -37,6 +37,7 @@ pub struct Ledger {
     /// The order in which the entries reached the file.
     order: Vec<ChangeId>,
     own_proxies: HashSet<String>,
+    own_servers: HashSet<Place>,
     /// The entries that a good reload has made safe, since the API's rollback copy then has them.
     reloaded: HashSet<ChangeId>,
     /// HAProxy lacks something that no entry stands for, such as a stored file.
@@ -69,6 +70,9 @@ impl Ledger {
             .filter(|edit| edit.place.section.is_proxy());
         self.own_proxies
             .extend(proxies.map(|edit| edit.place.section.name.clone()));
+        let added = edits.iter().filter(|edit| edit.adds_server());
+        self.own_servers
+            .extend(added.map(|edit| edit.place.clone()));
         if self
             .entries
             .insert(
@@ -126,6 +130,11 @@ impl Ledger {
     /// The names of the proxies that this run has created or removed.
     pub fn own_proxies(&self) -> &HashSet<String> {
         &self.own_proxies
+    }
+
+    /// The servers that this run has added.
+    pub fn own_servers(&self) -> &HashSet<Place> {
+        &self.own_servers
     }
 
     pub fn needs_reload(&self) -> bool {

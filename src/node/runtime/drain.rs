@@ -1,30 +1,32 @@
 //! Takes servers out of service, or moves them, without losing a request.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::health;
+use super::capacity::{CapacityCheck, Departure};
 use super::monitor::Monitor;
 use super::purge::{await_quiet, purge};
-use super::sample::Sample;
 use super::under_way::{Counted, UnderWay};
-use crate::catalog::SERVER;
+use crate::agenda::Ticket;
+use crate::catalog::{Fields, SERVER};
 use crate::config::edit::{Action, Change, EditError, Key, LineEdit};
-use crate::config::{Place, SectionId, grammar};
-use crate::dataplane::ServerStats;
+use crate::config::{Image, Place, SectionId, grammar};
 use crate::node::error::{Error, Warning};
 use crate::node::operation::{Operation, Receipt, Urgency};
+use crate::node::reads::ConfigReader;
 use crate::node::retry::RetryingClient;
 
 const POLL: Duration = Duration::from_millis(25);
 
-/// The steps of adding, moving and removing lines on one node. It knows what the other operations of
-/// this run are doing in the same section.
+/// The steps of adding, moving and removing lines on one node.
 pub struct Drainer {
     api: Arc<RetryingClient>,
+    config: Arc<ConfigReader>,
     monitor: Arc<Monitor>,
+    capacity: CapacityCheck,
     under_way: UnderWay,
 }
 
@@ -43,33 +45,59 @@ pub struct Leaving<'a> {
 
 impl Leaving<'_> {
     fn changes(&self, action: &Action) -> Vec<Change> {
-        self.keys
-            .iter()
-            .map(|key| Change {
-                key: key.clone(),
-                action: action.clone(),
-            })
-            .collect()
+        let change = |key: &Key| key.change(action.clone());
+        self.keys.iter().map(change).collect()
+    }
+
+    /// The changes that remove the lines.
+    pub fn removals(&self) -> Vec<Change> {
+        self.changes(&Action::Delete { force: false })
     }
 }
 
-fn moves_server(edit: &LineEdit) -> bool {
-    let address =
-        |text: &String| ["address", "port"].map(|key| grammar::read(&SERVER, text).remove(key));
-    let lines = edit.before.first().zip(edit.after.first());
-    edit.place.takes_traffic() && lines.is_some_and(|(old, new)| address(old) != address(new))
+/// The servers whose machines these edits take the traffic from: those whose line now has another
+/// address, and those that stay and take no requests.
+fn relieved_servers(edits: &[LineEdit]) -> (Vec<Place>, Vec<Place>) {
+    let read = |image: &Image| Some(grammar::read(&SERVER, image.first()?));
+    let address = |server: &Fields| ["address", "port"].map(|key| server.get(key).cloned());
+    let is_parked = |server: &Fields| {
+        server.get("weight").is_some_and(|weight| weight == 0)
+            || server.get("maintenance").is_some_and(|it| it == "enabled")
+    };
+    let servers = || edits.iter().filter(|edit| edit.place.takes_traffic());
+    let (mut moved, mut parked) = (Vec::new(), Vec::new());
+    for edit in servers() {
+        let Some(old) = read(&edit.before) else {
+            continue;
+        };
+        // A server that has given way lives on in the line that the same commit added.
+        let added = || read(&servers().find(|other| other.adds_server())?.after);
+        match read(&edit.after).or_else(added) {
+            Some(new) if address(&new) != address(&old) => moved.push(edit.place.clone()),
+            Some(new) if is_parked(&new) && !is_parked(&old) => parked.push(edit.place.clone()),
+            _ => {}
+        }
+    }
+    (moved, parked)
 }
 
 impl Drainer {
-    pub(in crate::node) fn new(api: Arc<RetryingClient>, monitor: Arc<Monitor>) -> Drainer {
+    pub(in crate::node) fn new(
+        api: Arc<RetryingClient>,
+        config: Arc<ConfigReader>,
+        monitor: Arc<Monitor>,
+    ) -> Drainer {
         Drainer {
+            capacity: CapacityCheck::new(api.clone(), monitor.clone()),
+            config,
             api,
             monitor,
             under_way: UnderWay::default(),
         }
     }
 
-    async fn commit(
+    /// Commits changes that need no drain.
+    pub async fn commit(
         &self,
         operation: &Operation,
         changes: Vec<Change>,
@@ -80,27 +108,37 @@ impl Drainer {
         Ok(receipt)
     }
 
-    /// Commits creates and updates in one section, and lets removals there know of the new servers.
+    /// Commits creates and updates. A server that goes into maintenance is drained first, for up to
+    /// `timeout`, where maintenance would cut its requests off.
     pub async fn write(
         &self,
-        operation: &Operation,
+        operation: &mut Operation,
         changes: Vec<Change>,
         urgency: Urgency,
+        timeout: Duration,
     ) -> Result<Receipt, Error> {
-        let additions = changes
-            .iter()
-            .filter(|change| change.key.place.takes_traffic() && change.is_create());
-        let added: Vec<Place> = additions.map(|change| change.key.place.clone()).collect();
-        let Some(section) = added.first().map(|place| place.section.clone()) else {
-            return self.commit(operation, changes, urgency).await;
+        let starts_maintenance = |change: &&Change| match &change.action {
+            Action::Update(patch) => patch.get("maintenance").is_some_and(|it| it == "enabled"),
+            _ => false,
         };
-        let _adding = self
-            .under_way
-            .count(&section, |activity| &mut activity.adding);
-        let receipt = self.commit(operation, changes, urgency).await?;
-        self.under_way
-            .with(&section, |activity| activity.added.extend(added));
-        Ok(receipt)
+        let keys = changes.iter().filter(starts_maintenance);
+        let keys: Vec<Key> = keys.map(|change| change.key.clone()).collect();
+        let kills_sessions = async || {
+            let file = self.config.document().await?;
+            Ok::<_, Error>(file.lines().any(|(_, it)| it.contains("shutdown-sessions")))
+        };
+        if keys.is_empty() || timeout.is_zero() || !kills_sessions().await? {
+            return self.commit(operation, changes, urgency).await;
+        }
+        let mut leaving = self.leaving(keys, timeout).await?;
+        let result = match self.drain(operation, &mut leaving).await {
+            Ok(()) => self.commit(operation, changes, urgency).await,
+            Err(error) => Err(error),
+        };
+        if result.is_err() {
+            self.call_off(operation, leaving).await?;
+        }
+        result
     }
 
     /// Puts back what `receipt` changed, where nobody has changed it since. It runs after Ctrl-C too.
@@ -109,20 +147,16 @@ impl Drainer {
         purge(&self.api, &self.monitor, operation, &undone, Duration::ZERO).await
     }
 
-    /// Waits for what is in flight to the old address of each server that `receipt` moved.
+    /// Waits for what is in flight to the machines that `receipt` has taken out of service: by a new
+    /// address, by weight 0 or by maintenance. They may be stopped next.
     pub async fn await_moves(
         &self,
         operation: &mut Operation,
         receipt: &Receipt,
         timeout: Duration,
     ) -> Result<(), Error> {
-        let moved: Vec<Place> = receipt
-            .edits
-            .iter()
-            .filter(|edit| moves_server(edit))
-            .map(|edit| edit.place.clone())
-            .collect();
-        if moved.is_empty() || timeout.is_zero() {
+        let (moved, parked) = relieved_servers(&receipt.edits);
+        if (moved.is_empty() && parked.is_empty()) || timeout.is_zero() {
             return Ok(());
         }
         if !self.monitor.has_runtime_socket().await? {
@@ -132,10 +166,16 @@ impl Drainer {
         if !receipt.at_runtime {
             operation.await_live().await?;
         }
-        // New sessions go to the new address and may never touch zero, so running out of time is no news.
-        await_quiet(&self.monitor, moved, timeout, Instant::now() + timeout)
-            .await
-            .map(drop)
+        let deadline = Instant::now() + timeout;
+        if !parked.is_empty() {
+            operation.warn(await_quiet(&self.monitor, parked, timeout, deadline).await?);
+        }
+        if !moved.is_empty() {
+            // New sessions go to the new address and may never touch zero, so running out of time
+            // is no news.
+            await_quiet(&self.monitor, moved, timeout, deadline).await?;
+        }
+        Ok(())
     }
 
     /// Reloads, and waits for what the old worker may still be sending to any server of `section`. This
@@ -157,63 +197,55 @@ impl Drainer {
             .await
     }
 
-    /// The first step in removing lines of one section. It waits for the servers that replace them.
+    async fn leaving(&self, keys: Vec<Key>, timeout: Duration) -> Result<Leaving<'_>, Error> {
+        let are_servers = keys.iter().all(|key| key.place.takes_traffic());
+        Ok(Leaving {
+            _removing: self.under_way.count_removal(),
+            can_drain: are_servers && self.monitor.has_runtime_socket().await?,
+            keys,
+            timeout,
+            is_busy: false,
+            drain: None,
+        })
+    }
+
+    /// The first step in removing lines of one section. Servers must pass the capacity check.
     pub async fn prepare_removal(
         &self,
         operation: &mut Operation,
+        ticket: &Ticket<'_>,
         keys: Vec<Key>,
         timeout: Duration,
     ) -> Result<Option<Leaving<'_>>, Error> {
         let Some(first) = keys.first().map(|key| key.place.clone()) else {
             return Ok(None);
         };
-        let _removing = self
-            .under_way
-            .count(&first.section, |activity| &mut activity.removing);
-        let can_drain = first.takes_traffic() && self.monitor.has_runtime_socket().await?;
-        if first.takes_traffic() && !can_drain && !timeout.is_zero() {
-            operation.warn(Warning::NoRuntimeSocket);
+        let mut leaving = self.leaving(keys, timeout).await?;
+        if !first.takes_traffic() {
+            return Ok(Some(leaving));
         }
-        let is_busy = can_drain
-            && self
-                .settle_replacements(operation, &keys, &first.section, timeout)
-                .await?;
-        Ok(Some(Leaving {
-            keys,
+        let departure = Departure {
+            section: &first.section,
+            servers: leaving.keys.iter().map(|key| key.place.name()).collect(),
             timeout,
-            can_drain,
-            is_busy,
-            drain: None,
-            _removing,
-        }))
-    }
-
-    /// Waits for the replacements, and gives whether any of the servers may be serving then.
-    async fn settle_replacements(
-        &self,
-        operation: &mut Operation,
-        keys: &[Key],
-        section: &SectionId,
-        timeout: Duration,
-    ) -> Result<bool, Error> {
+        };
+        let clearance = self.capacity.await_clearance(operation, ticket, &departure);
         // Statistics that are a second old will do, since they only decide whether to drain first.
         // Either way, HAProxy refuses to drop a server that has sessions.
-        let mut recent = Instant::now()
-            .checked_sub(Duration::from_secs(1))
-            .unwrap_or_else(Instant::now);
-        let is_up =
-            |sample: &Sample, place: &Place| sample.stats(place).is_some_and(ServerStats::is_up);
-        let has_additions = self.under_way.with(section, |activity| {
-            activity.adding > 0 || !activity.added.is_empty()
-        });
-        if has_additions && self.any_server(keys, recent, is_up).await? {
-            self.await_replacements(operation, section, timeout).await?;
-            recent = Instant::now();
+        let age = Duration::from_secs(if clearance.await? { 0 } else { 1 });
+        let recent = Instant::now().checked_sub(age).unwrap_or_else(Instant::now);
+        if !leaving.can_drain {
+            operation.warn((!timeout.is_zero()).then_some(Warning::NoRuntimeSocket));
+            return Ok(Some(leaving));
         }
         let recent = self.monitor.await_evidence(recent, timeout).await?;
-        let is_busy = |sample: &Sample, place: &Place| sample.may_be_serving(place, timeout);
-        Ok(!self.monitor.is_quiet(recent, timeout).await?
-            && self.any_server(keys, recent, is_busy).await?)
+        if !self.monitor.is_quiet(recent, timeout).await?
+            && let Some(sample) = self.monitor.sample(recent).await?
+        {
+            let is_busy = |key: &Key| sample.may_be_serving(&key.place, timeout);
+            leaving.is_busy = leaving.keys.iter().any(is_busy);
+        }
+        Ok(Some(leaving))
     }
 
     /// Stops the servers' new traffic, and waits for them to finish what they have.
@@ -235,25 +267,24 @@ impl Drainer {
         }
         // New requests have arrived until now, however long the commit took.
         *deadline = Instant::now() + leaving.timeout;
-        let places = leaving.keys.iter().map(|key| key.place.clone()).collect();
+        // The commit has also drained their copies in a section that is being renamed.
+        let drained = receipt.edits.iter().map(|edit| &edit.place);
+        let places = leaving.keys.iter().map(|key| &key.place).chain(drained);
+        let places = Vec::from_iter(places.cloned().collect::<HashSet<_>>());
         let still_busy = await_quiet(&self.monitor, places, leaving.timeout, *deadline).await?;
         operation.warn(still_busy);
         Ok(())
     }
 
-    /// Removes the lines, and their servers from the running HAProxy.
+    /// Removes the lines, and their servers from the running HAProxy. `also` joins the same commit.
     pub async fn delete(
         &self,
         operation: &mut Operation,
         leaving: &mut Leaving<'_>,
+        also: Vec<Change>,
     ) -> Result<(), Error> {
-        let receipt = self
-            .commit(
-                operation,
-                leaving.changes(&Action::Delete { force: false }),
-                Urgency::Eventually,
-            )
-            .await?;
+        let changes = [leaving.removals(), also].concat();
+        let receipt = self.commit(operation, changes, Urgency::Eventually).await?;
         let drain = leaving.drain.take();
         if !leaving.can_drain {
             return Ok(());
@@ -281,19 +312,15 @@ impl Drainer {
     pub async fn remove_section(
         &self,
         operation: &Operation,
-        key: Key,
-        force: bool,
+        removal: &Change,
     ) -> Result<(), Error> {
         // Terraform may be about to start the next of those operations.
         const GRACE: Duration = Duration::from_millis(300);
         loop {
             let made_before = self.under_way.changes_made();
-            let removal = Change {
-                key: key.clone(),
-                action: Action::Delete { force },
-            };
+
             let refusal = match self
-                .commit(operation, vec![removal], Urgency::Eventually)
+                .commit(operation, vec![removal.clone()], Urgency::Eventually)
                 .await
             {
                 Err(error @ (Error::Edit(EditError::NotEmpty { .. }) | Error::Refused { .. })) => {
@@ -309,55 +336,5 @@ impl Drainer {
                 self.api.policy.pause(POLL).await?;
             }
         }
-    }
-
-    async fn any_server(
-        &self,
-        keys: &[Key],
-        not_before: Instant,
-        test: impl Fn(&Sample, &Place) -> bool,
-    ) -> Result<bool, Error> {
-        let sample = self.monitor.sample(not_before).await?;
-        Ok(sample.is_some_and(|sample| keys.iter().any(|key| test(&sample, &key.place))))
-    }
-
-    /// Waits until this run's new servers in `section` are live and have passed a check.
-    async fn await_replacements(
-        &self,
-        operation: &mut Operation,
-        section: &SectionId,
-        timeout: Duration,
-    ) -> Result<(), Error> {
-        let start = Instant::now();
-        while self.under_way.with(section, |activity| activity.adding > 0)
-            && start.elapsed() < timeout
-        {
-            self.api.policy.pause(POLL).await?;
-        }
-        let added: Vec<Place> = self
-            .under_way
-            .with(section, |activity| activity.added.iter().cloned().collect());
-        if added.is_empty() {
-            return Ok(());
-        }
-        operation.await_live().await?;
-        // A server that HAProxy does not run by now has been undone.
-        let sample = self.monitor.sample(Instant::now()).await?;
-        let running = added.iter().filter(|place| {
-            sample
-                .as_ref()
-                .is_some_and(|sample| sample.stats(place).is_some())
-        });
-        match health::watch_checks(&self.monitor, running.cloned().collect(), timeout).await {
-            Err(Error::Unhealthy { place, waited, .. }) if !timeout.is_zero() => {
-                operation.warn(Warning::ReplacementNotHealthy { place, waited })
-            }
-            Ok(_) | Err(Error::Unhealthy { .. }) => {}
-            Err(error) => return Err(error),
-        }
-        self.under_way.with(section, |activity| {
-            activity.added.retain(|place| !added.contains(place))
-        });
-        Ok(())
     }
 }

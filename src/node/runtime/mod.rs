@@ -1,5 +1,6 @@
 //! The running HAProxy: what its servers are doing, and waits for their health and their last request.
 
+mod capacity;
 mod drain;
 pub mod health;
 mod monitor;

@@ -61,6 +61,20 @@ impl Sample {
             .max()
     }
 
+    /// Whether a backend has had a request in the last few minutes, in any worker.
+    pub fn has_traffic(&self, backend: &str) -> bool {
+        const RECENT_SECONDS: u16 = 300;
+        let is_recent = |stats: &ServerStats| {
+            let since_last = stats.lastsess.unwrap_or(-1);
+            stats.scur > 0 || (0..=RECENT_SECONDS.into()).contains(&since_last)
+        };
+        let recent = Duration::from_secs(RECENT_SECONDS.into());
+        self.servers(backend).any(|(_, stats)| is_recent(stats))
+            || self
+                .hidden_since(backend)
+                .is_some_and(|it| it.elapsed() < recent)
+    }
+
     /// Whether the server has sessions, or may have some in an old worker, given that requests are
     /// over within `drain_timeout`.
     pub fn may_be_serving(&self, place: &Place, drain_timeout: Duration) -> bool {

@@ -1,59 +1,25 @@
-//! Lets a removal know what the other operations of this run are doing.
+//! Lets the removal of a section know whether other operations may yet clear its way.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-
-use crate::config::{Place, SectionId};
-use crate::node::lock::lock;
 
 #[derive(Default)]
 pub struct UnderWay {
-    sections: Mutex<HashMap<SectionId, Activity>>,
+    removals: AtomicU64,
     changes_made: AtomicU64,
 }
 
-/// What this run's operations are doing to one section's lines.
-#[derive(Default)]
-pub struct Activity {
-    /// How many operations are adding servers.
-    pub adding: usize,
-    /// How many operations are removing lines.
-    pub removing: usize,
-    /// The servers that were added, and that no removal has seen healthy yet.
-    pub added: HashSet<Place>,
-}
-
-/// Counts one operation in a section for as long as it lives.
-pub struct Counted<'a> {
-    under_way: &'a UnderWay,
-    section: SectionId,
-    counter: fn(&mut Activity) -> &mut usize,
-}
+/// Counts one operation that removes lines, for as long as it lives.
+pub struct Counted<'a>(&'a AtomicU64);
 
 impl UnderWay {
-    pub fn with<T>(&self, section: &SectionId, read: impl FnOnce(&mut Activity) -> T) -> T {
-        read(lock(&self.sections).entry(section.clone()).or_default())
-    }
-
-    pub fn count(
-        &self,
-        section: &SectionId,
-        counter: fn(&mut Activity) -> &mut usize,
-    ) -> Counted<'_> {
-        self.with(section, |activity| *counter(activity) += 1);
-        Counted {
-            under_way: self,
-            section: section.clone(),
-            counter,
-        }
+    pub fn count_removal(&self) -> Counted<'_> {
+        self.removals.fetch_add(1, Ordering::Relaxed);
+        Counted(&self.removals)
     }
 
     /// Whether any operation is removing lines, in any section.
     pub fn is_removing_lines(&self) -> bool {
-        lock(&self.sections)
-            .values()
-            .any(|activity| activity.removing > 0)
+        self.removals.load(Ordering::Relaxed) > 0
     }
 
     /// A number that rises with each change that this run commits.
@@ -68,7 +34,6 @@ impl UnderWay {
 
 impl Drop for Counted<'_> {
     fn drop(&mut self) {
-        self.under_way
-            .with(&self.section, |activity| *(self.counter)(activity) -= 1);
+        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -16,7 +16,7 @@ pub enum StorageError {
     #[error("The {0} was not found in the API's storage. Correct the name, or create it first.")]
     Missing(StoredFile),
     #[error(
-        "The {file} is still used by {users}, and HAProxy could not start without it, so it was not deleted. Remove that use first. To change both in one apply, give this resource `lifecycle {{ create_before_destroy = true }}` and apply that beforehand."
+        "The {file} is still used by {users}, and HAProxy could not start without it, so it was not deleted. Remove that use first."
     )]
     InUse { file: StoredFile, users: String },
     #[error(

@@ -44,11 +44,13 @@ pub use self::maps::MapView;
 use self::maps::Maps;
 pub use self::pem::{Bundle, Chain, PemError, PrivateKey};
 use self::pending::Undo;
+use self::references::References;
 use super::error::Error;
 use super::operation::Operation;
 use super::reads::Freshness;
 use super::retry::RetryingClient;
 use super::runtime::Monitor;
+use crate::config::Document;
 pub use crate::dataplane::storage::{StorageKind, StoredFile};
 
 /// One node's certificates, maps and other files.
@@ -125,6 +127,11 @@ impl Storage {
             Some(on_disk) => Err(StorageError::Unaddressable { on_disk, stored }),
             None => Ok(()),
         }
+    }
+
+    /// Whether a line of `file` names the stored file at `path`, and not only a namesake of it.
+    pub(super) fn is_named_in(&self, file: &Document, path: &str) -> bool {
+        !References(file.to_string()).lines_naming(path).is_empty()
     }
 
     /// The content of a general file.

@@ -2,9 +2,9 @@
 
 use super::job::Job;
 use super::route::{self, Allowed, Route};
-use crate::config::Document;
-use crate::config::edit::{EditError, Edited, LineEdit, Obstacle};
+use crate::config::edit::{EditError, Edited, LineEdit, Obstacle, sort_new_servers};
 use crate::config::lifelines::Login;
+use crate::config::{Document, Place};
 use crate::dataplane::RuntimeAction;
 use crate::node::error::Error;
 use crate::node::operation::{Receipt, Urgency};
@@ -60,6 +60,19 @@ impl Draft {
                 Ok(edited) => draft.include(job, edited, setting.allowed),
             }
         }
+        // A node that follows another one has that node's order already.
+        let may_be_sorted =
+            |entry: &&Included| entry.job.model.is_none() && !entry.job.moves_line();
+        let edits = draft
+            .included
+            .iter()
+            .filter(may_be_sorted)
+            .flat_map(|entry| &entry.edits);
+        let added = edits
+            .filter(|edit| edit.adds_server())
+            .map(|edit| &edit.place);
+        let added: Vec<&Place> = added.collect();
+        sort_new_servers(&mut draft.document, &added, setting.ledger.own_servers());
         draft
     }
 

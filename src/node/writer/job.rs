@@ -71,6 +71,13 @@ impl Job {
         }
     }
 
+    /// Whether the place of a line that it adds is given: that of the line which it replaces, or the
+    /// one that the line had before a removal that is undone.
+    pub fn moves_line(&self) -> bool {
+        let gives_way = |change: &Change| matches!(change.action, Action::GiveWayTo(_));
+        matches!(self.work, Work::Undo(_)) || self.changes().iter().any(gives_way)
+    }
+
     /// Whether it is about existing servers alone. Only then can it go without a reload.
     pub fn edits_servers(&self) -> bool {
         self.changes()
@@ -97,7 +104,7 @@ impl Job {
             .filter(|change| !change.key.place.is_child())
         {
             Some(Change {
-                action: Action::Delete { .. },
+                action: Action::Delete { .. } | Action::Sweep,
                 ..
             }) => 2,
             Some(_) => 0,

@@ -49,7 +49,11 @@ pub fn any_line_says(document: &Document, keywords: &[&str], word: &str) -> bool
 
 /// The route of one job's changes, and on the runtime route its commands.
 pub fn choose(edits: &[LineEdit], allowed: Allowed) -> (Route, Vec<RuntimeAction>) {
-    if edits.iter().any(LineEdit::can_fail_to_start) {
+    let edits: Vec<&LineEdit> = edits
+        .iter()
+        .filter(|it| !it.changes_only_comments())
+        .collect();
+    if edits.iter().any(|edit| edit.can_fail_to_start()) {
         return (Route::OwnReload, Vec::new());
     }
     match edits

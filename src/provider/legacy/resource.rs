@@ -5,12 +5,12 @@ use async_trait::async_trait;
 use super::old_kinds::{OldKind, Quirk};
 use super::{bind, blocks, global, zeros};
 use crate::config::Place;
-use crate::fleet::{Error, Fields, Node, Outcome, Rollout};
+use crate::fleet::{Error, Fields, Item, Node, Outcome, Rollout};
 use crate::plugin::{Diagnostics, Path, Schema, Usage, Value};
-use crate::provider::mapping::identity;
+use crate::provider::mapping::identity::{self, Identity};
 use crate::provider::problems::or_fail;
 use crate::provider::resources::catalog_resource::CatalogResource;
-use crate::provider::resources::resource::{Resource, ResourcePlan};
+use crate::provider::resources::resource::{Relocation, Resource, ResourcePlan};
 use crate::provider::state::private::{Origin, ResourceState};
 
 /// The one top-level attribute that had a default, so that every backend's state holds it.
@@ -135,12 +135,38 @@ impl Resource for LegacyResource {
             plan.limited
                 .retain(|limited| !global::is_inert(&limited.name));
         }
-        let is_update = plan.replace.is_empty() && plan.values != prior.values;
+        let is_update = !prior.values.is_null() && plan.values != prior.values;
         if is_update && !origin.is_this_provider() {
             zeros::warn_of_new_zeros(self.old, prior, &plan.values, report);
             blocks::warn_of_new_check(&prior.values, &plan.values, report);
         }
         plan
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        self.inner.identity()
+    }
+
+    fn items(&self, values: &Value) -> Vec<Item> {
+        self.inner.items(values)
+    }
+
+    fn routes<'a>(&self, values: &'a Value) -> Vec<&'a str> {
+        self.inner.routes(values)
+    }
+
+    fn relocation(&self, prior: &Value, planned: &Value) -> Relocation {
+        self.inner.relocation(prior, planned)
+    }
+
+    async fn take_over(
+        &self,
+        node: &Node,
+        prior: &ResourceState,
+        planned: &Value,
+        items: &[Item],
+    ) -> Result<ResourceState, Error> {
+        self.inner.take_over(node, prior, planned, items).await
     }
 
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {

@@ -1,7 +1,8 @@
 //! The attributes that say which object is meant: its name, its parent's name, and `parent_type`.
 
 use crate::catalog::{Kind, Layout};
-use crate::config::{Place, SectionId};
+use crate::config::retired::{self, Retired};
+use crate::config::{Document, Place, SectionId};
 use crate::fleet::Key;
 use crate::plugin::{Attribute, Diagnostics, Path, Type, Usage, Value};
 use crate::provider::mapping::encode::template_hint;
@@ -11,6 +12,8 @@ const MAX_NAME_BYTES: usize = 1024;
 /// How one resource names its object.
 #[derive(Clone, Copy)]
 pub struct Identity {
+    /// The first word of the object's header, if it is a section.
+    keyword: &'static str,
     /// The attribute that holds the name. A singleton and a pool have none.
     name: Option<&'static str>,
     /// The attribute that names the parent. Only `parent_name` comes with a `parent_type`.
@@ -54,6 +57,7 @@ pub fn key_of(kind: &'static Kind, value: &Value) -> Key {
 impl Identity {
     pub fn of(kind: &Kind) -> Identity {
         Identity {
+            keyword: kind.keyword,
             name: (kind.layout != Layout::Singleton).then_some(kind.key),
             parent: kind.parent_attribute,
             parent_types: kind.parents,
@@ -68,6 +72,7 @@ impl Identity {
     /// Something with a `name`, inside a section of one of these types.
     pub const fn inside(parent_types: &'static [&'static str]) -> Identity {
         Identity {
+            keyword: "",
             name: Some("name"),
             parent: "parent_name",
             parent_types,
@@ -161,12 +166,44 @@ impl Identity {
         }
     }
 
-    /// The attributes whose change replaces the object.
-    pub fn replaced(self, prior: &Value, planned: &Value) -> Vec<Path> {
-        self.names()
-            .filter(|name| !prior.is_null() && prior.get(name) != planned.get(name))
-            .map(Path::to)
-            .collect()
+    /// Whether the two values name different objects.
+    pub fn differs(self, prior: &Value, planned: &Value) -> bool {
+        let are_both_there = !prior.is_null() && !planned.is_null();
+        are_both_there && self.import_id(prior) != self.import_id(planned)
+    }
+
+    /// The section that `values` name: their parent, or else their own.
+    fn section_of(self, values: &Value) -> SectionId {
+        match self.has_parent() {
+            true => self.parent_of(values),
+            false => SectionId::new(self.keyword, self.name_of(values)),
+        }
+    }
+
+    /// `values` with the name that their section has been given, if it has been renamed. A retired
+    /// copy under the old name keeps its lines, unless they are `planned` to have the new one.
+    pub fn follow_rename(
+        self,
+        file: &Document,
+        all_retired: &[Retired],
+        values: &Value,
+        planned: Option<&Value>,
+    ) -> Option<Value> {
+        let section = self.section_of(values);
+        let is_gone = file.section(&section).is_none();
+        if !is_gone && !all_retired.contains(&Retired::Lines(section.clone().into())) {
+            return None;
+        }
+        let successor = retired::successor(file, &section)?;
+        let is_wanted = planned.is_some_and(|planned| self.section_of(planned) == *successor);
+        let (mut followed, name) = (values.clone(), successor.name.as_str());
+        if self.has_parent() {
+            followed.set(self.parent, name);
+        } else {
+            followed.set(self.name?, name);
+            followed.set("id", name);
+        }
+        (is_gone || is_wanted || !self.has_parent()).then_some(followed)
     }
 
     pub fn name_of(self, value: &Value) -> &str {

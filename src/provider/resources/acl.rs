@@ -4,9 +4,10 @@
 
 use async_trait::async_trait;
 
+use crate::agenda::digest;
 use crate::catalog::{ACL, Field};
 use crate::config::{Document, Place, Section, rules, words};
-use crate::fleet::{AclEdit, Action, Change, EditError, Error, Key, Node, Rollout};
+use crate::fleet::{AclEdit, Action, EditError, Error, Item, Key, Node, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attributes::attribute;
 use crate::provider::mapping::decode::{self, Reading};
@@ -14,7 +15,7 @@ use crate::provider::mapping::encode::Encoder;
 use crate::provider::mapping::identity::{self, Identity};
 use crate::provider::problems::or_fail;
 use crate::provider::resources::inventory::{ExportRole, Importable, Inventory, Selector};
-use crate::provider::resources::resource::{Resource, ResourcePlan};
+use crate::provider::resources::resource::{Resource, ResourcePlan, only};
 use crate::provider::resources::rules::IDENTITY;
 use crate::provider::resources::steps;
 use crate::provider::state::private::ResourceState;
@@ -159,7 +160,29 @@ impl Resource for Acl {
         IDENTITY.complete(config, &mut state);
         steps::keep_spellings(fields(), prior, &mut state);
         // Every API has both fields, so there is nothing to check against its version.
-        steps::plan(IDENTITY, prior, state, |_, _| ())
+        steps::plan(state, |_, _| ())
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        Some(IDENTITY)
+    }
+
+    fn naming_values(&self, values: &Value) -> Value {
+        only(
+            values,
+            IDENTITY
+                .names()
+                .chain(fields().map(|field| field.name.as_str())),
+        )
+    }
+
+    /// Several lines may share a name, so the item goes by all the words of its line.
+    fn items(&self, values: &Value) -> Vec<Item> {
+        let words = line(values, &mut Encoder::default()).filter(|_| values.is_known());
+        let name = words.map(|words| digest(&words)).unwrap_or_default();
+        steps::only_item(values, |_| {
+            Key::line(&ACL, &IDENTITY.parent_of(values), &name)
+        })
     }
 
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {
@@ -181,16 +204,19 @@ impl Resource for Acl {
         _: &mut Diagnostics,
     ) -> Rollout {
         let [old, new] = [&prior.values, planned].map(|value| line(value, &mut Encoder::default()));
-        let key = key_of(steps::planned_or_prior(planned, &prior.values));
-        let change = (old != new).then(|| Change {
-            key,
-            action: Action::Acl(AclEdit {
-                old,
-                new,
-                index: index_of(planned).unwrap_or(usize::MAX),
-            }),
-        });
-        change.map_or(Rollout::Nothing, Rollout::Write)
+        let index = index_of(planned).unwrap_or(usize::MAX);
+        let change =
+            |values, old, new| key_of(values).change(Action::Acl(AclEdit { old, new, index }));
+        let is_same_section = IDENTITY.parent_of(&prior.values) == IDENTITY.parent_of(planned);
+        match (old, new) {
+            (old, None) => Rollout::RemoveRules(change(&prior.values, old, None)),
+            (old @ Some(_), new) if !is_same_section => Rollout::Write(vec![
+                change(planned, None, new),
+                change(&prior.values, old, None),
+            ]),
+            (old, new) if old == new => Rollout::Nothing,
+            (old, new) => Rollout::Write(vec![change(planned, old, new)]),
+        }
     }
 
     fn locate(&self, place: &Place) -> Path {

@@ -5,11 +5,11 @@ use std::sync::OnceLock;
 use async_trait::async_trait;
 
 use super::inventory::{ExportRole, Importable, Inventory};
-use super::resource::{Resource, ResourcePlan};
+use super::resource::{Relocation, Resource, ResourcePlan};
 use super::{adopt, password, steps};
 use crate::catalog::{Field, Kind, Layout};
 use crate::config::{Document, Place, Section};
-use crate::fleet::{Action, Change, Error, Node, Outcome, Removals, Rollout, ServerRollout};
+use crate::fleet::{Action, Change, Error, Item, Node, Outcome, Removals, Rollout, ServerRollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attribute_mapping::{self, AttributeMapping};
 use crate::provider::mapping::decode::Reading;
@@ -75,9 +75,24 @@ impl CatalogResource {
         Ok(values)
     }
 
+    /// Whether a server with a new name or parent is another machine, or serves other requests, so
+    /// that the old line has to be drained. Two lines cannot have the same `id` or `guid`, though.
+    fn needs_drain(&self, prior: &Value, planned: &Value) -> bool {
+        let [old, new] = [prior, planned].map(|values| self.mapping().owned(values));
+        let is_kept = |key: &str| old.get(key) == new.get(key);
+        let is_unique = |key: &str| is_kept(key) && old.get(key).is_some_and(|it| !it.is_null());
+        let is_same_parent = self.identity.parent_of(prior) == self.identity.parent_of(planned);
+        let is_same_machine = is_kept("address") && is_kept("port");
+        !(is_unique("guid") || (is_same_parent && (is_same_machine || is_unique("id"))))
+    }
+
     /// The create or the update that leads to `planned`, or `None` if no field changes.
     fn change(&self, prior: &Value, planned: &Value, encoder: &mut Encoder) -> Option<Change> {
-        let old = self.mapping().owned(prior);
+        let mut old = self.mapping().owned(prior);
+        if !planned.get("from").is_known() {
+            // A section that is taken over goes on inheriting as it did.
+            old.remove("from");
+        }
         let new = self.mapping().encode(planned, &Path::default(), encoder);
         let mut patch = attribute_mapping::patch(self.kind.fields(), &old, &new);
         if self.kind.has_password {
@@ -157,12 +172,51 @@ impl Resource for CatalogResource {
             planned.set("from", Value::Unknown);
         }
         self.mapping().respell(prior, &mut planned);
-        steps::plan(self.identity, prior, planned, |planned, encoder| {
+        steps::plan(planned, |planned, encoder| {
             if planned != prior {
                 self.mapping().encode(planned, &Path::default(), encoder);
             }
             self.add_kind_limit(encoder);
         })
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        Some(self.identity)
+    }
+
+    fn items(&self, values: &Value) -> Vec<Item> {
+        steps::only_item(values, |values| identity::key_of(self.kind, values))
+    }
+
+    fn routes<'a>(&self, values: &'a Value) -> Vec<&'a str> {
+        let names = ["default_backend", "backend"].into_iter();
+        let own = names.filter(|_| !self.identity.has_parent());
+        own.filter_map(|name| values.get(name).as_str()).collect()
+    }
+
+    fn relocation(&self, prior: &Value, planned: &Value) -> Relocation {
+        if !self.identity.differs(prior, planned) {
+            Relocation::Stays
+        } else if !self.identity.has_parent() {
+            Relocation::Copy
+        } else if self.kind.takes_traffic && self.needs_drain(prior, planned) {
+            Relocation::AddThenRemove
+        } else {
+            Relocation::InOneCommit
+        }
+    }
+
+    async fn take_over(
+        &self,
+        node: &Node,
+        _: &ResourceState,
+        planned: &Value,
+        _: &[Item],
+    ) -> Result<ResourceState, Error> {
+        match self.read_whole(node, planned).await {
+            Err(error) if error.is_not_found() => Ok(ResourceState::default()),
+            result => result.map(ResourceState::new),
+        }
     }
 
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {
@@ -190,24 +244,39 @@ impl Resource for CatalogResource {
         let described = steps::planned_or_prior(planned, prior);
         let key = identity::key_of(self.kind, described);
         let is_destroy = planned.is_null();
+        let former = Some(prior).filter(|_| self.identity.differs(prior, planned));
+        let former = former.map(|prior| identity::key_of(self.kind, prior));
+        // A line that moves is written afresh, where a section takes its settings along.
+        let is_line_moved = former.is_some() && self.identity.has_parent();
+        let start = if is_line_moved { &Value::Null } else { prior };
         let change = if is_destroy {
             None
         } else {
-            steps::encode_for(node, report, |encoder| self.change(prior, planned, encoder)).await
+            steps::encode_for(node, report, |encoder| self.change(start, planned, encoder)).await
         };
+        if let Some(former) = former.as_ref().filter(|_| !is_line_moved) {
+            return Rollout::RenameSection {
+                from: former.place.section.clone(),
+                to: key,
+                update: change.map(|update| former.change(update.action)),
+            };
+        }
+        let gives_way = former.map(|former| former.change(Action::GiveWayTo(key.place.clone())));
+        let writes: Vec<Change> = change.into_iter().chain(gives_way).collect();
         if self.kind.takes_traffic {
             return Rollout::Servers(ServerRollout {
                 section: self.identity.parent_of(described),
-                writes: Vec::from_iter(change),
+                writes,
                 removals: Removals::Only(Vec::from_iter(is_destroy.then_some(key))),
                 waits: timeouts::waits(described, report),
+                anchor: None,
             });
         }
-        match change {
-            Some(change) => Rollout::Write(change),
-            None if !is_destroy || self.kind.always_exists => Rollout::Nothing,
-            None if self.identity.has_parent() => Rollout::RemoveLine(key),
-            None => Rollout::RemoveSection {
+        match is_destroy {
+            false => Rollout::Write(writes),
+            true if self.kind.always_exists => Rollout::Nothing,
+            true if self.identity.has_parent() => Rollout::RemoveLine(key),
+            true => Rollout::RemoveSection {
                 key,
                 force: prior.get("force_destroy").is_true(),
             },

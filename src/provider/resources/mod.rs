@@ -5,6 +5,7 @@ pub mod acl;
 mod adopt;
 pub mod catalog_resource;
 pub mod inventory;
+pub mod moved;
 mod password;
 pub mod resource;
 pub mod rules;

@@ -1,27 +1,55 @@
 //! The trait that every resource type implements.
 
+use std::collections::HashSet;
+
 use async_trait::async_trait;
 
+use crate::agenda::{Intent, ItemId};
 use crate::catalog::ApiLine;
 use crate::config::Place;
 use crate::fleet::storage::StorageError;
-use crate::fleet::{Error, Node, Outcome, Rollout};
+use crate::fleet::{Error, Item, Node, Outcome, Rollout};
 use crate::plugin::{Diagnostics, Path, Schema, Value};
 use crate::provider::mapping::encode::Limited;
+use crate::provider::mapping::identity::Identity;
 use crate::provider::state::private::ResourceState;
 
 /// What a resource type plans for a create or an update.
 pub struct ResourcePlan {
     /// What the apply will give. A value is unknown where it cannot be told yet.
     pub values: Value,
-    /// The attributes whose change replaces the resource.
-    pub replace: Vec<Path>,
     /// The fields in use that not every API has, which are then checked against each node.
     pub limited: Vec<Limited>,
 }
 
+/// How an object gets a new name or a new parent. No change replaces a resource, since Terraform
+/// would then destroy the old object first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Relocation {
+    /// It keeps both.
+    Stays,
+    /// One commit adds the new lines and removes the old ones.
+    InOneCommit,
+    /// The section is copied with all that it holds, and the old one is retired.
+    Copy,
+    /// The new object is created, and then the old one is destroyed.
+    AddThenRemove,
+}
+
+/// The attributes of `values` that have these names.
+pub fn only<'a>(values: &Value, names: impl IntoIterator<Item = &'a str>) -> Value {
+    let attribute = |name: &'a str| (name, values.get(name).clone());
+    names.into_iter().map(attribute).collect()
+}
+
+/// What a resource has in `prior`, and is to have in `planned`.
+pub fn intent_of(resource: &dyn Resource, prior: &Value, planned: &Value) -> Intent {
+    let ids = |values| resource.items(values).iter().map(Item::id).collect();
+    Intent::new(ids(prior), ids(planned), prior != planned)
+}
+
 /// How a resource type is planned, read and changed on one node. `plan.rs`, `refresh.rs`,
-/// `apply.rs` and `import.rs` take that to every node.
+/// `apply/` and `import.rs` take that to every node.
 #[async_trait]
 pub trait Resource: Send + Sync {
     fn schema(&self) -> Schema;
@@ -37,6 +65,65 @@ pub trait Resource: Send + Sync {
         proposed: Value,
         report: &mut Diagnostics,
     ) -> ResourcePlan;
+
+    /// The attributes that name its object in `haproxy.cfg`. A stored file has none.
+    fn identity(&self) -> Option<Identity>;
+
+    /// The things on a node that a resource with these values owns. Null values own none.
+    fn items(&self, values: &Value) -> Vec<Item>;
+
+    /// Those of `values` by which `read` finds the object, and no others.
+    fn naming_values(&self, values: &Value) -> Value {
+        let names = self.identity().into_iter().flat_map(Identity::names);
+        only(values, names)
+    }
+
+    /// The names of the backends that these values send requests to.
+    fn routes<'a>(&self, _values: &'a Value) -> Vec<&'a str> {
+        Vec::new()
+    }
+
+    /// How the object gets from the name and parent in `prior` to those in `planned`.
+    fn relocation(&self, prior: &Value, planned: &Value) -> Relocation {
+        match self.identity() {
+            Some(identity) if identity.differs(prior, planned) => Relocation::InOneCommit,
+            _ => Relocation::Stays,
+        }
+    }
+
+    /// `values` with the new name of their section, if that has been renamed. While the old section
+    /// still serves, its lines follow only if they are `planned` to.
+    async fn follow_rename(
+        &self,
+        node: &Node,
+        values: &Value,
+        planned: Option<&Value>,
+    ) -> Result<Value, Error> {
+        let (file, retired) = node.config().with_retired().await?;
+        let followed =
+            |identity: Identity| identity.follow_rename(&file, &retired, values, planned);
+        Ok(self
+            .identity()
+            .and_then(followed)
+            .unwrap_or_else(|| values.clone()))
+    }
+
+    /// `values` without these items, which another resource takes over.
+    fn without(&self, _values: &Value, _items: &HashSet<ItemId>) -> Value {
+        Value::Null
+    }
+
+    /// `prior` together with `items`, which it takes over as the node has them. The update from
+    /// there to `planned` must leave nothing of their last owner's settings.
+    async fn take_over(
+        &self,
+        node: &Node,
+        _prior: &ResourceState,
+        planned: &Value,
+        _items: &[Item],
+    ) -> Result<ResourceState, Error> {
+        self.read(node, &ResourceState::new(planned.clone())).await
+    }
 
     /// What the node has now. The values are null if it lacks the object.
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error>;
@@ -60,6 +147,18 @@ pub trait Resource: Send + Sync {
         planned: &Value,
         report: &mut Diagnostics,
     ) -> Rollout;
+
+    /// The changes that create `planned`, where `former` is the same object under its old name.
+    async fn rollout_of_copy(
+        &self,
+        node: &Node,
+        _former: &ResourceState,
+        planned: &Value,
+        report: &mut Diagnostics,
+    ) -> Rollout {
+        self.rollout(node, &ResourceState::default(), planned, report)
+            .await
+    }
 
     /// What the node has once a create or an update has made progress.
     fn applied(&self, prior: &ResourceState, planned: &Value, _outcome: &Outcome) -> ResourceState {

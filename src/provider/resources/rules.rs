@@ -14,7 +14,8 @@ use crate::catalog::{Field, Kind, RULE_LISTS};
 use crate::config::words::has_variable;
 use crate::config::{Document, Place, Section, rules};
 use crate::fleet::{
-    Action, Change, Claim, EditError, Error, Fields, GroupEdit, Key, Node, Outcome, Owned, Rollout,
+    Action, Change, Claim, EditError, Error, Fields, GroupEdit, Item, Key, Node, Outcome, Owned,
+    Placement, Rollout,
 };
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attributes::attribute;
@@ -74,6 +75,44 @@ fn claim(prior: &ResourceState, values: &Value) -> Claim {
     Claim {
         known: prior.private.rule_lines.clone(),
         whole: whole.map(|(_, kind)| kind.keyword).collect(),
+    }
+}
+
+/// The priority that a group's lines are marked with. It is null if they have none, or if they do
+/// not stand where it says, so that the plan sets it again.
+fn priority_in_effect(all: &[String], owned: &[Owned]) -> Value {
+    let mut marked = owned
+        .iter()
+        .flatten()
+        .map(|(_, line)| rules::priority_of(line));
+    let Some(Some(priority)) = marked.next() else {
+        return Value::Null;
+    };
+    let is_in_order = |((_, kind), lines): (&(&str, &Kind), &Owned)| {
+        let span = lines
+            .first()
+            .zip(lines.last())
+            .map(|(first, last)| (first.0, last.0));
+        span.is_none_or(|span| rules::is_in_order(&rules::list(all, kind.keyword), span, priority))
+    };
+    let holds = marked.all(|other| other == Some(priority))
+        && RULE_LISTS.iter().zip(owned).all(is_in_order);
+    if holds {
+        Value::Int(priority)
+    } else {
+        Value::Null
+    }
+}
+
+fn placement(prior: &Value, planned: &Value) -> Placement {
+    let is_first = |values: &Value| values.get("position").as_str() == Some("first");
+    Placement {
+        priority: match planned.get("priority") {
+            Value::Int(priority) => Some(*priority),
+            _ => None,
+        },
+        first: is_first(planned),
+        moves: !prior.is_null() && is_first(prior) != is_first(planned),
     }
 }
 
@@ -208,6 +247,38 @@ fn keep_selected(
 }
 
 impl Rules {
+    /// The change within one section that leads from `prior` to `planned`, whose lists are `new`.
+    fn change(prior: &ResourceState, planned: &Value, new: Vec<Json>) -> Option<Change> {
+        let old = Rules::encode(&prior.values, &mut Encoder::default());
+        let (claim, claimed) = (claim(prior, planned), claim(prior, &prior.values));
+        let mut lists = Vec::new();
+        for (((field, kind), old), new) in LISTS.iter().zip(old).zip(new) {
+            let newly_whole =
+                claim.whole.contains(&kind.keyword) && !claimed.whole.contains(&kind.keyword);
+            let leftovers = new.is_null() && !rules::list(&claim.known, kind.keyword).is_empty();
+            if newly_whole || leftovers || !decode::same(field, Some(&old), Some(&new)) {
+                lists.push((*kind, serde_json::from_value(new).unwrap_or_default()));
+            }
+        }
+        let is_renamed = IDENTITY.differs(&prior.values, planned);
+        let placement = placement(&prior.values, planned);
+        let is_reordered = !planned.is_null()
+            && (placement.moves || prior.values.get("priority") != planned.get("priority"));
+        if lists.is_empty() && !is_renamed && !is_reordered {
+            return None;
+        }
+        let edit = GroupEdit {
+            lists,
+            claim,
+            placement,
+            create: prior.values.is_null(),
+            former_name: is_renamed.then(|| IDENTITY.name_of(&prior.values).to_owned()),
+            retired_acls: Vec::new(),
+        };
+        let key = key_of(steps::planned_or_prior(planned, &prior.values));
+        Some(key.change(Action::Rules(edit)))
+    }
+
     /// Each list, or null where it has no rules.
     fn encode(value: &Value, encoder: &mut Encoder) -> Vec<Json> {
         let encode = |(field, _): &'static (Field, _)| {
@@ -222,11 +293,13 @@ impl Rules {
 #[async_trait]
 impl Resource for Rules {
     fn schema(&self) -> Schema {
-        let position = "Where a new group goes in each list: `first` or `last`. Default `last`. Changing it moves nothing.";
+        let position = "Where the group goes among the lines of the same priority: `first` or `last`. Default `last`. Changing it moves the group once, and a later group may pass it.";
+        let priority = "Declares the group's place in each list: lower numbers come first, and lines without one count as 0. A wrong order shows as drift.";
         let exclusive = "Owns each configured list whole, and removes every other line from it. Default `false`.";
         let mut attributes = vec![
             identity::id_attribute("The name."),
             Attribute::new("position", Type::String, Usage::Optional, position),
+            Attribute::new("priority", Type::Number, Usage::Optional, priority),
             Attribute::new("exclusive", Type::Bool, Usage::Optional, exclusive),
         ];
         attributes.extend(IDENTITY.attributes(
@@ -248,6 +321,12 @@ impl Resource for Rules {
                 .is_some_and(|position| !matches!(position, "first" | "last"))
             {
                 encoder.invalid(&Path::to("position"), "must be \"first\" or \"last\".");
+            }
+            if !matches!(
+                config.get("priority"),
+                Value::Null | Value::Unknown | Value::Int(_)
+            ) {
+                encoder.invalid(&Path::to("priority"), "must be a whole number.");
             }
             let parent = IDENTITY.parent_of(config).keyword;
             for ((field, kind), rules) in LISTS.iter().zip(Rules::encode(config, encoder)) {
@@ -276,19 +355,38 @@ impl Resource for Rules {
     ) -> ResourcePlan {
         IDENTITY.complete(config, &mut state);
         steps::keep_spellings(LISTS.iter().map(|(field, _)| field), prior, &mut state);
-        steps::plan(IDENTITY, prior, state, Rules::encode)
+        steps::plan(state, Rules::encode)
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        Some(IDENTITY)
+    }
+
+    fn items(&self, values: &Value) -> Vec<Item> {
+        steps::only_item(values, key_of)
+    }
+
+    fn routes<'a>(&self, values: &'a Value) -> Vec<&'a str> {
+        let rules = values.get("use_backend").elements().iter();
+        rules.filter_map(|rule| rule.get("name").as_str()).collect()
     }
 
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {
         let (key, claim) = (key_of(&prior.values), claim(prior, &prior.values));
+        // A resource may declare no rule at all. A group that is known only by name is its lines.
+        let may_be_empty = claim.known.is_empty() && !prior.values.get("id").is_null();
         let owned = match node.config().group(&key, &claim).await {
             Err(Error::Edit(EditError::NotFound { .. })) => return Ok(ResourceState::default()),
-            Ok(owned) if owned.iter().all(Vec::is_empty) && !claim.known.is_empty() => {
+            Ok(owned) if owned.iter().all(Vec::is_empty) && !may_be_empty => {
                 return Ok(ResourceState::default());
             }
             other => other?,
         };
         let mut state = prior.values.clone();
+        let all = node.config().rule_lines(&key).await?;
+        if owned.iter().any(|lines| !lines.is_empty()) {
+            state.set("priority", priority_in_effect(&all, &owned));
+        }
         for ((field, kind), owned) in LISTS.iter().zip(&owned) {
             let lines: Vec<&String> = owned.iter().map(|(_, line)| line).collect();
             let before = state.get(&field.name);
@@ -329,32 +427,17 @@ impl Resource for Rules {
         planned: &Value,
         report: &mut Diagnostics,
     ) -> Rollout {
-        let old = Rules::encode(&prior.values, &mut Encoder::default());
         let new = steps::encode_for(node, report, |encoder| Rules::encode(planned, encoder)).await;
-        let (claim, claimed) = (claim(prior, planned), claim(prior, &prior.values));
-        let mut lists = Vec::new();
-        for (((field, kind), old), new) in LISTS.iter().zip(old).zip(new) {
-            let newly_whole =
-                claim.whole.contains(&kind.keyword) && !claimed.whole.contains(&kind.keyword);
-            let leftovers = new.is_null() && !rules::list(&claim.known, kind.keyword).is_empty();
-            if newly_whole || leftovers || !decode::same(field, Some(&old), Some(&new)) {
-                lists.push((*kind, serde_json::from_value(new).unwrap_or_default()));
-            }
+        let removal = || Rules::change(prior, &Value::Null, vec![Json::Null; LISTS.len()]);
+        if planned.is_null() {
+            return removal().map_or(Rollout::Nothing, Rollout::RemoveRules);
         }
-        let key = key_of(steps::planned_or_prior(planned, &prior.values));
-        if lists.is_empty() {
-            return Rollout::Nothing;
+        let is_same_section = IDENTITY.parent_of(&prior.values) == IDENTITY.parent_of(planned);
+        if is_same_section || prior.values.is_null() {
+            return Rollout::Write(Vec::from_iter(Rules::change(prior, planned, new)));
         }
-        let edit = GroupEdit {
-            lists,
-            claim,
-            first: planned.get("position").as_str() == Some("first"),
-            create: prior.values.is_null(),
-        };
-        Rollout::Write(Change {
-            key,
-            action: Action::Rules(edit),
-        })
+        let create = Rules::change(&ResourceState::default(), planned, new);
+        Rollout::Write(create.into_iter().chain(removal()).collect())
     }
 
     fn applied(&self, prior: &ResourceState, planned: &Value, outcome: &Outcome) -> ResourceState {
@@ -418,6 +501,8 @@ impl Resource for Rules {
         }
         let mut state = Value::Object(Default::default());
         IDENTITY.copy(&identity, &mut state);
+        let all = or_fail(node, node.config().rule_lines(&key).await, report)?;
+        state.set("priority", priority_in_effect(&all, &owned));
         let reading = Reading::ForImport(or_fail(node, node.api_line().await, report)?);
         let decoded = decode_lists(node, &key, &owned, reading, &mut state).await;
         report_unreadable(or_fail(node, decoded, report)?, report);

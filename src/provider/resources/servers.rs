@@ -1,15 +1,17 @@
 //! `haproxy_servers`: many servers of one section as one resource, and so as one change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
 
+use crate::agenda::{ItemId, Topic};
 use crate::catalog::SERVER;
+use crate::config::marks::Mark;
 use crate::config::{Document, Place, Section, words};
 use crate::fleet::{
-    Action, Change, EditError, Error, Fields, Key, Node, Outcome, Progress, Removals, Rollout,
-    ServerRollout,
+    Action, Change, EditError, Error, Fields, Item, Key, Node, Outcome, Progress, Removals,
+    Rollout, ServerRollout,
 };
 use crate::plugin::{Attribute, Diagnostics, Nesting, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attribute_mapping::{self, AttributeMapping};
@@ -18,7 +20,7 @@ use crate::provider::mapping::encode::Encoder;
 use crate::provider::mapping::identity::{self, Identity};
 use crate::provider::problems::or_fail;
 use crate::provider::resources::inventory::{ExportRole, Importable, Inventory, Selector};
-use crate::provider::resources::resource::{Resource, ResourcePlan};
+use crate::provider::resources::resource::{Relocation, Resource, ResourcePlan, only};
 use crate::provider::resources::{adopt, steps};
 use crate::provider::state::private::ResourceState;
 use crate::provider::timeouts;
@@ -175,9 +177,57 @@ impl Resource for ServerPool {
                 .iter_mut()
                 .for_each(|(name, entry)| ENTRY.respell(prior.get("servers").get(name), entry));
         }
-        steps::plan(parent(), prior, state, |planned, encoder| {
+        steps::plan(state, |planned, encoder| {
             self.encode(planned, encoder);
         })
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        Some(parent())
+    }
+
+    fn items(&self, values: &Value) -> Vec<Item> {
+        let section = parent().parent_of(values);
+        let entries = values.get("servers").entries();
+        let item = |(name, _)| Item::Lines(Key::line(&SERVER, &section, name));
+        entries.map(item).collect()
+    }
+
+    fn naming_values(&self, values: &Value) -> Value {
+        let entries = values.get("servers").entries();
+        let bare = entries.map(|(name, entry)| (name, only(entry, [])));
+        let mut naming = only(values, parent().names());
+        naming.set("servers", bare.collect::<Value>());
+        naming
+    }
+
+    fn relocation(&self, prior: &Value, planned: &Value) -> Relocation {
+        match parent().differs(prior, planned) {
+            true => Relocation::AddThenRemove,
+            false => Relocation::Stays,
+        }
+    }
+
+    fn without(&self, values: &Value, items: &HashSet<ItemId>) -> Value {
+        let (mut rest, topic) = (values.clone(), Topic::servers(&parent().parent_of(values)));
+        if let Some(Value::Object(entries)) = rest.get_mut("servers") {
+            entries.retain(|name, _| !items.contains(&topic.item(name)));
+        }
+        rest
+    }
+
+    async fn take_over(
+        &self,
+        node: &Node,
+        prior: &ResourceState,
+        planned: &Value,
+        items: &[Item],
+    ) -> Result<ResourceState, Error> {
+        let names: HashSet<String> = items.iter().map(|item| item.id().name).collect();
+        let taken = self
+            .read_whole(node, planned, |name| names.contains(name))
+            .await?;
+        Ok(ResourceState::new(self.to_look_for(&prior.values, &taken)))
     }
 
     async fn read(
@@ -194,6 +244,17 @@ impl Resource for ServerPool {
             other => other?,
         };
         let reading = Reading::ForImport(node.api_line().await?);
+        let file = node.config().document().await?;
+        let is_pending = |name: &str| {
+            let line = file.image(&Key::line(&SERVER, &parent().parent_of(prior), name).place);
+            let anchor = line.first().and_then(|line| Mark::Pending.read(line));
+            anchor.is_some_and(|it| {
+                !prior
+                    .get("servers")
+                    .get(it.as_str().unwrap_or_default())
+                    .is_null()
+            })
+        };
         let inherited = SHARED.owned(prior);
         let mut options = Value::from_iter([("options", prior.get("options").clone())]);
         let mut entries = Vec::new();
@@ -213,12 +274,13 @@ impl Resource for ServerPool {
                 }
                 ENTRY.refresh(&mut entry, &live);
                 entries.push((name, entry));
-            } else if prior.get("exclusive").is_true() {
-                // The configuration lacks this server, so having it in the state plans its removal.
+            } else if prior.get("exclusive").is_true() || is_pending(&name) {
+                // The state lacks this server. Once it has it, the plan keeps it or removes it.
                 entries.push((name, ENTRY.decode(&live, reading)));
             }
         }
         let mut state = prior.clone();
+        state.set("id", pool_id(prior));
         state.set("servers", entries.into_iter().collect::<Value>());
         state.set("options", options.get("options").clone());
         Ok(ResourceState::new(state))
@@ -239,7 +301,7 @@ impl Resource for ServerPool {
         planned: &Value,
         report: &mut Diagnostics,
     ) -> Rollout {
-        let prior = &prior.values;
+        let (needs_repair, prior) = (prior.private.needs_repair, &prior.values);
         let described = steps::planned_or_prior(planned, prior);
         let section = parent().parent_of(described);
         let key = |name: &str| Key::line(&SERVER, &section, name);
@@ -253,8 +315,8 @@ impl Resource for ServerPool {
         };
 
         // The pool's `options` show only one entry's drift, so when they change, every entry is
-        // written in full.
-        let in_full = prior.get("options") != planned.get("options");
+        // written in full. So it is if the pool has taken entries over, which may lack them.
+        let in_full = needs_repair || prior.get("options") != planned.get("options");
         let mut writes = Vec::new();
         for (name, fields) in &new {
             let Some(old) = old.get(name) else {
@@ -276,6 +338,7 @@ impl Resource for ServerPool {
             writes,
             removals,
             waits: timeouts::waits(described, report),
+            anchor: old.keys().next().map(|name| (*name).to_owned()),
         })
     }
 

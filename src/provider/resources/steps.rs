@@ -5,7 +5,7 @@
 
 use super::resource::ResourcePlan;
 use crate::catalog::Field;
-use crate::fleet::Node;
+use crate::fleet::{Item, Key, Node};
 use crate::plugin::{Diagnostics, Value};
 use crate::provider::mapping::decode;
 use crate::provider::mapping::encode::Encoder;
@@ -39,18 +39,11 @@ pub fn keep_spellings(
     }
 }
 
-/// The plan that ends in `planned`, which replaces the object if it names another one. `encode`
-/// finds the fields in use that not every API has.
-pub fn plan<T>(
-    identity: Identity,
-    prior: &Value,
-    planned: Value,
-    encode: impl FnOnce(&Value, &mut Encoder) -> T,
-) -> ResourcePlan {
+/// The plan that ends in `planned`. `encode` finds the fields in use that not every API has.
+pub fn plan<T>(planned: Value, encode: impl FnOnce(&Value, &mut Encoder) -> T) -> ResourcePlan {
     let mut encoder = Encoder::default();
     encode(&planned, &mut encoder);
     ResourcePlan {
-        replace: identity.replaced(prior, &planned),
         values: planned,
         limited: encoder.limited,
     }
@@ -75,4 +68,9 @@ pub async fn encode_for<T>(
 /// The values that name the object of a change: the planned ones, or the prior ones in a destroy.
 pub fn planned_or_prior<'a>(planned: &'a Value, prior: &'a Value) -> &'a Value {
     if planned.is_null() { prior } else { planned }
+}
+
+/// The one item of a resource that stands for one object, or none if `values` are null.
+pub fn only_item(values: &Value, key_of: impl FnOnce(&Value) -> Key) -> Vec<Item> {
+    Vec::from_iter((!values.is_null()).then(|| Item::Lines(key_of(values))))
 }

@@ -4,11 +4,13 @@
 //! keeps that, so each node is refreshed and changed from what is true of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::UNIX_EPOCH;
 
 use serde_json::Value as Json;
 
 use super::private::ResourceState;
 use super::stored::{Deviation, StoredPrivate};
+use crate::agenda::Outlook;
 use crate::fleet::Fleet;
 use crate::plugin::{Attribute, Diagnostics, Instance, Nesting, Path, Type, Usage, Value};
 
@@ -18,6 +20,17 @@ pub const OUT_OF_SYNC: &str = "out_of_sync_nodes";
 pub fn out_of_sync_attribute(description: &str) -> Attribute {
     let names = Type::List(Type::String.into());
     Attribute::new(OUT_OF_SYNC, names, Usage::Computed, description)
+}
+
+/// The time in seconds since 1970.
+pub fn now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// Whether a node that has been away since this time is taken to be gone for good.
+pub fn is_forgotten(since: u64) -> bool {
+    const THIRTY_DAYS: u64 = 30 * 24 * 60 * 60;
+    now().saturating_sub(since) > THIRTY_DAYS
 }
 
 /// What is known of a resource on one node.
@@ -40,13 +53,16 @@ pub struct PerNodeState {
     /// What Terraform shows.
     pub shared: ResourceState,
     deviations: BTreeMap<String, Deviation>,
+    placed_on: BTreeMap<String, Option<u64>>,
+    /// What the plan of a destroy passes on to that destroy.
+    pub plan_excerpt: Option<Outlook>,
 }
 
 impl From<ResourceState> for PerNodeState {
     fn from(shared: ResourceState) -> PerNodeState {
         PerNodeState {
             shared,
-            deviations: BTreeMap::new(),
+            ..PerNodeState::default()
         }
     }
 }
@@ -59,12 +75,19 @@ impl PerNodeState {
             return Some(PerNodeState::default());
         }
         match StoredPrivate::decode(&instance.private) {
-            Ok(StoredPrivate { shared, nodes }) => Some(PerNodeState {
+            Ok(StoredPrivate {
+                shared,
+                nodes,
+                placed_on,
+                plan_excerpt,
+            }) => Some(PerNodeState {
                 shared: ResourceState {
                     values: instance.state.clone(),
                     private: shared,
                 },
                 deviations: nodes,
+                placed_on,
+                plan_excerpt,
             }),
             Err(error) => {
                 report.error(
@@ -86,6 +109,8 @@ impl PerNodeState {
         let stored = StoredPrivate {
             shared: private,
             nodes: self.deviations,
+            placed_on: self.placed_on,
+            plan_excerpt: self.plan_excerpt,
         };
         Instance {
             state: values,
@@ -98,6 +123,17 @@ impl PerNodeState {
         fleet
             .nodes()
             .map(|node| self.of_node(node.name()))
+            .collect()
+    }
+
+    /// What each node last had that the resource was put on, and that `fleet` now lacks.
+    pub fn on_absent_nodes(&self, fleet: &Fleet) -> Vec<(String, NodeState)> {
+        let is_absent = |(name, since): &(&String, &Option<u64>)| {
+            fleet.nodes().all(|node| node.name() != *name) && !since.is_some_and(is_forgotten)
+        };
+        let absent = self.placed_on.iter().filter(is_absent);
+        absent
+            .map(|(name, _)| (name.clone(), self.of_node(name)))
             .collect()
     }
 
@@ -134,21 +170,40 @@ impl PerNodeState {
         states: &[NodeState],
         attributes: &[Attribute],
     ) -> PerNodeState {
+        let absent = self.on_absent_nodes(fleet);
+        let since = |name: &String| self.placed_on.get(name).copied().flatten().or(Some(now()));
+        let mut placed_on: BTreeMap<_, _> = absent
+            .iter()
+            .map(|(name, _)| (name.clone(), since(name)))
+            .collect();
+        if fleet.has_followers() || !absent.is_empty() {
+            placed_on.extend(fleet.nodes().map(|node| (node.name().to_owned(), None)));
+        }
         let Some(mut shared) = self.next_shared(states, attributes) else {
             return PerNodeState::default();
         };
         let mut deviations = BTreeMap::new();
         let mut out_of_sync = Vec::new();
-        for (node, state) in fleet.nodes().zip(states) {
+        let present = fleet
+            .nodes()
+            .zip(states)
+            .map(|(node, state)| (node.name(), state, true));
+        let absent = absent
+            .iter()
+            .map(|(name, state)| (name.as_str(), state, false));
+        for (name, state, is_present) in present.chain(absent) {
             let ResourceState { values, private } = &state.resource;
             let own_values: BTreeMap<_, _> = differing(&shared.values, values, attributes)
                 .into_iter()
                 .map(|name| (name.to_owned(), Json::from(values.get(name))))
                 .collect();
-            let is_out_of_sync = state.in_doubt || !state.has_object() || !own_values.is_empty();
+            let is_out_of_sync = state.in_doubt
+                || private.needs_repair
+                || !state.has_object()
+                || !own_values.is_empty();
             let has_own_private = state.has_object() && *private != shared.private;
-            if is_out_of_sync {
-                out_of_sync.push(node.name().into());
+            if is_out_of_sync && is_present {
+                out_of_sync.push(name.into());
             }
             if is_out_of_sync || has_own_private {
                 let deviation = Deviation {
@@ -156,11 +211,16 @@ impl PerNodeState {
                     private: has_own_private.then(|| private.clone()),
                     in_doubt: state.in_doubt,
                 };
-                deviations.insert(node.name().to_owned(), deviation);
+                deviations.insert(name.to_owned(), deviation);
             }
         }
         shared.values.set(OUT_OF_SYNC, Value::List(out_of_sync));
-        PerNodeState { shared, deviations }
+        PerNodeState {
+            shared,
+            deviations,
+            placed_on,
+            plan_excerpt: None,
+        }
     }
 
     /// What the nodes that have the object agree on, or else what Terraform showed before.

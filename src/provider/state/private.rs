@@ -43,6 +43,9 @@ pub struct Private {
     /// The lines of a `haproxy_rules` group, as the API rendered them.
     #[serde(rename = "lines", skip_serializing_if = "Vec::is_empty")]
     pub rule_lines: Vec<String>,
+    /// The last refresh has found a mark that an unfinished apply left on the object.
+    #[serde(rename = "repair", skip_serializing_if = "std::ops::Not::not")]
+    pub needs_repair: bool,
 }
 
 /// Which provider wrote a state. That decides whether a `0`, a `""` or a `false` in it is a value,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::private::{Origin, Private};
+use crate::agenda::Outlook;
 
 /// The version that this release writes, and the newest that it reads.
 const VERSION: u64 = 1;
@@ -22,6 +23,13 @@ pub struct StoredPrivate {
     /// The nodes that are not as the shared state says, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub nodes: BTreeMap<String, Deviation>,
+    /// Every node of a fleet that the resource has been put on. One that is no longer among `urls`
+    /// has the time since when, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub placed_on: BTreeMap<String, Option<u64>>,
+    /// What the plan of a destroy passes on to that destroy. No refresh keeps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan_excerpt: Option<Outlook>,
 }
 
 /// How one node differs from the shared state.
@@ -106,7 +114,7 @@ fn upgrade_unversioned(json: Json) -> Result<StoredPrivate, PrivateStateError> {
     };
     Ok(StoredPrivate {
         shared,
-        nodes: BTreeMap::new(),
+        ..StoredPrivate::default()
     })
 }
 
@@ -124,6 +132,7 @@ fn upgrade_envelope(envelope: Envelope) -> Result<StoredPrivate, PrivateStateErr
     Ok(StoredPrivate {
         shared: decode(envelope.private)?,
         nodes,
+        ..StoredPrivate::default()
     })
 }
 

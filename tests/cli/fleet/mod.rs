@@ -3,6 +3,7 @@
 mod drift;
 mod lookups;
 mod outages;
+mod returning;
 mod rollout;
 mod soak;
 

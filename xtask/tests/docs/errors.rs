@@ -14,7 +14,7 @@ const SOURCES: [(&str, &str); 4] = [
         r#"=>[\s{]*(?:format!\()?"([^"]+)""#,
     ),
     (
-        "src/provider/resources/storage/mod.rs",
+        "src/provider/resources/storage/resource.rs",
         r#""((?:HAProxy|The Data Plane API) [^".]+)""#,
     ),
     ("src/provider", CALL),

@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use tokio_util::sync::CancellationToken;
 
 use self::model::{Api, Model, REFUSED_PORT, Reloads, TAKEN_PORT, servers_in};
+use crate::agenda::{Agenda, Intent, Ticket};
 use crate::catalog::{BACKEND, BIND, Fields, SERVER};
 use crate::config::edit::{Action, Change, Key};
 use crate::config::{Document, Extent, SectionId, grammar};
@@ -32,12 +33,16 @@ async fn change(node: &Node, key: &Key, action: Action) -> (Result<(), Error>, b
     let (mut operation, drainer) = (node.begin(), node.drainer());
     let result = match action {
         Action::Delete { .. } if key.place.is_child() => {
+            let agenda = Agenda::new();
+            let ticket = Ticket::begin(&agenda, Intent::default(), false);
             let removal = async {
                 let mut leaving = drainer
-                    .prepare_removal(&mut operation, vec![key.clone()], Duration::ZERO)
+                    .prepare_removal(&mut operation, &ticket, vec![key.clone()], Duration::ZERO)
                     .await?
                     .unwrap();
-                drainer.delete(&mut operation, &mut leaving).await
+                drainer
+                    .delete(&mut operation, &mut leaving, Vec::new())
+                    .await
             };
             removal.await
         }

@@ -55,6 +55,10 @@ pub fn put_off_orphans(tasks: &mut Vec<Task>) {
 /// Finds a committed field that the API cannot read again, or that is still set. Either would show as
 /// drift forever.
 pub async fn unreadable(reader: &ConfigReader, changes: &[Change]) -> Option<Error> {
+    // A section is updated under its old name and then renamed, so the new name has the fields.
+    let renamed = changes
+        .iter()
+        .find(|change| matches!(change.action, Action::Rename { .. }));
     for Change { key, action } in changes
         .iter()
         .filter(|change| change.key.kind.layout != Layout::Line)
@@ -62,6 +66,7 @@ pub async fn unreadable(reader: &ConfigReader, changes: &[Change]) -> Option<Err
         let (Action::Create(patch) | Action::Update(patch)) = action else {
             continue;
         };
+        let key = renamed.map_or(key, |change| &change.key);
         let stored = reader
             .get(key, &|list| patch.contains_key(&list.key))
             .await

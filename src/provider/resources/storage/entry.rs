@@ -51,7 +51,7 @@ pub fn validate(config: &Value, report: &mut Diagnostics) {
     map::check_value(config.get("value"), Path::to("value"), report);
 }
 
-fn key(value: &Value) -> String {
+pub fn key(value: &Value) -> String {
     value.get("key").as_str().unwrap_or_default().to_owned()
 }
 

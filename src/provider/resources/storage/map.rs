@@ -118,7 +118,7 @@ pub fn validate(config: &Value, report: &mut Diagnostics) {
 }
 
 /// `None` if the resource leaves the entries to others.
-fn content(value: &Value) -> Option<MapContent> {
+pub fn content(value: &Value) -> Option<MapContent> {
     let pair =
         |key: Option<&str>, value: &Value| Some((key?.to_owned(), value.as_str()?.to_owned()));
     let (entries, ordered) = match (value.get("entries"), value.get("ordered_entries")) {

@@ -4,11 +4,14 @@ use async_trait::async_trait;
 
 use super::{certificate, entry, file, map};
 use crate::catalog::ApiLine;
-use crate::fleet::storage::{StorageChange, StorageError, StorageKind, StoredFile};
-use crate::fleet::{Error, Node, Outcome, Rollout};
+use crate::fleet::storage::{
+    Content, MapView, StorageChange, StorageError, StorageKind, StoredFile,
+};
+use crate::fleet::{Error, Item, Node, Outcome, Rollout};
 use crate::plugin::{Diagnostics, Path, Schema, Value};
+use crate::provider::mapping::identity::Identity;
 use crate::provider::problems::or_fail;
-use crate::provider::resources::resource::{Resource, ResourcePlan};
+use crate::provider::resources::resource::{Relocation, Resource, ResourcePlan, only};
 use crate::provider::state::private::ResourceState;
 
 /// The API writes through a temporary file with a longer name, and file systems stop at 255 bytes.
@@ -118,14 +121,6 @@ impl Resource for Stored {
         let same_file = !prior.is_null()
             && state.get(self.naming()).is_known()
             && self.file(prior) == self.file(&state);
-        let changed = [
-            (self.naming(), !same_file),
-            ("key", prior.get("key") != state.get("key")),
-        ];
-        let replace = changed
-            .into_iter()
-            .filter(|(_, changed)| *changed && !prior.is_null());
-        let replace = replace.map(|(name, _)| Path::to(name)).collect();
         state.set("id", self.id(&state));
         if *self != Stored::MapEntry {
             state.set(
@@ -142,9 +137,86 @@ impl Resource for Stored {
         }
         ResourcePlan {
             values: state,
-            replace,
             limited: Vec::new(),
         }
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        None
+    }
+
+    fn items(&self, values: &Value) -> Vec<Item> {
+        match self {
+            _ if values.is_null() => Vec::new(),
+            Stored::MapEntry => vec![Item::Entry(self.file(values), entry::key(values))],
+            _ => vec![Item::File(self.file(values))],
+        }
+    }
+
+    fn routes<'a>(&self, values: &'a Value) -> Vec<&'a str> {
+        let entries = values.get("entries").entries().map(|(_, value)| value);
+        let ordered = values.get("ordered_entries").elements().iter();
+        let pairs = ordered.chain([values]).map(|pair| pair.get("value"));
+        entries.chain(pairs).filter_map(Value::as_str).collect()
+    }
+
+    fn naming_values(&self, values: &Value) -> Value {
+        only(values, [self.naming(), "key"])
+    }
+
+    fn relocation(&self, prior: &Value, planned: &Value) -> Relocation {
+        match self.file(prior) == self.file(planned) && prior.get("key") == planned.get("key") {
+            true => Relocation::Stays,
+            false => Relocation::AddThenRemove,
+        }
+    }
+
+    /// The entries of a renamed map have been copied with it. The old map keeps them, since it may
+    /// still be in use.
+    async fn follow_rename(
+        &self,
+        node: &Node,
+        values: &Value,
+        planned: Option<&Value>,
+    ) -> Result<Value, Error> {
+        let (file, retired) = node.config().with_retired().await?;
+        let mut followed = values.clone();
+        let Some(planned) = planned.filter(|_| *self == Stored::MapEntry) else {
+            return Ok(followed);
+        };
+        let (old, storage) = (self.file(values), node.storage());
+        let is_retired = !Item::File(old.clone()).repairs(&file, &retired).is_empty();
+        let is_copied = |map: &MapView| map.stored.value(&entry::key(values)).is_some();
+        if (is_retired || storage.stored_path(&old).await?.is_none())
+            && storage
+                .map(&self.file(planned))
+                .await?
+                .is_some_and(|map| is_copied(&map))
+        {
+            followed.set("map", planned.get("map").clone());
+        }
+        Ok(followed)
+    }
+
+    /// A map whose entries have other owners takes them along.
+    async fn rollout_of_copy(
+        &self,
+        node: &Node,
+        former: &ResourceState,
+        planned: &Value,
+        report: &mut Diagnostics,
+    ) -> Rollout {
+        let rollout = self
+            .rollout(node, &ResourceState::default(), planned, report)
+            .await;
+        if *self != Stored::Map || map::content(planned).is_some() {
+            return rollout;
+        }
+        let old = node.storage().map(&self.file(&former.values)).await;
+        or_fail(node, old, report).flatten().map_or(rollout, |old| {
+            let content = Content::Map(old.stored.clone());
+            Rollout::Storage(self.file(planned), StorageChange::Create(content))
+        })
     }
 
     fn sees_content(&self, api: ApiLine) -> bool {

@@ -38,10 +38,6 @@ const TROUBLES: [Trouble; 5] = [
     Trouble::ApiRestarts,
 ];
 
-fn setting(name: &str, default: u64) -> Result<u64> {
-    Ok(std::env::var(name).map_or(Ok(default), |text| text.parse())?)
-}
-
 /// Applies both states at once while `victim` is in trouble. Gives the errors.
 fn apply_both(
     tenants: &mut [Tenant],

@@ -1,0 +1,217 @@
+//! The state that all changes of one run share.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tokio::time::Instant;
+
+use super::item::{ItemId, ItemSet, Topic};
+use super::outlook::{Intent, Outlook};
+use crate::config::SectionId;
+
+/// What the plan showed, and how far each change has come.
+#[derive(Default)]
+pub struct Agenda(Mutex<Board>);
+
+/// How far the write of one item has come.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    UnderWay,
+    Done,
+    Failed,
+}
+
+/// What has become of an item that its resource no longer wants.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Custody {
+    /// It is on its way out of the node.
+    Removing,
+    /// It stays, for another resource that wants it.
+    HandedOver,
+}
+
+/// The writes and removals of one topic.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// Each item's stage, and whether it is new to its resource.
+    pub writes: BTreeMap<String, (Stage, bool)>,
+    /// When a write last began or ended, or else when somebody first waited for one.
+    pub last_news: Option<Instant>,
+    /// How many servers were healthy when the first went without its replacement.
+    pub healthy_at_first: Option<usize>,
+    /// The servers that were let go without their replacements.
+    pub let_go: HashSet<String>,
+    /// How many of those removals have not ended.
+    pub still_going: usize,
+    /// When the last of them ended.
+    pub last_gone: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct Board {
+    /// What earlier processes have told of the plan.
+    pub planned: Outlook,
+    /// Whether `planned` is the whole plan, and not only excerpts.
+    pub is_whole: bool,
+    /// What this process has been asked to plan.
+    pub seen: Outlook,
+    pub started: Option<Instant>,
+    pub progress: HashMap<Topic, Progress>,
+    pub custody: HashMap<ItemId, Custody>,
+    /// The sections that stay closed until their rules have come.
+    pub held: Vec<SectionId>,
+}
+
+/// What is still to come in one topic, and what has come.
+#[derive(Debug)]
+pub struct Forecast {
+    /// How many writes the plan showed that have not begun.
+    pub awaited: usize,
+    /// How many have begun and not ended.
+    pub under_way: usize,
+    /// The names of those that were made.
+    pub done: Vec<String>,
+    /// The name of one that failed.
+    pub failed: Option<String>,
+    /// Since when none has begun or ended.
+    pub stalled_since: Instant,
+}
+
+impl Forecast {
+    /// Whether no write was planned, and none has begun.
+    pub fn is_empty(&self) -> bool {
+        self.is_complete() && self.done.is_empty()
+    }
+
+    /// Whether every write has been made.
+    pub fn is_complete(&self) -> bool {
+        self.awaited + self.under_way == 0 && self.failed.is_none()
+    }
+}
+
+impl Board {
+    fn outlooks(&self) -> [&Outlook; 2] {
+        [&self.planned, &self.seen]
+    }
+
+    pub fn any(&self, set: fn(&Outlook) -> &ItemSet, id: &ItemId) -> bool {
+        self.outlooks().iter().any(|it| set(it).contains(id))
+    }
+
+    /// With `only_new`, it is about the items that are added. One that merely passes from one
+    /// resource to another, or is made again after its own destroy, replaces nothing.
+    pub fn forecast(&mut self, topic: &Topic, only_new: bool) -> Forecast {
+        let progress = self.progress.entry(topic.clone()).or_default();
+        let stalled_since = *progress.last_news.get_or_insert_with(Instant::now);
+        let counts = |name: &&String| {
+            let id = topic.item(name);
+            !only_new || !(self.custody.contains_key(&id) || self.any(|it| &it.leaving, &id))
+        };
+        let expected = self.outlooks().map(|outlook| {
+            let named = match only_new {
+                true => &outlook.arriving,
+                false => &outlook.changing,
+            };
+            let unnamed = outlook.unnamed.get(topic).copied().unwrap_or_default();
+            named.names(topic).filter(counts).count() + unnamed
+        });
+        let writes = self
+            .progress
+            .get(topic)
+            .into_iter()
+            .flat_map(|it| &it.writes);
+        let begun: Vec<(&String, Stage)> = writes
+            .filter(|(name, (_, is_new))| (*is_new || !only_new) && counts(name))
+            .map(|(name, (stage, _))| (name, *stage))
+            .collect();
+        let at = |wanted: Stage| {
+            let matching = begun.iter().filter(move |(_, stage)| *stage == wanted);
+            matching.map(|(name, _)| (*name).clone())
+        };
+        let most_expected = expected.into_iter().max().unwrap_or_default();
+        Forecast {
+            awaited: most_expected.saturating_sub(begun.len()),
+            under_way: at(Stage::UnderWay).count(),
+            done: at(Stage::Done).collect(),
+            failed: at(Stage::Failed).next(),
+            stalled_since,
+        }
+    }
+
+    /// The names in `topic` that the plan keeps or adds.
+    pub fn wanted(&self, topic: &Topic) -> BTreeSet<String> {
+        let outlooks = self.outlooks().into_iter();
+        let names = outlooks.flat_map(|outlook| outlook.wanted.names(topic));
+        names.cloned().collect()
+    }
+}
+
+impl Agenda {
+    /// The agenda of a process that has planned and changed nothing yet.
+    pub fn new() -> Agenda {
+        let agenda = Agenda::default();
+        agenda.board().seen.plan = fastrand::u64(..);
+        agenda
+    }
+
+    pub(super) fn board(&self) -> MutexGuard<'_, Board> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Notes what Terraform has asked this process to plan.
+    pub fn note_plan(&self, intent: &Intent) {
+        self.board().seen.note(intent);
+    }
+
+    /// Gives `read` all that this process has been asked to plan.
+    pub fn with_seen<T>(&self, read: impl FnOnce(&Outlook) -> T) -> T {
+        read(&self.board().seen)
+    }
+
+    /// Takes the whole plan, as the process that made it saw it.
+    pub fn learn_whole_plan(&self, outlook: Outlook) {
+        let mut board = self.board();
+        (board.planned, board.is_whole) = (outlook, true);
+    }
+
+    /// Takes the excerpt that a destroy has brought along. If it is from another plan than the
+    /// whole one, that one is not the plan that is being applied.
+    pub fn learn_excerpt(&self, excerpt: &Outlook) {
+        let mut board = self.board();
+        if board.is_whole && board.planned.plan != excerpt.plan {
+            (board.planned, board.is_whole) = (Outlook::default(), false);
+        }
+        if !board.is_whole {
+            board.planned.merge(excerpt);
+        }
+    }
+
+    /// Whether every write that is known of has been made.
+    pub fn is_finished(&self) -> bool {
+        let board = self.board();
+        let is_done = |(topic, name): (&Topic, &String)| {
+            let write = board.progress.get(topic).and_then(|it| it.writes.get(name));
+            write.is_some_and(|(stage, _)| *stage == Stage::Done)
+        };
+        let mut outlooks = board.outlooks().into_iter();
+        outlooks.all(|outlook| outlook.changing.iter().all(is_done))
+    }
+
+    /// Notes that a section stays closed until its rules have come.
+    pub fn hold(&self, section: SectionId) {
+        self.board().held.push(section);
+    }
+
+    /// Gives the held sections whose rules have all come, each only once.
+    pub fn take_ready_sections(&self) -> Vec<SectionId> {
+        let mut board = self.board();
+        let mut held = std::mem::take(&mut board.held);
+        let is_ready = |section: &mut SectionId| {
+            let mut topics = Topic::rules(section).into_iter();
+            topics.all(|topic| board.forecast(&topic, false).is_complete())
+        };
+        let ready = held.extract_if(.., is_ready).collect();
+        board.held = held;
+        ready
+    }
+}

@@ -1,0 +1,114 @@
+//! Names for the things that resources own, by which one resource's destroy and another's create
+//! are seen to be about the same thing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use md5::{Digest, Md5};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Place, SectionId};
+
+/// Things of one kind in one container, such as the servers of a backend.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct Topic(String);
+
+/// One section, line, group of rules, stored file or map entry.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ItemId {
+    /// What it is, and where.
+    pub topic: Topic,
+    /// This is empty while a plan does not know it.
+    pub name: String,
+}
+
+/// A set of items, which can be looked up by topic.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct ItemSet(BTreeMap<Topic, BTreeSet<String>>);
+
+impl Topic {
+    /// The things of a kind that stand by themselves, such as backends or maps.
+    pub fn of(kind: &str) -> Topic {
+        Topic(kind.to_owned())
+    }
+
+    /// The things of a kind that `container` holds.
+    pub fn within(kind: &str, container: &impl fmt::Display) -> Topic {
+        Topic(format!("{kind} in {container}"))
+    }
+
+    /// The servers of a section.
+    pub fn servers(section: &SectionId) -> Topic {
+        Topic::within("server", section)
+    }
+
+    /// The groups of rules and the single ACLs of a section.
+    pub fn rules(section: &SectionId) -> [Topic; 2] {
+        let group = Place::rules(section, "any");
+        [group.keyword(), "acl"].map(|kind| Topic::within(kind, section))
+    }
+
+    /// The item of this name.
+    pub fn item(&self, name: &str) -> ItemId {
+        ItemId {
+            topic: self.clone(),
+            name: name.to_owned(),
+        }
+    }
+}
+
+impl From<&Place> for ItemId {
+    fn from(place: &Place) -> ItemId {
+        let topic = match place.is_child() {
+            true => Topic::within(place.keyword(), &place.section),
+            false => Topic::of(place.keyword()),
+        };
+        topic.item(place.name())
+    }
+}
+
+impl fmt::Display for ItemId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.topic.0.split_once(" in ") {
+            Some((kind, container)) => write!(out, "{kind} {:?} in {container}", self.name),
+            None => write!(out, "{} {:?}", self.topic.0, self.name),
+        }
+    }
+}
+
+impl ItemSet {
+    pub fn insert(&mut self, ItemId { topic, name }: ItemId) {
+        self.0.entry(topic).or_default().insert(name);
+    }
+
+    pub fn contains(&self, id: &ItemId) -> bool {
+        self.0
+            .get(&id.topic)
+            .is_some_and(|it| it.contains(&id.name))
+    }
+
+    pub fn names(&self, topic: &Topic) -> impl Iterator<Item = &String> + use<'_> {
+        self.0.get(topic).into_iter().flatten()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Topic, &String)> {
+        let topics = self.0.iter();
+        topics.flat_map(|(topic, names)| names.iter().map(move |name| (topic, name)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn merge(&mut self, other: &ItemSet) {
+        for (topic, names) in &other.0 {
+            let own = self.0.entry(topic.clone()).or_default();
+            own.extend(names.iter().cloned());
+        }
+    }
+}
+
+/// A name for a text that may be secret, since the agenda's names are written to disk.
+pub fn digest(text: &str) -> String {
+    format!("{:032x}", u128::from_be_bytes(Md5::digest(text).into()))
+}

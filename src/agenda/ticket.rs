@@ -1,0 +1,236 @@
+//! One resource's entry in the agenda, for as long as its change lasts.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::board::{Agenda, Custody, Forecast, Stage};
+use super::item::{ItemId, Topic};
+use super::outlook::Intent;
+use crate::config::{Extent, Place};
+
+/// Calls that Terraform starts together arrive well within this.
+const GATHERING: Duration = Duration::from_millis(50);
+
+/// How long a create whose object exists waits for a destroy that no plan has announced.
+const HANDOVER_WAIT: Duration = Duration::from_secs(1);
+
+const POLL: Duration = Duration::from_millis(25);
+
+/// Tells the other changes how far this one has come, and asks how far they have. If it is dropped
+/// before [`Ticket::succeed`], its writes count as failed.
+pub struct Ticket<'a> {
+    agenda: &'a Agenda,
+    intent: Intent,
+    /// It is a destroy that was never planned as one, as in a forced replacement. The plan still
+    /// wants its items, so nothing that the plan says of them holds for it.
+    is_unplanned: bool,
+    /// The topic in which it was let go without its replacements.
+    let_go: OnceLock<Topic>,
+}
+
+impl<'a> Ticket<'a> {
+    /// Enters a change that begins now.
+    pub fn begin(agenda: &'a Agenda, intent: Intent, is_unplanned: bool) -> Ticket<'a> {
+        let ticket = Ticket {
+            agenda,
+            intent,
+            is_unplanned,
+            let_go: OnceLock::new(),
+        };
+        agenda.board().started.get_or_insert_with(Instant::now);
+        ticket.set_stage(Stage::UnderWay);
+        ticket
+    }
+
+    /// What the resource has, and is to have.
+    pub fn intent(&self) -> &Intent {
+        &self.intent
+    }
+
+    fn set_stage(&self, stage: Stage) {
+        let arriving: HashSet<&ItemId> = self.intent.arriving.iter().collect();
+        let mut board = self.agenda.board();
+        for id in &self.intent.wanted {
+            let progress = board.progress.entry(id.topic.clone()).or_default();
+            let entry = (stage, arriving.contains(id));
+            progress.writes.insert(id.name.clone(), entry);
+            progress.last_news = Some(Instant::now());
+        }
+    }
+
+    /// Says that its writes are made.
+    pub fn succeed(&self) {
+        self.set_stage(Stage::Done);
+    }
+
+    /// Says that its writes have failed, or were taken back.
+    pub fn fail(&self) {
+        self.set_stage(Stage::Failed);
+    }
+
+    /// Without the whole plan, the first changes of a run wait a moment for those that Terraform
+    /// starts with them.
+    pub async fn await_company(&self) {
+        let started = {
+            let board = self.agenda.board();
+            board.started.filter(|_| !board.is_whole)
+        };
+        if let Some(started) = started {
+            tokio::time::sleep_until(started + GATHERING).await;
+        }
+    }
+
+    /// Gives the leaving items that another resource wants. They must stay on the node, and the
+    /// others must be removed.
+    pub async fn hand_over(&self) -> HashSet<ItemId> {
+        if !self.intent.leaving.is_empty() {
+            self.await_company().await;
+        }
+        let (mut board, mut handed_over) = (self.agenda.board(), HashSet::new());
+        for id in &self.intent.leaving {
+            let is_wanted = match self.is_unplanned {
+                true => board.seen.arriving.contains(id),
+                false => board.any(|it| &it.wanted, id),
+            };
+            let custody = if is_wanted {
+                handed_over.insert(id.clone());
+                Custody::HandedOver
+            } else {
+                Custody::Removing
+            };
+            board.custody.insert(id.clone(), custody);
+        }
+        handed_over
+    }
+
+    /// This is for a create that has found its object there already. It gives the arriving items
+    /// that another resource gives up, once none of them is being removed any more.
+    pub async fn claim(&self) -> HashSet<ItemId> {
+        let (start, mut claimed) = (Instant::now(), HashSet::new());
+        loop {
+            let (mut must_wait, is_whole) = (false, self.agenda.board().is_whole);
+            for id in &self.intent.arriving {
+                let board = self.agenda.board();
+                let custody = board.custody.get(id).copied();
+                must_wait |= custody == Some(Custody::Removing);
+                if custody.is_some() || board.any(|it| &it.leaving, id) {
+                    claimed.insert(id.clone());
+                }
+            }
+            let may_yet_come = claimed.is_empty() && !is_whole && start.elapsed() < HANDOVER_WAIT;
+            // A removal may be waiting for this very create, so it is told not to.
+            self.set_stage(if must_wait {
+                Stage::Failed
+            } else {
+                Stage::UnderWay
+            });
+            if !must_wait && !may_yet_come {
+                return claimed;
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// The items that this run adds to a topic.
+    pub fn additions(&self, topic: &Topic) -> Forecast {
+        let mut forecast = self.agenda.board().forecast(topic, true);
+        if self.is_unplanned {
+            forecast.awaited = 0;
+        }
+        forecast
+    }
+
+    /// The items of a topic that this run adds or changes.
+    pub fn writes(&self, topic: &Topic) -> Forecast {
+        self.agenda.board().forecast(topic, false)
+    }
+
+    /// Whether this run adds the item.
+    pub fn is_added(&self, id: &ItemId) -> bool {
+        self.agenda.board().any(|it| &it.arriving, id)
+    }
+
+    /// The names in a topic that this run keeps or adds.
+    pub fn staying(&self, topic: &Topic) -> BTreeSet<String> {
+        match self.is_unplanned {
+            true => BTreeSet::new(),
+            false => self.agenda.board().wanted(topic),
+        }
+    }
+
+    /// Whether this run removes the object at `place`.
+    pub fn removes(&self, place: &Place) -> bool {
+        self.agenda.board().any(|it| &it.leaving, &place.into())
+    }
+
+    /// Whether this run changes or removes the lines at `place`. It is `None` if the plan is not
+    /// known well enough to tell.
+    pub fn touches(&self, place: &Place) -> Option<bool> {
+        let board = self.agenda.board();
+        let (changing, leaving) = (&board.planned.changing, &board.planned.leaving);
+        let touches_lines = if place.extent == Extent::AllRules {
+            // An imported group bears no mark until its first change, so any group may own these.
+            let has_any = |topic| changing.names(topic).chain(leaving.names(topic)).next();
+            Topic::rules(&place.section)
+                .iter()
+                .any(|topic| has_any(topic).is_some())
+        } else {
+            changing.contains(&place.into()) || leaving.contains(&place.into())
+        };
+        let section = ItemId::from(&Place::from(place.section.clone()));
+        (board.is_whole && !self.is_unplanned).then(|| touches_lines || leaving.contains(&section))
+    }
+
+    /// Asks to remove the servers `own` although their replacements have not begun. That is allowed
+    /// while half of those stay that were `healthy` when the first removal asked.
+    pub fn ask_to_go(&self, topic: &Topic, own: &[&str], healthy: &[&str]) -> bool {
+        if self.let_go.get().is_some() {
+            // Another node has agreed already.
+            return true;
+        }
+        let mut board = self.agenda.board();
+        let progress = board.progress.entry(topic.clone()).or_default();
+        let at_first = *progress.healthy_at_first.get_or_insert(healthy.len());
+        let own: HashSet<&str> = own.iter().copied().collect();
+        let stays = |name: &&&str| !own.contains(**name) && !progress.let_go.contains(**name);
+        if 2 * healthy.iter().filter(stays).count() < at_first {
+            return false;
+        }
+        progress.let_go.extend(own.into_iter().map(str::to_owned));
+        progress.still_going += 1;
+        self.let_go.set(topic.clone()).is_ok()
+    }
+
+    /// Whether a removal that was let go is under way, or has ended less than `time` ago. Terraform
+    /// may then be about to start a create in its stead.
+    pub fn is_making_room(&self, topic: &Topic, time: Duration) -> bool {
+        let board = self.agenda.board();
+        board.progress.get(topic).is_some_and(|progress| {
+            progress.still_going > 0 || progress.last_gone.is_some_and(|at| at.elapsed() < time)
+        })
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        let mut board = self.agenda.board();
+        for id in &self.intent.wanted {
+            let writes = board.progress.get_mut(&id.topic).map(|it| &mut it.writes);
+            if let Some((stage @ Stage::UnderWay, _)) = writes.and_then(|it| it.get_mut(&id.name)) {
+                *stage = Stage::Failed;
+            }
+        }
+        for id in &self.intent.leaving {
+            if board.custody.get(id) == Some(&Custody::Removing) {
+                board.custody.remove(id);
+            }
+        }
+        if let Some(progress) = self.let_go.get().and_then(|it| board.progress.get_mut(it)) {
+            progress.still_going = progress.still_going.saturating_sub(1);
+            progress.last_gone = Some(Instant::now());
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The edits that put a mark on an object, or take it off again.
+
+use serde_json::{Value as Json, json};
+
+use super::change::Key;
+use crate::catalog::{ACL, BIND, Fields};
+use crate::config::document::Document;
+use crate::config::marks::Mark;
+use crate::config::place::{Extent, Image, Place};
+use crate::config::words::{self, has_keyword};
+use crate::config::{grammar, retired, rules};
+
+/// The new lines at one place.
+pub type Replacement = (Place, Image);
+
+fn with_weight(key: &Key, line: &str, weight: Json) -> String {
+    let patch = Fields::from_iter([("weight".into(), weight)]);
+    grammar::write(key.kind, key.place.name(), Some(line), &patch)
+}
+
+/// A server's line with weight 0, and with its real weight in the mark.
+pub fn drained(key: &Key, line: &str) -> String {
+    if Mark::Held.is_on(line) {
+        return line.to_owned();
+    }
+    let weight = grammar::read(key.kind, line).remove("weight");
+    let drained = with_weight(key, line, 0.into());
+    Mark::Held.put(&drained, json!({ "weight": weight }))
+}
+
+/// A server's line as it was before it was drained. A weight that somebody has set since stays.
+pub fn undrained(key: &Key, line: &str) -> String {
+    let Some(mut held) = Mark::Held.read(line) else {
+        return line.to_owned();
+    };
+    let line = Mark::Held.remove(line);
+    let is_at_zero = grammar::read(key.kind, &line).get("weight") == Some(&0.into());
+    match held.get_mut("weight") {
+        Some(weight) if is_at_zero => with_weight(key, &line, weight.take()),
+        _ => line,
+    }
+}
+
+/// Disables a section that listens nowhere yet, so that its first binds stay closed.
+pub fn hold_section(file: &Document, place: &Place) -> Image {
+    let mut settings = file.image(place);
+    let can_be_held = file.section(&place.section).is_some_and(|section| {
+        let is_disabled = |line: &String| has_keyword(line, "disabled");
+        section.named_lines(BIND.keyword).is_empty() && !settings.iter().any(is_disabled)
+    });
+    settings.extend(can_be_held.then(|| Mark::Held.put("disabled", true)));
+    settings
+}
+
+/// The object's lines with `mark`.
+pub fn marked(file: &Document, place: &Place, mark: Mark, value: &Json) -> Image {
+    let mut lines = file.image(place);
+    if place.is_child() {
+        let put = |line: &String| mark.put(line, value.clone());
+        return lines.iter().map(put).collect();
+    }
+    if lines.is_empty() && place.section.name.is_empty() {
+        // A file may have no `global` section yet.
+        lines.push(place.section.keyword.clone());
+    }
+    let comment = mark.comment_line(value.clone());
+    if !lines.is_empty() && !lines.contains(&comment) {
+        lines.insert(1, comment);
+    }
+    lines
+}
+
+/// The object's lines without `mark`. With a `value`, only the mark that holds it goes.
+pub fn unmarked(file: &Document, key: &Key, mark: Mark, value: Option<&Json>) -> Image {
+    let lines = file.image(&key.place).into_iter();
+    let bears_it = |line: &String| {
+        mark.read(line)
+            .is_some_and(|held| value.is_none_or(|value| *value == held))
+    };
+    match mark {
+        _ if !key.place.is_child() => lines.filter(|line| !bears_it(line)).collect(),
+        Mark::Held => lines.map(|line| undrained(key, &line)).collect(),
+        _ => lines.map(|line| mark.remove(&line)).collect(),
+    }
+}
+
+/// Whether this is a retired ACL line with one of these names.
+pub fn is_retired_acl(line: &str, names: &[&str]) -> bool {
+    Mark::Retired.is_on(line)
+        && matches!(words::split(line).words.as_slice(), ["acl", name, ..] if names.contains(name))
+}
+
+/// Removes the object at `place`, unless it has been taken over since it was retired.
+pub fn sweep(file: &Document, place: &Place) -> Option<Replacement> {
+    let section = file.section(&place.section)?;
+    if !place.is_child() {
+        let whole = section.id.place(Extent::WholeSection);
+        return retired::is_retired(section).then_some((whole, Image::new()));
+    }
+    if place.keyword() != ACL.keyword {
+        let is_retired = file.image(place).iter().any(|it| Mark::Retired.is_on(it));
+        return is_retired.then(|| (place.clone(), Image::new()));
+    }
+    let all_rules = section.id.place(Extent::AllRules);
+    let mut lines = file.image(&all_rules);
+    lines.retain(|line| !is_retired_acl(line, &[place.name()]));
+    Some((all_rules, lines))
+}
+
+/// An ACL line of a group, as it stays after the group has gone.
+pub fn retired_acl(line: &str) -> String {
+    Mark::Retired.put(&rules::without_mark(line), true)
+}

@@ -1,0 +1,224 @@
+//! Finds the lines that name a section, a line or a stored file.
+//!
+//! HAProxy has the last word on whether something may go. These searches only tell whose change it
+//! waits for, and when a removal is worth trying again.
+
+use super::directive::is_rule;
+use super::document::Document;
+use super::place::{Extent, Place, SectionId};
+use super::retired::Retired;
+use super::section::Section;
+use super::{rules, words};
+
+/// The keywords that are followed by the name of a section of this kind.
+fn referring_keywords(section: &str) -> &'static [&'static str] {
+    match section {
+        "backend" | "frontend" | "listen" => &["use_backend", "default_backend", "table", "track"],
+        "defaults" => &["from"],
+        "resolvers" => &["resolvers", "httpclient.resolvers.id"],
+        "peers" => &["peers", "table"],
+        "cache" => &["cache", "cache-use", "cache-store"],
+        "http-errors" => &["errorfiles"],
+        "fcgi-app" => &["fcgi-app", "use-fcgi-app"],
+        "mailers" => &["mailers"],
+        "log-profile" => &["profile"],
+        "acme" => &["acme"],
+        "healthcheck" => &["healthcheck"],
+        "crt-store" => &["crt"],
+        _ => &[],
+    }
+}
+
+/// How the fetches and converters start that take the name of a section, a server or a group.
+const REFERRING_FUNCTIONS: [&str; 14] = [
+    "avg_queue",
+    "be_",
+    "connslots",
+    "do-resolve",
+    "fe_",
+    "http_auth",
+    "in_table",
+    "nbsrv",
+    "queue",
+    "sc",
+    "src_",
+    "srv_",
+    "table_",
+    "trackers",
+];
+
+/// The objects whose lines name `target`. A rule that belongs to no group is given as all rules of
+/// its section.
+pub fn of(file: &Document, target: &Retired) -> Vec<Place> {
+    let name = match target {
+        Retired::Lines(place) => place.name(),
+        Retired::File(stored) => &stored.name,
+    };
+    let names_it = |(section, line): &(&Section, &str)| {
+        let words = words::split(line).words;
+        match target {
+            Retired::File(_) => words
+                .iter()
+                .flat_map(|word| word.split(['/', '(', ')', ',', '@', '"', '\'']))
+                .any(|piece| piece == name),
+            Retired::Lines(place) if place.is_child() => names_line(&words, &section.id, place),
+            Retired::Lines(place) => {
+                section.id != place.section && names_section(&words, &place.section)
+            }
+        }
+    };
+    let candidates = file.lines().filter(|(_, line)| line.contains(name));
+    let mut users: Vec<Place> = candidates.filter(names_it).map(owner_of).collect();
+    users.dedup();
+    users
+}
+
+fn owner_of((section, line): (&Section, &str)) -> Place {
+    let extent = match section.line_id(line) {
+        Some(id) => Extent::Line(id),
+        None if is_rule(words::keyword_of(line)) => {
+            rules::group_of(line).map_or(Extent::AllRules, Extent::RuleGroup)
+        }
+        None => Extent::Settings,
+    };
+    section.id.place(extent)
+}
+
+/// The words that follow one of `keywords`, and the arguments of the functions that take names.
+fn references<'a>(words: &'a [&'a str], keywords: &'a [&str]) -> impl Iterator<Item = &'a str> {
+    let pairs = words.iter().zip(words.iter().skip(1));
+    let after_keywords = pairs
+        .filter(|(keyword, _)| keywords.contains(keyword))
+        .map(|(_, word)| word.trim_matches(['"', '\'', '@']));
+    let calls = words.iter().flat_map(|word| word.split(')'));
+    let arguments = calls.filter_map(|call| {
+        let (head, arguments) = call.split_once('(')?;
+        let function = head.rsplit([',', '[', '!']).next()?;
+        let takes_names = |start: &&str| function.starts_with(start);
+        REFERRING_FUNCTIONS
+            .iter()
+            .any(takes_names)
+            .then(|| arguments.split(','))
+    });
+    after_keywords.chain(arguments.flatten())
+}
+
+fn names_section(words: &[&str], id: &SectionId) -> bool {
+    let as_log_target = format!("{}@{}", id.keyword, id.name);
+    words.contains(&as_log_target.as_str())
+        || references(words, referring_keywords(&id.keyword))
+            .any(|reference| reference.split('/').next() == Some(&id.name))
+}
+
+/// Whether these words of a line in `section` name the line at `place`.
+fn names_line(words: &[&str], section: &SectionId, place: &Place) -> bool {
+    let (is_inside, name) = (*section == place.section, place.name());
+    if place.keyword() == "acl" {
+        let mut condition = words
+            .iter()
+            .skip_while(|word| !matches!(**word, "if" | "unless"));
+        return is_inside && condition.any(|word| word.trim_start_matches('!') == name);
+    }
+    let in_full = format!("{}/{name}", place.section.name);
+    let keywords = ["use-server", "track", "table", "groups", "users", "crt"];
+    references(words, &keywords)
+        .flat_map(|reference| reference.split(','))
+        .any(|reference| reference == in_full || (is_inside && reference == name))
+}
+
+/// A `use_backend` whose name is worked out for each request, with the maps that may feed it.
+pub struct DynamicRoute<'a> {
+    /// The value of its expression that leads to the backend that was asked about.
+    pub value: &'a str,
+    /// The arguments of each `map` converter in its section: a path, and perhaps a default value.
+    pub maps: Vec<(&'a str, Option<&'a str>)>,
+}
+
+/// The dynamic routes that can lead to the backend with this name.
+pub fn dynamic_routes<'a>(file: &'a Document, backend: &'a str) -> Vec<DynamicRoute<'a>> {
+    let route = |(section, line): (&'a Section, &'a str)| {
+        let words = words::split(line).words;
+        let ["use_backend", format, ..] = words.as_slice() else {
+            return None;
+        };
+        let (prefix, rest) = format.trim_matches(['"', '\'']).split_once("%[")?;
+        let (_, suffix) = rest.rsplit_once(']')?;
+        // A variable can carry the result of a map from any other rule of the section.
+        let maps = if rest.contains("var(") {
+            section.lines().flat_map(map_arguments).collect()
+        } else {
+            map_arguments(line).collect()
+        };
+        let value = backend.strip_prefix(prefix)?.strip_suffix(suffix)?;
+        Some(DynamicRoute { value, maps })
+    };
+    let candidates = file.lines().filter(|(_, line)| line.contains("%["));
+    candidates.filter_map(route).collect()
+}
+
+fn map_arguments(line: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+    line.split(",map").skip(1).filter_map(|call| {
+        let (_, arguments) = call.split(')').next()?.split_once('(')?;
+        let mut arguments = arguments.split(',');
+        Some((arguments.next()?, arguments.next()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::LineId;
+    use crate::config::retired::RetiredFile;
+
+    const FILE: &str = r#"frontend shop
+  acl shop hdr(shop) -i shop
+  errorfile 503 /etc/pages/shop.http
+  http-request deny if !shop { nbsrv(shop) eq 0 } # {"terraform_rules":"guard"}
+  use_backend be_%[req.hdr(host),lower,map_str(/maps/hosts.map,shop)]
+backend shop
+  use-server a if { path /shop }
+  server a h:1
+backend other
+  server b h:1 track shop/a
+"#;
+
+    fn users(target: Retired) -> Vec<String> {
+        let users = of(&Document::parse(FILE), &target);
+        users.iter().map(Place::to_string).collect()
+    }
+
+    fn line(section: &str, keyword: &'static str, name: &str) -> Retired {
+        let name = name.to_owned();
+        let extent = Extent::Line(LineId { keyword, name });
+        Retired::Lines(SectionId::new(section, "shop").place(extent))
+    }
+
+    #[test]
+    fn a_use_is_told_from_a_namesake() {
+        let (guard, tracker) = (
+            r#"rule group "guard" in frontend "shop""#,
+            r#"server "b" in backend "other""#,
+        );
+        let backend = SectionId::new("backend", "shop");
+        assert_eq!(users(Retired::Lines(backend.into())), [guard, tracker]);
+        assert_eq!(users(line("frontend", "acl", "shop")), [guard]);
+        assert_eq!(
+            users(line("backend", "server", "a")),
+            [r#"rules of backend "shop""#, tracker]
+        );
+        let page = RetiredFile {
+            kind: "file".into(),
+            name: "shop.http".into(),
+        };
+        assert_eq!(users(Retired::File(page)), [r#"frontend "shop""#]);
+    }
+
+    #[test]
+    fn a_dynamic_route_gives_the_value_that_leads_to_a_backend() {
+        let file = Document::parse(FILE);
+        assert!(dynamic_routes(&file, "shop").is_empty());
+        let routes = dynamic_routes(&file, "be_cart");
+        assert_eq!(routes[0].value, "cart");
+        assert_eq!(routes[0].maps, [("/maps/hosts.map", Some("shop"))]);
+    }
+}

@@ -1,0 +1,92 @@
+//! One thing on a node that a resource owns, and the marks that an unfinished apply left on it.
+
+use crate::agenda::{ItemId, Topic, digest};
+use crate::catalog::GLOBAL;
+use crate::config::Document;
+use crate::config::edit::{Action, Change, Key};
+use crate::config::marks::Mark;
+use crate::config::retired::{Retired, RetiredFile};
+use crate::node::storage::{StorageKind, StoredFile};
+
+/// One thing that a resource owns.
+#[derive(Clone, Debug)]
+pub enum Item {
+    /// A section, a named line or a group of rules.
+    Lines(Key),
+    /// A certificate, a map or another file.
+    File(StoredFile),
+    /// The entry of a map with this key.
+    Entry(StoredFile, String),
+}
+
+impl Item {
+    /// Its name in the agenda.
+    pub fn id(&self) -> ItemId {
+        match self {
+            Item::Lines(key) => ItemId::from(&key.place),
+            Item::File(file) => Topic::of(file.kind().noun()).item(file.name()),
+            Item::Entry(map, key) => Topic::within("entry", map).item(&digest(key)),
+        }
+    }
+
+    /// The changes that take the marks off it which say that it is not as its resource left it.
+    /// `retired` is all that `file` has retired.
+    pub fn repairs(&self, file: &Document, retired: &[Retired]) -> Vec<Change> {
+        match self {
+            Item::Lines(key) if !key.place.is_child() => {
+                let is_retired = retired.contains(&Retired::Lines(key.place.clone()));
+                let unmark = Action::Unmark(Mark::Retired, Some(true.into()));
+                Vec::from_iter(is_retired.then(|| key.change(unmark)))
+            }
+            Item::Lines(key) if key.place.is_named_line() => {
+                let lines = file.image(&key.place);
+                [Mark::Held, Mark::Pending, Mark::Retired]
+                    .into_iter()
+                    .filter(|mark| lines.iter().any(|line| mark.is_on(line)))
+                    .map(|mark| key.change(Action::Unmark(mark, None)))
+                    .collect()
+            }
+            Item::File(stored) if retired.contains(&Retired::File(record_of(stored))) => {
+                vec![file_mark(stored, false)]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it is a bind whose section is kept closed until its rules have come.
+    pub fn is_in_held_section(&self, file: &Document) -> bool {
+        let Item::Lines(key) = self else { return false };
+        key.kind.accepts_clients
+            && file.section(&key.place.section).is_some_and(|section| {
+                section
+                    .lines()
+                    .any(|line| Mark::Held.is_on(line) && line.contains("disabled"))
+            })
+    }
+}
+
+pub(super) fn record_of(file: &StoredFile) -> RetiredFile {
+    RetiredFile {
+        kind: file.kind().noun().to_owned(),
+        name: file.name().to_owned(),
+    }
+}
+
+pub(super) fn file_of(record: &RetiredFile) -> Option<StoredFile> {
+    let kinds = [
+        StorageKind::Certificates,
+        StorageKind::Maps,
+        StorageKind::General,
+    ];
+    let kind = kinds.into_iter().find(|kind| kind.noun() == record.kind)?;
+    Some(StoredFile::new(kind, &record.name))
+}
+
+/// The change that says in `global` whether a stored file is retired.
+pub(super) fn file_mark(file: &StoredFile, is_retired: bool) -> Change {
+    let value = serde_json::to_value(record_of(file)).unwrap_or_default();
+    Key::section(&GLOBAL, "").change(match is_retired {
+        true => Action::Mark(Mark::Retired, value),
+        false => Action::Unmark(Mark::Retired, Some(value)),
+    })
+}

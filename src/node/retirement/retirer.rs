@@ -1,0 +1,281 @@
+//! Decides whether an object that is in use is retired or refused, and sweeps retired ones away.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+
+use super::item::{file_mark, file_of, record_of};
+use crate::agenda::Ticket;
+use crate::catalog::{ACL, BACKEND, GLOBAL};
+use crate::config::edit::{Action, Change, Key, acl_names};
+use crate::config::marks::Mark;
+use crate::config::retired::{self, Retired};
+use crate::config::{Document, Place, SectionId, uses};
+use crate::node::error::{Error, Warning};
+use crate::node::lock::lock;
+use crate::node::operation::{Operation, Receipt, Urgency};
+use crate::node::reads::ConfigReader;
+use crate::node::storage::{Storage, StorageChange, StorageKind, StorageReceipt, StoredFile};
+
+/// Retires and sweeps on one node.
+pub struct Retirer<'a> {
+    pub(in crate::node) config: &'a ConfigReader,
+    pub(in crate::node) storage: &'a Storage,
+    /// What this run has set out to sweep. HAProxy may know of a use that the text does not show,
+    /// so nothing is tried twice.
+    pub(in crate::node) swept: &'a Mutex<HashSet<Retired>>,
+}
+
+/// What the plan says of the uses of an object.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Prospect {
+    /// This apply changes every one of them.
+    Ends,
+    /// The plan cannot tell.
+    Unknown,
+    /// This apply leaves one of them alone.
+    Stays,
+}
+
+fn prospect(file: &Document, ticket: &Ticket, users: &[Place]) -> Prospect {
+    let of_one = |user: &Place| match ticket.touches(user) {
+        _ if file.section(&user.section).is_some_and(retired::is_retired) => Prospect::Ends,
+        // The destroy of `haproxy_global` leaves its settings in the file.
+        _ if user.keyword() == GLOBAL.keyword && ticket.removes(user) => Prospect::Unknown,
+        Some(true) => Prospect::Ends,
+        Some(false) => Prospect::Stays,
+        None => Prospect::Unknown,
+    };
+    let worse = |one: Prospect, other: Prospect| if other > one { other } else { one };
+    users.iter().map(of_one).fold(Prospect::Ends, worse)
+}
+
+/// The objects that a removal takes away, and that other lines could name.
+fn targets_of(file: &Document, Change { key, action }: &Change) -> Vec<Place> {
+    let lines = match action {
+        Action::Rules(edit) => [file.image(&key.place), edit.claim.known.clone()].concat(),
+        Action::Acl(edit) => Vec::from_iter(edit.old.clone()),
+        _ => return vec![key.place.clone()],
+    };
+    let acl = |name| Key::line(&ACL, &key.place.section, name).place;
+    acl_names(&lines).into_iter().map(acl).collect()
+}
+
+/// What takes the place of a removal, so that the objects `in_use` stay as retired ones.
+fn retiring(Change { key, action }: &Change, in_use: &[Place]) -> Vec<Change> {
+    let mark = Action::Mark(Mark::Retired, true.into());
+    let actions = match action.clone() {
+        unchanged if in_use.is_empty() => vec![unchanged],
+        Action::Rules(mut edit) => {
+            edit.retired_acls = in_use.iter().map(|acl| acl.name().to_owned()).collect();
+            vec![Action::Rules(edit)]
+        }
+        Action::Acl(mut edit) => {
+            edit.new = edit.old.as_ref().map(|line| Mark::Retired.put(line, true));
+            vec![Action::Acl(edit)]
+        }
+        _ if key.place.takes_traffic() => vec![Action::Drain, mark],
+        _ => vec![mark],
+    };
+    actions.into_iter().map(|it| key.change(it)).collect()
+}
+
+fn warning(target: &Retired, users: Vec<String>) -> Warning {
+    Warning::Retired {
+        what: target.to_string(),
+        users,
+    }
+}
+
+fn in_words(users: &[Place]) -> Vec<String> {
+    users.iter().map(Place::to_string).collect()
+}
+
+impl Retirer<'_> {
+    /// This follows removals that HAProxy has refused. It retires the objects that are in use and
+    /// removes the others. It gives false, and changes nothing, if the plan leaves a use in place.
+    /// With `is_move`, the objects live on under a new name, and are retired even then.
+    pub async fn retire(
+        &self,
+        operation: &mut Operation,
+        ticket: &Ticket<'_>,
+        removals: &[Change],
+        is_move: bool,
+    ) -> Result<bool, Error> {
+        let file = self.config.document().await?;
+        let removed: HashSet<&Place> = removals.iter().map(|it| &it.key.place).collect();
+        let (mut changes, mut warnings, mut is_any_in_use) = (Vec::new(), Vec::new(), false);
+        for removal in removals {
+            let mut in_use = Vec::new();
+            for place in targets_of(&file, removal) {
+                let target = Retired::Lines(place.clone());
+                let mut users = uses::of(&file, &target);
+                users.retain(|user| !removed.contains(user));
+                match prospect(&file, ticket, &users) {
+                    _ if users.is_empty() => continue,
+                    Prospect::Stays if !is_move => return Ok(false),
+                    Prospect::Ends => {}
+                    _ => warnings.push(warning(&target, in_words(&users))),
+                }
+                in_use.push(place);
+            }
+            is_any_in_use |= !in_use.is_empty();
+            changes.extend(retiring(removal, &in_use));
+        }
+        if !is_any_in_use {
+            // The last use may have gone since the refusal.
+            return match operation.commit(changes, Urgency::Eventually).await {
+                Err(Error::Refused { .. }) => Ok(false),
+                result => result.map(|_| true),
+            };
+        }
+        operation.commit(changes, Urgency::Eventually).await?;
+        warnings.into_iter().for_each(|it| operation.warn(it));
+        Ok(true)
+    }
+
+    /// Retires a stored file that lines of the configuration name, on the same terms. It gives
+    /// false if the file is to be deleted, or refused, in the usual way.
+    pub async fn retire_file(
+        &self,
+        operation: &mut Operation,
+        ticket: &Ticket<'_>,
+        stored: &StoredFile,
+        is_move: bool,
+    ) -> Result<bool, Error> {
+        let Some(path) = self.storage.stored_path(stored).await? else {
+            return Ok(false);
+        };
+        let file = self.config.document().await?;
+        let target = Retired::File(record_of(stored));
+        let users = uses::of(&file, &target);
+        let prospect = prospect(&file, ticket, &users);
+        let is_named = !users.is_empty() && self.storage.is_named_in(&file, &path);
+        if !is_named || (prospect == Prospect::Stays && !is_move) {
+            return Ok(false);
+        }
+        let mark = vec![file_mark(stored, true)];
+        operation.commit(mark, Urgency::Eventually).await?;
+        operation.warn((prospect != Prospect::Ends).then(|| warning(&target, in_words(&users))));
+        Ok(true)
+    }
+
+    /// Gives a section its new name, after the `update` of its settings. The old one stays as a
+    /// retired copy if anything names it.
+    pub async fn rename(
+        &self,
+        operation: &mut Operation,
+        ticket: &Ticket<'_>,
+        (from, to): (&SectionId, &Key),
+        update: Option<&Change>,
+    ) -> Result<Receipt, Error> {
+        let file = self.config.document().await?;
+        let target = Retired::Lines(from.clone().into());
+        let users = uses::of(&file, &target);
+        let mut keeps_old = !users.is_empty() || !self.maps_naming(&file, from).await?.is_empty();
+        loop {
+            let from = from.clone();
+            let rename = to.change(Action::Rename { from, keeps_old });
+            let changes = update.cloned().into_iter().chain([rename]).collect();
+            match operation.commit(changes, Urgency::Eventually).await {
+                Err(Error::Refused { .. }) if !keeps_old => keeps_old = true,
+                Ok(receipt) if prospect(&file, ticket, &users) == Prospect::Stays => {
+                    operation.warn(warning(&target, in_words(&users)));
+                    return Ok(receipt);
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// The maps with a value that sends requests to this backend, which `haproxy -c` cannot see. A
+    /// map outside the API's storage cannot be read, so it counts too.
+    async fn maps_naming(&self, file: &Document, id: &SectionId) -> Result<Vec<String>, Error> {
+        let mut naming = Vec::new();
+        let routes = uses::dynamic_routes(file, &id.name);
+        for route in routes.iter().filter(|_| id.keyword == BACKEND.keyword) {
+            for (path, default) in &route.maps {
+                let name = path.rsplit('/').next().unwrap_or_default();
+                let stored = StoredFile::new(StorageKind::Maps, name);
+                let has_value = self.storage.map(&stored).await?.is_none_or(|map| {
+                    let sides = map.running.iter().chain([&map.stored]);
+                    let mut entries = sides.flat_map(|side| &side.entries);
+                    entries.any(|(_, value)| value == route.value)
+                });
+                if has_value || *default == Some(route.value) {
+                    naming.push(format!("map {name:?}"));
+                }
+            }
+        }
+        Ok(naming)
+    }
+
+    async fn users_of(&self, file: &Document, target: &Retired) -> Result<Vec<String>, Error> {
+        let mut users = in_words(&uses::of(file, target));
+        if let Retired::Lines(place) = target
+            && !place.is_child()
+        {
+            users.extend(self.maps_naming(file, &place.section).await?);
+        }
+        Ok(users)
+    }
+
+    /// A warning for each retired object that is still in use.
+    pub async fn warnings(&self) -> Result<Vec<Warning>, Error> {
+        let ((file, retired), mut warnings) = (self.config.with_retired().await?, Vec::new());
+        for target in retired.iter() {
+            let users = self.users_of(&file, target).await?;
+            warnings.extend((!users.is_empty()).then(|| warning(target, users)));
+        }
+        Ok(warnings)
+    }
+
+    /// Removes every retired object that nothing uses any more. One that stays costs nothing but
+    /// its lines, so a failure here fails no resource.
+    pub async fn sweep(&self, operation: &Operation) {
+        loop {
+            match self.sweep_once(operation).await {
+                // What has gone may have held the last use of another.
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(error) => return tracing::warn!(%error, "retired objects were not removed"),
+            }
+        }
+    }
+
+    /// Gives whether it tried to remove anything.
+    async fn sweep_once(&self, operation: &Operation) -> Result<bool, Error> {
+        let ((file, retired), mut has_tried) = (self.config.with_retired().await?, false);
+        for target in retired.iter() {
+            let is_unused = self.users_of(&file, target).await?.is_empty();
+            if !is_unused || !lock(self.swept).insert(target.clone()) {
+                continue;
+            }
+            has_tried = true;
+            let change = match target {
+                Retired::Lines(place) => Key::at(place).map(|key| key.change(Action::Sweep)),
+                Retired::File(record) => self.delete(operation, file_of(record)).await,
+            };
+            match operation
+                .commit(Vec::from_iter(change), Urgency::Eventually)
+                .await
+            {
+                // A server's removal through the runtime socket only takes its weight away.
+                Ok(receipt) if receipt.removes_server() => operation.require_reload(),
+                Ok(_) => {}
+                Err(error) => tracing::warn!(%error, %target, "it stays retired"),
+            }
+        }
+        Ok(has_tried)
+    }
+
+    /// Deletes a retired file, and gives the change that takes its mark away.
+    async fn delete(&self, operation: &Operation, file: Option<StoredFile>) -> Option<Change> {
+        let (file, delete) = (file?, StorageChange::Delete { previous: None });
+        let receipt = &mut StorageReceipt::default();
+        let deleted = self.storage.store(operation, &file, &delete, receipt).await;
+        deleted
+            .inspect_err(|error| tracing::warn!(%error, %file, "it stays retired"))
+            .ok()?;
+        Some(file_mark(&file, false))
+    }
+}

@@ -1,0 +1,239 @@
+//! The capacity check: no server that serves goes while its replacement is failed, unhealthy or
+//! still on its way.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::health;
+use super::monitor::Monitor;
+use crate::agenda::{Forecast, Ticket, Topic};
+use crate::catalog::SERVER;
+use crate::config::edit::Key;
+use crate::config::{Place, SectionId};
+use crate::dataplane::{self, RunningServer, ServerStats};
+use crate::node::error::{Error, Shortage};
+use crate::node::lock::lock;
+use crate::node::operation::Operation;
+use crate::node::reads::{Freshness, SharedReads};
+use crate::node::retry::RetryingClient;
+
+/// How long a removal waits for creates that the plan showed, if its backend has traffic. Some
+/// never can begin: our own removals may hold all of Terraform's slots, and a new machine may be
+/// made only after the old server has gone.
+const PLANNED_WAIT: Duration = Duration::from_secs(10);
+
+/// The same in a backend without traffic, and the time that Terraform gets to fill a free slot.
+const BRIEF_WAIT: Duration = Duration::from_secs(1);
+
+const POLL: Duration = Duration::from_millis(25);
+
+/// One node's check before a drain.
+pub struct CapacityCheck {
+    api: Arc<RetryingClient>,
+    monitor: Arc<Monitor>,
+    running: SharedReads<SectionId, Arc<HashMap<String, RunningServer>>>,
+    /// The new servers that have passed a health check.
+    proven: Mutex<HashSet<Place>>,
+    /// The sections in which a new server has failed to, so that no later removal waits again.
+    unhealthy: Mutex<HashMap<SectionId, Shortage>>,
+}
+
+/// Servers of one section that are about to be drained.
+pub struct Departure<'a> {
+    pub section: &'a SectionId,
+    pub servers: Vec<&'a str>,
+    /// How long a new server may take to pass a health check. At zero, health is not looked at.
+    pub timeout: Duration,
+}
+
+impl Departure<'_> {
+    fn place(&self, name: &str) -> Place {
+        Key::line(&SERVER, self.section, name).place
+    }
+
+    fn refuse(&self, shortage: Shortage) -> Error {
+        Error::NoCapacity {
+            place: self.place(self.servers.first().unwrap_or(&"")),
+            shortage,
+        }
+    }
+}
+
+fn serves(stats: &ServerStats) -> bool {
+    stats.is_up() && stats.weight != Some(0)
+}
+
+impl CapacityCheck {
+    pub fn new(api: Arc<RetryingClient>, monitor: Arc<Monitor>) -> CapacityCheck {
+        CapacityCheck {
+            api,
+            monitor,
+            running: SharedReads::default(),
+            proven: Mutex::default(),
+            unhealthy: Mutex::default(),
+        }
+    }
+
+    /// Returns once the servers may go, and gives whether it had to wait for any replacement.
+    pub async fn await_clearance(
+        &self,
+        operation: &Operation,
+        ticket: &Ticket<'_>,
+        departure: &Departure<'_>,
+    ) -> Result<bool, Error> {
+        let topic = Topic::servers(departure.section);
+        let is_replacement = !ticket.additions(&topic).is_empty();
+        if is_replacement && self.may_serve(departure).await? {
+            while !self.look(operation, ticket, departure, &topic).await? {
+                self.api.policy.pause(POLL).await?;
+            }
+        }
+        self.require_healthy_rest(ticket, departure, &topic).await?;
+        Ok(is_replacement)
+    }
+
+    /// Whether one of the servers is in service. Without a runtime socket, that is assumed.
+    async fn may_serve(&self, departure: &Departure<'_>) -> Result<bool, Error> {
+        let recent = Instant::now().checked_sub(BRIEF_WAIT);
+        let sample = self.monitor.sample(recent.unwrap_or_else(Instant::now));
+        Ok(sample.await?.is_none_or(|sample| {
+            let stats = |name: &&str| sample.named(&departure.section.name, name);
+            departure.servers.iter().filter_map(stats).any(serves)
+        }))
+    }
+
+    /// Takes one look at the replacements, and gives whether the servers may go now.
+    async fn look(
+        &self,
+        operation: &Operation,
+        ticket: &Ticket<'_>,
+        departure: &Departure<'_>,
+        topic: &Topic,
+    ) -> Result<bool, Error> {
+        let forecast = ticket.additions(topic);
+        if let Some(name) = forecast.failed {
+            return Err(departure.refuse(Shortage::Failed(name)));
+        }
+        if forecast.under_way > 0 {
+            return Ok(false);
+        }
+        if self.prove(operation, departure, &forecast).await? {
+            // More creates may have begun or failed meanwhile.
+            return Ok(false);
+        }
+        let stalled_for = forecast.stalled_since.elapsed();
+        if forecast.awaited == 0 || stalled_for < BRIEF_WAIT {
+            return Ok(forecast.awaited == 0);
+        }
+        let recent = Instant::now().checked_sub(BRIEF_WAIT);
+        let Some(sample) = self
+            .monitor
+            .sample(recent.unwrap_or_else(Instant::now))
+            .await?
+        else {
+            return Ok(stalled_for >= PLANNED_WAIT);
+        };
+        if !sample.has_traffic(&departure.section.name) {
+            return Ok(true);
+        }
+        if stalled_for < PLANNED_WAIT {
+            return Ok(false);
+        }
+        let servers = sample.servers(&departure.section.name);
+        let healthy = servers.filter(|(_, stats)| serves(stats));
+        let healthy: Vec<&str> = healthy.map(|(name, _)| name.as_str()).collect();
+        if ticket.ask_to_go(topic, &departure.servers, &healthy) {
+            return Ok(true);
+        }
+        match ticket.is_making_room(topic, BRIEF_WAIT) {
+            true => Ok(false),
+            false => Err(departure.refuse(Shortage::NotBegun(forecast.awaited))),
+        }
+    }
+
+    /// Waits until the servers that this run has added are live and have passed a health check.
+    /// Gives whether there was any to wait for.
+    async fn prove(
+        &self,
+        operation: &Operation,
+        departure: &Departure<'_>,
+        forecast: &Forecast,
+    ) -> Result<bool, Error> {
+        if let Some(shortage) = lock(&self.unhealthy).get(departure.section) {
+            return Err(departure.refuse(shortage.clone()));
+        }
+        let added = forecast.done.iter().map(|name| departure.place(name));
+        let unproven: Vec<Place> = added
+            .filter(|place| !lock(&self.proven).contains(place))
+            .collect();
+        if unproven.is_empty() {
+            return Ok(false);
+        }
+        operation.await_live().await?;
+        if let Some(sample) = self.monitor.sample(Instant::now()).await? {
+            // A failed reload takes a server out again after its create has been answered.
+            if let Some(undone) = unproven.iter().find(|it| sample.stats(it).is_none()) {
+                return Err(departure.refuse(Shortage::Failed(undone.name().to_owned())));
+            }
+            match health::watch_checks(&self.monitor, unproven.clone(), departure.timeout).await {
+                Err(Error::Unhealthy {
+                    place,
+                    waited,
+                    last,
+                }) if !waited.is_zero() => {
+                    let name = place.name().to_owned();
+                    let shortage = Shortage::Unhealthy { name, waited, last };
+                    lock(&self.unhealthy).insert(place.section, shortage.clone());
+                    return Err(departure.refuse(shortage));
+                }
+                Ok(_) | Err(Error::Unhealthy { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        lock(&self.proven).extend(unproven);
+        Ok(true)
+    }
+
+    /// Replacements that an earlier apply added are no longer new, and may be dead all the same. So
+    /// no healthy server goes while most of those are down that this configuration keeps.
+    async fn require_healthy_rest(
+        &self,
+        ticket: &Ticket<'_>,
+        departure: &Departure<'_>,
+        topic: &Topic,
+    ) -> Result<(), Error> {
+        let staying = ticket.staying(topic);
+        if staying.is_empty()
+            || departure.timeout.is_zero()
+            || !self.monitor.has_runtime_socket().await?
+        {
+            return Ok(());
+        }
+        let backend = &departure.section.name;
+        let fetch = async { Ok(Arc::new(self.api.client.running_servers(backend).await?)) };
+        let recent = Instant::now().checked_sub(BRIEF_WAIT);
+        let freshness = Freshness::Since(recent.unwrap_or_else(Instant::now));
+        let running = match self
+            .running
+            .get(departure.section.clone(), freshness, fetch)
+            .await
+        {
+            // HAProxy does not run the backend, so none of its servers serves.
+            Err(Error::Api(dataplane::Error::Api { .. })) => return Ok(()),
+            other => other?,
+        };
+        let in_service = |name: &str| running.get(name).filter(|it| !it.in_maintenance());
+        let (down, up): (Vec<&String>, Vec<&String>) = staying
+            .iter()
+            .filter(|name| in_service(name).is_some())
+            .partition(|name| in_service(name).is_some_and(RunningServer::is_down));
+        let is_up = |name: &&str| in_service(name).is_some_and(|server| !server.is_down());
+        if down.len() > up.len() && departure.servers.iter().any(is_up) {
+            return Err(departure.refuse(Shortage::RestIsDown(down.into_iter().cloned().collect())));
+        }
+        Ok(())
+    }
+}

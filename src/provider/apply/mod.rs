@@ -1,0 +1,244 @@
+//! Creates, updates, moves or destroys a resource on every node, and says what is true afterwards.
+
+mod prerequisites;
+mod round;
+mod takeover;
+
+use std::collections::HashSet;
+
+use futures_util::future::join_all;
+
+use self::round::{Apply, FORGOTTEN, Round, on_canary_and_a_follower};
+use crate::agenda::{ItemId, Ticket};
+use crate::catalog::FRONTEND;
+use crate::config::SectionId;
+use crate::config::marks::Mark;
+use crate::fleet::{Action, Assignment, Error, Key, Node, Outcome, Progress, Rollout};
+use crate::plugin::{Diagnostics, Path, Value};
+use crate::provider::left_behind;
+use crate::provider::problems::{fail, or_fail};
+use crate::provider::registry::ResourceType;
+use crate::provider::resources::resource::{Relocation, intent_of};
+use crate::provider::session::{Halt, Session};
+use crate::provider::state::per_node::{NodeState, PerNodeState};
+
+/// Gives the new state, or `None` if the prior one stays as it is. `planned` is null for a destroy.
+pub async fn apply(
+    entry: &ResourceType,
+    session: &Session,
+    prior: PerNodeState,
+    planned: &Value,
+    report: &mut Diagnostics,
+) -> Option<PerNodeState> {
+    let (resource, attributes) = (&*entry.resource, entry.schema().attributes.as_slice());
+    let intent = intent_of(resource, &prior.shared.values, planned);
+    let excerpt = prior.plan_excerpt.as_ref().filter(|_| planned.is_null());
+    let is_unplanned = planned.is_null() && excerpt.is_none();
+    session.begin_change(&intent, excerpt);
+    let ticket = Ticket::begin(&session.agenda, intent, is_unplanned);
+    let mut apply = Apply {
+        resource,
+        attributes,
+        session,
+        planned,
+        ticket: &ticket,
+        readiness: Default::default(),
+    };
+    let new = change(&mut apply, entry, prior, report).await;
+    match report.has_errors() {
+        true => ticket.fail(),
+        false => ticket.succeed(),
+    }
+    open_ready_sections(session, &ticket, report).await;
+    // This comes last, since a node that is back may not have its new servers before.
+    if session.fleet.has_followers() && session.agenda.is_finished() && session.is_first_to_finish()
+    {
+        left_behind::clear_up(session, report).await;
+    }
+    session.notes.end(ticket.intent(), !report.has_errors());
+    new
+}
+
+async fn change(
+    apply: &mut Apply<'_>,
+    entry: &ResourceType,
+    prior: PerNodeState,
+    report: &mut Diagnostics,
+) -> Option<PerNodeState> {
+    let (session, fleet) = (apply.session, &apply.session.fleet);
+    let answers: Vec<_> = fleet.nodes().map(Node::require_answer).collect();
+    let if_forgotten = apply.is_destroy().then_some(FORGOTTEN);
+    match session.require_all(join_all(answers).await, if_forgotten, report) {
+        Ok(_) => {}
+        Err(Halt::Forgotten) => return Some(PerNodeState::default()),
+        Err(Halt::Failed) => return None,
+    }
+    session.catch_up().await;
+    let handed_over = apply.ticket.hand_over().await;
+    session.notes.keep(&handed_over);
+    let mut before = starting_points(apply, &prior, &handed_over, report).await?;
+    apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
+
+    // Terraform taints a create that fails and leaves something behind, and would then replace the
+    // object on the healthy nodes too.
+    let is_create = prior.shared.values.is_null();
+    let all_or_none = is_create && fleet.has_followers();
+    let mut formers = vec![NodeState::default(); before.len()];
+    let set_aside = |how: Relocation, before: &mut [NodeState], formers: &mut [NodeState]| {
+        for (state, former) in before.iter_mut().zip(formers) {
+            if apply.relocation(state) == how {
+                *former = std::mem::take(state);
+            }
+        }
+    };
+    set_aside(Relocation::AddThenRemove, &mut before, &mut formers);
+    let mut round = apply
+        .attempt(&before, &formers, all_or_none, report)
+        .await?;
+
+    // Another line may still name the old one. That stays then, until its last use has gone.
+    let is_moved_at_once = |state| apply.relocation(state) == Relocation::InOneCommit;
+    if round.is_refused_untouched() && before.iter().any(is_moved_at_once) {
+        set_aside(Relocation::InOneCommit, &mut before, &mut formers);
+        round = apply
+            .attempt(&before, &formers, all_or_none, report)
+            .await?;
+    }
+    if round.outcomes.iter().any(Outcome::found_existing) {
+        let (mut reached, mut set_apart) = (apply.states_after(&before, &round), formers.clone());
+        for how in [Relocation::InOneCommit, Relocation::Copy] {
+            set_aside(how, &mut reached, &mut set_apart);
+        }
+        if let Some(from) = takeover::take_over(apply, &reached, &round, is_create, report).await {
+            round = apply
+                .attempt(&from, &set_apart, all_or_none, report)
+                .await?;
+            (before, formers) = (reached, set_apart);
+        }
+    }
+    if !round.failed()
+        && let Some(section) = &apply.readiness.opens
+    {
+        session.agenda.hold(section.clone());
+    }
+
+    let mut after = apply.states_after(&before, &round);
+    if formers.iter().any(NodeState::has_object) {
+        after = remove_formers(apply, formers, after, &mut round, report).await;
+    }
+    if round.outcomes.iter().any(Outcome::leaves_doubt) {
+        session.notes.keep(&apply.ticket.intent().arriving);
+    }
+    // An object that stays on the canary alone, or on followers alone, is left out of the state.
+    // The next apply recognizes it as a leftover.
+    let withdrawn = all_or_none && !on_canary_and_a_follower(&after, NodeState::has_object);
+    let mut left = Vec::new();
+    if withdrawn {
+        let may_have_it = |(_, state): &(&Node, &NodeState)| state.in_doubt || state.has_object();
+        let nodes = fleet.nodes().zip(&after).filter(may_have_it);
+        left.extend(nodes.map(|(node, _)| (node.name().to_owned(), apply.planned.clone())));
+    } else if apply.is_destroy() && !round.failed() {
+        for (name, state) in prior.on_absent_nodes(fleet) {
+            left.push((name, apply.without(&state.resource.values, &handed_over)));
+        }
+    }
+    let forgotten = apply
+        .report(round, &prior.shared.values, withdrawn, report)
+        .await;
+    left_behind::record(session, entry, &left, report).await;
+    Some(if forgotten || withdrawn {
+        PerNodeState::default()
+    } else {
+        prior.join(fleet, &after, apply.attributes)
+    })
+}
+
+/// What each node has that this change must deal with. That leaves out what another resource takes
+/// over, and allows for a parent that has been renamed.
+async fn starting_points(
+    apply: &Apply<'_>,
+    prior: &PerNodeState,
+    handed_over: &HashSet<ItemId>,
+    report: &mut Diagnostics,
+) -> Option<Vec<NodeState>> {
+    let (resource, fleet) = (apply.resource, &apply.session.fleet);
+    let mut states = prior.split(fleet);
+    for (node, state) in fleet.nodes().zip(&mut states) {
+        let values = &mut state.resource.values;
+        if apply.is_destroy() && state.in_doubt {
+            // An object that is gone from a node's disk may still be running there.
+            *values = resource.to_look_for(values, &prior.shared.values);
+        }
+        *values = apply.without(values, handed_over);
+        if apply.relocation(state) != Relocation::Stays {
+            let values = &mut state.resource.values;
+            let followed = resource.follow_rename(node, values, Some(apply.planned));
+            *values = or_fail(node, followed.await, report)?;
+        }
+    }
+    Some(states)
+}
+
+/// The second half of a move: removes the object from its old place, now that `round` has made the
+/// new one. A node on which the old one stays keeps that in its state, so the move is planned again.
+async fn remove_formers(
+    apply: &Apply<'_>,
+    formers: Vec<NodeState>,
+    mut after: Vec<NodeState>,
+    round: &mut Round,
+    report: &mut Diagnostics,
+) -> Vec<NodeState> {
+    let mut left = formers.clone();
+    if !round.failed() {
+        apply.ticket.succeed();
+        let removal = Apply {
+            planned: &Value::Null,
+            readiness: Default::default(),
+            ..*apply
+        };
+        let removed = removal.attempt(&formers, &formers, false, report).await;
+        let is_untouched = |it: &Outcome| it.progress != Progress::Done && !it.leaves_doubt();
+        if removed
+            .iter()
+            .all(|it| it.failed() && it.outcomes.iter().all(is_untouched))
+        {
+            let (fleet, made) = (&apply.session.fleet, std::mem::take(&mut round.outcomes));
+            round.outcomes = fleet.take_back(made, apply.ticket).await;
+        }
+        if let Some(removed) = removed {
+            left = removal.states_after(&formers, &removed);
+            let former = formers.iter().find(|former| former.has_object());
+            let values = former.map_or(&Value::Null, |former| &former.resource.values);
+            removal.report(removed, values, false, report).await;
+        }
+    }
+    for (state, former) in after.iter_mut().zip(left) {
+        if former.has_object() {
+            if state.has_object() {
+                apply.session.notes.keep(&apply.ticket.intent().arriving);
+            }
+            *state = former;
+        }
+    }
+    after
+}
+
+/// Opens the sections that were kept closed, and whose rules have now all come.
+async fn open_ready_sections(session: &Session, ticket: &Ticket<'_>, report: &mut Diagnostics) {
+    let open = |section: SectionId| {
+        let (kind, place) = (&FRONTEND, section.into());
+        Key { kind, place }.change(Action::Unmark(Mark::Held, None))
+    };
+    let changes = Vec::from_iter(session.agenda.take_ready_sections().into_iter().map(open));
+    if changes.is_empty() {
+        return;
+    }
+    let assignment = |_| Assignment::from(Rollout::Write(changes.clone()));
+    let assignments = session.fleet.nodes().map(assignment).collect();
+    let outcomes = session.fleet.roll_out(assignments, ticket).await;
+    for (node, outcome) in session.fleet.nodes().zip(outcomes) {
+        let more = "\n\nThat was in opening the binds which had waited for these rules.";
+        let report_it = |error: &Error| fail(node, error, |_| Path::default(), more, report);
+        outcome.errors.iter().for_each(report_it);
+    }
+}

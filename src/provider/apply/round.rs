@@ -1,0 +1,279 @@
+//! One attempt to make a resource's change on all nodes, and the report of how it went.
+
+use std::collections::HashSet;
+
+use crate::agenda::{ItemId, Ticket};
+use crate::catalog::FRONTEND;
+use crate::config::SectionId;
+use crate::fleet::{
+    Action, Assignment, Change, EditError, Error, Fleet, Key, Node, Outcome, Progress, Rollout,
+};
+use crate::plugin::{Attribute, Diagnostics, Path, Value};
+use crate::provider::problems::{fail, or_fail, warn};
+use crate::provider::resources::resource::{Relocation, Resource};
+use crate::provider::session::Session;
+use crate::provider::state::per_node::{NodeState, differing};
+
+pub const FORGOTTEN: &str = "The object was removed from the state only.";
+
+const WITHDRAWN: &str = "\n\nThe create was undone on the nodes that answer. Apply again once this one is back, which also takes over whatever it has kept.";
+
+/// One create, update or destroy of a resource.
+pub struct Apply<'a> {
+    pub resource: &'a dyn Resource,
+    pub attributes: &'a [Attribute],
+    pub session: &'a Session,
+    /// The values that Terraform has planned, which are null for a destroy.
+    pub planned: &'a Value,
+    pub ticket: &'a Ticket<'a>,
+    pub readiness: Readiness,
+}
+
+/// What the wait for other changes has found.
+#[derive(Default)]
+pub struct Readiness {
+    /// The change leads to a new backend, which must be live first.
+    pub awaits_reload: bool,
+    /// The rules of the new bind's section are still to come, so that section is kept closed.
+    pub holds_section: bool,
+    /// The section that is to be opened once its rules have come.
+    pub opens: Option<SectionId>,
+}
+
+/// One attempt to make the change on all nodes.
+pub struct Round {
+    /// What each node was changed from.
+    from: Vec<NodeState>,
+    pub outcomes: Vec<Outcome>,
+    /// Errors for the nodes on which a computed attribute came out differently.
+    mismatches: Diagnostics,
+}
+
+impl Round {
+    /// Whether HAProxy has refused the change, and no node has any of it.
+    pub fn is_refused_untouched(&self) -> bool {
+        let mut errors = self.outcomes.iter().flat_map(|outcome| &outcome.errors);
+        errors.any(|error| matches!(error, Error::Refused { .. }))
+            && self
+                .outcomes
+                .iter()
+                .all(|it| it.progress == Progress::Nothing)
+    }
+
+    pub fn failed(&self) -> bool {
+        self.outcomes.iter().any(Outcome::failed) || self.mismatches.has_errors()
+    }
+}
+
+impl Apply<'_> {
+    fn fleet(&self) -> &Fleet {
+        &self.session.fleet
+    }
+
+    pub fn is_destroy(&self) -> bool {
+        self.planned.is_null()
+    }
+
+    /// `values` without the items that another resource takes over.
+    pub fn without(&self, values: &Value, handed_over: &HashSet<ItemId>) -> Value {
+        match handed_over.is_empty() || values.is_null() {
+            true => values.clone(),
+            false => self.resource.without(values, handed_over),
+        }
+    }
+
+    /// How the object gets from where a node has it to where it is planned.
+    pub fn relocation(&self, state: &NodeState) -> Relocation {
+        match state.has_object() && !self.is_destroy() {
+            true => self
+                .resource
+                .relocation(&state.resource.values, self.planned),
+            false => Relocation::Stays,
+        }
+    }
+
+    /// What one node is to do. `former` is the object at its old place, if it is being moved.
+    async fn assignment(
+        &self,
+        node: &Node,
+        (state, former): (&NodeState, &NodeState),
+        report: &mut Diagnostics,
+    ) -> Option<Assignment> {
+        let (resource, planned) = (self.resource, self.planned);
+        let rollout = match (state.has_object(), former.has_object()) {
+            (false, _) if self.is_destroy() => Rollout::Nothing,
+            (false, true) => {
+                resource
+                    .rollout_of_copy(node, &former.resource, planned, report)
+                    .await
+            }
+            _ => {
+                resource
+                    .rollout(node, &state.resource, planned, report)
+                    .await
+            }
+        };
+        let mut repairs: Vec<Change> = Vec::new();
+        if state.resource.private.needs_repair {
+            let (file, retired) = or_fail(node, node.config().with_retired().await, report)?;
+            let items = resource.items(planned).into_iter();
+            repairs.extend(items.flat_map(|item| item.repairs(&file, &retired)));
+        }
+        let held = self
+            .readiness
+            .opens
+            .iter()
+            .filter(|_| self.readiness.holds_section);
+        let hold = |section: &SectionId| {
+            let (kind, place) = (&FRONTEND, section.clone().into());
+            Key { kind, place }.change(Action::Hold)
+        };
+        (!report.has_errors()).then(|| Assignment {
+            rollout,
+            must_reload: state.in_doubt,
+            awaits_reload: self.readiness.awaits_reload,
+            preparations: held.map(hold).collect(),
+            repairs,
+            is_move: former.has_object(),
+        })
+    }
+
+    /// Changes each node, starting from what it has. Gives `None` if nothing was sent.
+    pub async fn attempt(
+        &self,
+        from: &[NodeState],
+        formers: &[NodeState],
+        all_or_none: bool,
+        report: &mut Diagnostics,
+    ) -> Option<Round> {
+        let mut assignments = Vec::new();
+        for (node, states) in self.fleet().nodes().zip(from.iter().zip(formers)) {
+            assignments.push(self.assignment(node, states, report).await?);
+        }
+        let mut round = Round {
+            from: from.to_vec(),
+            outcomes: self.fleet().roll_out(assignments, self.ticket).await,
+            mismatches: Default::default(),
+        };
+        // A state cannot hold an object in two places, so the first half of a move is all or none.
+        let is_half_a_move = !self.is_destroy() && formers.iter().any(NodeState::has_object);
+        let all_or_none = all_or_none || is_half_a_move;
+        if self.fleet().has_followers() && !self.is_destroy() && !round.failed() {
+            round.mismatches = self.mismatches(&round);
+        }
+        if all_or_none && round.failed() {
+            round.outcomes = self.fleet().take_back(round.outcomes, self.ticket).await;
+        }
+        Some(round)
+    }
+
+    /// A computed attribute, such as a file's `path`, goes into other resources, so it must have
+    /// the same value on every node.
+    fn mismatches(&self, round: &Round) -> Diagnostics {
+        let mut expected = self.planned.is_known().then(|| self.planned.clone());
+        let mut report = Diagnostics::default();
+        for (node, (from, outcome)) in self
+            .fleet()
+            .nodes()
+            .zip(round.from.iter().zip(&round.outcomes))
+        {
+            let state = self
+                .resource
+                .applied(&from.resource, self.planned, outcome)
+                .values;
+            let expected = expected.get_or_insert_with(|| state.clone());
+            for name in differing(expected, &state, self.attributes) {
+                let [here, there] =
+                    [&state, &*expected].map(|state| state.get(name).as_str().unwrap_or_default());
+                let detail = format!(
+                    "Node {}: `{name}` is {here:?} there, and {there:?} on another node. The nodes must be set up alike, \
+                     with the same `defaults` sections and the same storage directories. Correct that, and apply again.",
+                    node.name()
+                );
+                report.error(Path::to(name), "The nodes are not alike", detail);
+            }
+        }
+        report
+    }
+
+    /// What each node has after the round, given what it had before.
+    pub fn states_after(&self, before: &[NodeState], round: &Round) -> Vec<NodeState> {
+        let mut states = before.to_vec();
+        for (state, (from, outcome)) in states
+            .iter_mut()
+            .zip(round.from.iter().zip(&round.outcomes))
+        {
+            if outcome.leaves_doubt() && state.has_object() {
+                let values = &mut state.resource.values;
+                *values = self.resource.to_look_for(values, self.planned);
+            }
+            match (outcome.progress, self.is_destroy()) {
+                (Progress::Nothing, _) | (Progress::Written, true) => {}
+                (Progress::Done, true) => state.resource.values = Value::Null,
+                (_, false) => {
+                    state.resource = self.resource.applied(&from.resource, self.planned, outcome)
+                }
+            }
+            state.resource.private.needs_repair &= outcome.progress != Progress::Done;
+            state.in_doubt = outcome.leaves_doubt() || (state.in_doubt && round.failed());
+        }
+        states
+    }
+
+    /// Reports the round's errors and warnings. Gives true if a destroy is to forget the object,
+    /// since no node answers.
+    pub async fn report(
+        &self,
+        round: Round,
+        prior: &Value,
+        withdrawn: bool,
+        report: &mut Diagnostics,
+    ) -> bool {
+        report.0.extend(round.mismatches.0);
+        let outcomes = || self.fleet().nodes().zip(&round.outcomes);
+        outcomes().for_each(|(node, outcome)| warn(node, &outcome.warnings, report));
+        let first_error =
+            |(node, outcome): (_, &Outcome)| Some((node, outcome.errors.first()?.clone()));
+        let first_errors: Vec<_> = outcomes().filter_map(first_error).collect();
+        if self.is_destroy() && self.session.forgets(&first_errors, FORGOTTEN, report) {
+            return true;
+        }
+        for (node, outcome) in self.fleet().nodes().zip(round.outcomes) {
+            for error in outcome.errors {
+                let more = match &error {
+                    Error::Edit(EditError::Exists(_)) => {
+                        self.resource.adoption(node, self.planned).await
+                    }
+                    _ if withdrawn && error.leaves_doubt() => WITHDRAWN.into(),
+                    _ => self.session.unreachable_advice(&error).into(),
+                };
+                // The message of `Unsure` advises an import, which a leftover does not need.
+                let error = match error {
+                    Error::Unsure(cause) if withdrawn => cause.into(),
+                    other => other,
+                };
+                fail(
+                    node,
+                    &error,
+                    |place| self.resource.locate(place),
+                    &more,
+                    report,
+                );
+            }
+            if let Some(refusal) = outcome.refusal {
+                let values = if self.is_destroy() {
+                    prior
+                } else {
+                    self.planned
+                };
+                self.resource.refuse(node, refusal, values, report);
+            }
+        }
+        false
+    }
+}
+
+/// Whether `holds` is true of the first node's entry and of at least one other.
+pub fn on_canary_and_a_follower<T>(per_node: &[T], holds: impl Fn(&T) -> bool) -> bool {
+    matches!(per_node, [canary, followers @ ..] if holds(canary) && followers.iter().any(&holds))
+}

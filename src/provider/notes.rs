@@ -1,0 +1,177 @@
+//! The two notes that one process of the provider leaves for the next, in Terraform's data
+//! directory. They hold the names of objects, and no value.
+//!
+//! - The plan's note has all that the plan showed. Terraform itself tells an apply nothing of that.
+//! - The apply's note lists the objects whose creation has begun. It is removed at the end of a
+//!   good apply, so whatever is in it may be on the node and in no state.
+//!
+//! Nothing depends on them being there, so a directory that cannot be written is no error.
+
+use std::collections::BTreeSet;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use crate::agenda::{Intent, ItemId, Outlook, digest};
+
+/// The entry of the apply's note that stands for the apply itself.
+const RUNNING: &str = "apply";
+
+/// The notes of one provider block in one workspace.
+pub struct Notes {
+    /// The path of both, without its extension.
+    stem: PathBuf,
+    inherited: OnceLock<BTreeSet<String>>,
+    run: Mutex<Run>,
+}
+
+#[derive(Default)]
+struct Run {
+    /// Whether this process has begun to apply anything.
+    has_begun: bool,
+    /// What this process has put on a node, or left there, that no state may have.
+    kept: BTreeSet<String>,
+    /// What it has created, and Terraform will have recorded by the end of the run.
+    created: BTreeSet<String>,
+    open_changes: usize,
+    has_failed: bool,
+}
+
+fn log(result: io::Result<()>) {
+    match result {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            tracing::warn!(%error, "a note for the next run was not written");
+        }
+        _ => {}
+    }
+}
+
+impl Notes {
+    /// `variable` reads the environment, and `node` is the address of the block's first node.
+    pub fn new(variable: &dyn Fn(&str) -> Option<String>, node: &str) -> Notes {
+        let directory = PathBuf::from(variable("TF_DATA_DIR").unwrap_or(".terraform".into()));
+        let selected = || fs::read_to_string(directory.join("environment")).ok();
+        let workspace = variable("TF_WORKSPACE").or_else(selected);
+        let workspace = workspace.unwrap_or("default".into());
+        let name = digest(&format!("{} {node}", workspace.trim()));
+        Notes {
+            stem: directory.join("haproxy").join(name),
+            inherited: OnceLock::new(),
+            run: Mutex::default(),
+        }
+    }
+
+    fn run(&self) -> MutexGuard<'_, Run> {
+        self.run.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn plan_path(&self) -> PathBuf {
+        self.stem.with_extension("plan")
+    }
+
+    fn apply_path(&self) -> PathBuf {
+        self.stem.with_extension("apply")
+    }
+
+    fn open(&self, path: PathBuf, options: &mut OpenOptions) -> io::Result<fs::File> {
+        self.stem.parent().map_or(Ok(()), fs::create_dir_all)?;
+        options.create(true).open(path)
+    }
+
+    /// Adds a line for each id to the apply's note: `+` enters it, and `-` takes it out again.
+    fn append(&self, sign: char, ids: impl IntoIterator<Item = impl ToString>) {
+        let lines = ids
+            .into_iter()
+            .map(|id| format!("{sign}{}\n", id.to_string()));
+        let text: String = lines.collect();
+        if !text.is_empty() {
+            let file = self.open(self.apply_path(), OpenOptions::new().append(true));
+            log(file.and_then(|mut file| file.write_all(text.as_bytes())));
+        }
+    }
+
+    /// What earlier applies have left unfinished.
+    fn inherited(&self) -> &BTreeSet<String> {
+        self.inherited.get_or_init(|| {
+            let mut unfinished = BTreeSet::new();
+            let text = fs::read_to_string(self.apply_path()).unwrap_or_default();
+            for line in text.lines() {
+                match line.split_at_checked(1) {
+                    Some(("+", id)) => unfinished.insert(id.to_owned()),
+                    other => other.is_some_and(|(_, id)| unfinished.remove(id)),
+                };
+            }
+            unfinished
+        })
+    }
+
+    /// Whether the last apply was killed, so that HAProxy may lack what it saved.
+    pub fn was_killed(&self) -> bool {
+        self.inherited().contains(RUNNING)
+    }
+
+    /// Enters a change that begins. For the first one, it gives the plan's note if there is one.
+    pub fn begin(&self, intent: &Intent) -> Option<Outlook> {
+        let (mut run, mut plan) = (self.run(), None);
+        if !std::mem::replace(&mut run.has_begun, true) {
+            // This must be read before anything is added to it.
+            self.inherited();
+            self.append('+', [RUNNING]);
+            let bytes = fs::read(self.plan_path()).unwrap_or_default();
+            plan = serde_json::from_slice(&bytes).ok();
+        }
+        run.open_changes += 1;
+        self.append('+', &intent.arriving);
+        plan
+    }
+
+    /// Notes objects that may stay on a node with no resource that has them.
+    pub fn keep<'a>(&self, ids: impl IntoIterator<Item = &'a ItemId> + Copy) {
+        self.append('+', ids);
+        self.run()
+            .kept
+            .extend(ids.into_iter().map(ItemId::to_string));
+    }
+
+    /// Notes how a change has ended.
+    pub fn end(&self, intent: &Intent, has_succeeded: bool) {
+        let mut run = self.run();
+        run.open_changes = run.open_changes.saturating_sub(1);
+        run.has_failed |= !has_succeeded;
+        let ids = intent.arriving.iter().map(ItemId::to_string);
+        if has_succeeded {
+            return run.created.extend(ids);
+        }
+        // What a failed create has found in its place is somebody else's.
+        let is_ours = |id: &String| run.kept.contains(id) || self.inherited().contains(id);
+        self.append('-', ids.filter(|id| !is_ours(id)));
+    }
+
+    /// Whether an earlier apply has begun to create one of these, and has not finished.
+    pub fn has_unfinished(&self, ids: &[ItemId]) -> bool {
+        ids.iter()
+            .any(|id| self.inherited().contains(&id.to_string()))
+    }
+
+    /// Ends the process. One that has applied nothing leaves what it has `planned`.
+    pub fn close(&self, planned: &Outlook) {
+        let run = self.run();
+        if !run.has_begun && planned.has_changes() {
+            let file = self.open(
+                self.plan_path(),
+                OpenOptions::new().write(true).truncate(true),
+            );
+            let json = serde_json::to_vec(planned).unwrap_or_default();
+            return log(file.and_then(|mut file| file.write_all(&json)));
+        }
+        log(fs::remove_file(self.plan_path()));
+        if !run.has_begun || run.open_changes > 0 {
+            return;
+        }
+        if !run.has_failed && run.kept.is_subset(&run.created) {
+            return log(fs::remove_file(self.apply_path()));
+        }
+        self.append('-', run.created.iter().map(String::as_str).chain([RUNNING]));
+    }
+}

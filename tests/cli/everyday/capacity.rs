@@ -1,0 +1,204 @@
+//! Nothing that serves goes while its replacement is failed, unhealthy or still on its way.
+
+use super::support::*;
+
+const RECIPE: &str = "drain_timeout = \"1s\"\n wait_for_healthy_timeout = \"2s\"\n lifecycle { create_before_destroy = true }";
+const BRIEF: &str = "drain_timeout = \"1s\"";
+
+/// A new server takes requests until its first check, so a dead one needs them sent on.
+fn shop() -> String {
+    format!("{SHOP}  retries 20\n  option redispatch 1\n")
+}
+
+fn dead_machine() -> Result<Machine> {
+    Machine::start("dead").inspect(Machine::stop)
+}
+
+fn sizes() -> Vec<usize> {
+    let chosen = std::env::var("HAPROXY_CAPACITY_SIZES").unwrap_or("3,10".into());
+    chosen.split(',').map(|it| it.parse().unwrap()).collect()
+}
+
+#[test]
+fn new_keys_replace_the_old_ones_with_no_lost_request() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    for count in sizes() {
+        let (site, old, new) = (
+            Site::start(SHOP)?,
+            Machine::start("old")?,
+            Machine::start("new")?,
+        );
+        site.apply(singles("web", ("old", count), old.port(), RECIPE))?;
+        site.tf
+            .write(singles("web", ("new", count), new.port(), RECIPE))?;
+        without_loss(&site, "/", || {
+            let first = site.tf.run(&["apply", "-auto-approve"])?;
+            // Past Terraform's ten slots, the destroys may leave the creates no room.
+            if first.code != 0 {
+                assert!(count > 10, "{}", first.text);
+                assert_contains(&first.text, &["was not removed", "`haproxy_servers` pool"]);
+                site.tf.apply()?;
+            }
+            old.stop();
+            site.visit()
+        })?;
+        assert_eq!(site.running("shop")?, names("new", count));
+        assert_converged(&site);
+    }
+    Ok(())
+}
+
+#[test]
+fn new_keys_that_never_turn_healthy_leave_the_old_servers() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    for count in sizes() {
+        let (site, old, dead) = (
+            Site::start(&shop())?,
+            Machine::start("old")?,
+            dead_machine()?,
+        );
+        site.apply(singles("web", ("old", count), old.port(), RECIPE))?;
+        let hcl = singles("web", ("new", count), dead.port(), RECIPE);
+        let output = without_loss(&site, "/", || site.refused(hcl))?;
+        assert_contains(&output, &["was not removed", "was not healthy"]);
+        let running = site.running("shop")?;
+        assert!(running.is_subset(&names("old", count)), "{running:?}");
+        // Half may go only where the destroys hold every slot.
+        assert!(running.len() >= if count < 10 { count } else { count / 2 });
+    }
+    Ok(())
+}
+
+#[test]
+fn a_saved_plan_that_is_applied_elsewhere_still_knows_of_the_replacements() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    let (site, old, dead) = (
+        Site::start(&shop())?,
+        Machine::start("old")?,
+        dead_machine()?,
+    );
+    // The new servers wait for something slow, and the destroys do not.
+    let slow = |prefix: &str, port| {
+        let machine = format!(
+            "resource \"terraform_data\" \"machine\" {{\n triggers_replace = \"{prefix}\"\n \
+             provisioner \"local-exec\" {{ command = \"sleep 1\" }}\n}}\n"
+        );
+        let more = "drain_timeout = \"1s\"\n depends_on = [terraform_data.machine]";
+        machine + &singles("web", (prefix, 1), port, more)
+    };
+    site.apply(slow("old", old.port()))?;
+    site.tf.write(slow("new", dead.port()))?;
+    assert_eq!(site.tf.run(&["plan", "-out=saved"])?.code, 0);
+    std::fs::remove_dir_all(site.tf.dir().join(".terraform/haproxy"))?;
+    let output = without_loss(&site, "/", || failure(&site.tf, &["apply", "saved"]))?;
+    assert_contains(&output, &["was not removed", "has not begun 1"]);
+    assert_eq!(site.running("shop")?, names("old", 1));
+    Ok(())
+}
+
+#[test]
+fn a_pool_keeps_its_servers_if_the_new_ones_are_dead() -> Result<()> {
+    real_api_only!();
+    let (site, old, dead) = (
+        Site::start(&shop())?,
+        Machine::start("old")?,
+        dead_machine()?,
+    );
+    site.apply(pool(("old", 3), old.port(), BRIEF))?;
+    let output = without_loss(&site, "/", || {
+        site.refused(pool(("new", 3), dead.port(), BRIEF))
+    })?;
+    assert_contains(&output, &["was not healthy within `drain_timeout`"]);
+    assert_eq!(site.running("shop")?, names("old", 3));
+    site.tf.write(pool(("old", 3), old.port(), BRIEF))?;
+    assert_converged(&site);
+    Ok(())
+}
+
+#[test]
+fn applying_again_does_not_remove_what_the_first_apply_kept() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (site, old, dead) = (Site::start(SHOP)?, Machine::start("old")?, dead_machine()?);
+    site.apply(singles("web", ("old", 2), old.port(), BRIEF))?;
+    let hcl = singles("web", ("new", 2), dead.port(), BRIEF);
+    assert_contains(&site.refused(&hcl)?, &["was not healthy"]);
+    assert_contains(
+        &site.refused(&hcl)?,
+        &["most of the servers that stay are down"],
+    );
+    assert_eq!(site.visit()?, "old");
+    site.tf.destroy()?;
+    assert!(site.running("shop")?.is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_failed_reload_keeps_the_old_servers() -> Result<()> {
+    real_api_only!();
+    let site = Site::with(Options {
+        own_reload_command: true,
+        ..Options::with(SHOP)
+    })?;
+    let (old, new) = (Machine::start("old")?, Machine::start("new")?);
+    site.apply(singles("web", ("old", 2), old.port(), BRIEF))?;
+    site.bed.fail_next_reloads(usize::MAX)?;
+    without_loss(&site, "/", || {
+        site.refused(singles("web", ("new", 2), new.port(), BRIEF))
+    })?;
+    assert_eq!(site.running("shop")?, names("old", 2));
+    assert_contains(&site.bed.file()?, &["server old0", "server old1"]);
+    Ok(())
+}
+
+#[test]
+fn one_machine_of_many_is_replaced_with_no_create_before_destroy() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    let hcl = |keys: &str| {
+        format!(
+            r#"resource "terraform_data" "machine" {{
+                 for_each = toset({keys})
+                 input    = {}
+               }}
+               resource "haproxy_server" "web" {{
+                 for_each    = terraform_data.machine
+                 name        = each.key
+                 parent_name = "shop"
+                 address     = "127.0.0.1"
+                 port        = each.value.output
+                 {BRIEF}
+               }}"#,
+            machine.port()
+        )
+    };
+    site.apply(hcl(r#"["a", "b", "c"]"#))?;
+    without_loss(&site, "/", || site.apply(hcl(r#"["a", "b", "d"]"#)))?;
+    assert_eq!(Vec::from_iter(site.running("shop")?), ["a", "b", "d"]);
+    Ok(())
+}
+
+#[test]
+fn maintenance_and_weight_zero_return_only_after_the_last_request() -> Result<()> {
+    real_api_only!();
+    for parked in ["weight = 0", "maintenance = true"] {
+        let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+        let hcl = |more: &str| {
+            let settings = "drain_timeout = \"4s\"\n on_marked_down = \"shutdown-sessions\"";
+            server("a", machine.port(), &format!("{settings}\n {more}"))
+        };
+        site.apply(hcl(""))?;
+        let port = site.bed.port(1);
+        let request = std::thread::spawn(move || http_get(port, "/slow?ms=3000"));
+        wait_until("the request arrives", || machine.requests() > 0);
+        site.apply(hcl(parked))?;
+        machine.stop();
+        assert_eq!(request.join().unwrap()?.0, 200, "{parked}");
+        assert_converged(&site);
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Whatever a killed apply leaves, the next plan shows and the next apply repairs.
+
+use super::support::*;
+
+/// Applies `hcl` while a long request runs, and kills Terraform once `server` is being drained.
+fn kill_in_mid_drain(site: &Site, machine: &Machine, hcl: &str, server: &str) -> Result<()> {
+    let port = site.bed.port(1);
+    std::thread::spawn(move || http_get(port, "/slow?ms=3000"));
+    wait_until("the request arrives", || machine.requests() > 0);
+    site.tf.write(hcl)?;
+    let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+    wait_until("it drains", || {
+        let servers = site.bed.servers("shop").unwrap_or_default();
+        servers.get(server).is_some_and(|it| it["weight"] == "0")
+    });
+    kill(apply)
+}
+
+#[test]
+fn a_server_that_was_left_drained_gets_its_weight_back() -> Result<()> {
+    real_api_only!();
+    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    let hcl = server("a", machine.port(), "");
+    site.apply(&hcl)?;
+    // The weight is somebody else's, so only the mark can bring it back.
+    let address = format!(":{}", machine.port());
+    site.replace_in_file(&address, &format!("{address} weight 7 # ask ops"))?;
+    kill_in_mid_drain(&site, &machine, "", "a")?;
+    site.tf.write(&hcl)?;
+    site.assert_plan(&[("haproxy_server.a", "update")]);
+    site.tf.apply()?;
+    assert_eq!([site.visit()?, site.stat("a", "weight")?], ["m", "7"]);
+    assert_contains(&site.bed.file()?, &["weight 7 # ask ops"]);
+    assert_converged(&site);
+    Ok(())
+}
+
+#[test]
+fn a_killed_pool_goes_on_or_goes_back_from_any_directory() -> Result<()> {
+    real_api_only!();
+    for wanted in ["old", "new"] {
+        let (site, old, new) = (
+            Site::start(SHOP)?,
+            Machine::start("old")?,
+            Machine::start("new")?,
+        );
+        let hcl = |prefix: &str| {
+            let port = if prefix == "old" {
+                old.port()
+            } else {
+                new.port()
+            };
+            pool((prefix, 1), port, "drain_timeout = \"4s\"")
+        };
+        site.apply(hcl("old"))?;
+        kill_in_mid_drain(&site, &old, &hcl("new"), "old0")?;
+        std::fs::remove_dir_all(site.tf.dir().join(".terraform/haproxy"))?;
+        without_loss(&site, "/", || site.apply(hcl(wanted)))?;
+        assert_eq!(site.running("shop")?, names(wanted, 1));
+        assert_converged(&site);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_create_that_terraform_never_heard_of_is_taken_over() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    site.tf.write(server(
+        "a",
+        9,
+        "check = true\n wait_for_healthy_timeout = \"1m\"",
+    ))?;
+    let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+    wait_until("it is saved", || {
+        site.bed.file().unwrap().contains("server a")
+    });
+    kill(apply)?;
+
+    let other = workspace(&site.proxy.url())?;
+    other.write(server("a", 9, "check = true"))?;
+    assert_contains(
+        &failure(&other, &["apply", "-auto-approve"])?,
+        &["already exists"],
+    );
+    assert_contains(
+        &site.apply(server("a", 9, "check = true"))?,
+        &["taken over"],
+    );
+    assert_eq!(site.running("shop")?.len(), 1);
+    assert_converged(&site);
+    Ok(())
+}

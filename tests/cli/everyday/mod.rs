@@ -1,0 +1,10 @@
+//! Renaming, retiring and replacing things takes nothing down, in whatever order Terraform sends it.
+
+mod capacity;
+mod handover;
+mod kills;
+mod order;
+mod random;
+mod renames;
+mod retiring;
+mod support;

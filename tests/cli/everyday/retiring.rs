@@ -1,0 +1,102 @@
+//! What the same plan stops using is retired, and a use that it leaves alone is refused.
+
+use super::support::*;
+
+fn services(keys: &str) -> String {
+    format!(
+        r#"resource "haproxy_backend" "app" {{
+             for_each = toset({keys})
+             name     = each.key
+           }}
+           resource "haproxy_acl" "app" {{
+             for_each    = toset({keys})
+             name        = each.key
+             parent_name = "www"
+             criterion   = "path"
+             value       = "/${{each.key}}"
+           }}
+           resource "haproxy_rules" "routes" {{
+             name        = "routes"
+             parent_name = "www"
+             use_backend = [for key, app in haproxy_backend.app : {{ name = app.name, cond_test = haproxy_acl.app[key].name }}]
+           }}"#
+    )
+}
+
+#[test]
+fn one_key_that_feeds_a_backend_an_acl_and_a_route_is_dropped_in_one_apply() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    site.apply(services(r#"["cart", "shop"]"#))?;
+    let output = site.apply(services(r#"["shop"]"#))?;
+    assert!(!output.contains("Warning"), "{output}");
+    assert_eq!([status(&site, "/cart"), status(&site, "/shop")], [404, 503]);
+    assert!(!site.bed.file()?.contains("cart"));
+    assert_converged(&site);
+    Ok(())
+}
+
+#[test]
+fn a_use_that_the_plan_leaves_alone_is_refused() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    site.apply(services(r#"["cart", "shop"]"#))?;
+    site.replace_in_file("default_backend nothing", "default_backend cart")?;
+    assert_contains(
+        &site.refused(services(r#"["shop"]"#))?,
+        &["HAProxy refused"],
+    );
+    assert!(
+        site.tf
+            .state()?
+            .contains_key("haproxy_backend.app[\"cart\"]")
+    );
+    Ok(())
+}
+
+#[test]
+fn a_destroy_finishes_although_global_names_a_file_and_a_create_takes_it_over() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(EDGE)?;
+    let hcl = r#"resource "haproxy_file" "case" {
+          name    = "case.txt"
+          content = "host Host\n"
+        }
+        resource "haproxy_global" "this" {
+          h1_case_adjust_file = haproxy_file.case.path
+        }"#;
+    site.apply(hcl)?;
+    assert_contains(&site.tf.destroy()?.text, &["file \"case.txt\"", "retired"]);
+    site.bed.reload_by_hand()?;
+    assert_eq!(status(&site, "/"), 404);
+    site.apply(hcl)?;
+    assert_converged(&site);
+    Ok(())
+}
+
+#[test]
+fn a_renamed_file_goes_with_its_last_use() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(EDGE)?;
+    let hcl = |name: &str| {
+        format!(
+            r#"resource "haproxy_file" "blocked" {{
+                 name    = "{name}"
+                 content = "/admin\n"
+               }}
+               resource "haproxy_rules" "guard" {{
+                 name         = "guard"
+                 parent_name  = "www"
+                 http_request = [{{ type = "deny", cond_test = "{{ path -f ${{haproxy_file.blocked.path}} }}" }}]
+               }}"#
+        )
+    };
+    site.apply(hcl("old.txt"))?;
+    site.apply(hcl("new.txt"))?;
+    assert_eq!(status(&site, "/admin"), 403);
+    assert!(!site.bed.dir().join("general/old.txt").exists());
+    assert_converged(&site);
+    Ok(())
+}

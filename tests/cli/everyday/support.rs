@@ -1,0 +1,75 @@
+//! What the tests of everyday changes share.
+
+use std::process::{Child, Command};
+
+pub use crate::support::*;
+
+/// A frontend that answers 404 unless a rule says otherwise.
+pub const EDGE: &str = "frontend www\n  bind 127.0.0.1:{port}\n  default_backend nothing\n\n\
+                        backend nothing\n  http-request return status 404\n";
+
+/// Runs `change` under load on `path`, and demands that no request fails.
+pub fn without_loss<T>(site: &Site, path: &str, change: impl FnOnce() -> Result<T>) -> Result<T> {
+    let load = Load::start(site.bed.port(1), &[path], 2);
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    let result = change()?;
+    let report = load.stop();
+    assert!(report.failed.is_empty() && report.ok > 0, "{report:?}");
+    Ok(result)
+}
+
+pub fn status(site: &Site, path: &str) -> u16 {
+    http_get(site.bed.port(1), path).unwrap().0
+}
+
+/// Kills the CLI and its provider, as a cancelled job does.
+pub fn kill(mut cli: Child) -> Result<()> {
+    let command = format!("kill -KILL -{}", cli.id());
+    Command::new("sh").args(["-c", &command]).status()?;
+    cli.wait()?;
+    Ok(())
+}
+
+/// The plan is empty, and the file has no mark of anything unfinished.
+#[track_caller]
+pub fn assert_converged(site: &Site) {
+    site.assert_plan(&[]);
+    let file = site.bed.file().unwrap();
+    for mark in ["terraform_held", "terraform_pending", "terraform_retired"] {
+        assert!(!file.contains(mark), "{file}");
+    }
+}
+
+pub fn names(prefix: &str, count: usize) -> std::collections::BTreeSet<String> {
+    (0..count).map(|at| format!("{prefix}{at}")).collect()
+}
+
+/// `count` checked servers `<prefix>0`, `<prefix>1`, ... of `shop`, under the label `label`.
+pub fn singles(label: &str, (prefix, count): (&str, usize), port: u16, more: &str) -> String {
+    format!(
+        r#"resource "haproxy_server" "{label}" {{
+             for_each    = toset([for n in range({count}) : "{prefix}${{n}}"])
+             name        = each.key
+             parent_name = "shop"
+             address     = "127.0.0.1"
+             port        = {port}
+             check       = true
+             inter       = 200
+             {more}
+           }}
+           "#
+    )
+}
+
+/// The same servers as one pool.
+pub fn pool((prefix, count): (&str, usize), port: u16, more: &str) -> String {
+    format!(
+        r#"resource "haproxy_servers" "web" {{
+             parent_name = "shop"
+             options     = {{ inter = 200 }}
+             servers     = {{ for n in range({count}) : "{prefix}${{n}}" => {{ address = "127.0.0.1", port = {port}, check = true }} }}
+             {more}
+           }}
+           "#
+    )
+}

@@ -1,0 +1,75 @@
+//! A node that comes back loses what was removed while it was away.
+
+use super::Cluster;
+use crate::support::*;
+
+fn pool(names: &str) -> String {
+    format!(
+        r#"resource "haproxy_servers" "web" {{
+             parent_name = "shop"
+             servers     = {{ for name in {names} : name => {{ address = "127.0.0.1", port = 9 }} }}
+           }}
+           "#
+    )
+}
+
+const DOOMED: &str = r#"resource "haproxy_backend" "old" {
+      name = "old"
+    }
+    resource "haproxy_rules" "old" {
+      name        = "old"
+      parent_name = "www"
+      use_backend = [{ name = haproxy_backend.old.name }]
+    }
+    resource "haproxy_file" "old" {
+      name    = "old.txt"
+      content = "old"
+    }
+    "#;
+
+#[test]
+fn a_node_that_is_put_back_loses_what_was_destroyed_meanwhile() -> Result<()> {
+    real_api_only!();
+    for away in [0, 1] {
+        let cluster = Cluster::start(2, SHOP)?;
+        cluster.apply(pool(r#"["a", "b"]"#) + &server("single", 9, "") + DOOMED)?;
+        cluster.list(&[1 - away], "")?;
+        cluster.apply(pool(r#"["a", "c"]"#))?;
+        cluster.nodes[away].edit("balance roundrobin", "server theirs 127.0.0.1:9")?;
+
+        cluster.list(&[0, 1], "")?;
+        let plan = cluster.tf.run(&["plan"])?.text;
+        assert_contains(
+            &plan,
+            &["server \"single\"", "backend \"old\"", "1 to change"],
+        );
+        cluster.tf.apply()?;
+        let back = &cluster.nodes[away];
+        assert_eq!(Vec::from_iter(back.running()), ["a", "c", "theirs"]);
+        assert!(!back.bed.dir().join("general/old.txt").exists());
+        for file in cluster.each(|node| node.bed.file().unwrap()) {
+            assert!(
+                !file.contains("old") && !file.contains("terraform_"),
+                "{file}"
+            );
+        }
+        cluster.assert_converged();
+    }
+    Ok(())
+}
+
+#[test]
+fn the_copy_that_a_lost_node_kept_of_a_dropped_create_is_removed() -> Result<()> {
+    real_api_only!();
+    let cluster = Cluster::start(2, SHOP)?;
+    cluster.list(&[0, 1], "apply_timeout = \"1s\"")?;
+    cluster.apply(server("a", 9, ""))?;
+    cluster.nodes[1].go_away_at_commit(Fault::LoseReply);
+    cluster.refused(server("a", 9, "") + &server("b", 9, ""))?;
+    cluster.nodes[1].come_back();
+    assert_contains(&cluster.nodes[1].bed.file()?, &["server b"]);
+    assert_contains(&cluster.apply(server("a", 9, ""))?, &["server \"b\""]);
+    cluster.assert_running(&["a"]);
+    cluster.assert_converged();
+    Ok(())
+}
