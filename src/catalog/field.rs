@@ -140,6 +140,8 @@ pub struct Field {
     pub requires: Vec<String>,
     /// The names of siblings of which at least one must be set.
     pub requires_any: Vec<String>,
+    /// It is a switch that HAProxy turns on as soon as any of its siblings is set.
+    pub is_implied_by_siblings: bool,
     /// For the `if` or `unless` of a condition, the name of the sibling that holds the test.
     pub condition_test: Option<String>,
     /// What it sets in HAProxy, in words. Two siblings that set the same thing are refused.

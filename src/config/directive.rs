@@ -64,7 +64,15 @@ pub(super) fn gist(line: &str) -> Vec<String> {
     );
     let unit = if counts_seconds { SECOND } else { MILLISECOND };
     let mut previous = "";
+    let all = words::split(line).words;
+    let denies = matches!(all.get(1), Some(&("deny" | "tarpit")));
     let plain = |word| {
+        // HAProxy takes both words for a denial's status, and the API writes the longer one.
+        let word = if denies && word == "status" {
+            "deny_status"
+        } else {
+            word
+        };
         let number = match std::mem::replace(&mut previous, word) {
             "size" | "minsize-req" | "minsize-res" => Measure::Size.parse(word, 1),
             _ => Measure::Time.parse(word, unit),
@@ -74,7 +82,7 @@ pub(super) fn gist(line: &str) -> Vec<String> {
             |number| number.to_string(),
         )
     };
-    let mut gist: Vec<String> = words::split(line).words.into_iter().map(plain).collect();
+    let mut gist: Vec<String> = all.into_iter().map(plain).collect();
     gist.sort_unstable();
     gist
 }

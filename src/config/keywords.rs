@@ -220,7 +220,7 @@ fn common_role(line: &[&str], is_negated: bool, orders_servers: bool) -> Option<
 }
 
 fn proxy_role(line: &[&str], is_negated: bool) -> Option<Role> {
-    use Effect::{AddsStep, AddsWords, LastWins};
+    use Effect::{AddsStep, AddsWords, FirstWins, LastWins};
     const CHECK_STEPS: &str = "check steps";
     let error_page = |code: &str| format!("error {code}");
     Some(match line {
@@ -237,7 +237,7 @@ fn proxy_role(line: &[&str], is_negated: bool) -> Option<Role> {
         ["capture", "cookie", ..] => Role::new(LastWins, ["capture cookie"]),
 
         [side @ ("tcp-request" | "tcp-response"), "inspect-delay", ..] => {
-            Role::new(LastWins, [format!("{side} inspect-delay")])
+            Role::new(FirstWins, [format!("{side} inspect-delay")])
         }
         [side @ ("tcp-request" | "tcp-response"), phase, ..] => {
             Role::new(AddsStep, [format!("{side} {phase}")])

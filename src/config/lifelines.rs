@@ -40,6 +40,18 @@ pub fn needed(file: &Document, login: Option<&Login>) -> Vec<(Place, &'static st
     found
 }
 
+/// Whether the API would let nobody in with this `user` line. It takes quotes for a part of the
+/// password, and checks a `password` as a hash.
+pub(super) fn has_unusable_password(line: &str) -> bool {
+    let words = words::split(line).words;
+    let is_unusable = |pair: &[&str]| match pair {
+        ["insecure-password", word] => words::unquote_word(word) != *word,
+        ["password", word] => !word.starts_with('$'),
+        _ => false,
+    };
+    words.first() == Some(&"user") && words.windows(2).skip(2).any(is_unusable)
+}
+
 fn runs_the_api(line: &str) -> bool {
     words::has_keyword(line, "command") && line.contains("dataplaneapi")
 }

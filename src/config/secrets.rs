@@ -18,6 +18,37 @@ const SECRET_KEYWORDS: &[&str] = &[
     "cluster-secret",
 ];
 
+/// A word with one of these in it announces that a credential follows.
+const CREDENTIAL_HINTS: [&str; 7] = [
+    "api-key",
+    "api_key",
+    "apikey",
+    "authorization",
+    "passw",
+    "secret",
+    "token",
+];
+
+/// The words of a line without the values that may be credentials, although HAProxy has no keyword
+/// that says so: what a check sends, and whatever follows a name such as `DB_PASSWORD`.
+pub(super) fn without_credentials(line: &str) -> String {
+    let words = words::split(line).words;
+    let sends = |word: &&str| word.starts_with("send");
+    let is_sent = words.first() == Some(&"tcp-check") && words.get(1).is_some_and(sends);
+    let announces = |(at, word): (usize, &&str)| {
+        let word = word.to_ascii_lowercase();
+        let has_hint = CREDENTIAL_HINTS.iter().any(|hint| word.contains(hint));
+        (is_sent && at == 1) || (has_hint && !SECRET_KEYWORDS.contains(&word.as_str()))
+    };
+    let first = words.iter().enumerate().position(announces);
+    let is_syntax = |word: &str| matches!(word, "{" | "}" | "if" | "unless" | "-m" | "-i" | "str");
+    let show = |(at, word): (usize, &&str)| match first {
+        Some(first) if at > first && !is_syntax(word) => "(sensitive)".to_owned(),
+        _ => (*word).to_owned(),
+    };
+    Vec::from_iter(words.iter().enumerate().map(show)).join(" ")
+}
+
 /// The passwords and keys that a file holds.
 pub struct Secrets {
     texts: HashSet<String>,
@@ -96,6 +127,19 @@ impl Secrets {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn credentials_that_no_keyword_announces_are_hidden() {
+        for line in [
+            r"tcp-check send AUTH\ hunter2\r\n",
+            "setenv DB_PASSWORD hunter2",
+            r#"http-request deny unless { req.hdr(Authorization) -m str "Bearer hunter2" }"#,
+        ] {
+            let shown = without_credentials(line);
+            assert!(!shown.contains("hunter2") && shown.contains("(sensitive)"));
+        }
+        assert_eq!(without_credentials("setenv A 1 # old"), "setenv A 1");
+    }
 
     #[test]
     fn no_part_of_a_secret_is_left() {

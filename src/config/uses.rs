@@ -110,14 +110,18 @@ fn names_section(words: &[&str], id: &SectionId) -> bool {
             .any(|reference| reference.split('/').next() == Some(&id.name))
 }
 
+/// Whether the condition among these words of a rule names this ACL.
+pub(super) fn condition_has(words: &[&str], acl: &str) -> bool {
+    let is_outside = |word: &&&str| !matches!(**word, "if" | "unless");
+    let mut condition = words.iter().skip_while(is_outside);
+    condition.any(|word| word.trim_start_matches('!') == acl)
+}
+
 /// Whether these words of a line in `section` name the line at `place`.
 fn names_line(words: &[&str], section: &SectionId, place: &Place) -> bool {
     let (is_inside, name) = (*section == place.section, place.name());
     if place.keyword() == "acl" {
-        let mut condition = words
-            .iter()
-            .skip_while(|word| !matches!(**word, "if" | "unless"));
-        return is_inside && condition.any(|word| word.trim_start_matches('!') == name);
+        return is_inside && condition_has(words, name);
     }
     let in_full = format!("{}/{name}", place.section.name);
     let keywords = ["use-server", "track", "table", "groups", "users", "crt"];

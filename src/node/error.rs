@@ -131,6 +131,16 @@ fn without_undo_claim(cause: &Error) -> String {
 }
 
 impl Error {
+    /// What to list as the reason of a reload that has failed with this error.
+    pub(super) fn alerts(&self) -> Vec<String> {
+        match self {
+            Error::Api(dataplane::Error::ReloadFailed(report)) => {
+                report.lines().map(str::to_owned).collect()
+            }
+            other => vec![other.to_string()],
+        }
+    }
+
     /// Whether the object, or its section, is not on the node.
     pub fn is_not_found(&self) -> bool {
         matches!(self, Error::Edit(EditError::NotFound { .. }))

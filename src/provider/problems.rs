@@ -27,9 +27,13 @@ fn summary(error: &Error) -> String {
         Error::Edit(EditError::UnknownKeyword { section, .. }) => {
             format!("HAProxy {} is not empty", section.keyword)
         }
-        Error::Edit(EditError::NeededByApi { .. }) => "The Data Plane API needs it".into(),
+        Error::Edit(EditError::NeededByApi { .. } | EditError::UnusablePassword(_)) => {
+            "The Data Plane API needs it".into()
+        }
         Error::Diverged(_) => "The Data Plane API has missed an edit".into(),
-        Error::Hazards(_) | Error::Altered(_) | Error::Edit(EditError::ChangesMeaning(_)) => {
+        Error::Hazards(_)
+        | Error::Altered(_)
+        | Error::Edit(EditError::ChangesMeaning(_) | EditError::AffectsOthers { .. }) => {
             "A write would change the meaning of haproxy.cfg".into()
         }
         Error::Edit(EditError::NotKept { .. })

@@ -313,6 +313,76 @@ fn the_apis_own_userlist_is_never_destroyed() -> Result<()> {
         &site.refused("")?,
         &["The Data Plane API needs it", "state rm"],
     );
+    let user = format!(
+        "import {{\n to = haproxy_user.u\n id = \"userlist/controller/{0}\"\n}}\n\
+         resource \"haproxy_userlist\" \"u\" {{\n name = \"controller\"\n}}\n\
+         resource \"haproxy_user\" \"u\" {{\n userlist = \"controller\"\n username = \"{0}\"\n password = \"a b\"\n}}\n",
+        testbed::USER
+    );
+    assert_contains(&site.refused(user)?, &["could not check this password"]);
     site.bed.stop_api()?;
     site.bed.start_api()
+}
+
+#[test]
+fn a_new_rule_does_not_change_what_other_lines_mean() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&SHOP.replace(
+        "  default_backend shop\n",
+        "  capture request header Host len 20\n  tcp-request inspect-delay 3s\n  http-request deny if !LOCALHOST\n  \
+         http-request deny status 401 if { path /in }\n  \
+         http-request return status 200 content-type text/plain lf-string %[capture.req.hdr(0)]\n",
+    ))?;
+    for (rules, cause) in [
+        (
+            r#"acls = [{ name = "LOCALHOST", criterion = "src", value = "127.0.0.9" }]"#,
+            "predefined",
+        ),
+        (
+            r#"tcp_request = [{ type = "inspect-delay", timeout = "1s" }]"#,
+            "only the first",
+        ),
+        (
+            r#"http_request = [{ type = "capture", capture_sample = "path", capture_len = 9 }]"#,
+            "capture",
+        ),
+        (
+            r#"http_request = [{ type = "deny", cond_test = "" }]"#,
+            "all traffic",
+        ),
+    ] {
+        let hcl = format!(
+            "resource \"haproxy_rules\" \"r\" {{\n name = \"r\"\n parent_name = \"www\"\n position = \"first\"\n {rules}\n}}"
+        );
+        assert_contains(&site.refused(hcl)?, &[cause]);
+    }
+    site.apply(server("a", 9, ""))?;
+    assert_contains(
+        &exchange(site.bed.port(1), "/", "Host: mine\r\n")?,
+        &["\r\n\r\nmine"],
+    );
+    assert_eq!(status(&site, "/in")?, 401);
+    Ok(())
+}
+
+#[test]
+fn a_setting_replaces_a_line_for_it_that_the_api_cannot_read() -> Result<()> {
+    real_api_only!();
+    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    let hcl = format!(
+        r#"resource "haproxy_backend" "app" {{
+             name   = "app"
+             cookie = {{ name = "ours", type = "insert" }}
+           }}
+           {}"#,
+        server("a", machine.port(), "cookie = \"a\"")
+            .replace("\"shop\"", "haproxy_backend.app.name")
+    );
+    site.apply(&hcl)?;
+    site.replace_in_file("default_backend shop", "default_backend app")?;
+    site.replace_in_file("cookie ours insert", "cookie theirs insert maxidle 30m")?;
+    site.apply(&hcl)?;
+    assert_contains(&exchange(site.bed.port(1), "/", "")?, &["ours=a"]);
+    site.assert_plan(&[]);
+    Ok(())
 }

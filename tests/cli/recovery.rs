@@ -1,5 +1,6 @@
 //! After a failed reload, and around hand edits, no file is posted that lacks somebody's change.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
 use crate::faults::{bad_bind, taken_port};
@@ -235,5 +236,38 @@ fn a_hand_edit_that_the_api_misses_is_drift_and_is_not_lost() -> Result<()> {
     }
     site.assert_plan(&[]);
     site.assert_settled();
+    Ok(())
+}
+
+#[test]
+fn a_change_that_is_taken_out_does_not_stay_live_through_another_clients_reload() -> Result<()> {
+    real_api_only!();
+    let site = with_own_reloads(SHOP)?;
+    site.apply(server("a", 9, ""))?;
+    site.bed.fail_next_reloads(2)?;
+    // The third commit is the one that takes the change out.
+    let ((signal, signalled), (resume, resumed)) = (mpsc::channel(), mpsc::channel::<()>());
+    let mut commits = 0;
+    site.proxy.set_fault(move |seen| {
+        commits += usize::from(is_commit(seen));
+        if is_commit(seen) && commits == 3 && signal.send(()).is_ok() {
+            resumed.recv().ok();
+        }
+        None
+    });
+    site.tf.write(server("a", 9, "") + &server("b", 9, ""))?;
+    let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+    signalled.recv_timeout(Duration::from_secs(60))?;
+    let api = site.bed.api();
+    let path = format!(
+        "configuration/backends?version={}&force_reload=true",
+        api.version()?
+    );
+    api.request("POST", &path, Some(&json!({"name": "theirs"})))?;
+    assert!(site.running("shop")?.contains("b"));
+    drop(resume);
+    assert!(!apply.wait_with_output()?.status.success());
+    assert_eq!(Vec::from_iter(site.running("shop")?), ["a"]);
+    assert_contains(&site.bed.file()?, &["backend theirs"]);
     Ok(())
 }

@@ -7,14 +7,14 @@ use super::change::{Action, Change, Key};
 use super::error::{EditError, MAX_LINE_BYTES};
 use super::line_edit::LineEdit;
 use super::marking::{self, Replacement};
-use super::{order, rename};
+use super::{order, rename, side_effects};
 use crate::catalog::{Fields, Layout};
-use crate::config::directive::{directive_of, is_condition, same_lines};
+use crate::config::directive::{directive_of, same_lines};
 use crate::config::document::Document;
-use crate::config::lifelines::{self, Login};
+use crate::config::lifelines::Login;
 use crate::config::place::{Extent, Image, Place, SectionId};
 use crate::config::secrets::Secrets;
-use crate::config::{grammar, meaning, retired, words};
+use crate::config::{grammar, retired, words};
 
 /// The lines that the API has rendered for one change.
 #[derive(Clone, Debug)]
@@ -99,7 +99,7 @@ pub fn edit(original: &Document, changes: &[Change], inputs: Inputs) -> Result<E
         order::align_lines(&mut file, &edits, model);
     }
     if !edits.is_empty() {
-        require_others_unharmed(original, &file, &edits, inputs.login)?;
+        side_effects::require_none(original, &file, &edits, inputs.login)?;
     }
     Ok(Edited { file, edits })
 }
@@ -308,39 +308,6 @@ fn require_storable(edit: &LineEdit) -> Result<(), EditError> {
                     directive: directive_of(line),
                 });
             }
-        }
-    }
-    Ok(())
-}
-
-/// Checks the outcome for the lines that the changes are not about, and for the API itself.
-fn require_others_unharmed(
-    original: &Document,
-    edited: &Document,
-    edits: &[LineEdit],
-    login: Option<&Login>,
-) -> Result<(), EditError> {
-    if edits.iter().any(|edit| !edit.place.section.is_proxy()) {
-        let still_there = lifelines::needed(edited, login);
-        for (place, purpose) in lifelines::needed(original, login) {
-            // A user with a new password is still there, though this login no longer fits it.
-            let is_emptied = place.section.name == lifelines::DEFAULT_USERLIST
-                && !still_there.iter().any(|(it, _)| *it == place);
-            if edited.image(&place).is_empty() || is_emptied {
-                return Err(EditError::NeededByApi { place, purpose });
-            }
-        }
-    }
-    let mut touched: Vec<&SectionId> = edits.iter().map(|edit| &edit.place.section).collect();
-    touched.dedup();
-    if touched
-        .into_iter()
-        .filter_map(|id| original.section(id))
-        .any(|section| section.lines().any(is_condition))
-    {
-        let hazards = meaning::conditions_kept(original, edited);
-        if !hazards.is_empty() {
-            return Err(EditError::ChangesMeaning(hazards));
         }
     }
     Ok(())

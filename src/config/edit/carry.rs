@@ -8,7 +8,7 @@ use super::change::Key;
 use super::error::EditError;
 use crate::catalog::{Field, Fields};
 use crate::config::directive::{directive_of, is_block_end, is_block_start};
-use crate::config::keywords::{self, Effect};
+use crate::config::keywords::{self, Effect, Role};
 use crate::config::meaning;
 use crate::config::place::Image;
 
@@ -71,6 +71,24 @@ fn by_directive(image: &[String]) -> BTreeMap<String, Vec<String>> {
     }
     lines.remove("");
     lines
+}
+
+/// The API keeps a line that it cannot read, below the one that it writes for the same setting.
+/// That old line would win, so it is left out of `new`.
+fn without_outvoting_lines(section: &str, old: &[String], new: &[String]) -> Vec<String> {
+    let role_of = |line: &String| keywords::role_of(section, line, false);
+    let fresh = new.iter().filter(|line| !old.contains(line));
+    let fresh: Vec<Role> = fresh.filter_map(role_of).collect();
+    let outvotes = |line: &&String| {
+        let is_same_setting = |role: Role| {
+            let replaces = |own: &Role| [own.effect, role.effect].contains(&Effect::LastWins);
+            fresh
+                .iter()
+                .any(|own| own.writes == role.writes && replaces(own))
+        };
+        old.contains(line) && role_of(line).is_some_and(is_same_setting)
+    };
+    new.iter().filter(|line| !outvotes(line)).cloned().collect()
 }
 
 /// Where the API would put a directive that the object has not had. The user declares no place for
@@ -168,6 +186,7 @@ pub fn carry_over(
                 });
             }
         }
+        let new = &without_outvoting_lines(&key.place.section.keyword, old, new);
         let at = image
             .iter()
             .position(|line| line.0 == directive)

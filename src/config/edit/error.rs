@@ -46,6 +46,14 @@ pub enum EditError {
         name: String,
         owner: String,
     },
+    #[error(
+        "The change would alter what other lines of the {section} mean, so it was not made. {problem}"
+    )]
+    AffectsOthers { section: SectionId, problem: String },
+    #[error(
+        "The provider logs in as the {0}, and the API could not check this password after its next start, so nothing was changed. Use a password that needs no quotes, and set `secure_password` only for a crypt(3) hash."
+    )]
+    UnusablePassword(Place),
     #[error("The file has several defaults sections. Set `from` to the one to inherit from:{}", listed(.0))]
     SeveralDefaults(Vec<String>),
     #[error("The change would alter what other lines mean, so it was not made.\n\n{}", paragraphs(.0))]

@@ -10,6 +10,7 @@ mod marking;
 mod order;
 mod rename;
 mod rules;
+mod side_effects;
 #[cfg(test)]
 mod tests;
 

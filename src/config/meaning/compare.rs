@@ -9,7 +9,7 @@ use crate::config::document::Document;
 use crate::config::header::Header;
 use crate::config::keywords::{self, ANYTHING, Effect};
 use crate::config::place::SectionId;
-use crate::config::secrets::Secrets;
+use crate::config::secrets::{self, Secrets};
 use crate::config::words::{self, has_keyword};
 
 /// The API drops the rest of the file after a line of this many bytes.
@@ -177,7 +177,9 @@ fn orders_servers(section: &Body, all: &Bodies) -> bool {
             ["balance", algorithm, ..] => {
                 !INDIFFERENT.iter().any(|name| algorithm.starts_with(name))
             }
-            all => all.contains(&"backup"),
+            // Only a template's own backup servers can change places with another backup server.
+            ["server-template" | "default-server", rest @ ..] => rest.contains(&"backup"),
+            _ => false,
         }
     })
 }
@@ -423,7 +425,7 @@ fn describe(mut findings: Vec<Finding>, files: &[&Document]) -> Vec<Hazard> {
     let without_comment = |line: &Line| words::split(line.text).words.join(" ");
     let show = |line: &Line| {
         secrets
-            .mask(&without_comment(line))
+            .mask(&secrets::without_credentials(line.text))
             .chars()
             .take(MOST_CHARACTERS)
             .collect::<String>()

@@ -50,6 +50,9 @@ enum State {
     WithoutForeign(LineEdit),
     /// It put that change back, to see whether the reload fails again.
     WithForeignAgain(LineEdit),
+    /// It left out all of ours that waited for a reload. Another client's reload may have loaded
+    /// those meanwhile, so only a good one after this step shows that HAProxy does not run them.
+    WithoutOurs,
     /// It only made disk and memory agree, with no reload.
     Finished,
 }
@@ -95,6 +98,10 @@ impl Recovery {
                 ledger.warn(self.dropped(&removal.place));
                 return self.step(State::Finished, vec![removal.clone()]);
             }
+            State::WithoutOurs => {
+                ledger.give_up_reload(None);
+                return self.step(State::Finished, Vec::new());
+            }
             State::WithoutForeign(innocent) => edits.push(innocent.reversed()),
             State::Unchanged | State::WithoutSuspects => self.has_repeated = true,
             _ => {}
@@ -136,8 +143,11 @@ impl Recovery {
         // No reload works, so all of ours that HAProxy does not run is taken out.
         let saved = ledger.saved();
         edits.extend(take_out(&saved, ledger));
-        let undone = [saved, self.set_aside(ledger)].concat();
+        let undone = [saved.clone(), self.set_aside(ledger)].concat();
         self.blame(&undone, ledger);
+        if !saved.is_empty() {
+            return self.step(State::WithoutOurs, edits);
+        }
         let nothing_live = || {
             Error::NotLive(
                 Error::Api(dataplane::Error::ReloadFailed(self.alerts.join("\n"))).into(),

@@ -108,9 +108,12 @@ impl Deleter {
                     alerts: complaint.alerts(None),
                 });
             }
-            // The check of API 2.x leaves out other `-f` files.
-            Judgement::Accepted(_) => {
+            // The check leaves out other `-f` files: always on API 2.x, and later unless the API's
+            // `validate_cmd` loads them.
+            Judgement::Accepted(texts) => {
                 context.api.client.line().await.map_err(Error::from)? >= ApiLine(3, 0)
+                    && (file.kind() != StorageKind::General
+                        || !context.loaded.has_other_file(&texts).await?)
             }
             Judgement::Undecided(_) => false,
         };

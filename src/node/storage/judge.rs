@@ -7,7 +7,7 @@ use super::disk::{Disk, FileState};
 use super::error::{Aftermath, StorageError};
 use super::locks::WriteGuard;
 use super::references::References;
-use crate::dataplane::storage::StoredFile;
+use crate::dataplane::storage::{StorageKind, StoredFile};
 use crate::node::error::Error;
 
 /// One file before and after a change.
@@ -39,8 +39,16 @@ pub struct Judge<'a> {
 }
 
 impl FileChange {
-    /// Puts the old state back. It gives false if that is not possible.
+    /// Puts the old state back. It gives false if that is not possible, or if somebody else has
+    /// written the file since.
     pub async fn undo(&self, disk: &Disk) -> Result<bool, Error> {
+        if let FileState::Holds(ours) = &self.after
+            && self.file.kind() != StorageKind::Certificates
+            && let Ok(content) = disk.content(&self.file).await
+            && content.trim_ascii() != ours.trim_ascii()
+        {
+            return Ok(false);
+        }
         disk.change(&self.file, &self.after, &self.before).await
     }
 
@@ -50,7 +58,7 @@ impl FileChange {
             Ok(true) => match cause {
                 // That error's own message says that the change is saved.
                 Error::NotLive(cause) => Error::ReloadFailed {
-                    alerts: vec![cause.to_string()],
+                    alerts: cause.alerts(),
                     undone: vec![self.file.to_string()],
                 },
                 other => other,

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::paths;
+use super::references::References;
+use crate::config::Document;
 use crate::dataplane::storage::{FileListing, RunningCertificate, StorageKind, StoredFile};
 use crate::node::error::Error;
 use crate::node::reads::{Freshness, SharedReads};
@@ -14,6 +16,7 @@ use crate::node::retry::RetryingClient;
 pub struct LoadedFiles {
     api: Arc<RetryingClient>,
     listings: SharedReads<FileListing, Option<Arc<Vec<String>>>>,
+    has_other_file: SharedReads<(), bool>,
 }
 
 impl LoadedFiles {
@@ -21,6 +24,7 @@ impl LoadedFiles {
         LoadedFiles {
             api,
             listings: SharedReads::default(),
+            has_other_file: SharedReads::default(),
         }
     }
 
@@ -56,6 +60,24 @@ impl LoadedFiles {
             );
         }
         Ok(Some(namesakes))
+    }
+
+    /// Whether HAProxy runs a proxy that none of these configurations has, which shows a second
+    /// `-f` file.
+    pub async fn has_other_file(&self, texts: &[References]) -> Result<bool, Error> {
+        let fetch = async {
+            let mut running = self
+                .api
+                .retrying(|| self.api.client.running_proxies())
+                .await?;
+            for References(text) in texts {
+                for section in Document::parse(text).sections() {
+                    running.remove(&section.id.name);
+                }
+            }
+            Ok(!running.is_empty())
+        };
+        self.has_other_file.get((), Freshness::Cached, fetch).await
     }
 
     /// The directories from which HAProxy has loaded every certificate, or `None` if the API

@@ -216,7 +216,7 @@ impl Storage {
                 undo: undo.into(),
             },
             (Error::NotLive(cause), None) if !undone.is_empty() => Error::ReloadFailed {
-                alerts: vec![cause.to_string()],
+                alerts: cause.alerts(),
                 undone,
             },
             (cause, None) => cause,

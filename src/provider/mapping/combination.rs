@@ -79,6 +79,18 @@ pub fn lacks_all(given: &[Given], names: &[String]) -> bool {
 /// The faults among the attributes of one object.
 pub fn faults(given: &[Given]) -> Vec<Fault> {
     let mut faults = Vec::new();
+    let is_off = |it: &&Given| it.field.is_implied_by_siblings && !it.may_be_set();
+    if let Some((switch, other)) = given
+        .iter()
+        .find(is_off)
+        .zip(given.iter().find(|it| it.is_set()))
+    {
+        let problem = format!(
+            "is false, and HAProxy turns it on because of `{}`. Remove the settings beside it.",
+            other.path
+        );
+        faults.push(Fault::at(switch, problem));
+    }
     // Each thing in HAProxy that an attribute has set so far, with that attribute.
     let mut taken: Vec<(String, &Given)> = Vec::new();
     for attribute in given.iter().filter(|attribute| attribute.is_set()) {

@@ -164,6 +164,11 @@ impl Encoder {
                 Value::Null => child.default.as_deref().map(Json::from),
                 _ => self.field(child, child_value, &path),
             };
+            let is_test = |cond: &Field| cond.condition_test.as_ref() == Some(&child.name);
+            if json == Some(Json::Null) && field.list && field.fields.iter().any(is_test) {
+                let problem = "is empty, so its line would apply to all traffic. If that is meant, set it to null.";
+                self.invalid(&path, problem);
+            }
             // As with `forwardfor { enabled = false }`: without this part there is no line at all.
             if child.required && json == Some(Json::Null) {
                 if field.list {

@@ -248,3 +248,23 @@ fn a_rule_s_error_quotes_no_line_of_a_file_but_the_file_s_own_error_does() -> Re
     assert_eq!(http_get(site.bed.port(1), "/")?.0, 403);
     Ok(())
 }
+
+#[test]
+fn a_file_that_a_second_file_needs_is_kept_although_the_apis_check_does_not_load_that() -> Result<()>
+{
+    real_api_only!();
+    let site = Site::with(Options {
+        validates: false,
+        second_file: Some(String::new()),
+        ..Options::with("# {port} {port2}\n")
+    })?;
+    site.apply(file("page", "content", "x"))?;
+    std::fs::write(
+        site.stored("general/page.txt"),
+        "HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n",
+    )?;
+    site.serve_from_second_file("", "errorfile 503 {dir}/general/page.txt")?;
+    assert_contains(&site.refused("")?, &["page.txt"]);
+    assert!(site.stored("general/page.txt").exists());
+    site.reload()
+}
