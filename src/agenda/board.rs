@@ -58,7 +58,10 @@ pub(super) struct Board {
     pub started: Option<Instant>,
     pub progress: HashMap<Topic, Progress>,
     pub custody: HashMap<ItemId, Custody>,
-    /// The sections that stay closed until their rules have come.
+    /// The leaving items of the changes that have succeeded.
+    pub gone: HashSet<ItemId>,
+    pub open_tickets: usize,
+    /// The sections that stay closed, or unsorted, until all their rules have come.
     pub held: Vec<SectionId>,
 }
 
@@ -101,10 +104,20 @@ impl Board {
     /// With `only_new`, it is about the items that are added. One that merely passes from one
     /// resource to another, or is made again after its own destroy, replaces nothing.
     pub fn forecast(&mut self, topic: &Topic, only_new: bool) -> Forecast {
+        self.forecast_since_rename(topic, topic, only_new)
+    }
+
+    /// The same, where the items stood in the topic `former` before their section was renamed.
+    pub fn forecast_since_rename(
+        &mut self,
+        former: &Topic,
+        topic: &Topic,
+        only_new: bool,
+    ) -> Forecast {
         let progress = self.progress.entry(topic.clone()).or_default();
         let stalled_since = *progress.last_news.get_or_insert_with(Instant::now);
         let counts = |name: &&String| {
-            let id = topic.item(name);
+            let id = former.item(name);
             !only_new || !(self.custody.contains_key(&id) || self.any(|it| &it.leaving, &id))
         };
         let expected = self.outlooks().map(|outlook| {
@@ -136,6 +149,21 @@ impl Board {
             failed: at(Stage::Failed).next(),
             stalled_since,
         }
+    }
+
+    /// What a line is called after (`is_forward`) or before this run renames its section.
+    pub fn across_rename(&self, id: &ItemId, is_forward: bool) -> Option<ItemId> {
+        let kinds = self.outlooks().into_iter().flat_map(|it| &it.renamed);
+        let mut renames =
+            kinds.flat_map(|(kind, names)| names.iter().map(move |pair| (kind, pair)));
+        renames.find_map(|(kind, (old, new))| {
+            let (from, to) = if is_forward { (old, new) } else { (new, old) };
+            Some(
+                id.topic
+                    .moved(&kind.item(from), &kind.item(to))?
+                    .item(&id.name),
+            )
+        })
     }
 
     /// The names in `topic` that the plan keeps or adds.
@@ -186,7 +214,12 @@ impl Agenda {
         }
     }
 
-    /// Whether every write that is known of has been made.
+    /// Whether the whole plan is known.
+    pub fn knows_whole_plan(&self) -> bool {
+        self.board().is_whole
+    }
+
+    /// Whether every change that is known of has been made, and no other than the caller's is open.
     pub fn is_finished(&self) -> bool {
         let board = self.board();
         let is_done = |(topic, name): (&Topic, &String)| {
@@ -194,10 +227,13 @@ impl Agenda {
             write.is_some_and(|(stage, _)| *stage == Stage::Done)
         };
         let mut outlooks = board.outlooks().into_iter();
-        outlooks.all(|outlook| outlook.changing.iter().all(is_done))
+        let is_gone = |(topic, name): (&Topic, &String)| board.gone.contains(&topic.item(name));
+        board.open_tickets <= 1
+            && outlooks
+                .all(|it| it.changing.iter().all(is_done) && it.destroyed.iter().all(is_gone))
     }
 
-    /// Notes that a section stays closed until its rules have come.
+    /// Notes that a section stays closed, or unsorted, until all its rules have come.
     pub fn hold(&self, section: SectionId) {
         self.board().held.push(section);
     }

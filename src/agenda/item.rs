@@ -48,6 +48,18 @@ impl Topic {
         [group.keyword(), "acl"].map(|kind| Topic::within(kind, section))
     }
 
+    /// Whether its things are of this kind, in whatever container.
+    pub(super) fn is_of_kind(&self, kind: &str) -> bool {
+        self.0.split(" in ").next() == Some(kind)
+    }
+
+    /// The same things in the section `to`, if they stand in the section `from`.
+    pub(super) fn moved(&self, from: &ItemId, to: &ItemId) -> Option<Topic> {
+        let (kind, container) = self.0.split_once(" in ")?;
+        (container.starts_with(&from.topic.0) && container == from.to_string())
+            .then(|| Topic::within(kind, to))
+    }
+
     /// The item of this name.
     pub fn item(&self, name: &str) -> ItemId {
         ItemId {
@@ -63,7 +75,9 @@ impl From<&Place> for ItemId {
             true => Topic::within(place.keyword(), &place.section),
             false => Topic::of(place.keyword()),
         };
-        topic.item(place.name())
+        // A line whose section is not known yet cannot be recognized later either.
+        let is_known = !place.is_child() || !place.section.name.is_empty();
+        topic.item(if is_known { place.name() } else { "" })
     }
 }
 

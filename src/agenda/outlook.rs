@@ -36,6 +36,12 @@ pub struct Outlook {
     pub(super) arriving: ItemSet,
     #[serde(skip_serializing_if = "ItemSet::is_empty")]
     pub(super) leaving: ItemSet,
+    /// Those of `leaving` whose resources are destroyed.
+    #[serde(skip_serializing_if = "ItemSet::is_empty")]
+    pub(super) destroyed: ItemSet,
+    /// The new name of each item that keeps its resource and its topic.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) renamed: BTreeMap<Topic, BTreeMap<String, String>>,
     /// The wanted items of the resources that change.
     #[serde(skip_serializing_if = "ItemSet::is_empty")]
     pub(super) changing: ItemSet,
@@ -79,6 +85,15 @@ impl Outlook {
         }
         for id in &intent.leaving {
             self.leaving.insert(id.clone());
+            if intent.wanted.is_empty() {
+                self.destroyed.insert(id.clone());
+            }
+        }
+        if let ([old], [new]) = (intent.leaving.as_slice(), intent.arriving.as_slice())
+            && old.topic == new.topic
+        {
+            let names = self.renamed.entry(old.topic.clone()).or_default();
+            names.insert(old.name.clone(), new.name.clone());
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::board::{Agenda, Custody, Forecast, Stage};
 use super::item::{ItemId, Topic};
 use super::outlook::Intent;
-use crate::config::{Extent, Place};
+use crate::config::{Extent, Place, SectionId};
 
 /// Calls that Terraform starts together arrive well within this.
 const GATHERING: Duration = Duration::from_millis(50);
@@ -41,6 +41,7 @@ impl<'a> Ticket<'a> {
             let_go: OnceLock::new(),
         };
         agenda.board().started.get_or_insert_with(Instant::now);
+        agenda.board().open_tickets += 1;
         ticket.set_stage(Stage::UnderWay);
         ticket
     }
@@ -64,6 +65,15 @@ impl<'a> Ticket<'a> {
     /// Says that its writes are made.
     pub fn succeed(&self) {
         self.set_stage(Stage::Done);
+    }
+
+    /// Says that all of it is done, removals too.
+    pub fn finish(&self) {
+        self.succeed();
+        self.agenda
+            .board()
+            .gone
+            .extend(self.intent.leaving.iter().cloned());
     }
 
     /// Says that its writes have failed, or were taken back.
@@ -92,7 +102,17 @@ impl<'a> Ticket<'a> {
         let (mut board, mut handed_over) = (self.agenda.board(), HashSet::new());
         for id in &self.intent.leaving {
             let is_wanted = match self.is_unplanned {
-                true => board.seen.arriving.contains(id),
+                // A forced replacement would write the same lines again. Only a server gains from
+                // going first, since its machine may be replaced with it.
+                true if id.topic.is_of_kind("server") => board.seen.arriving.contains(id),
+                true => board.any(|it| &it.arriving, id),
+                false if self.intent.wanted.is_empty() => {
+                    let mut names = board
+                        .across_rename(id, true)
+                        .into_iter()
+                        .chain([id.clone()]);
+                    names.any(|id| board.any(|it| &it.wanted, &id))
+                }
                 false => board.any(|it| &it.wanted, id),
             };
             let custody = if is_wanted {
@@ -116,7 +136,9 @@ impl<'a> Ticket<'a> {
                 let board = self.agenda.board();
                 let custody = board.custody.get(id).copied();
                 must_wait |= custody == Some(Custody::Removing);
-                if custody.is_some() || board.any(|it| &it.leaving, id) {
+                let former = board.across_rename(id, false);
+                let was_destroyed = former.is_some_and(|it| board.any(|all| &all.destroyed, &it));
+                if custody.is_some() || was_destroyed || board.any(|it| &it.leaving, id) {
                     claimed.insert(id.clone());
                 }
             }
@@ -136,11 +158,78 @@ impl<'a> Ticket<'a> {
 
     /// The items that this run adds to a topic.
     pub fn additions(&self, topic: &Topic) -> Forecast {
-        let mut forecast = self.agenda.board().forecast(topic, true);
+        self.agenda.board().forecast(topic, true)
+    }
+
+    /// The name that this run gives to an item, if it renames it.
+    pub fn new_name(&self, id: &ItemId) -> Option<String> {
+        let board = self.agenda.board();
+        let outlooks = [&board.planned, &board.seen].into_iter();
+        let mut names = outlooks.filter_map(|it| it.renamed.get(&id.topic)?.get(&id.name));
+        names.rfind(|name| !name.is_empty()).cloned()
+    }
+
+    /// The servers that this run adds to a section, and the name that this has by then.
+    pub fn new_servers(&self, section: &SectionId) -> (SectionId, Forecast) {
+        let name = self.new_name(&ItemId::from(&Place::from(section.clone())));
+        let renamed = SectionId::new(&section.keyword, name.as_ref().unwrap_or(&section.name));
+        let (former, topic) = (Topic::servers(section), Topic::servers(&renamed));
+        let mut forecast = self
+            .agenda
+            .board()
+            .forecast_since_rename(&former, &topic, true);
         if self.is_unplanned {
             forecast.awaited = 0;
         }
-        forecast
+        (renamed, forecast)
+    }
+
+    /// Whether this run adds the item, and has not yet made it or failed to.
+    pub fn is_still_to_come(&self, id: &ItemId) -> bool {
+        let board = self.agenda.board();
+        let write = board
+            .progress
+            .get(&id.topic)
+            .and_then(|it| it.writes.get(&id.name));
+        board.any(|it| &it.arriving, id) && write.is_none_or(|(stage, _)| *stage == Stage::UnderWay)
+    }
+
+    /// The names in a topic whose resources are destroyed, and that no other resource wants.
+    pub fn destroyed(&self, topic: &Topic) -> Vec<String> {
+        let board = self.agenda.board();
+        let names = board.planned.destroyed.names(topic);
+        let unwanted = names.filter(|name| !board.any(|it| &it.wanted, &topic.item(name)));
+        unwanted.cloned().collect()
+    }
+
+    /// Whether the plan has something new that may take the place of the line or group at `place`.
+    /// That is one of its kind in the same section, or a new section in the stead of its own, as when
+    /// a `for_each` key changes. A server counts only if the new section gets one of its name.
+    pub fn has_successor(&self, place: &Place) -> bool {
+        let (id, section) = (
+            ItemId::from(place),
+            ItemId::from(&Place::from(place.section.clone())),
+        );
+        let mut board = self.agenda.board();
+        let planned = &board.planned;
+        if !board.is_whole || self.is_unplanned {
+            return false;
+        }
+        let is_section_replaced = planned.destroyed.contains(&section)
+            && !planned.wanted.contains(&section)
+            && planned.arriving.names(&section.topic).next().is_some();
+        if !place.takes_traffic() {
+            let topic = board.across_rename(&id, true).unwrap_or(id.clone()).topic;
+            let successors = board.forecast_since_rename(&id.topic, &topic, true);
+            return is_section_replaced || !successors.is_complete();
+        }
+        let has_namesake = |name: &String| {
+            let new = SectionId::new(&place.section.keyword, name);
+            planned
+                .arriving
+                .contains(&Topic::servers(&new).item(&id.name))
+        };
+        is_section_replaced && planned.arriving.names(&section.topic).any(has_namesake)
     }
 
     /// The items of a topic that this run adds or changes.
@@ -169,19 +258,29 @@ impl<'a> Ticket<'a> {
     /// Whether this run changes or removes the lines at `place`. It is `None` if the plan is not
     /// known well enough to tell.
     pub fn touches(&self, place: &Place) -> Option<bool> {
+        let touches_lines = match place.extent {
+            Extent::AllRules => self.changes_rules_of(&place.section),
+            _ => {
+                self.removes(place) || self.agenda.board().planned.changing.contains(&place.into())
+            }
+        };
+        let is_known = self.agenda.knows_whole_plan() && !self.is_unplanned;
+        is_known.then(|| touches_lines || self.removes(&place.section.clone().into()))
+    }
+
+    /// Whether the plan changes any rule of a section. An imported group bears no mark until its
+    /// first change, so any group may own the rules that have none.
+    pub fn changes_rules_of(&self, section: &SectionId) -> bool {
         let board = self.agenda.board();
         let (changing, leaving) = (&board.planned.changing, &board.planned.leaving);
-        let touches_lines = if place.extent == Extent::AllRules {
-            // An imported group bears no mark until its first change, so any group may own these.
-            let has_any = |topic| changing.names(topic).chain(leaving.names(topic)).next();
-            Topic::rules(&place.section)
-                .iter()
-                .any(|topic| has_any(topic).is_some())
-        } else {
-            changing.contains(&place.into()) || leaving.contains(&place.into())
+        let has_any = |topic: &Topic| {
+            changing
+                .names(topic)
+                .chain(leaving.names(topic))
+                .next()
+                .is_some()
         };
-        let section = ItemId::from(&Place::from(place.section.clone()));
-        (board.is_whole && !self.is_unplanned).then(|| touches_lines || leaving.contains(&section))
+        Topic::rules(section).iter().any(has_any)
     }
 
     /// Asks to remove the servers `own` although their replacements have not begun. That is allowed
@@ -217,6 +316,7 @@ impl<'a> Ticket<'a> {
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         let mut board = self.agenda.board();
+        board.open_tickets = board.open_tickets.saturating_sub(1);
         for id in &self.intent.wanted {
             let writes = board.progress.get_mut(&id.topic).map(|it| &mut it.writes);
             if let Some((stage @ Stage::UnderWay, _)) = writes.and_then(|it| it.get_mut(&id.name)) {

@@ -3,6 +3,7 @@
 //! Terraform destroys an object before it updates whatever names it. So an object that is still in
 //! use stays in the file with a mark, until its last use has gone.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -12,12 +13,12 @@ use super::document::Document;
 use super::marks::Mark;
 use super::place::{Extent, LineId, Place, SectionId};
 use super::section::Section;
-use super::words;
+use super::{rules, words};
 
 /// Something that is to be removed once nothing uses it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Retired {
-    /// A section, a named line, or the ACL lines of one name.
+    /// A section, a named line, a group of rules, or the ACL lines of one name.
     Lines(Place),
     /// A file in the API's storage.
     File(RetiredFile),
@@ -45,6 +46,9 @@ impl fmt::Display for Retired {
 pub fn all(file: &Document) -> Vec<Retired> {
     let retired = |(section, line): (&Section, &str)| {
         let mark = Mark::Retired.read(line)?;
+        if let Some(group) = rules::group_of(line) {
+            return Some(Retired::Lines(Place::rules(&section.id, &group)));
+        }
         let extent = match words::split(line).words.as_slice() {
             [] if mark == true => Extent::Settings,
             [] => return serde_json::from_value(mark).ok().map(Retired::File),
@@ -56,9 +60,8 @@ pub fn all(file: &Document) -> Vec<Retired> {
         };
         Some(Retired::Lines(section.id.place(extent)))
     };
-    let mut all: Vec<Retired> = file.lines().filter_map(retired).collect();
-    all.dedup();
-    all
+    let (all, mut seen) = (file.lines().filter_map(retired), HashSet::new());
+    all.filter(|it| seen.insert(it.clone())).collect()
 }
 
 /// Whether this line marks its whole section as retired.

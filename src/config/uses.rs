@@ -6,7 +6,7 @@
 use super::directive::is_rule;
 use super::document::Document;
 use super::place::{Extent, Place, SectionId};
-use super::retired::Retired;
+use super::retired::{self, Retired};
 use super::section::Section;
 use super::{rules, words};
 
@@ -54,6 +54,16 @@ pub fn of(file: &Document, target: &Retired) -> Vec<Place> {
         Retired::Lines(place) => place.name(),
         Retired::File(stored) => &stored.name,
     };
+    // A line of a renamed section may be used through the retired copy of that section.
+    let in_copies: Vec<Place> = match target {
+        Retired::Lines(place) if place.is_child() => {
+            let sections = retired::copies(file, &place.section)
+                .into_iter()
+                .chain([place.section.clone()]);
+            sections.map(|id| id.place(place.extent.clone())).collect()
+        }
+        _ => Vec::new(),
+    };
     let names_it = |(section, line): &(&Section, &str)| {
         let words = words::split(line).words;
         match target {
@@ -61,7 +71,10 @@ pub fn of(file: &Document, target: &Retired) -> Vec<Place> {
                 .iter()
                 .flat_map(|word| word.split(['/', '(', ')', ',', '@', '"', '\'']))
                 .any(|piece| piece == name),
-            Retired::Lines(place) if place.is_child() => names_line(&words, &section.id, place),
+            Retired::Lines(place) if matches!(place.extent, Extent::RuleGroup(_)) => false,
+            Retired::Lines(place) if place.is_child() => in_copies
+                .iter()
+                .any(|place| names_line(&words, &section.id, place)),
             Retired::Lines(place) => {
                 section.id != place.section && names_section(&words, &place.section)
             }
@@ -69,8 +82,20 @@ pub fn of(file: &Document, target: &Retired) -> Vec<Place> {
     };
     let candidates = file.lines().filter(|(_, line)| line.contains(name));
     let mut users: Vec<Place> = candidates.filter(names_it).map(owner_of).collect();
+    users.retain(|user| !in_copies.contains(user));
     users.dedup();
     users
+}
+
+/// The named lines and the rules that a section holds.
+pub fn children(file: &Document, id: &SectionId) -> Vec<Place> {
+    let Some(section) = file.section(id) else {
+        return Vec::new();
+    };
+    section
+        .children()
+        .map(|line| owner_of((section, line)))
+        .collect()
 }
 
 fn owner_of((section, line): (&Section, &str)) -> Place {

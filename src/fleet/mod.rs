@@ -126,7 +126,9 @@ impl Fleet {
                 ticket.succeed();
             }
             // Servers that could not replace the old ones are taken out again, on every node.
-            if step == Step::PrepareRemoval && rollouts.iter().any(NodeRollout::lacks_capacity) {
+            if matches!(step, Step::AwaitMoves | Step::PrepareRemoval)
+                && rollouts.iter().any(NodeRollout::lacks_capacity)
+            {
                 ticket.fail();
                 take_step(&mut rollouts, Step::Revert).await;
             }

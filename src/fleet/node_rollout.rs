@@ -51,9 +51,10 @@ impl<'a> NodeRollout<'a> {
         self.leaving.as_ref().is_some_and(|leaving| leaving.is_busy)
     }
 
-    /// Whether the capacity check has refused the removal.
+    /// Whether what was written has turned out unfit to replace what served before.
     pub fn lacks_capacity(&self) -> bool {
-        let is_shortage = |error: &Error| matches!(error, Error::NoCapacity { .. });
+        let is_shortage =
+            |error: &Error| matches!(error, Error::NoCapacity { .. } | Error::MovedToDead { .. });
         self.outcome.errors.iter().any(is_shortage)
     }
 
@@ -71,10 +72,6 @@ impl<'a> NodeRollout<'a> {
                 .map_err(Into::into),
             (Step::Drain, None) => Ok(()),
             (Step::Remove, _) => self.remove().await.map_err(Into::into),
-            (Step::Sweep, _) => {
-                self.node.retirer().sweep(&self.operation).await;
-                Ok(())
-            }
             (Step::CallOff, _) => self.call_off().await.map_err(Into::into),
             (Step::Revert, _) => self.revert().await,
         };
@@ -90,14 +87,13 @@ impl<'a> NodeRollout<'a> {
         }
         match std::mem::take(&mut self.assignment.rollout) {
             Rollout::Storage(file, change) => self.store(file, change).await,
+            Rollout::Sweep => {
+                self.node.retirer().sweep(&self.operation).await;
+                Ok(())
+            }
             Rollout::RenameSection { from, to, update } => {
                 let retirer = self.node.retirer();
-                let rename = retirer.rename(
-                    &mut self.operation,
-                    self.ticket,
-                    (&from, &to),
-                    update.as_ref(),
-                );
+                let rename = retirer.rename(&self.operation, &from, &to, update.as_ref());
                 self.outcome.receipt = rename.await?;
                 self.outcome.progress = Progress::Done;
                 Ok(())
@@ -115,8 +111,16 @@ impl<'a> NodeRollout<'a> {
         let (retirer, is_move) = (self.node.retirer(), self.assignment.is_move);
         if matches!(change, StorageChange::Delete { .. })
             && retirer
-                .retire_file(&mut self.operation, self.ticket, &file, is_move)
+                .retire_file(&self.operation, self.ticket, &file, is_move)
                 .await?
+        {
+            self.outcome.progress = Progress::Done;
+            return Ok(());
+        }
+        // A retired map may still be in use, so an entry that has moved out stays in it.
+        if is_move
+            && matches!(change, StorageChange::DeleteEntry { .. })
+            && retirer.is_retired(&file).await?
         {
             self.outcome.progress = Progress::Done;
             return Ok(());
@@ -245,7 +249,15 @@ impl<'a> NodeRollout<'a> {
                 }
                 (None, Rollout::RemoveSection { key, force }) => {
                     let removal = key.change(Action::Delete { force: *force });
-                    let result = drainer.remove_section(operation, &removal).await;
+                    let result = match self
+                        .node
+                        .retirer()
+                        .retire_section(operation, self.ticket, key)
+                        .await?
+                    {
+                        true => Ok(()),
+                        false => drainer.remove_section(operation, &removal).await,
+                    };
                     (vec![removal], result)
                 }
                 (None, Rollout::RemoveRules(removal)) => {

@@ -30,6 +30,8 @@ pub enum Rollout {
     Servers(ServerRollout),
     /// Changes a certificate, a map or another file.
     Storage(StoredFile, StorageChange),
+    /// Removes the retired objects that nothing uses any more.
+    Sweep,
     /// Removes a named line that is not a server.
     RemoveLine(Key),
     /// Removes an ACL or a group of rules.
@@ -107,6 +109,7 @@ impl Rollout {
             Rollout::Nothing
             | Rollout::Write(_)
             | Rollout::RenameSection { .. }
+            | Rollout::Sweep
             | Rollout::Storage(..) => false,
             Rollout::Servers(servers) => match &servers.removals {
                 Removals::Only(keys) => !keys.is_empty(),
@@ -167,7 +170,7 @@ impl Assignment {
         let rollout = &self.rollout;
         let is_special = matches!(
             rollout,
-            Rollout::Storage(..) | Rollout::RenameSection { .. }
+            Rollout::Storage(..) | Rollout::RenameSection { .. } | Rollout::Sweep
         );
         let has_writes = !rollout.writes().is_empty() || !self.repairs.is_empty();
         !has_writes && !rollout.removes() && !is_special && !self.must_reload

@@ -13,8 +13,6 @@ pub enum Step {
     Drain,
     /// Removes the lines or the section.
     Remove,
-    /// Removes the retired objects whose last use has gone.
-    Sweep,
     /// Takes back a drain that no removal followed.
     CallOff,
     /// Takes back what an earlier rollout wrote. It also follows a failed capacity check.
@@ -37,14 +35,14 @@ impl Step {
             // This wait follows a failure too. The next apply finds nothing to do on a node where
             // the move was made, and so would never wait for it.
             Step::Write => Some(Step::AwaitMoves),
-            Step::Sweep | Step::CallOff | Step::Revert => None,
+            Step::CallOff | Step::Revert => None,
             _ if findings.has_failed => Some(Step::CallOff),
             Step::AwaitMoves => Some(Step::PrepareRemoval),
             // All nodes drain if any must. A server that is idle on one node would not stay so
             // while it drains on another.
             Step::PrepareRemoval if findings.is_busy => Some(Step::Drain),
             Step::PrepareRemoval | Step::Drain => Some(Step::Remove),
-            Step::Remove => Some(Step::Sweep),
+            Step::Remove => None,
         }
     }
 

@@ -52,6 +52,10 @@ pub enum Error {
         waited: Duration,
         last: String,
     },
+    #[error(
+        "The {place} was healthy, and failed its check at the new address, so the change was undone. Its last check: {last}. Check the machine. If it is only slow to start, set `wait_for_healthy_timeout`."
+    )]
+    MovedToDead { place: Place, last: String },
     #[error("The {place} was not removed, since {shortage}")]
     NoCapacity { place: Place, shortage: Shortage },
     #[error(
@@ -83,7 +87,7 @@ pub enum Shortage {
         last: String,
     },
     #[error(
-        "Terraform has not begun {0} of the servers that this plan adds, and its backend would lose more than half of its healthy servers. Apply again once they are there. To replace so many in one apply, use a `haproxy_servers` pool, or give the servers `create_before_destroy` and apply that first, with a `-parallelism` above their number."
+        "Terraform has not begun {0} of the servers that this plan adds, and its backend would lose more than half of its healthy servers. If this apply has added them since, apply again. Otherwise Terraform is waiting for this very destroy: use a `haproxy_servers` pool, or give the servers `create_before_destroy`, and apply that before you change their keys."
     )]
     NotBegun(usize),
     #[error("most of the servers that stay are down:{}\n\nBring them up first. To remove it all the same, give it `drain_timeout = \"0s\"`, and apply that before you remove it.", listed(.0))]

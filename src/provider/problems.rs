@@ -39,7 +39,7 @@ fn summary(error: &Error) -> String {
         Error::Edit(EditError::NotKept { .. })
         | Error::Edit(EditError::Lossy { .. })
         | Error::Edit(EditError::TooLong(_)) => "The Data Plane API cannot store the change".into(),
-        Error::Unhealthy { .. } | Error::NoRuntimeSocket => {
+        Error::Unhealthy { .. } | Error::MovedToDead { .. } | Error::NoRuntimeSocket => {
             "Server is not known to be healthy".into()
         }
         Error::NoCapacity { .. } => "Server is still needed".into(),
@@ -63,6 +63,7 @@ pub fn fail(
         Error::Edit(EditError::NotFound { place, .. })
         | Error::Edit(EditError::Exists(place))
         | Error::Unhealthy { place, .. }
+        | Error::MovedToDead { place, .. }
         | Error::Edit(EditError::NotKept { place, .. }) => locate(place),
         Error::Refused {
             place: Some(place), ..

@@ -73,6 +73,13 @@ pub async fn refresh(
             );
             report.warning(Path::default(), "Leftover of an earlier apply", detail);
         }
+        if canary.retirer().has_unused().await.unwrap_or(false) {
+            states
+                .iter_mut()
+                .for_each(|state| state.resource.private.needs_repair = true);
+            let detail = "Nothing uses a retired object any more. The apply that updates this resource removes it.";
+            report.warning(Path::default(), "Leftover of an earlier apply", detail);
+        }
         if session.notes.was_killed() {
             states.iter_mut().for_each(|state| state.in_doubt = true);
             let detail = "The last apply in this directory was killed, so HAProxy may not have loaded all that it saved. The update of this resource reloads it.";

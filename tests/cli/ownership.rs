@@ -193,12 +193,12 @@ fn a_section_waits_for_the_deletes_under_way() -> Result<()> {
 }
 
 #[test]
-fn a_new_name_or_parent_replaces_the_object() -> Result<()> {
+fn a_server_moves_to_another_backend_in_place() -> Result<()> {
     let site = Site::start(&format!("{SHOP}\nbackend spare\n"))?;
     site.apply(server("a", 9, ""))?;
     assert_contains(
         &site.apply(server("a", 9, "").replace("\"shop\"", "\"spare\""))?,
-        &["must be replaced"],
+        &["0 added, 1 changed, 0 destroyed"],
     );
     assert_eq!(
         (site.running("shop")?.len(), site.running("spare")?.len()),

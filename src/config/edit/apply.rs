@@ -12,6 +12,7 @@ use crate::catalog::{Fields, Layout};
 use crate::config::directive::{directive_of, same_lines};
 use crate::config::document::Document;
 use crate::config::lifelines::Login;
+use crate::config::marks::Mark;
 use crate::config::place::{Extent, Image, Place, SectionId};
 use crate::config::secrets::Secrets;
 use crate::config::{grammar, retired, words};
@@ -146,7 +147,12 @@ fn replacements(
         Action::Rename { from, keeps_old } => rename::rename(file, from, section, *keeps_old)?,
         _ => {
             let edit = line_edit(file, change, inputs)?;
-            vec![(edit.place, edit.after)]
+            let mut all = Vec::new();
+            if key.kind.accepts_clients && change.is_create() {
+                all = marking::free_address(file, &edit.after);
+            }
+            all.push((edit.place, edit.after));
+            all
         }
     };
     if is_new_section {
@@ -206,6 +212,7 @@ fn line_edit(file: &Document, change: &Change, inputs: Inputs) -> Result<LineEdi
         }
         Action::Delete { .. } | Action::GiveWayTo(_) => Image::new(),
         Action::Drain => Vec::from_iter(before.first().map(|line| marking::drained(key, line))),
+        Action::SortRules => order::sorted_by_priority(&before),
         Action::Hold => marking::hold_section(file, place),
         Action::Mark(mark, value) => marking::marked(file, place, *mark, value),
         Action::Unmark(mark, value) => marking::unmarked(file, key, *mark, value.as_ref()),
@@ -238,7 +245,7 @@ fn remove_section(file: &Document, id: &SectionId, force: bool) -> Result<LineEd
             keyword: directive_of(line),
         });
     }
-    if force || section.children().next().is_none() {
+    if force || section.children().all(|line| Mark::Retired.is_on(line)) {
         return Ok(removal);
     }
     let secrets = Secrets::of(file);

@@ -60,6 +60,8 @@ pub enum Action {
     Sweep,
     /// Changes a group of rules.
     Rules(GroupEdit),
+    /// Sorts each list of a section's rules by priority.
+    SortRules,
     /// Changes one ACL line.
     Acl(AclEdit),
 }
@@ -96,7 +98,10 @@ impl Key {
     /// The object at `place`, if the catalog has its kind.
     pub fn at(place: &Place) -> Option<Key> {
         let mut kinds = OBJECTS.iter().copied().chain([&ACL]);
-        let kind = kinds.find(|kind| kind.keyword == place.keyword())?;
+        let kind = match place.extent {
+            Extent::RuleGroup(_) => &ACL,
+            _ => kinds.find(|kind| kind.keyword == place.keyword())?,
+        };
         let place = place.clone();
         Some(Key { kind, place })
     }

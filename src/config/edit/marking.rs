@@ -3,12 +3,14 @@
 use serde_json::{Value as Json, json};
 
 use super::change::Key;
+use super::rules::is_retired_acl;
 use crate::catalog::{ACL, BIND, Fields};
 use crate::config::document::Document;
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, Image, Place};
+use crate::config::retired::Retired;
 use crate::config::words::{self, has_keyword};
-use crate::config::{grammar, retired, rules};
+use crate::config::{grammar, retired};
 
 /// The new lines at one place.
 pub type Replacement = (Place, Image);
@@ -84,12 +86,6 @@ pub fn unmarked(file: &Document, key: &Key, mark: Mark, value: Option<&Json>) ->
     }
 }
 
-/// Whether this is a retired ACL line with one of these names.
-pub fn is_retired_acl(line: &str, names: &[&str]) -> bool {
-    Mark::Retired.is_on(line)
-        && matches!(words::split(line).words.as_slice(), ["acl", name, ..] if names.contains(name))
-}
-
 /// Removes the object at `place`, unless it has been taken over since it was retired.
 pub fn sweep(file: &Document, place: &Place) -> Option<Replacement> {
     let section = file.section(&place.section)?;
@@ -107,7 +103,16 @@ pub fn sweep(file: &Document, place: &Place) -> Option<Replacement> {
     Some((all_rules, lines))
 }
 
-/// An ACL line of a group, as it stays after the group has gone.
-pub fn retired_acl(line: &str) -> String {
-    Mark::Retired.put(&rules::without_mark(line), true)
+/// Removes the retired binds at the address of a new one, which takes their port over.
+pub fn free_address(file: &Document, new: &Image) -> Vec<Replacement> {
+    let address = |line: &str| words::split(line).words.get(1).map(|it| (*it).to_owned());
+    let wanted = new.first().and_then(|line| address(line));
+    let is_in_the_way = |place: &Place| {
+        place.keyword() == BIND.keyword && file.image(place).iter().any(|it| address(it) == wanted)
+    };
+    let removal = |retired| match retired {
+        Retired::Lines(place) if is_in_the_way(&place) => Some((place, Image::new())),
+        _ => None,
+    };
+    retired::all(file).into_iter().filter_map(removal).collect()
 }

@@ -42,6 +42,17 @@ pub fn sort_new_servers(file: &mut Document, added: &[&Place], earlier: &HashSet
     }
 }
 
+/// All rules of a section, with each list in the order of its priorities.
+pub fn sorted_by_priority(all: &[String]) -> Vec<String> {
+    let mut sorted = all.to_vec();
+    sorted.sort_by_cached_key(|line| {
+        let keyword = words::keyword_of(line);
+        let priority = rules::priority_of(line).filter(|_| keyword != "acl");
+        (keyword.to_owned(), priority.unwrap_or_default())
+    });
+    sorted
+}
+
 /// Sorts one list by priority if the lines of `group` are out of order. Lines of equal priority
 /// keep their order, so those that declare none never pass each other.
 pub fn sort_by_priority(lines: &mut [String], group: &str) {

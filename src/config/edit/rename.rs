@@ -15,7 +15,7 @@ use crate::config::words::keyword_of;
 const MOST_FORMER_NAMES: usize = 8;
 
 /// The keywords of lines that two sections cannot both have. They move to the new name.
-const UNIQUE: [&str; 5] = ["bind", "dgram-bind", "guid", "id", "peer"];
+const UNIQUE: [&str; 4] = ["bind", "dgram-bind", "guid", "id"];
 
 fn is_name_mark(line: &str) -> bool {
     retired::is_section_mark(line) || Mark::Formerly.read_comment_line(line).is_some()
@@ -61,7 +61,9 @@ pub fn rename(
 
     let mut left = Image::new();
     if keeps_old {
-        let shared = body().filter(|line| !UNIQUE.contains(&keyword_of(line)));
+        // HAProxy drops the tables of a `peers` section that does not listen.
+        let is_peers = from.keyword == "peers";
+        let shared = body().filter(|line| is_peers || !UNIQUE.contains(&keyword_of(line)));
         left = with_head(header.to_string(), Mark::Retired.comment_line(true), shared);
     }
     let mut replacements = forget_name(file, to);

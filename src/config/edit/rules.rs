@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::error::EditError;
 use super::line_edit::LineEdit;
-use super::{marking, order};
+use super::order;
 use crate::catalog::{ACL, Fields, Kind, RULE_LISTS};
 use crate::config::directive::same_lines;
 use crate::config::document::Document;
+use crate::config::marks::Mark;
 use crate::config::place::{Extent, Place};
 use crate::config::{rules, words};
 
@@ -24,6 +25,9 @@ pub struct GroupEdit {
     pub create: bool,
     /// The name that the group's lines are marked with now, if the edit renames it.
     pub former_name: Option<String>,
+    /// The groups of the section that the same apply destroys. A new group replaces one of them that
+    /// has any of its rules or ACL names, and takes its place.
+    pub doomed_groups: Vec<String>,
     /// The ACLs with these names stay as retired lines, since other rules use them.
     pub retired_acls: Vec<String>,
 }
@@ -37,6 +41,11 @@ pub struct Placement {
     pub first: bool,
     /// It goes there even in the lists in which it has a place already.
     pub moves: bool,
+    /// Its priority is another than before.
+    pub is_new_priority: bool,
+    /// It stays where it is for now, since other groups are about to get new priorities too. Sorting
+    /// by half of the new numbers could give an order that neither the old nor the new ones have.
+    pub stays_for_now: bool,
 }
 
 /// What a group owns, besides the lines that bear its mark.
@@ -93,6 +102,26 @@ impl GroupEdit {
         Place::rules(&place.section, name)
     }
 
+    /// The doomed or retired groups among `all` rules that a new group with the lines `rendered` replaces.
+    fn predecessors(&self, all: &[String], rendered: &[String]) -> Vec<String> {
+        let names = acl_names(rendered);
+        let new: BTreeSet<Vec<&str>> = rendered.iter().map(|it| words::split(it).words).collect();
+        let is_replaced = |group: &String| {
+            let lines = rules::marked(all, group);
+            lines
+                .iter()
+                .any(|line| new.contains(&words::split(line).words))
+                || acl_names(&lines).iter().any(|name| names.contains(name))
+        };
+        let retired = all.iter().filter(|line| Mark::Retired.is_on(line));
+        let retired = retired.filter_map(|line| rules::group_of(line));
+        let doomed: BTreeSet<String> = retired.chain(self.doomed_groups.clone()).collect();
+        doomed
+            .into_iter()
+            .filter(|group| self.create && is_replaced(group))
+            .collect()
+    }
+
     /// `rendered` holds the lines of `self.lists`. A new list goes where the file `model` has it.
     pub(super) fn line_edit(
         &self,
@@ -116,11 +145,14 @@ impl GroupEdit {
         let (owner, placement) = (self.owner(place), self.placement);
         let mut after = before.clone();
         let new_acls = acl_names(rendered);
-        after.retain(|line| !marking::is_retired_acl(line, &new_acls));
-        let current = after.clone();
+        after.retain(|line| !is_retired_acl(line, &new_acls));
+        let (current, predecessors) = (after.clone(), self.predecessors(&after, rendered));
         for (_, kind) in RULE_LISTS {
             let list = rules::list(&current, kind.keyword);
-            let owned = self.claim.locate(&owner, &list, kind.keyword)?;
+            let mut owned = self.claim.locate(&owner, &list, kind.keyword)?;
+            for predecessor in &predecessors {
+                owned.extend(rules::locate(&list, predecessor, &[]).unwrap_or_default());
+            }
             let is_rewritten = self.create
                 || self
                     .lists
@@ -154,13 +186,11 @@ impl GroupEdit {
                 self.retired_acls.iter().any(|name| names == [name])
             };
             let old_lines = owned.iter().filter_map(|at| list.get(*at).copied());
-            own.extend(
-                old_lines
-                    .filter(is_retired)
-                    .map(|it| marking::retired_acl(it)),
-            );
+            own.extend(old_lines.filter(is_retired).map(|it| retired_acl(it)));
             let mut lines = rules::splice(&list, &owned, own, position);
-            order::sort_by_priority(&mut lines, group);
+            if !placement.stays_for_now {
+                order::sort_by_priority(&mut lines, group);
+            }
             rules::put_list(&mut after, kind.keyword, lines);
         }
         // The section's settings hold the ACLs of its verbatim block.
@@ -183,6 +213,18 @@ pub fn acl_names(lines: &[String]) -> Vec<&str> {
     let acls = rules::list(lines, ACL.keyword).into_iter();
     acls.filter_map(|line| words::split(line).words.get(1).copied())
         .collect()
+}
+
+/// Whether this is a retired ACL line with one of these names.
+pub(super) fn is_retired_acl(line: &str, names: &[&str]) -> bool {
+    Mark::Retired.is_on(line)
+        && rules::group_of(line).is_none()
+        && matches!(words::split(line).words.as_slice(), ["acl", name, ..] if names.contains(name))
+}
+
+/// An ACL line of a group, as it stays after the group has gone.
+fn retired_acl(line: &str) -> String {
+    Mark::Retired.put(&rules::without_mark(line), true)
 }
 
 /// HAProxy joins all ACL lines of one name, so each owner's rules would match the other's traffic.
@@ -243,7 +285,7 @@ impl AclEdit {
         let mut image = file.image(&all_rules);
         let new_names = acl_names(self.new.as_slice());
         if self.old.is_none() {
-            image.retain(|line| !marking::is_retired_acl(line, &new_names));
+            image.retain(|line| !is_retired_acl(line, &new_names));
         }
         let list = rules::list(&image, ACL.keyword);
         let old = self.old.as_ref().and_then(|line| find_acl(&list, line));

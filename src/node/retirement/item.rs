@@ -20,11 +20,14 @@ pub enum Item {
 }
 
 impl Item {
-    /// Its name in the agenda.
+    /// Its name in the agenda. That is empty if a plan does not know all of it yet.
     pub fn id(&self) -> ItemId {
         match self {
             Item::Lines(key) => ItemId::from(&key.place),
             Item::File(file) => Topic::of(file.kind().noun()).item(file.name()),
+            Item::Entry(map, key) if key.is_empty() || map.name() == ".map" => {
+                Topic::of("entry").item("")
+            }
             Item::Entry(map, key) => Topic::within("entry", map).item(&digest(key)),
         }
     }
@@ -38,7 +41,7 @@ impl Item {
                 let unmark = Action::Unmark(Mark::Retired, Some(true.into()));
                 Vec::from_iter(is_retired.then(|| key.change(unmark)))
             }
-            Item::Lines(key) if key.place.is_named_line() => {
+            Item::Lines(key) => {
                 let lines = file.image(&key.place);
                 [Mark::Held, Mark::Pending, Mark::Retired]
                     .into_iter()

@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
+use futures_util::future::join_all;
+
 use super::item::{file_mark, file_of, record_of};
 use crate::agenda::Ticket;
-use crate::catalog::{ACL, BACKEND, GLOBAL};
+use crate::catalog::{ACL, BACKEND};
 use crate::config::edit::{Action, Change, Key, acl_names};
 use crate::config::marks::Mark;
 use crate::config::retired::{self, Retired};
-use crate::config::{Document, Place, SectionId, uses};
+use crate::config::{Document, Extent, Place, SectionId, uses};
 use crate::node::error::{Error, Warning};
 use crate::node::lock::lock;
 use crate::node::operation::{Operation, Receipt, Urgency};
@@ -39,8 +41,6 @@ enum Prospect {
 fn prospect(file: &Document, ticket: &Ticket, users: &[Place]) -> Prospect {
     let of_one = |user: &Place| match ticket.touches(user) {
         _ if file.section(&user.section).is_some_and(retired::is_retired) => Prospect::Ends,
-        // The destroy of `haproxy_global` leaves its settings in the file.
-        _ if user.keyword() == GLOBAL.keyword && ticket.removes(user) => Prospect::Unknown,
         Some(true) => Prospect::Ends,
         Some(false) => Prospect::Stays,
         None => Prospect::Unknown,
@@ -96,14 +96,14 @@ impl Retirer<'_> {
     /// With `is_move`, the objects live on under a new name, and are retired even then.
     pub async fn retire(
         &self,
-        operation: &mut Operation,
+        operation: &Operation,
         ticket: &Ticket<'_>,
         removals: &[Change],
         is_move: bool,
     ) -> Result<bool, Error> {
         let file = self.config.document().await?;
         let removed: HashSet<&Place> = removals.iter().map(|it| &it.key.place).collect();
-        let (mut changes, mut warnings, mut is_any_in_use) = (Vec::new(), Vec::new(), false);
+        let (mut changes, mut is_any_in_use) = (Vec::new(), false);
         for removal in removals {
             let mut in_use = Vec::new();
             for place in targets_of(&file, removal) {
@@ -113,10 +113,8 @@ impl Retirer<'_> {
                 match prospect(&file, ticket, &users) {
                     _ if users.is_empty() => continue,
                     Prospect::Stays if !is_move => return Ok(false),
-                    Prospect::Ends => {}
-                    _ => warnings.push(warning(&target, in_words(&users))),
+                    _ => in_use.push(place),
                 }
-                in_use.push(place);
             }
             is_any_in_use |= !in_use.is_empty();
             changes.extend(retiring(removal, &in_use));
@@ -129,7 +127,6 @@ impl Retirer<'_> {
             };
         }
         operation.commit(changes, Urgency::Eventually).await?;
-        warnings.into_iter().for_each(|it| operation.warn(it));
         Ok(true)
     }
 
@@ -137,7 +134,7 @@ impl Retirer<'_> {
     /// false if the file is to be deleted, or refused, in the usual way.
     pub async fn retire_file(
         &self,
-        operation: &mut Operation,
+        operation: &Operation,
         ticket: &Ticket<'_>,
         stored: &StoredFile,
         is_move: bool,
@@ -155,7 +152,6 @@ impl Retirer<'_> {
         }
         let mark = vec![file_mark(stored, true)];
         operation.commit(mark, Urgency::Eventually).await?;
-        operation.warn((prospect != Prospect::Ends).then(|| warning(&target, in_words(&users))));
         Ok(true)
     }
 
@@ -163,28 +159,61 @@ impl Retirer<'_> {
     /// retired copy if anything names it.
     pub async fn rename(
         &self,
-        operation: &mut Operation,
-        ticket: &Ticket<'_>,
-        (from, to): (&SectionId, &Key),
+        operation: &Operation,
+        from: &SectionId,
+        to: &Key,
         update: Option<&Change>,
     ) -> Result<Receipt, Error> {
-        let file = self.config.document().await?;
-        let target = Retired::Lines(from.clone().into());
-        let users = uses::of(&file, &target);
-        let mut keeps_old = !users.is_empty() || !self.maps_naming(&file, from).await?.is_empty();
+        let (file, target) = (
+            self.config.document().await?,
+            Retired::Lines(from.clone().into()),
+        );
+        let mut keeps_old = !self.users_of(&file, &target).await?.is_empty();
         loop {
             let from = from.clone();
             let rename = to.change(Action::Rename { from, keeps_old });
             let changes = update.cloned().into_iter().chain([rename]).collect();
             match operation.commit(changes, Urgency::Eventually).await {
                 Err(Error::Refused { .. }) if !keeps_old => keeps_old = true,
-                Ok(receipt) if prospect(&file, ticket, &users) == Prospect::Stays => {
-                    operation.warn(warning(&target, in_words(&users)));
-                    return Ok(receipt);
-                }
                 result => return result,
             }
         }
+    }
+
+    /// Retires a section if the plan is known to take away all that it holds and all that names it,
+    /// and some of that is still there. `haproxy -c` misses some uses, such as a ring's.
+    pub async fn retire_section(
+        &self,
+        operation: &Operation,
+        ticket: &Ticket<'_>,
+        key: &Key,
+    ) -> Result<bool, Error> {
+        if ticket.touches(&key.place).is_none() {
+            return Ok(false);
+        }
+        let (file, retired) = self.config.with_retired().await?;
+        let users = uses::of(&file, &Retired::Lines(key.place.clone()));
+        let children = uses::children(&file, &key.place.section);
+        let goes = |child: &Place| match child.extent {
+            Extent::AllRules => ticket.changes_rules_of(&child.section),
+            _ => ticket.removes(child) || retired.contains(&Retired::Lines(child.clone())),
+        };
+        let must_wait = !(users.is_empty() && children.is_empty());
+        if !must_wait
+            || !children.iter().all(goes)
+            || prospect(&file, ticket, &users) != Prospect::Ends
+        {
+            return Ok(false);
+        }
+        let mark = key.change(Action::Mark(Mark::Retired, true.into()));
+        operation.commit(vec![mark], Urgency::Eventually).await?;
+        Ok(true)
+    }
+
+    /// Whether a stored file is retired.
+    pub async fn is_retired(&self, stored: &StoredFile) -> Result<bool, Error> {
+        let (_, retired) = self.config.with_retired().await?;
+        Ok(retired.contains(&Retired::File(record_of(stored))))
     }
 
     /// The maps with a value that sends requests to this backend, which `haproxy -c` cannot see. A
@@ -219,6 +248,12 @@ impl Retirer<'_> {
         Ok(users)
     }
 
+    /// Whether anything is retired that nothing uses any more.
+    pub async fn has_unused(&self) -> Result<bool, Error> {
+        let retired = self.config.with_retired().await?.1;
+        Ok(self.warnings().await?.len() < retired.len())
+    }
+
     /// A warning for each retired object that is still in use.
     pub async fn warnings(&self) -> Result<Vec<Warning>, Error> {
         let ((file, retired), mut warnings) = (self.config.with_retired().await?, Vec::new());
@@ -244,28 +279,36 @@ impl Retirer<'_> {
 
     /// Gives whether it tried to remove anything.
     async fn sweep_once(&self, operation: &Operation) -> Result<bool, Error> {
-        let ((file, retired), mut has_tried) = (self.config.with_retired().await?, false);
+        let ((file, retired), mut unused) = (self.config.with_retired().await?, Vec::new());
         for target in retired.iter() {
-            let is_unused = self.users_of(&file, target).await?.is_empty();
-            if !is_unused || !lock(self.swept).insert(target.clone()) {
-                continue;
-            }
-            has_tried = true;
-            let change = match target {
-                Retired::Lines(place) => Key::at(place).map(|key| key.change(Action::Sweep)),
-                Retired::File(record) => self.delete(operation, file_of(record)).await,
-            };
-            match operation
-                .commit(Vec::from_iter(change), Urgency::Eventually)
-                .await
+            // The lines of a retired section go with it, and serve until then.
+            let goes_with_section = matches!(target, Retired::Lines(place) if place.is_child()
+                && file.section(&place.section).is_some_and(retired::is_retired));
+            if !goes_with_section
+                && self.users_of(&file, target).await?.is_empty()
+                && lock(self.swept).insert(target.clone())
             {
-                // A server's removal through the runtime socket only takes its weight away.
-                Ok(receipt) if receipt.removes_server() => operation.require_reload(),
-                Ok(_) => {}
-                Err(error) => tracing::warn!(%error, %target, "it stays retired"),
+                unused.push(target);
             }
         }
-        Ok(has_tried)
+        join_all(unused.iter().map(|target| self.remove(operation, target))).await;
+        Ok(!unused.is_empty())
+    }
+
+    async fn remove(&self, operation: &Operation, target: &Retired) {
+        let change = match target {
+            Retired::Lines(place) => Key::at(place).map(|key| key.change(Action::Sweep)),
+            Retired::File(record) => self.delete(operation, file_of(record)).await,
+        };
+        match operation
+            .commit(Vec::from_iter(change), Urgency::Eventually)
+            .await
+        {
+            // A server's removal through the runtime socket only takes its weight away.
+            Ok(receipt) if receipt.removes_server() => operation.require_reload(),
+            Ok(_) => {}
+            Err(error) => tracing::warn!(%error, %target, "it stays retired"),
+        }
     }
 
     /// Deletes a retired file, and gives the change that takes its mark away.

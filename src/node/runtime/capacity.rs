@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::health;
 use super::monitor::Monitor;
+use super::sample::Sample;
 use crate::agenda::{Forecast, Ticket, Topic};
 use crate::catalog::SERVER;
 use crate::config::edit::Key;
@@ -43,7 +44,10 @@ pub struct CapacityCheck {
 
 /// Servers of one section that are about to be drained.
 pub struct Departure<'a> {
+    /// The section as their resource knows it.
     pub section: &'a SectionId,
+    /// Its name in the file, which differs once this run has renamed it.
+    pub current_name: &'a str,
     pub servers: Vec<&'a str>,
     /// How long a new server may take to pass a health check. At zero, health is not looked at.
     pub timeout: Duration,
@@ -52,6 +56,14 @@ pub struct Departure<'a> {
 impl Departure<'_> {
     fn place(&self, name: &str) -> Place {
         Key::line(&SERVER, self.section, name).place
+    }
+
+    /// The name by which the HAProxy of this sample runs the section.
+    fn backend(&self, sample: &Sample) -> &str {
+        match sample.servers(self.current_name).next() {
+            Some(_) => self.current_name,
+            None => &self.section.name,
+        }
     }
 
     fn refuse(&self, shortage: Shortage) -> Error {
@@ -85,7 +97,7 @@ impl CapacityCheck {
         departure: &Departure<'_>,
     ) -> Result<bool, Error> {
         let topic = Topic::servers(departure.section);
-        let is_replacement = !ticket.additions(&topic).is_empty();
+        let is_replacement = !ticket.new_servers(departure.section).1.is_empty();
         if is_replacement && self.may_serve(departure).await? {
             while !self.look(operation, ticket, departure, &topic).await? {
                 self.api.policy.pause(POLL).await?;
@@ -100,7 +112,7 @@ impl CapacityCheck {
         let recent = Instant::now().checked_sub(BRIEF_WAIT);
         let sample = self.monitor.sample(recent.unwrap_or_else(Instant::now));
         Ok(sample.await?.is_none_or(|sample| {
-            let stats = |name: &&str| sample.named(&departure.section.name, name);
+            let stats = |name: &&str| sample.named(departure.backend(&sample), name);
             departure.servers.iter().filter_map(stats).any(serves)
         }))
     }
@@ -113,14 +125,17 @@ impl CapacityCheck {
         departure: &Departure<'_>,
         topic: &Topic,
     ) -> Result<bool, Error> {
-        let forecast = ticket.additions(topic);
+        let (renamed, forecast) = ticket.new_servers(departure.section);
         if let Some(name) = forecast.failed {
             return Err(departure.refuse(Shortage::Failed(name)));
         }
         if forecast.under_way > 0 {
             return Ok(false);
         }
-        if self.prove(operation, departure, &forecast).await? {
+        if self
+            .prove(operation, departure, &renamed, &forecast)
+            .await?
+        {
             // More creates may have begun or failed meanwhile.
             return Ok(false);
         }
@@ -136,13 +151,13 @@ impl CapacityCheck {
         else {
             return Ok(stalled_for >= PLANNED_WAIT);
         };
-        if !sample.has_traffic(&departure.section.name) {
+        if !sample.has_traffic(departure.backend(&sample)) {
             return Ok(true);
         }
         if stalled_for < PLANNED_WAIT {
             return Ok(false);
         }
-        let servers = sample.servers(&departure.section.name);
+        let servers = sample.servers(departure.backend(&sample));
         let healthy = servers.filter(|(_, stats)| serves(stats));
         let healthy: Vec<&str> = healthy.map(|(name, _)| name.as_str()).collect();
         if ticket.ask_to_go(topic, &departure.servers, &healthy) {
@@ -160,12 +175,16 @@ impl CapacityCheck {
         &self,
         operation: &Operation,
         departure: &Departure<'_>,
+        section: &SectionId,
         forecast: &Forecast,
     ) -> Result<bool, Error> {
-        if let Some(shortage) = lock(&self.unhealthy).get(departure.section) {
+        if let Some(shortage) = lock(&self.unhealthy).get(section) {
             return Err(departure.refuse(shortage.clone()));
         }
-        let added = forecast.done.iter().map(|name| departure.place(name));
+        let added = forecast
+            .done
+            .iter()
+            .map(|name| Key::line(&SERVER, section, name).place);
         let unproven: Vec<Place> = added
             .filter(|place| !lock(&self.proven).contains(place))
             .collect();
@@ -212,7 +231,7 @@ impl CapacityCheck {
         {
             return Ok(());
         }
-        let backend = &departure.section.name;
+        let backend = departure.current_name;
         let fetch = async { Ok(Arc::new(self.api.client.running_servers(backend).await?)) };
         let recent = Instant::now().checked_sub(BRIEF_WAIT);
         let freshness = Freshness::Since(recent.unwrap_or_else(Instant::now));

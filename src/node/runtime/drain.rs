@@ -7,13 +7,15 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::capacity::{CapacityCheck, Departure};
+use super::health;
 use super::monitor::Monitor;
 use super::purge::{await_quiet, purge};
 use super::under_way::{Counted, UnderWay};
 use crate::agenda::Ticket;
 use crate::catalog::{Fields, SERVER};
 use crate::config::edit::{Action, Change, EditError, Key, LineEdit};
-use crate::config::{Image, Place, SectionId, grammar};
+use crate::config::{Image, Place, SectionId, grammar, retired};
+use crate::dataplane::ServerStats;
 use crate::node::error::{Error, Warning};
 use crate::node::operation::{Operation, Receipt, Urgency};
 use crate::node::reads::ConfigReader;
@@ -171,11 +173,59 @@ impl Drainer {
             operation.warn(await_quiet(&self.monitor, parked, timeout, deadline).await?);
         }
         if !moved.is_empty() {
+            self.require_healthy_moves(receipt, &moved, timeout).await?;
             // New sessions go to the new address and may never touch zero, so running out of time
             // is no news.
             await_quiet(&self.monitor, moved, timeout, deadline).await?;
         }
         Ok(())
+    }
+
+    /// A new address takes a server's requests at once, and its first check comes later. So in a
+    /// backend with traffic that check is waited for, and a healthy server must still be so after it.
+    async fn require_healthy_moves(
+        &self,
+        receipt: &Receipt,
+        moved: &[Place],
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        // This is HAProxy's default for `inter`.
+        const USUAL_INTERVAL_MS: u64 = 2000;
+        const CHECK_TIME: Duration = Duration::from_millis(300);
+        let start = Instant::now();
+        if !receipt.at_runtime || self.monitor.is_quiet(start, timeout).await? {
+            return Ok(());
+        }
+        let Some(first) = self.monitor.sample(start).await? else {
+            return Ok(());
+        };
+        let is_watched = |place: &&Place| {
+            let is_checked = |stats: &ServerStats| stats.is_up() && !stats.check_status.is_empty();
+            first.has_traffic(&place.section.name) && first.stats(place).is_some_and(is_checked)
+        };
+        let watched: HashSet<&Place> = moved.iter().filter(is_watched).collect();
+        let edits = receipt
+            .edits
+            .iter()
+            .filter(|edit| watched.contains(&edit.place));
+        let interval = |line: &String| {
+            let own = grammar::read(&SERVER, line)
+                .get("inter")
+                .and_then(|it| it.as_u64());
+            Duration::from_millis(own.unwrap_or(USUAL_INTERVAL_MS))
+        };
+        let Some(longest) = edits.flat_map(|edit| &edit.after).map(interval).max() else {
+            return Ok(());
+        };
+        self.api
+            .policy
+            .pause((longest + CHECK_TIME).min(timeout))
+            .await?;
+        let watched = watched.into_iter().cloned().collect();
+        match health::watch_checks(&self.monitor, watched, Duration::ZERO).await {
+            Err(Error::Unhealthy { place, last, .. }) => Err(Error::MovedToDead { place, last }),
+            other => other.map(drop),
+        }
     }
 
     /// Reloads, and waits for what the old worker may still be sending to any server of `section`. This
@@ -214,18 +264,27 @@ impl Drainer {
         &self,
         operation: &mut Operation,
         ticket: &Ticket<'_>,
-        keys: Vec<Key>,
+        mut keys: Vec<Key>,
         timeout: Duration,
     ) -> Result<Option<Leaving<'_>>, Error> {
         let Some(first) = keys.first().map(|key| key.place.clone()) else {
             return Ok(None);
         };
+        let mut current = first.section.clone();
+        if ticket.removes(&current.clone().into())
+            && let Some(renamed) = retired::successor(&*self.config.document().await?, &current)
+        {
+            current = renamed.clone();
+            keys.iter_mut()
+                .for_each(|key| key.place.section = current.clone());
+        }
         let mut leaving = self.leaving(keys, timeout).await?;
         if !first.takes_traffic() {
             return Ok(Some(leaving));
         }
         let departure = Departure {
             section: &first.section,
+            current_name: &current.name,
             servers: leaving.keys.iter().map(|key| key.place.name()).collect(),
             timeout,
         };
@@ -242,7 +301,11 @@ impl Drainer {
         if !self.monitor.is_quiet(recent, timeout).await?
             && let Some(sample) = self.monitor.sample(recent).await?
         {
-            let is_busy = |key: &Key| sample.may_be_serving(&key.place, timeout);
+            let is_busy = |key: &Key| {
+                let before_rename = first.section.place(key.place.extent.clone());
+                sample.may_be_serving(&key.place, timeout)
+                    || sample.may_be_serving(&before_rename, timeout)
+            };
             leaving.is_busy = leaving.keys.iter().any(is_busy);
         }
         Ok(Some(leaving))

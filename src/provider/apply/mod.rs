@@ -13,10 +13,10 @@ use crate::agenda::{ItemId, Ticket};
 use crate::catalog::FRONTEND;
 use crate::config::SectionId;
 use crate::config::marks::Mark;
-use crate::fleet::{Action, Assignment, Error, Key, Node, Outcome, Progress, Rollout};
+use crate::fleet::{Action, Assignment, Change, Error, Key, Node, Outcome, Progress, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::left_behind;
-use crate::provider::problems::{fail, or_fail};
+use crate::provider::problems::{fail, or_fail, warn};
 use crate::provider::registry::ResourceType;
 use crate::provider::resources::resource::{Relocation, intent_of};
 use crate::provider::session::{Halt, Session};
@@ -47,13 +47,11 @@ pub async fn apply(
     let new = change(&mut apply, entry, prior, report).await;
     match report.has_errors() {
         true => ticket.fail(),
-        false => ticket.succeed(),
+        false => ticket.finish(),
     }
-    open_ready_sections(session, &ticket, report).await;
-    // This comes last, since a node that is back may not have its new servers before.
-    if session.fleet.has_followers() && session.agenda.is_finished() && session.is_first_to_finish()
-    {
-        left_behind::clear_up(session, report).await;
+    finish_ready_sections(session, &ticket, report).await;
+    if !report.has_errors() && session.agenda.is_finished() {
+        tidy_up(session, &ticket, report).await;
     }
     session.notes.end(ticket.intent(), !report.has_errors());
     new
@@ -74,10 +72,11 @@ async fn change(
         Err(Halt::Failed) => return None,
     }
     session.catch_up().await;
+    prerequisites::refuse_swap(apply, &prior.shared.values, report)?;
+    apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
     let handed_over = apply.ticket.hand_over().await;
     session.notes.keep(&handed_over);
     let mut before = starting_points(apply, &prior, &handed_over, report).await?;
-    apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
 
     // Terraform taints a create that fails and leaves something behind, and would then replace the
     // object on the healthy nodes too.
@@ -223,22 +222,62 @@ async fn remove_formers(
     after
 }
 
-/// Opens the sections that were kept closed, and whose rules have now all come.
-async fn open_ready_sections(session: &Session, ticket: &Ticket<'_>, report: &mut Diagnostics) {
+/// Removes what has been retired or left behind. That waits until every other change has been made,
+/// since it may serve until then.
+async fn tidy_up(session: &Session, ticket: &Ticket<'_>, report: &mut Diagnostics) {
+    let (fleet, mut assignments) = (&session.fleet, Vec::new());
+    if session.is_first_to_finish() {
+        left_behind::clear_up(session, report).await;
+    }
+    for node in fleet.nodes() {
+        assignments.push(Assignment::from(match node.retirer().has_unused().await {
+            Ok(true) => Rollout::Sweep,
+            _ => Rollout::Nothing,
+        }));
+    }
+    let outcomes = fleet.roll_out(assignments, ticket).await;
+    report_outcomes(
+        session,
+        outcomes,
+        "That was in removing retired objects.",
+        report,
+    );
+    let warnings = fleet.canary().retirer().warnings().await;
+    warn(fleet.canary(), &warnings.unwrap_or_default(), report);
+}
+
+fn report_outcomes(
+    session: &Session,
+    outcomes: Vec<Outcome>,
+    what: &str,
+    report: &mut Diagnostics,
+) {
+    let more = format!("\n\n{what}");
+    for (node, outcome) in session.fleet.nodes().zip(outcomes) {
+        let report_it = |error: &Error| fail(node, error, |_| Path::default(), &more, report);
+        outcome.errors.iter().for_each(report_it);
+    }
+}
+
+/// Finishes the sections that have waited for their rules, which have now all come: it sorts those
+/// by their new priorities, and opens the binds that were kept closed.
+async fn finish_ready_sections(session: &Session, ticket: &Ticket<'_>, report: &mut Diagnostics) {
     let open = |section: SectionId| {
+        let sort = Key::rules(&section, "").change(Action::SortRules);
         let (kind, place) = (&FRONTEND, section.into());
-        Key { kind, place }.change(Action::Unmark(Mark::Held, None))
+        [
+            sort,
+            Key { kind, place }.change(Action::Unmark(Mark::Held, None)),
+        ]
     };
-    let changes = Vec::from_iter(session.agenda.take_ready_sections().into_iter().map(open));
+    let ready = session.agenda.take_ready_sections();
+    let changes: Vec<Change> = ready.into_iter().flat_map(open).collect();
     if changes.is_empty() {
         return;
     }
     let assignment = |_| Assignment::from(Rollout::Write(changes.clone()));
     let assignments = session.fleet.nodes().map(assignment).collect();
     let outcomes = session.fleet.roll_out(assignments, ticket).await;
-    for (node, outcome) in session.fleet.nodes().zip(outcomes) {
-        let more = "\n\nThat was in opening the binds which had waited for these rules.";
-        let report_it = |error: &Error| fail(node, error, |_| Path::default(), more, report);
-        outcome.errors.iter().for_each(report_it);
-    }
+    let what = "That was in sorting the rules of this section and opening its binds.";
+    report_outcomes(session, outcomes, what, report);
 }

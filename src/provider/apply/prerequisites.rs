@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::round::{Apply, Readiness};
-use crate::agenda::{Forecast, ItemId, Topic};
-use crate::catalog::BACKEND;
+use crate::agenda::{Forecast, Intent, ItemId, Topic};
+use crate::catalog::{BACKEND, DEFAULTS};
 use crate::config::{Place, SectionId};
 use crate::fleet::Item;
-use crate::plugin::{Diagnostics, Path};
+use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::state::private::ResourceState;
 
 /// How long a change waits for others that the plan showed, and that have not begun. They may be
@@ -20,6 +20,8 @@ const PLANNED_WAIT: Duration = Duration::from_secs(2);
 
 /// The same for a route that is taken away from a backend which serves it now.
 const SWITCH_WAIT: Duration = Duration::from_secs(10);
+
+const SUMMARY: &str = "Another change of this apply must come first";
 
 const POLL: Duration = Duration::from_millis(10);
 
@@ -31,6 +33,7 @@ pub async fn await_all(
 ) -> Option<Readiness> {
     let mut readiness = Readiness::default();
     let items = apply.resource.items(apply.planned);
+    await_sections(apply, &items).await;
     let result = match items.first() {
         Some(item @ Item::Lines(key)) if key.kind.accepts_clients => {
             let is_new = apply.ticket.intent().arriving.contains(&item.id());
@@ -48,11 +51,53 @@ pub async fn await_all(
         }
         _ => Ok(()),
     };
-    let summary = "Another change of this apply must come first";
     result
-        .map_err(|detail| report.error(Path::default(), summary, detail))
+        .map_err(|detail| report.error(Path::default(), SUMMARY, detail))
         .ok()?;
     Some(readiness)
+}
+
+/// Two sections or groups of rules cannot exchange their names. Each would be handed over to the
+/// other's resource, and so get the other's requests or its place.
+pub fn refuse_swap(apply: &Apply<'_>, prior: &Value, report: &mut Diagnostics) -> Option<()> {
+    let Intent {
+        leaving, arriving, ..
+    } = apply.ticket.intent();
+    let holds_others = |item: &Item| matches!(item, Item::Lines(key) if !key.place.is_named_line());
+    if let ([old], [new]) = (leaving.as_slice(), arriving.as_slice())
+        && apply.resource.items(prior).iter().any(holds_others)
+        && apply.ticket.new_name(new).as_ref() == Some(&old.name)
+    {
+        let detail = format!(
+            "The {old} and the {new} exchange their names, which would mix up their requests, so nothing was changed. Give one of them a third name, apply, and then finish."
+        );
+        report.error(Path::to("name"), SUMMARY, detail);
+        return None;
+    }
+    Some(())
+}
+
+/// Waits for the parent and the `defaults` that this apply adds, where they are named by plain text
+/// and Terraform has therefore not waited.
+async fn await_sections(apply: &Apply<'_>, items: &[Item]) {
+    let Some(Item::Lines(key)) = items.first() else {
+        return;
+    };
+    let from = apply.planned.get("from").as_str();
+    let defaults = from.map(|name| SectionId::new(DEFAULTS.keyword, name));
+    for section in key.parent().cloned().into_iter().chain(defaults) {
+        let id = ItemId::from(&Place::from(section));
+        if apply.ticket.is_still_to_come(&id) {
+            let has_come = |_: &Forecast| !apply.ticket.is_still_to_come(&id);
+            watch(
+                apply,
+                PLANNED_WAIT,
+                || apply.ticket.writes(&id.topic),
+                has_come,
+            )
+            .await;
+        }
+    }
 }
 
 /// Looks again and again, until `is_enough` holds, a write has failed, or nothing has happened for

@@ -4,9 +4,11 @@ use std::collections::HashSet;
 
 use crate::agenda::{ItemId, Ticket};
 use crate::catalog::FRONTEND;
-use crate::config::SectionId;
+use crate::config::marks::Mark;
+use crate::config::{Extent, SectionId};
 use crate::fleet::{
-    Action, Assignment, Change, EditError, Error, Fleet, Key, Node, Outcome, Progress, Rollout,
+    Action, Assignment, Change, EditError, Error, Fleet, Item, Key, Node, Outcome, Progress,
+    Rollout,
 };
 use crate::plugin::{Attribute, Diagnostics, Path, Value};
 use crate::provider::problems::{fail, or_fail, warn};
@@ -84,12 +86,57 @@ impl Apply<'_> {
 
     /// How the object gets from where a node has it to where it is planned.
     pub fn relocation(&self, state: &NodeState) -> Relocation {
-        match state.has_object() && !self.is_destroy() {
-            true => self
-                .resource
-                .relocation(&state.resource.values, self.planned),
-            false => Relocation::Stays,
+        if !state.has_object() || self.is_destroy() {
+            return Relocation::Stays;
         }
+        let how = self
+            .resource
+            .relocation(&state.resource.values, self.planned);
+        if how != Relocation::InOneCommit || !self.session.agenda.knows_whole_plan() {
+            return how;
+        }
+        // A bind may move together with its rules, and each must find the other in both sections.
+        let [old, new] = [&state.resource.values, self.planned].map(|it| self.resource.items(it));
+        let must_overlap = match (old.first(), new.first()) {
+            (Some(Item::Lines(old)), Some(Item::Lines(new))) => {
+                let is_group = matches!(old.place.extent, Extent::RuleGroup(_));
+                old.place.section != new.place.section && (is_group || self.readiness.holds_section)
+            }
+            _ => false,
+        };
+        if must_overlap {
+            Relocation::AddThenRemove
+        } else {
+            how
+        }
+    }
+
+    /// The changes that retire a destroyed resource's lines in place of removing them. They go on
+    /// serving until the end of the apply, since something that it adds may replace them.
+    async fn retirements(
+        &self,
+        node: &Node,
+        state: &NodeState,
+        is_move: bool,
+    ) -> Result<Vec<Change>, Error> {
+        let key_of = |item| match item {
+            Item::Lines(key) if key.place.is_child() => Some(key),
+            _ => None,
+        };
+        let items = self.resource.items(&state.resource.values).into_iter();
+        let keys: Vec<Key> = items.filter_map(key_of).collect();
+        let is_replaced = |key: &Key| match is_move {
+            true => !key.kind.takes_traffic && self.session.agenda.knows_whole_plan(),
+            false => self.ticket.has_successor(&key.place),
+        };
+        if !keys.iter().any(is_replaced) {
+            return Ok(Vec::new());
+        }
+        // A single ACL, and a group that has never been written, cannot be found by a mark.
+        let file = node.config().document().await?;
+        let found = keys.iter().filter(|key| !file.image(&key.place).is_empty());
+        let retire = |key: &Key| key.change(Action::Mark(Mark::Retired, true.into()));
+        Ok(found.map(retire).collect())
     }
 
     /// What one node is to do. `former` is the object at its old place, if it is being moved.
@@ -100,8 +147,17 @@ impl Apply<'_> {
         report: &mut Diagnostics,
     ) -> Option<Assignment> {
         let (resource, planned) = (self.resource, self.planned);
-        let rollout = match (state.has_object(), former.has_object()) {
+        let mut retirements = Vec::new();
+        if self.is_destroy() {
+            retirements = or_fail(
+                node,
+                self.retirements(node, state, former.has_object()).await,
+                report,
+            )?;
+        }
+        let mut rollout = match (state.has_object(), former.has_object()) {
             (false, _) if self.is_destroy() => Rollout::Nothing,
+            _ if !retirements.is_empty() => Rollout::Write(retirements),
             (false, true) => {
                 resource
                     .rollout_of_copy(node, &former.resource, planned, report)
@@ -113,6 +169,19 @@ impl Apply<'_> {
                     .await
             }
         };
+        if let Rollout::Write(changes) = &mut rollout {
+            for Change { key, action } in changes {
+                if let Action::Rules(edit) = action {
+                    let topic = ItemId::from(&key.place).topic;
+                    edit.doomed_groups = self.ticket.destroyed(&topic);
+                    let groups = self.ticket.writes(&topic);
+                    if edit.placement.is_new_priority && groups.awaited + groups.under_way > 1 {
+                        edit.placement.stays_for_now = true;
+                        self.session.agenda.hold(key.place.section.clone());
+                    }
+                }
+            }
+        }
         let mut repairs: Vec<Change> = Vec::new();
         if state.resource.private.needs_repair {
             let (file, retired) = or_fail(node, node.config().with_retired().await, report)?;

@@ -113,6 +113,8 @@ fn placement(prior: &Value, planned: &Value) -> Placement {
         },
         first: is_first(planned),
         moves: !prior.is_null() && is_first(prior) != is_first(planned),
+        is_new_priority: !prior.is_null() && prior.get("priority") != planned.get("priority"),
+        stays_for_now: false,
     }
 }
 
@@ -262,8 +264,7 @@ impl Rules {
         }
         let is_renamed = IDENTITY.differs(&prior.values, planned);
         let placement = placement(&prior.values, planned);
-        let is_reordered = !planned.is_null()
-            && (placement.moves || prior.values.get("priority") != planned.get("priority"));
+        let is_reordered = !planned.is_null() && (placement.moves || placement.is_new_priority);
         if lists.is_empty() && !is_renamed && !is_reordered {
             return None;
         }
@@ -273,7 +274,7 @@ impl Rules {
             placement,
             create: prior.values.is_null(),
             former_name: is_renamed.then(|| IDENTITY.name_of(&prior.values).to_owned()),
-            retired_acls: Vec::new(),
+            ..GroupEdit::default()
         };
         let key = key_of(steps::planned_or_prior(planned, &prior.values));
         Some(key.change(Action::Rules(edit)))

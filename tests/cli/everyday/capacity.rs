@@ -202,3 +202,41 @@ fn maintenance_and_weight_zero_return_only_after_the_last_request() -> Result<()
     }
     Ok(())
 }
+
+#[test]
+fn a_move_to_a_dead_machine_is_undone() -> Result<()> {
+    real_api_only!();
+    let (site, old, dead) = (Site::start(SHOP)?, Machine::start("old")?, dead_machine()?);
+    site.apply(pool(("web", 2), old.port(), BRIEF))?;
+    let load = Load::start(site.bed.port(1), &["/"], 1);
+    assert_contains(
+        &site.refused(pool(("web", 2), dead.port(), BRIEF))?,
+        &["at the new address"],
+    );
+    drop(load);
+    assert_eq!(site.visit()?, "old");
+    Ok(())
+}
+
+#[test]
+fn the_check_follows_a_backend_that_the_same_apply_renames() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (site, old, dead) = (
+        Site::start(&format!("  retries 20\n  option redispatch 1\n\n{EDGE}"))?,
+        Machine::start("old")?,
+        dead_machine()?,
+    );
+    let hcl = |backend: &str, prefix, port| {
+        singles("web", (prefix, 2), port, RECIPE).replace("\"shop\"", "haproxy_backend.app.name")
+            + &format!("resource \"haproxy_backend\" \"app\" {{\n name = \"{backend}\"\n}}\n")
+    };
+    site.apply(hcl("shop", "old", old.port()).replace("wait_for_healthy_timeout = \"2s\"", ""))?;
+    site.replace_in_file("default_backend nothing", "default_backend shop")?;
+    let next = hcl("store", "new", dead.port()).replace("wait_for_healthy_timeout = \"2s\"", "");
+    assert_contains(
+        &without_loss(&site, "/", || site.refused(next))?,
+        &["was not removed"],
+    );
+    Ok(())
+}

@@ -108,3 +108,67 @@ fn a_server_is_moved_into_a_pool_and_back() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn services_shift_in_a_counted_list_and_two_never_swap_their_names() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    let hcl = |list: &str| {
+        let backends = format!(
+            "resource \"haproxy_backend\" \"app\" {{\n count = length({list})\n name = {list}[count.index]\n}}\n"
+        );
+        let servers = server(
+            "w",
+            machine.port(),
+            &format!("count = length({list})\n drain_timeout = \"1s\""),
+        );
+        backends + &servers.replace("\"shop\"", "haproxy_backend.app[count.index].name")
+    };
+    site.apply(hcl(r#"["s1", "s2", "s3"]"#))?;
+    site.replace_in_file("default_backend shop", "default_backend s2")?;
+    without_loss(&site, "/", || site.apply(hcl(r#"["s2", "s3"]"#)))?;
+    assert!(!site.bed.file()?.contains("backend s1"));
+    assert_converged(&site);
+    assert_contains(
+        &site.refused(hcl(r#"["s3", "s2"]"#))?,
+        &["exchange their names"],
+    );
+    assert_eq!(site.visit()?, "m");
+    Ok(())
+}
+
+#[test]
+fn lines_follow_a_renamed_section_that_they_name_as_text_or_under_a_new_label() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    let hcl = |name: &str, label: &str| {
+        let section = format!(
+            r#"resource "haproxy_backend" "app" {{
+                 name = "{name}"
+               }}
+               resource "haproxy_rules" "{label}" {{
+                 name         = "guard"
+                 parent_type  = "backend"
+                 parent_name  = "{name}"
+                 http_request = [{{ type = "return", return_status_code = 200 }}]
+               }}
+               "#
+        );
+        section
+            + &singles(label, ("web", 2), machine.port(), "")
+                .replace("\"shop\"", &format!("\"{name}\""))
+    };
+    site.apply(hcl("one", "a"))?;
+    site.replace_in_file("default_backend shop", "default_backend one")?;
+    for (name, label) in [("two", "a"), ("one", "b")] {
+        without_loss(&site, "/", || site.apply(hcl(name, label)))?;
+        assert_eq!(
+            (site.visit()?, site.running(name)?),
+            (String::new(), names("web", 2))
+        );
+        site.assert_plan(&[]);
+    }
+    Ok(())
+}

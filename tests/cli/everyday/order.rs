@@ -69,3 +69,23 @@ fn the_servers_of_one_apply_stand_in_the_order_of_their_names() -> Result<()> {
     assert!(positions.is_sorted(), "{file}");
     Ok(())
 }
+
+#[test]
+fn priorities_are_renumbered_with_no_moment_in_another_order() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(EDGE)?;
+    let hcl = |first: i64, second: i64| {
+        answering(200, &format!("priority = {first}"))
+            + &answering(
+                400,
+                &format!("priority = {second}\n depends_on = [haproxy_rules.r200]"),
+            )
+    };
+    site.apply(hcl(1, 2))?;
+    without_loss(&site, "/", || site.apply(hcl(10, 20)))?;
+    assert_converged(&site);
+    site.apply(hcl(40, 30))?;
+    assert_eq!(status(&site, "/"), 400);
+    assert_converged(&site);
+    Ok(())
+}

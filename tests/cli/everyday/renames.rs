@@ -83,7 +83,7 @@ fn another_owners_use_keeps_the_old_name_working_until_it_goes() -> Result<()> {
     assert_eq!(site.visit()?, "new");
 
     site.replace_in_file("default_backend shop", "default_backend store")?;
-    site.apply(backend_with_server("store", old.port()))?;
+    site.tf.apply()?;
     assert!(!site.bed.file()?.contains("backend shop"));
     assert_converged(&site);
     Ok(())
@@ -259,5 +259,123 @@ fn a_new_bind_opens_neither_before_its_rules_nor_after_they_fail() -> Result<()>
         assert_eq!(http_get(ports.0, "/admin")?.0, 403);
         assert_converged(&site);
     }
+    Ok(())
+}
+
+#[test]
+fn keys_that_name_sections_are_changed() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (site, machine) = (Site::start(EDGE)?, Machine::start("m")?);
+    let ports = (site.bed.free_port(), machine.port());
+    // New labels make Terraform destroy and create, as new `for_each` keys do.
+    let hcl = |frontend: &str, backend: &str| {
+        let mut hcl = whole_site(frontend, backend, ports);
+        for (kind, label, key) in [
+            ("frontend", "edge", frontend),
+            ("bind", "http", frontend),
+            ("rules", "guard", frontend),
+            ("backend", "app", backend),
+            ("server", "a", backend),
+        ] {
+            hcl = hcl
+                .replace(
+                    &format!("_{kind}\" \"{label}\""),
+                    &format!("_{kind}\" \"{key}\""),
+                )
+                .replace(&format!("_{kind}.{label}."), &format!("_{kind}.{key}."));
+        }
+        hcl
+    };
+    site.apply(hcl("one", "shop"))?;
+    let load = Load::start(ports.0, &["/"], 2);
+    for (frontend, backend) in [("one", "store"), ("two", "store"), ("one", "shop")] {
+        site.apply(hcl(frontend, backend))?;
+        assert_eq!(http_get(ports.0, "/admin")?.0, 403);
+        assert_eq!(site.bed.file()?.matches("\nbackend ").count(), 2);
+        assert_converged(&site);
+    }
+    let report = load.stop();
+    assert!(report.failed.is_empty() && report.ok > 0, "{report:?}");
+    Ok(())
+}
+
+#[test]
+fn a_group_with_a_new_label_and_name_never_lets_a_request_through() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    let hcl = |name: &str| {
+        format!(
+            r#"resource "haproxy_rules" "{name}" {{
+                 name         = "{name}"
+                 parent_name  = "www"
+                 http_request = [{{ type = "return", return_status_code = 200 }}]
+               }}"#
+        )
+    };
+    site.apply(hcl("one"))?;
+    site.replace_in_file(
+        "  default_backend",
+        "  http-request deny\n  default_backend",
+    )?;
+    for (name, flag) in [
+        ("two", "-parallelism=1"),
+        ("two", "-replace=haproxy_rules.two"),
+        ("a", "-parallelism=9"),
+    ] {
+        site.tf.write(hcl(name))?;
+        let output = without_loss(&site, "/", || {
+            site.tf.run(&["apply", "-auto-approve", flag])
+        })?;
+        assert_eq!(
+            (output.code, status(&site, "/")),
+            (0, 200),
+            "{}",
+            output.text
+        );
+        assert_eq!(site.bed.file()?.matches("terraform_rules").count(), 1);
+        assert_converged(&site);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bind_moves_to_another_frontend_together_with_its_rules() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&format!(
+        "{EDGE}\nfrontend a\n  default_backend nothing\n\nfrontend b\n  default_backend nothing\n"
+    ))?;
+    let port = site.bed.free_port();
+    let hcl = |parent: &str| {
+        format!(
+            r#"resource "haproxy_bind" "http" {{
+                 name        = "http"
+                 parent_name = "{parent}"
+                 address     = "127.0.0.1"
+                 port        = {port}
+               }}
+               resource "haproxy_rules" "answer" {{
+                 name         = "answer"
+                 parent_name  = "{parent}"
+                 http_request = [{{ type = "return", return_status_code = 200 }}]
+               }}"#
+        )
+    };
+    site.apply(hcl("a"))?;
+    let load = Load::start(port, &["/"], 1);
+    for (parent, flag) in [("b", "-parallelism=10"), ("a", "-parallelism=1")] {
+        site.tf.write(hcl(parent))?;
+        let output = site.tf.run(&["apply", "-auto-approve", flag])?;
+        assert_eq!(output.code, 0, "{}", output.text);
+        assert_converged(&site);
+    }
+    let report = load.stop();
+    // A connection that waits at the old socket as that closes is reset, and is no lapse.
+    let is_lapse = |failure: &&String| failure.contains("status") || failure.contains("refused");
+    assert!(
+        report.failed.iter().find(is_lapse).is_none() && report.ok > 0,
+        "{report:?}"
+    );
     Ok(())
 }

@@ -100,3 +100,84 @@ fn a_renamed_file_goes_with_its_last_use() -> Result<()> {
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn sections_that_a_rule_or_a_log_line_names_are_renamed_or_replaced() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    let hcl = |name: &str| {
+        format!(
+            r#"resource "haproxy_ring" "{name}" {{
+                 name = "{name}"
+               }}
+               resource "haproxy_resolvers" "{name}" {{
+                 name = "{name}"
+               }}
+               resource "haproxy_nameserver" "one" {{
+                 name     = "one"
+                 resolver = haproxy_resolvers.{name}.name
+                 address  = "127.0.0.1"
+                 port     = 9
+               }}
+               resource "haproxy_backend" "app" {{
+                 name        = "app"
+                 log_targets = [{{ address = "ring@${{haproxy_ring.{name}.name}}", facility = "local0" }}]
+               }}"#
+        )
+    };
+    site.apply(hcl("first"))?;
+    site.apply(hcl("second"))?;
+    assert!(!site.bed.file()?.contains("first"));
+    site.bed.reload_by_hand()?;
+    assert_converged(&site);
+    Ok(())
+}
+
+#[test]
+fn a_table_that_a_rule_names_is_renamed_alone_or_with_its_section() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(EDGE)?;
+    let port = site.bed.free_port();
+    let hcl = |peers: &str, table: &str| {
+        format!(
+            r#"resource "haproxy_global" "this" {{
+                 localpeer = "me"
+               }}
+               resource "haproxy_peers" "p" {{
+                 name       = "{peers}"
+                 depends_on = [haproxy_global.this]
+               }}
+               resource "haproxy_peer" "me" {{
+                 name        = "me"
+                 parent_name = haproxy_peers.p.name
+                 address     = "127.0.0.1"
+                 port        = {port}
+               }}
+               resource "haproxy_table" "t" {{
+                 name        = "{table}"
+                 parent_name = haproxy_peer.me.parent_name
+                 type        = "ip"
+                 size        = "1k"
+               }}
+               resource "haproxy_rules" "track" {{
+                 name         = "track"
+                 parent_name  = "www"
+                 http_request = [{{
+                   type = "track-sc", track_sc_stick_counter = 0, track_sc_key = "src",
+                   track_sc_table = "${{haproxy_table.t.parent_name}}/${{haproxy_table.t.name}}"
+                 }}]
+               }}"#
+        )
+    };
+    for (peers, table) in [("p", "t"), ("p", "u"), ("q", "v")] {
+        site.apply(hcl(peers, table))?;
+        assert_eq!(status(&site, "/"), 404);
+        assert_contains(
+            &site.bed.command("show table")?,
+            &[&format!("{peers}/{table}")],
+        );
+        assert_converged(&site);
+    }
+    Ok(())
+}

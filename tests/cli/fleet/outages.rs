@@ -60,9 +60,9 @@ fn a_create_that_loses_a_node_is_undone_and_the_next_apply_converges() -> Result
 
         cluster.nodes[lost].come_back();
         let output = cluster.tf.apply()?.text;
-        assert_contains(&output, &["3 added, 0 changed, 0 destroyed"]);
+        assert_contains(&output, &["3 added", "0 destroyed"]);
         assert_eq!(
-            output.contains("Leftover of an earlier apply"),
+            output.contains("so it was taken over"),
             fault == Fault::LoseReply,
             "{output}"
         );

@@ -110,7 +110,7 @@ fn a_file_in_use_is_not_deleted_and_comes_back_if_it_vanishes() -> Result<()> {
     let site = site_with_page()?;
     assert_contains(
         &site.refused("")?,
-        &["is still used by line", "create_before_destroy"],
+        &["is still used by line", "Remove that use first"],
     );
     std::fs::remove_file(site.stored("general/busy.http"))?;
     site.apply(page("content", &response("again")))?;

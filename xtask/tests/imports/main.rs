@@ -19,7 +19,6 @@ fn assert_no_circle(root: &str) -> Result<()> {
 }
 
 #[test]
-#[ignore = "the provider still has circles"]
 fn imports_of_the_provider_form_no_circle() -> Result<()> {
     assert_no_circle("src/lib.rs")
 }
