@@ -52,7 +52,8 @@ pub fn data(kind: &str, arguments: &str, condition: &str) -> String {
     )
 }
 
-/// A local that holds a literal map, since the CLI works out an inline `for` again for each instance.
+/// A local that holds a literal map, since the CLI works out an inline `for` again for each
+/// instance.
 pub fn local(
     name: &str,
     entries: impl IntoIterator<Item = (impl Display, impl Display)>,

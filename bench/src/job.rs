@@ -42,7 +42,8 @@ pub enum Subject {
 pub enum Form {
     /// One resource for each.
     Single,
-    /// The same, after their backends by `depends_on`. For a reference the CLI decodes every backend, for each server.
+    /// The same, after their backends by `depends_on`. For a reference the CLI decodes every
+    /// backend, for each server.
     DependsOn,
     /// One `haproxy_servers` for each backend, or one group for all rules.
     Pool,

@@ -1,4 +1,5 @@
-//! `cargo xtask bench`: the provider on a real Data Plane API, beside a floor and a serial baseline.
+//! `cargo xtask bench`: the provider on a real Data Plane API, beside a floor and a serial
+//! baseline.
 
 mod contender;
 mod hcl;
@@ -25,7 +26,8 @@ use crate::job::{Job, Step, Subject};
 use crate::report::Results;
 use crate::trial::Trial;
 
-/// Times the provider beside a floor (terraform_data) and a serial baseline (one transaction per object).
+/// Times the provider beside a floor (terraform_data) and a serial baseline (one transaction per
+/// object).
 ///
 /// Prints Markdown on stdout, and progress on stderr.
 #[derive(Parser)]
@@ -37,8 +39,8 @@ struct Args {
     /// Multiplies the sizes of the other jobs, which ignore --sizes
     #[arg(long, value_name = "N", default_value = "1")]
     scale: f64,
-    /// 500 servers, 500 backends, 2,000 rules, 200 certificates, 100,000 entries and 50,000 lines. Leaves out the
-    /// serial baseline, and backends of single servers unless --jobs names them
+    /// 500 servers, 500 backends, 2,000 rules, 200 certificates, 100,000 entries and 50,000 lines.
+    /// Leaves out the serial baseline, and backends of single servers unless --jobs names them
     #[arg(long)]
     large: bool,
     /// terraform, tofu or both
@@ -119,7 +121,8 @@ fn run(args: &Args) -> Result<()> {
             };
             let jobs: &BTreeSet<Job> = &jobs.iter().copied().filter(can_run).collect();
             let mut results = Results::default();
-            // The contenders take turns, so that a slow spell of the machine does not fall on one alone.
+            // The contenders take turns, so that a slow spell of the machine does not fall on one
+            // alone.
             for (contender, program) in (0..args.repeat.get()).flat_map(|_| &contenders) {
                 let trial = Trial {
                     cli,

@@ -9,8 +9,9 @@ pub const OTHER_SERVERS_EACH: u16 = 10;
 /// The servers of each backend that a job makes.
 pub const SERVERS_EACH: u16 = 5;
 
-/// Nothing listens on the servers' port. HAProxy spreads the first checks over one interval, so with an hour
-/// hardly any runs during a job, however many servers there are and however often it reloads.
+/// Nothing listens on the servers' port. HAProxy spreads the first checks over one interval, so
+/// with an hour hardly any runs during a job, however many servers there are and however often it
+/// reloads.
 pub const INTER_MS: u32 = 3_600_000;
 pub const RISE: u32 = 2;
 pub const FALL: u32 = 3;
@@ -54,7 +55,8 @@ pub fn others() -> ByBackend {
         .collect()
 }
 
-/// The backends as text for a bed's haproxy.cfg. HAProxy reserves a file descriptor for each server that is checked.
+/// The backends as text for a bed's haproxy.cfg. HAProxy reserves a file descriptor for each server
+/// that is checked.
 pub fn sections(backends: &ByBackend, checked: bool) -> String {
     let check = if checked { "check" } else { "no-check" };
     let mut text = String::new();

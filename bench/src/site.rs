@@ -1,4 +1,5 @@
-//! The HAProxy nodes that a series of jobs works on: what they hold, and what was asked of their APIs.
+//! The HAProxy nodes that a series of jobs works on: what they hold, and what was asked of their
+//! APIs.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -33,8 +34,8 @@ pub struct Node {
 /// What one job cost the APIs and HAProxy, over all nodes.
 #[derive(Clone, Copy)]
 pub struct Effect {
-    /// From the command's start until HAProxy runs the result. Never less than the command took: looking sooner
-    /// would slow it.
+    /// From the command's start until HAProxy runs the result. Never less than the command took:
+    /// looking sooner would slow it.
     pub live: Duration,
     pub requests: usize,
     /// The most requests of which no two overlap in time.
@@ -107,8 +108,9 @@ impl Site {
         Ok(())
     }
 
-    /// Follows up a command that began at `start` and has just ended. Fails unless it leaves `wanted` both running
-    /// and on disk. Returns once no reload is queued, so that none falls in the next job.
+    /// Follows up a command that began at `start` and has just ended. Fails unless it leaves
+    /// `wanted` both running and on disk. Returns once no reload is queued, so that none falls in
+    /// the next job.
     pub fn conclude(&mut self, start: Instant, wanted: &dyn Workload) -> Result<Effect> {
         // While HAProxy reloads, the socket may give no answer.
         let live = wait_until(|| {

@@ -167,7 +167,8 @@ fn with_program(model: &Command, program: &Path) -> Command {
     command
 }
 
-/// Empties a new root module. The CLI starts every provider that is declared or locked, even an unused one.
+/// Empties a new root module. The CLI starts every provider that is declared or locked, even an
+/// unused one.
 fn forget_provider(workspace: &Workspace) -> Result<()> {
     fs::remove_dir_all(workspace.dir())?;
     Ok(fs::create_dir(workspace.dir())?)

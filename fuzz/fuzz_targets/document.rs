@@ -1,4 +1,5 @@
-//! A whole file: printing, edits, the comparison of meaning, alerts and secrets. The input is a `haproxy.cfg`.
+//! A whole file: printing, edits, the comparison of meaning, alerts and secrets. The input is a
+//! `haproxy.cfg`.
 
 #![no_main]
 

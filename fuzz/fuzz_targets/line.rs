@@ -1,4 +1,5 @@
-//! Server and bind lines. The input is four lines: a field's key, its new value, an address, and the old line's options.
+//! Server and bind lines. The input is four lines: a field's key, its new value, an address, and
+//! the old line's options.
 
 #![no_main]
 
@@ -7,7 +8,8 @@ use terraform_provider_haproxy::catalog::{BIND, Field, Kind, SERVER, Shape, Text
 use terraform_provider_haproxy::config::grammar::{read, write};
 use terraform_provider_haproxy::config::{Document, words};
 
-/// A value as validation hands it on. `None` for the forms that need a sibling or a syntax of their own.
+/// A value as validation hands it on. `None` for the forms that need a sibling or a syntax of their
+/// own.
 fn value(field: &Field, text: &str) -> Option<Json> {
     Some(match field.shape {
         _ if field.key == "name" || field.form.is_some() || field.list => return None,
@@ -54,7 +56,8 @@ fn check(kind: &Kind, key: &str, text: &str, old: &str) {
     };
     let new = edit(old);
 
-    // HAProxy would not have started with an open quote, or with a last keyword that lacks its argument.
+    // HAProxy would not have started with an open quote, or with a last keyword that lacks its
+    // argument.
     let probed = format!("{} id 77", words::split(old).words.join("\t"));
     if read(kind, &probed).get("id") != Some(&json!(77))
         || before.get("name").is_some_and(|name| name != "a")

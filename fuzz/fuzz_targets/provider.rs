@@ -1,4 +1,5 @@
-//! Import ids, stored states and msgpack. The input is a resource's type, a line break, and one of those three.
+//! Import ids, stored states and msgpack. The input is a resource's type, a line break, and one of
+//! those three.
 
 #![no_main]
 

@@ -203,8 +203,8 @@ impl<'a> Ticket<'a> {
     }
 
     /// Whether the plan has something new that may take the place of the line or group at `place`.
-    /// That is one of its kind in the same section, or a new section in the stead of its own, as when
-    /// a `for_each` key changes. A server counts only if the new section gets one of its name.
+    /// That is one of its kind in the same section, or a new section in the stead of its own, as
+    /// when a `for_each` key changes. A server counts only if the new section gets one of its name.
     pub fn has_successor(&self, place: &Place) -> bool {
         let (id, section) = (
             ItemId::from(place),

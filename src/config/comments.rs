@@ -1,9 +1,9 @@
 //! Keeps comments off the lines on which the API would double them.
 //!
 //! Before 3.4 the API writes the trailing comment of some `tcp-request` and `tcp-response` lines
-//! twice, at every write. After a dozen writes the line passes 64 KiB, and the API cuts the file off
-//! there. So such a comment is stored on a line of its own. If it is a group's mark, that line says
-//! which rule it is for, and the mark is put back on the rule when the file is read.
+//! twice, at every write. After a dozen writes the line passes 64 KiB, and the API cuts the file
+//! off there. So such a comment is stored on a line of its own. If it is a group's mark, that line
+//! says which rule it is for, and the mark is put back on the rule when the file is read.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -87,7 +87,8 @@ pub fn reattach_marks(lines: &mut [String]) {
                     text.as_ref()
                         .is_some_and(|text| fits(mark, *text == mark.mark_for, *at, count))
                 };
-                // Most marks find their rule at once, which keeps a long list from costing its square.
+                // Most marks find their rule at once, which keeps a long list from costing its
+                // square.
                 let at_its_position = unmarked
                     .get(mark.position)
                     .map(|text| (mark.position, text));

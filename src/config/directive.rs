@@ -56,7 +56,8 @@ pub fn directive_of(line: &str) -> String {
     }
 }
 
-/// A line's words with spacing, quoting, units and word order taken out, since the API changes all four.
+/// A line's words with spacing, quoting, units and word order taken out, since the API changes all
+/// four.
 pub(super) fn gist(line: &str) -> Vec<String> {
     let counts_seconds = matches!(
         directive_of(line).as_str(),

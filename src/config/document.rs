@@ -150,7 +150,8 @@ impl Document {
         }
     }
 
-    /// Like [`Document::put`], but new lines go above their [`Document::successors`] of an earlier time.
+    /// Like [`Document::put`], but new lines go above their [`Document::successors`] of an earlier
+    /// time.
     pub(super) fn put_above(&mut self, place: &Place, image: &[String], successors: &[String]) {
         if place.extent == Extent::WholeFile {
             *self = Document::of_lines(image.iter().map(String::as_str));

@@ -1,6 +1,7 @@
 //! `server` and `bind` lines, to and from the API's JSON, by the catalog's keywords.
 //!
-//! An edit keeps every word that it is not about. The API's own PUT rewrites the whole line, and loses some.
+//! An edit keeps every word that it is not about. The API's own PUT rewrites the whole line, and
+//! loses some.
 
 use std::net::Ipv6Addr;
 
@@ -21,7 +22,8 @@ struct Line {
     comment: Option<String>,
 }
 
-/// The fields of a line. A value that does not fit its field, such as a port from a variable, is left out.
+/// The fields of a line. A value that does not fit its field, such as a port from a variable, is
+/// left out.
 pub fn read(kind: &Kind, text: &str) -> Fields {
     Line::parse(kind, text).fields(kind)
 }
@@ -349,7 +351,8 @@ fn write_setting(kind: &Kind, field: &Field, object: &Fields) -> Vec<Vec<String>
     }
 }
 
-/// The host without brackets, and what follows the last colon. A socket path or a list of addresses is all host.
+/// The host without brackets, and what follows the last colon. A socket path or a list of addresses
+/// is all host.
 fn split_address(address: &str) -> (String, Option<&str>) {
     let is_abstract = address.starts_with("abns@") || address.starts_with("abnsz@");
     let whole = address.contains(['/', ',']) || address.ends_with(']') || is_abstract;

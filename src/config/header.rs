@@ -44,7 +44,8 @@ pub struct Header<'a> {
 }
 
 impl<'a> Header<'a> {
-    /// Reads a line, or gives `None` if it starts no section. Indentation does not matter to HAProxy.
+    /// Reads a line, or gives `None` if it starts no section. Indentation does not matter to
+    /// HAProxy.
     pub fn parse(line: &'a str) -> Option<Header<'a>> {
         let keyword = words::keyword_of(line);
         if !SECTION_KEYWORDS.contains(&keyword) {

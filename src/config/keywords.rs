@@ -103,7 +103,8 @@ const FIRST_WINS: &str = "chroot cluster-secret fd-hard-limit log-send-hostname 
     tune.maxpollevents tune.notsent-lowat.client tune.notsent-lowat.server tune.rcvbuf.client tune.rcvbuf.server \
     tune.runqueue-depth tune.sndbuf.client tune.sndbuf.server ulimit-n";
 
-/// The role of a line in a section with this keyword. `None` if the line's keyword is unknown there.
+/// The role of a line in a section with this keyword. `None` if the line's keyword is unknown
+/// there.
 ///
 /// With `orders_servers`, the section's choice of a server depends on the order of their lines.
 pub fn role_of(section: &str, line: &str, orders_servers: bool) -> Option<Role> {
@@ -163,7 +164,8 @@ impl Role {
         self
     }
 
-    /// HAProxy applies the global defaults for TLS and for unix sockets as it reads an address line.
+    /// HAProxy applies the global defaults for TLS and for unix sockets as it reads an address
+    /// line.
     fn with_address_defaults(self, line: &[&str]) -> Role {
         let has_tls = line
             .iter()
@@ -314,7 +316,8 @@ fn proxy_role(line: &[&str], is_negated: bool) -> Option<Role> {
         ["compression", "type" | "type-res", ..] => Role::new(AddsWords, ["compression type"]),
         ["compression", list @ ("algo-req" | "type-req"), ..] => Role::new(AddsWords, [*list]),
         ["log-steps", ..] => Role::new(AddsWords, ["log-steps"]),
-        // A second `cookie` line starts afresh, but for the domains and the attributes of the first.
+        // A second `cookie` line starts afresh, but for the domains and the attributes of the
+        // first.
         ["cookie", arguments @ ..]
             if arguments
                 .iter()

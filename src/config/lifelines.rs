@@ -56,8 +56,8 @@ fn runs_the_api(line: &str) -> bool {
     words::has_keyword(line, "command") && line.contains("dataplaneapi")
 }
 
-/// The user of `userlist` that may be `login`. The API does not say which userlist it reads, so only
-/// another password in plain text rules a user of that name out.
+/// The user of `userlist` that may be `login`. The API does not say which userlist it reads, so
+/// only another password in plain text rules a user of that name out.
 fn user_for(userlist: &Section, (name, password): &Login) -> Option<Place> {
     let id = LineId {
         keyword: "user",

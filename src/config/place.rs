@@ -5,7 +5,8 @@ use std::fmt;
 /// Which section.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SectionId {
-    /// The first word of its header, such as `backend`. The lines above the first section have none.
+    /// The first word of its header, such as `backend`. The lines above the first section have
+    /// none.
     pub keyword: String,
     /// Its name. Anonymous `defaults` go by the names that the API gives them.
     pub name: String,

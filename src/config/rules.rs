@@ -105,7 +105,8 @@ pub fn list<'a>(lines: &'a [String], keyword: &str) -> Vec<&'a String> {
         .collect()
 }
 
-/// `all` with another list for one keyword. The lists are in the order of their keywords, as [`put_group`] has them.
+/// `all` with another list for one keyword. The lists are in the order of their keywords, as
+/// [`put_group`] has them.
 pub fn put_list(all: &mut Vec<String>, keyword: &str, lines: Vec<String>) {
     all.retain(|line| !has_keyword(line, keyword));
     all.extend(lines);
@@ -123,8 +124,8 @@ pub fn same_words(left: &[&String], right: &[&String]) -> bool {
 
 /// Which lines of one list are a group's. `known` are those that it had when it was last seen.
 ///
-/// Marked lines are. So is a run of lines that matches `known`, for a group that was imported or has lost its marks.
-/// `None` if there are several such runs, and no mark tells them apart.
+/// Marked lines are. So is a run of lines that matches `known`, for a group that was imported or
+/// has lost its marks. `None` if there are several such runs, and no mark tells them apart.
 pub fn locate(list: &[&String], group: &str, known: &[&String]) -> Option<BTreeSet<usize>> {
     let ours = |at: &usize| list.get(*at).is_some_and(|line| is_marked(line, group));
     let free = |at: usize| ours(&at) || list.get(at).is_some_and(|line| group_of(line).is_none());
@@ -132,7 +133,8 @@ pub fn locate(list: &[&String], group: &str, known: &[&String]) -> Option<BTreeS
     if found.len() >= known.len() {
         return Some(found);
     }
-    // Each distinct line gets a number, so that none is split or compared again for every run that holds it.
+    // Each distinct line gets a number, so that none is split or compared again for every run that
+    // holds it.
     let numbers: HashMap<_, _> = known
         .iter()
         .map(|line| words::split(line).words)
@@ -158,7 +160,8 @@ pub fn locate(list: &[&String], group: &str, known: &[&String]) -> Option<BTreeS
     another.is_none().then_some(found)
 }
 
-/// `list` without the lines at `owned`, and with `new` at `position` of what is left, or at its end.
+/// `list` without the lines at `owned`, and with `new` at `position` of what is left, or at its
+/// end.
 pub fn splice(
     list: &[&String],
     owned: &BTreeSet<usize>,

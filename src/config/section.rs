@@ -87,7 +87,8 @@ impl Section {
             .map(|(_, line)| line)
     }
 
-    /// The first line whose keyword HAProxy is not known to take here. It may start another section.
+    /// The first line whose keyword HAProxy is not known to take here. It may start another
+    /// section.
     pub fn first_unknown_line(&self) -> Option<&str> {
         self.lines()
             .skip(1)
@@ -195,8 +196,9 @@ impl Section {
             .chain(image)
             .map(|line| keyword_of(line))
             .collect();
-        // HAProxy numbers captures in the file's order, and the API writes `tcp-request` lines above
-        // `http-request` lines. So the former find their place before the latter get any new ones.
+        // HAProxy numbers captures in the file's order, and the API writes `tcp-request` lines
+        // above `http-request` lines. So the former find their place before the latter get any new
+        // ones.
         let (early, late): (Vec<&str>, Vec<&str>) = lists
             .into_iter()
             .partition(|keyword| *keyword == "tcp-request");
@@ -241,8 +243,8 @@ impl Section {
         self.put_all(lines.into_iter().map(str::to_owned).collect());
     }
 
-    /// Makes `new` the lines that `is_chosen` picks. Those that stay keep their exact place, so they
-    /// stay under the same conditions and on the same side of every other line.
+    /// Makes `new` the lines that `is_chosen` picks. Those that stay keep their exact place, so
+    /// they stay under the same conditions and on the same side of every other line.
     fn replace(&mut self, is_chosen: impl Fn(Class, &str) -> bool, new: &[&str]) {
         let lines: Vec<&str> = self.lines().collect();
         let chosen = self
@@ -322,8 +324,8 @@ impl Section {
         let is_http_capture = |line: &&str| {
             has_keyword(line, "http-request") && words::split(line).words.get(1) == Some(&"capture")
         };
-        // Above a capture that is there already, a new one would take its number. Below it, the file
-        // check sees the API swap the two, and refuses.
+        // Above a capture that is there already, a new one would take its number. Below it, the
+        // file check sees the API swap the two, and refuses.
         let precedes_http = keyword == "tcp-request" && !lines.iter().any(is_http_capture);
         let must_precede = |line: &&str| match keyword {
             "tcp-request" => precedes_http && has_keyword(line, "http-request"),
@@ -393,8 +395,8 @@ impl Section {
         }
     }
 
-    /// Moves each of the lines `added` above the older line with the next higher rank. Lines without
-    /// a rank stay where they are.
+    /// Moves each of the lines `added` above the older line with the next higher rank. Lines
+    /// without a rank stay where they are.
     pub(super) fn align<Rank: Clone + Ord>(
         &mut self,
         added: &HashSet<&LineId>,

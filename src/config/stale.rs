@@ -1,9 +1,9 @@
 //! Tells when the API's JSON for an object is older than the object's lines on disk.
 //!
-//! The API answers from its memory. With `disable_inotify` it never learns of a hand edit, so a plan
-//! that believed it would show no drift. The API has no way to read a text without storing it, so
-//! this compares the values with the lines, by the catalog's keywords. It errs towards believing the
-//! API, which knows the syntax better.
+//! The API answers from its memory. With `disable_inotify` it never learns of a hand edit, so a
+//! plan that believed it would show no drift. The API has no way to read a text without storing it,
+//! so this compares the values with the lines, by the catalog's keywords. It errs towards believing
+//! the API, which knows the syntax better.
 
 use serde_json::Value as Json;
 
@@ -51,7 +51,8 @@ fn correct(fields: &[Field], object: &mut Fields, all: &[Vec<&str>]) {
             is_set(value) && (lines.is_empty() || !fits(field, value, &lines.concat()))
         };
         match (plain, object.get(&field.key)) {
-            // Where the API has no value, it may be that it cannot store one, which is not for a plan to mend.
+            // Where the API has no value, it may be that it cannot store one, which is not for a
+            // plan to mend.
             (Some(value), Some(_)) => drop(object.insert(field.key.clone(), value)),
             (Some(value), None)
                 if matches!(field.shape, Shape::Boolean | Shape::Switch)
@@ -151,7 +152,8 @@ fn fits(field: &Field, value: &Json, line: &[&str]) -> bool {
                 .flat_map(readings)
                 .any(|reading| reading == number.as_i64().map(i64::abs))
         }
-        // The API has names of its own for some choices, so a choice is stale only if the line shows another.
+        // The API has names of its own for some choices, so a choice is stale only if the line
+        // shows another.
         Json::String(text) if !field.values.is_empty() => {
             let shows = |choice: &str| line.iter().any(|word| word.starts_with(choice));
             shows(text)

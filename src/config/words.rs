@@ -76,7 +76,8 @@ pub fn split(line: &str) -> Split<'_> {
     result
 }
 
-/// Words as written, with a space between them. A lone backslash at a word's end is doubled, or it would escape that.
+/// Words as written, with a space between them. A lone backslash at a word's end is doubled, or it
+/// would escape that.
 pub fn join(words: &[impl AsRef<str>]) -> String {
     let closed = |word: &str| {
         let backslashes = word.len() - word.trim_end_matches('\\').len();
@@ -103,7 +104,8 @@ pub fn quote(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// Like [`quote`], but leaves each `\r` and `\n` outside the quotes, where HAProxy reads them as line ends.
+/// Like [`quote`], but leaves each `\r` and `\n` outside the quotes, where HAProxy reads them as
+/// line ends.
 pub fn quote_around_line_ends(text: &str) -> String {
     let quote_part = |part| {
         if str::is_empty(part) {
@@ -131,7 +133,8 @@ pub fn is_quoted(text: &str) -> bool {
     (wrapped('"') || wrapped('\'')) && pieces.words == [text] && !pieces.unfinished
 }
 
-/// Whether HAProxy expands an environment variable in the line, which it does only inside double quotes.
+/// Whether HAProxy expands an environment variable in the line, which it does only inside double
+/// quotes.
 pub fn has_variable(line: &str) -> bool {
     has_variable_or_escape(line, &[])
 }
@@ -186,7 +189,8 @@ pub fn is_interpreted(word: &str) -> bool {
     has_variable_or_escape(word, &['n', 'r', 't', 'x'])
 }
 
-/// The text that HAProxy reads from these arguments, joined by one space. Variables stay as written.
+/// The text that HAProxy reads from these arguments, joined by one space. Variables stay as
+/// written.
 pub fn unquote(written: &str) -> String {
     split(written)
         .words

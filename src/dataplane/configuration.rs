@@ -181,7 +181,8 @@ impl Client {
     }
 }
 
-/// Once it has been asked for a ring, the API renders each setting that the ring lacks with no value.
+/// Once it has been asked for a ring, the API renders each setting that the ring lacks with no
+/// value.
 fn without_empty_settings(text: &str) -> String {
     const OF_A_RING: [&str; 5] = [
         "format",

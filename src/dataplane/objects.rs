@@ -1,4 +1,5 @@
-//! The structured configuration endpoints, at the paths that the catalog gives for the connected API.
+//! The structured configuration endpoints, at the paths that the catalog gives for the connected
+//! API.
 
 use reqwest::Method;
 use serde_json::Value as Json;
@@ -66,7 +67,8 @@ impl Client {
         self.send(request).await.map(drop)
     }
 
-    /// The objects of a collection, without their children: in the API's memory, or as a transaction has them.
+    /// The objects of a collection, without their children: in the API's memory, or as a
+    /// transaction has them.
     pub async fn objects(
         &self,
         of: Collection<'_>,
@@ -104,8 +106,8 @@ impl Client {
         Ok(object)
     }
 
-    /// Writes an object's own fields into a transaction: over the object `existing`, or as a new one.
-    /// Where the API has no PUT, a section loses its children in that transaction.
+    /// Writes an object's own fields into a transaction: over the object `existing`, or as a new
+    /// one. Where the API has no PUT, a section loses its children in that transaction.
     pub async fn stage(
         &self,
         of: Collection<'_>,

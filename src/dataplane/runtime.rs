@@ -183,7 +183,8 @@ impl Client {
         Ok(process.and_then(|process| process.info))
     }
 
-    /// Every running server, with its backend and name. Asking for fewer costs the API just as much.
+    /// Every running server, with its backend and name. Asking for fewer costs the API just as
+    /// much.
     pub async fn server_stats(&self) -> Result<Option<Vec<(String, String, ServerStats)>>, Error> {
         #[derive(Deserialize)]
         struct Row {
@@ -260,7 +261,8 @@ impl Client {
         }
     }
 
-    /// Returns once no reload from the API's timer is under way: the list of reloads is locked during one.
+    /// Returns once no reload from the API's timer is under way: the list of reloads is locked
+    /// during one.
     pub async fn await_timer_reload(&self) -> Result<(), Error> {
         self.send(Request::new(Method::GET, &["reloads"]).slow())
             .await

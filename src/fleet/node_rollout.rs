@@ -88,7 +88,7 @@ impl<'a> NodeRollout<'a> {
         match std::mem::take(&mut self.assignment.rollout) {
             Rollout::Storage(file, change) => self.store(file, change).await,
             Rollout::Sweep => {
-                self.node.retirer().sweep(&self.operation).await;
+                self.node.retirer().sweep(&mut self.operation).await;
                 Ok(())
             }
             Rollout::RenameSection { from, to, update } => {

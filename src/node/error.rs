@@ -112,6 +112,8 @@ pub enum Warning {
     },
     #[error("The {what} has no resource any more, and stays as a retired object because it is still used by:{}\n\nThe apply that removes its last use removes it too.", listed(.users))]
     Retired { what: String, users: Vec<String> },
+    #[error("The retired {what} could not be removed, and the next apply tries again. {cause}")]
+    NotSwept { what: String, cause: String },
     #[error("The {0} has no health check, so there was nothing to wait for. Set `check = true`.")]
     NoCheck(Place),
     #[error("Another client's change to the {place} kept HAProxy from reloading. The API rolled it back, and it was left out. Tell its owner:{}", listed(.alerts))]
@@ -160,7 +162,8 @@ impl Error {
         matches!(self, Error::Api(cause) | Error::NeverUp { cause, .. } if cause.is_unreachable())
     }
 
-    /// Whether a write that ended so may have left something on disk that the running HAProxy lacks.
+    /// Whether a write that ended so may have left something on disk that the running HAProxy
+    /// lacks.
     pub fn leaves_doubt(&self) -> bool {
         match self {
             Error::Api(cause) => cause.is_transient(),

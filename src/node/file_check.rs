@@ -17,8 +17,8 @@ pub struct Write<'a> {
     pub stored: &'a Document,
 }
 
-/// Every way in which the write changes what it was not meant to. `own_proxies` names those that this
-/// run has created or removed.
+/// Every way in which the write changes what it was not meant to. `own_proxies` names those that
+/// this run has created or removed.
 pub async fn hazards(
     api: &RetryingClient,
     write: Write<'_>,
@@ -30,8 +30,8 @@ pub async fn hazards(
         write.stored.names("defaults").last(),
     );
     if old_last.is_none() {
-        // Every proxy inherits from a file's first `defaults`. That is meant for the proxies that come
-        // with it, and it does nothing while the section is empty.
+        // Every proxy inherits from a file's first `defaults`. That is meant for the proxies that
+        // come with it, and it does nothing while the section is empty.
         let mut all_defaults = write
             .stored
             .sections()
@@ -48,7 +48,8 @@ pub async fn hazards(
         inheriting.for_each(|hazard| hazard.problem = Problem::FirstDefaults);
     }
     if old_last != new_last {
-        // The API knows one file only. A proxy that runs and is not in it shows that there is another.
+        // The API knows one file only. A proxy that runs and is not in it shows that there is
+        // another.
         let in_file = |file: &Document| -> HashSet<String> {
             file.sections()
                 .filter(|section| section.id.is_proxy())

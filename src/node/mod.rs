@@ -1,6 +1,7 @@
 //! One running HAProxy: shared reads, the single writer, reloads and draining.
 //!
-//! Nothing here knows of Terraform. Each part owns its state, and [`Node`] only holds them together.
+//! Nothing here knows of Terraform. Each part owns its state, and [`Node`] only holds them
+//! together.
 
 mod error;
 mod file_check;

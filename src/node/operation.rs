@@ -20,8 +20,8 @@ pub enum Urgency {
     Eventually,
     /// Before the operation can take its next step.
     Live,
-    /// The same, and with health results that are about a server's new address. Only a reload clears
-    /// the old ones.
+    /// The same, and with health results that are about a server's new address. Only a reload
+    /// clears the old ones.
     Rechecked,
 }
 
@@ -73,7 +73,8 @@ pub struct Verdict {
     pub warnings: Vec<Warning>,
 }
 
-/// While one is open, the writer knows that the apply is not over. Each ends with [`Operation::finish`].
+/// While one is open, the writer knows that the apply is not over. Each ends with
+/// [`Operation::finish`].
 pub struct Operation {
     id: OperationId,
     writer: mpsc::UnboundedSender<Message>,
@@ -159,13 +160,14 @@ impl Operation {
         self.submit(Work::Changes(changes), urgency).await
     }
 
-    /// Puts back the lines that `receipt` changed, where nobody has changed them since. It runs after
-    /// Ctrl-C too.
+    /// Puts back the lines that `receipt` changed, where nobody has changed them since. It runs
+    /// after Ctrl-C too.
     pub(super) async fn commit_undo(&self, receipt: &Receipt) -> Result<Receipt, Error> {
         if receipt.edits.is_empty() {
             return Ok(Receipt::default());
         }
-        // A server that goes back to its old address must not stay down for the new one's failed checks.
+        // A server that goes back to its old address must not stay down for the new one's failed
+        // checks.
         self.submit(
             Work::Undo(LineEdit::undoing(receipt.edits.iter())),
             Urgency::Rechecked,
@@ -188,8 +190,8 @@ impl Operation {
         self.warnings.extend(warning.into());
     }
 
-    /// Ends the operation at once. If it may be the apply's last, the verdict waits until everything
-    /// is live.
+    /// Ends the operation at once. If it may be the apply's last, the verdict waits until
+    /// everything is live.
     pub fn finish(mut self) -> impl Future<Output = Verdict> + use<> {
         self.is_finished = true;
         let (reply, answer) = oneshot::channel();
@@ -208,7 +210,8 @@ impl Operation {
 }
 
 impl Drop for Operation {
-    /// Ends an operation after a panic or a cancelled call, so that the writer does not wait for it.
+    /// Ends an operation after a panic or a cancelled call, so that the writer does not wait for
+    /// it.
     fn drop(&mut self) {
         if !self.is_finished {
             let _ = self

@@ -1,7 +1,7 @@
 //! The one place where the file is read for a commit, and where it is written.
 //!
-//! A node holds the file twice: on disk, and in the API's memory. They can differ, and a commit must
-//! start from the one that has everyone's changes.
+//! A node holds the file twice: on disk, and in the API's memory. They can differ, and a commit
+//! must start from the one that has everyone's changes.
 //!
 //! | The disk holds | Because | A commit starts from |
 //! |---|---|---|
@@ -28,7 +28,8 @@ use crate::dataplane::{self, RawFile, Reload, Transaction};
 /// How long the API's file watcher is given to notice a file that the API did not write.
 const WATCHER_DELAY: Duration = Duration::from_millis(500);
 
-/// How long the reply to a commit serves as the next one's base. A stale base only costs a conflict.
+/// How long the reply to a commit serves as the next one's base. A stale base only costs a
+/// conflict.
 const BASE_LIFETIME: Duration = Duration::from_secs(2);
 
 /// In a long chain every change waits for its own reload. After this many, they come once a second.
@@ -53,8 +54,8 @@ pub enum Standing {
     DiskRolledBack(Document),
     /// The memory has missed a hand edit. The base is the disk.
     MemoryStale,
-    /// The API's version has gone back, so both have lost our last commit. That happens when it reads
-    /// a hand-written rollback copy, or restarts on any.
+    /// The API's version has gone back, so both have lost our last commit. That happens when it
+    /// reads a hand-written rollback copy, or restarts on any.
     WentBack,
 }
 
@@ -97,8 +98,8 @@ impl Base {
 }
 
 impl Publisher {
-    /// An earlier apply may have lost a node of a fleet halfway, and nothing in the state need say so.
-    /// So `is_one_of_several` has it look for abandoned transactions.
+    /// An earlier apply may have lost a node of a fleet halfway, and nothing in the state need say
+    /// so. So `is_one_of_several` has it look for abandoned transactions.
     pub fn new(
         api: Arc<RetryingClient>,
         reader: Arc<ConfigReader>,
@@ -222,11 +223,13 @@ impl Publisher {
             };
             return Ok((memory, standing));
         }
-        // The API's watcher may be about to read the file, and would then overwrite a commit made now.
+        // The API's watcher may be about to read the file, and would then overwrite a commit made
+        // now.
         tokio::time::sleep(WATCHER_DELAY).await;
         self.require_unchanged(file).await?;
 
-        // The API has committed since it read a file of this version, so its memory has changes too.
+        // The API has committed since it read a file of this version, so its memory has changes
+        // too.
         if file.stated_version().unwrap_or(1) != file.api_version {
             return Err(Error::Diverged(differences));
         }
@@ -253,7 +256,8 @@ impl Publisher {
         file_check::hazards(&self.api, write, &HashSet::new()).await
     }
 
-    /// Anything odd may be another client's commit under way, so it counts only if a second read agrees.
+    /// Anything odd may be another client's commit under way, so it counts only if a second read
+    /// agrees.
     async fn require_unchanged(&self, file: &RawFile) -> Result<(), Error> {
         let is_same = self.api.client.raw(None).await? == *file;
         if is_same {
@@ -305,7 +309,8 @@ impl Publisher {
                 Ok(Some(Document::parse(&text)))
             }
             Err(error) => Err(error.into()),
-            // API 2.x runs `validate_cmd` for a commit only, so that may accept what its check refused.
+            // API 2.x runs `validate_cmd` for a commit only, so that may accept what its check
+            // refused.
             Ok(_) => {
                 self.api
                     .client
@@ -324,14 +329,16 @@ impl Publisher {
     pub async fn read_aftermath(&self) -> Result<Aftermath, Error> {
         let mut file = self.api.client.raw(None).await?;
         if !file.is_rendered() {
-            // The API's watcher is about to read the hand-written copy, and would overwrite a repair.
+            // The API's watcher is about to read the hand-written copy, and would overwrite a
+            // repair.
             tokio::time::sleep(WATCHER_DELAY).await;
             file = self.api.client.raw(None).await?;
         }
         let (disk, version) = (Document::parse(&file.text), file.api_version);
         let is_rolled_back = file.stated_version().unwrap_or(1) != version;
         match &self.last_posted {
-            // The API has read its rollback copy into its memory too, so only we have the newer file.
+            // The API has read its rollback copy into its memory too, so only we have the newer
+            // file.
             Some(ours) if !is_rolled_back && version <= ours.version => {
                 let base = Base::new(ours.document.clone(), version);
                 Ok(Aftermath {
@@ -362,8 +369,8 @@ impl Publisher {
         }
     }
 
-    /// Replaces the file, if the API is still at `version`. Gives the file as the API stored it, unless
-    /// somebody else's commit came before the reply.
+    /// Replaces the file, if the API is still at `version`. Gives the file as the API stored it,
+    /// unless somebody else's commit came before the reply.
     pub async fn post(
         &mut self,
         document: &Document,

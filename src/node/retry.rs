@@ -145,7 +145,8 @@ impl RetryingClient {
 impl Retries<'_> {
     /// Waits before the next try, or gives `error` back if there is to be none.
     pub async fn wait(&mut self, error: Error) -> Result<(), Error> {
-        // After Ctrl-C there is time to settle a conflict or a lost reply, not to sit out an outage.
+        // After Ctrl-C there is time to settle a conflict or a lost reply, not to sit out an
+        // outage.
         const AFTER_STOP: Duration = Duration::from_secs(3);
         let Error::Api(cause) = &error else {
             return Err(error);

@@ -1,6 +1,7 @@
 //! Sees to it that no transaction of ours stays open.
 //!
-//! The API's transactions never expire and outlive a restart, and twenty of them lock every client out.
+//! The API's transactions never expire and outlive a restart, and twenty of them lock every client
+//! out.
 
 use std::time::Duration;
 

@@ -103,7 +103,8 @@ pub trait Provider: Send + Sync + 'static {
         Instance::default()
     }
 
-    /// Tells the provider that Terraform has finished with it. A Terraform that is killed never does.
+    /// Tells the provider that Terraform has finished with it. A Terraform that is killed never
+    /// does.
     fn close(&self) {}
 
     /// Tells the provider that the user pressed Ctrl-C. Calls in flight should end soon, and

@@ -91,7 +91,9 @@ pub fn warn(node: &Node, warnings: &[Warning], report: &mut Diagnostics) {
         let summary = match warning {
             Warning::NoRuntimeSocket | Warning::StillBusy { .. } => "Server was not drained",
             Warning::NoCheck(_) => "Server is not known to be healthy",
-            Warning::Retired { .. } => "A retired object is still in use",
+            Warning::Retired { .. } | Warning::NotSwept { .. } => {
+                "A retired object is still in use"
+            }
             Warning::ChangedSince(_) => "Somebody else has changed it since",
             Warning::RollbackReplaced(_) => "A failed reload had rolled the file back",
             Warning::ForeignChangeDropped { .. } => "Another client's change was rolled back",

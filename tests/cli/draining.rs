@@ -145,7 +145,8 @@ fn a_request_that_only_the_old_worker_has_is_waited_for() -> Result<()> {
         Machine::start("other")?,
     );
     asked.recv_timeout(Duration::from_secs(60))?;
-    // The new worker gives the server nothing, and the backend's first request comes only in a moment.
+    // The new worker gives the server nothing, and the backend's first request comes only in a
+    // moment.
     let first = format!(
         "balance first\n  server other 127.0.0.1:{} id 1",
         other.port()

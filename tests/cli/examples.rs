@@ -208,7 +208,8 @@ fn blue_green() -> Result<()> {
     root.finish_last(port)
 }
 
-/// Starts server `id` of a group. It gives its role as Redis does, and answers any other line with its id.
+/// Starts server `id` of a group. It gives its role as Redis does, and answers any other line with
+/// its id.
 fn start_database(id: usize, primary: &Arc<AtomicUsize>) -> Result<u16> {
     let listener = TcpListener::bind(("127.0.0.1", 0))?;
     let (port, primary) = (listener.local_addr()?.port(), Arc::clone(primary));

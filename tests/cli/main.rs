@@ -1,4 +1,5 @@
-//! Drives the real CLI against a real HAProxy. `HAPROXY_TEST_CLI` chooses the CLI, and `HAPROXY_TESTBED` the bed.
+//! Drives the real CLI against a real HAProxy. `HAPROXY_TEST_CLI` chooses the CLI, and
+//! `HAPROXY_TESTBED` the bed.
 
 mod bad_input;
 mod connection;

@@ -112,7 +112,8 @@ fn a_server_that_only_the_apis_memory_has_is_taken_over() -> Result<()> {
     real_api_only!();
     let site = with_own_reloads(SHOP)?;
     site.apply(server("first", 9, ""))?;
-    // This is what an apply leaves that is killed before its reload, if the timer's reload then fails.
+    // This is what an apply leaves that is killed before its reload, if the timer's reload then
+    // fails.
     site.bed.api().edit_raw_without_reload(|text| {
         text.replace(
             "  server first",

@@ -162,7 +162,8 @@ fn the_groups_of_one_commit_are_rendered_together() -> Result<()> {
             .count()
     };
     let transactions = count("/transactions?");
-    // The scratch section, a read of each list, and the text. v3 writes a list at once, and v2 each of its lines.
+    // The scratch section, a read of each list, and the text. v3 writes a list at once, and v2 each
+    // of its lines.
     let writes = if site.bed.api_version().0 == 2 {
         20
     } else {

@@ -59,7 +59,8 @@ impl Generator {
         }
     }
 
-    /// What `sample` sets, and a share of all other attributes as unknowns that turn out to be null.
+    /// What `sample` sets, and a share of all other attributes as unknowns that turn out to be
+    /// null.
     fn body(&mut self, sample: &Value, attributes: &[Attribute]) -> String {
         let mut body = String::new();
         for Attribute { name, ty, .. } in attributes
@@ -89,7 +90,8 @@ impl Generator {
     }
 }
 
-/// A valid configuration of each resource. `n` keeps the objects apart, and `round` changes some values.
+/// A valid configuration of each resource. `n` keeps the objects apart, and `round` changes some
+/// values.
 fn samples(n: usize, round: u32, port: u16) -> [(&'static str, Value); 5] {
     let time = format!("{}s", round + 1);
     [

@@ -50,8 +50,8 @@ impl Backends {
         }
     }
 
-    /// The running backends, but for the other owner's. Fails if a server is in maintenance, draining, unchecked or
-    /// on another port.
+    /// The running backends, but for the other owner's. Fails if a server is in maintenance,
+    /// draining, unchecked or on another port.
     fn running(&self, Node { bed, port, .. }: &Node) -> Result<ByBackend> {
         const CHECK_ENABLED: u32 = 0x04;
         let (others, listing) = (servers::others(), bed.command("show backend")?);

@@ -43,7 +43,8 @@ impl Map {
         self.ours.is_empty() && self.theirs.is_empty()
     }
 
-    /// Whether the lines are the entries, each once. The first `skip` words of a line are no part of its entry.
+    /// Whether the lines are the entries, each once. The first `skip` words of a line are no part
+    /// of its entry.
     fn is_listed_in(&self, text: &str, skip: usize) -> bool {
         let lines = text
             .lines()

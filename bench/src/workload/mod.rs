@@ -26,7 +26,8 @@ pub trait Workload {
         FRONTEND.to_owned()
     }
 
-    /// Stores what another owner has there before the first job. HAProxy knows the bed's directory as `storage`.
+    /// Stores what another owner has there before the first job. HAProxy knows the bed's directory
+    /// as `storage`.
     fn prepare(&self, _bed: &Bed, _storage: &Path) -> Result<()> {
         Ok(())
     }

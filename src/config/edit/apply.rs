@@ -80,7 +80,8 @@ pub fn edit(original: &Document, changes: &[Change], inputs: Inputs) -> Result<E
             }
             require_storable(&edit)?;
             file.put(&edit.place, &edit.after);
-            // A renamed section and its retired copy both serve, so they must keep the same children.
+            // A renamed section and its retired copy both serve, so they must keep the same
+            // children.
             if edit.place.is_child() && !edit.can_fail_to_start() {
                 let section = &edit.place.section;
                 let copies = copies_of
@@ -290,8 +291,8 @@ fn require_storable(edit: &LineEdit) -> Result<(), EditError> {
     {
         return Err(EditError::TooLong(edit.place.clone()));
     }
-    // A word with a variable or an escape reads as plain text. If it were written back with the rest
-    // of its list, it would become that text.
+    // A word with a variable or an escape reads as plain text. If it were written back with the
+    // rest of its list, it would become that text.
     for line in &edit.before {
         for word in words::split(line)
             .words

@@ -46,8 +46,8 @@ pub fn lingering<'a>(fields: &'a [Field], patch: &Fields, stored: &Fields) -> Ve
     fields.iter().flat_map(check).collect()
 }
 
-/// Each line with its directive. Comments have none, and neither have the lines of the API's verbatim
-/// block, which are no field's.
+/// Each line with its directive. Comments have none, and neither have the lines of the API's
+/// verbatim block, which are no field's.
 fn with_directives(image: &[String]) -> Vec<(String, String)> {
     let mut is_verbatim = false;
     let label = |line: &String| {
@@ -94,8 +94,8 @@ fn without_outvoting_lines(section: &str, old: &[String], new: &[String]) -> Vec
 /// Where the API would put a directive that the object has not had. The user declares no place for
 /// it, so any other would only be reported as a move by the file check.
 ///
-/// `None` means last. That is also the place of a setting that has to override a line of `image`, so
-/// that the file check refuses it if the API's order lets the other line win.
+/// `None` means last. That is also the place of a setting that has to override a line of `image`,
+/// so that the file check refuses it if the API's order lets the other line win.
 fn position_of_new(
     section: &str,
     lines: &[String],

@@ -15,8 +15,8 @@ pub struct LineEdit {
     pub before: Image,
     /// There are none for an object that was removed.
     pub after: Image,
-    /// The lines that followed the object in its lists. If it is removed and the removal is undone, it
-    /// goes above them again.
+    /// The lines that followed the object in its lists. If it is removed and the removal is undone,
+    /// it goes above them again.
     successors: Image,
 }
 
@@ -108,8 +108,9 @@ impl LineEdit {
         !self.after.is_empty() && (is_risky(self.place.keyword()) || (is_whole && holds_risky()))
     }
 
-    /// Whether the API is known to store the edit with the meaning that it has here. That holds for the
-    /// lines that `config/grammar.rs` writes, and for removals. Only `defaults` reach beyond themselves.
+    /// Whether the API is known to store the edit with the meaning that it has here. That holds for
+    /// the lines that `config/grammar.rs` writes, and for removals. Only `defaults` reach beyond
+    /// themselves.
     pub fn is_stored_as_written(&self) -> bool {
         let keyword = self.place.keyword();
         let is_own_grammar = OBJECTS

@@ -25,8 +25,8 @@ pub struct GroupEdit {
     pub create: bool,
     /// The name that the group's lines are marked with now, if the edit renames it.
     pub former_name: Option<String>,
-    /// The groups of the section that the same apply destroys. A new group replaces one of them that
-    /// has any of its rules or ACL names, and takes its place.
+    /// The groups of the section that the same apply destroys. A new group replaces one of them
+    /// that has any of its rules or ACL names, and takes its place.
     pub doomed_groups: Vec<String>,
     /// The ACLs with these names stay as retired lines, since other rules use them.
     pub retired_acls: Vec<String>,
@@ -43,8 +43,9 @@ pub struct Placement {
     pub moves: bool,
     /// Its priority is another than before.
     pub is_new_priority: bool,
-    /// It stays where it is for now, since other groups are about to get new priorities too. Sorting
-    /// by half of the new numbers could give an order that neither the old nor the new ones have.
+    /// It stays where it is for now, since other groups are about to get new priorities too.
+    /// Sorting by half of the new numbers could give an order that neither the old nor the new ones
+    /// have.
     pub stays_for_now: bool,
 }
 
@@ -102,7 +103,8 @@ impl GroupEdit {
         Place::rules(&place.section, name)
     }
 
-    /// The doomed or retired groups among `all` rules that a new group with the lines `rendered` replaces.
+    /// The doomed or retired groups among `all` rules that a new group with the lines `rendered`
+    /// replaces.
     fn predecessors(&self, all: &[String], rendered: &[String]) -> Vec<String> {
         let names = acl_names(rendered);
         let new: BTreeSet<Vec<&str>> = rendered.iter().map(|it| words::split(it).words).collect();

@@ -12,6 +12,7 @@ use crate::config::directive::{is_condition, is_rule};
 use crate::config::document::Document;
 use crate::config::keywords::{self, Effect};
 use crate::config::lifelines::{self, Login};
+use crate::config::marks::Mark;
 use crate::config::section::Section;
 use crate::config::{meaning, rules, uses, words};
 
@@ -122,7 +123,7 @@ fn second_setting(old: &Section, new: &Section) -> Option<String> {
     };
     added_rules(old, new).into_iter().find_map(|line| {
         let own = subject(line)?;
-        let rivals = new.lines().filter(|other| subject(other).as_ref() == Some(&own));
+        let rivals = new.lines().filter(|other| subject(other).as_ref() == Some(&own) && !Mark::Retired.is_on(other));
         (rivals.count() > 1).then(|| {
             format!("The section has another `{own}` with another value, and HAProxy takes only the first. Leave it out, or agree on one value.")
         })

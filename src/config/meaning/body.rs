@@ -112,7 +112,8 @@ impl<'a> Body<'a> {
 
 /// The statements that have an effect: those that no other is known to override or to repeat.
 pub fn effective<'s, 'a>(statements: &'s [Statement<'a>]) -> Vec<&'s Statement<'a>> {
-    // Each set holds subjects with the branch that wrote them. A line outside any branch always counts.
+    // Each set holds subjects with the branch that wrote them. A line outside any branch always
+    // counts.
     type Written<'s> = HashSet<(&'s str, Option<Branch>)>;
     let is_covered = |written: &Written, statement: &Statement| {
         let has = |subject: &String| {

@@ -128,7 +128,8 @@ pub fn keeps_settings(before: &[String], after: &[String]) -> bool {
     all_words(before).is_subset(&all_words(after))
 }
 
-/// The lines of a file that was not UTF-8 in which that shows. The API would store other bytes there.
+/// The lines of a file that was not UTF-8 in which that shows. The API would store other bytes
+/// there.
 pub fn undecodable_lines(file: &Document) -> Vec<Hazard> {
     let (bodies, _) = body::read(file, &mut Branches::default());
     let is_damaged = |line: &&Line| {
@@ -331,7 +332,8 @@ fn pair<'s, 'a>(old: &[&'s Statement<'a>], new: &[&'s Statement<'a>]) -> Pairing
     }
 }
 
-/// For each subject, the first two lines that depend on each other through it and have changed places.
+/// For each subject, the first two lines that depend on each other through it and have changed
+/// places.
 fn swapped<'s, 'a>(pairs: &[(&'s Statement<'a>, usize)]) -> Vec<(&'s str, [Line<'a>; 2])> {
     // Of the lines so far, these are the ones that stand lowest in the new order, by subject.
     type Lowest<'s, 'a> = HashMap<&'s str, (usize, Line<'a>)>;

@@ -1,7 +1,8 @@
 //! The file check: whether the API's rendering of a file still means what the file meant.
 //!
-//! A lost line is harmless only if it is known to be overridden. A moved line is harmless only if it
-//! is known to be independent of those that it passed. `config/keywords.rs` holds that knowledge.
+//! A lost line is harmless only if it is known to be overridden. A moved line is harmless only if
+//! it is known to be independent of those that it passed. `config/keywords.rs` holds that
+//! knowledge.
 
 mod body;
 mod compare;

@@ -65,7 +65,8 @@ impl ConfigReader {
         self.listings.clear();
     }
 
-    /// Keeps the reply to a commit that was sent at `sent_at`, which saves the next reader a request.
+    /// Keeps the reply to a commit that was sent at `sent_at`, which saves the next reader a
+    /// request.
     pub(in crate::node) fn remember(&self, sent_at: Instant, document: Document) {
         self.file.put((), sent_at, File::new(document, false));
     }
@@ -150,7 +151,8 @@ impl ConfigReader {
         );
         let file = file?;
         let lines = file.document.image(place);
-        // The API answers the list of a missing parent in several ways, and `traces` as if it were there.
+        // The API answers the list of a missing parent in several ways, and `traces` as if it were
+        // there.
         let is_decided_by_file = kind.layout != Layout::Section || file.is_hand_written;
         if lines.is_empty() && is_decided_by_file && !kind.always_exists {
             return Ok(None);
@@ -207,7 +209,8 @@ impl ConfigReader {
         Ok(listing.by_name.iter().filter_map(named).collect())
     }
 
-    /// The lines of a kind in one section, in the file's order. It fails if there is no such section.
+    /// The lines of a kind in one section, in the file's order. It fails if there is no such
+    /// section.
     pub async fn lines(
         &self,
         kind: &Kind,
@@ -223,7 +226,8 @@ impl ConfigReader {
             .collect())
     }
 
-    /// Every ACL and rule line of the section that `key` is in. It fails if there is no such section.
+    /// Every ACL and rule line of the section that `key` is in. It fails if there is no such
+    /// section.
     pub async fn rule_lines(&self, key: &Key) -> Result<Vec<String>, Error> {
         let (file, section) = (self.document().await?, &key.place.section);
         file.section(section)

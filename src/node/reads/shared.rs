@@ -30,7 +30,8 @@ type Slot<T> = Arc<tokio::sync::Mutex<Option<Answer<T>>>>;
 /// The last answer for each key.
 ///
 /// A failure goes to the callers that were waiting for it, and the next caller asks again. Only a
-/// timeout is kept like an answer, so that a dead API costs one timeout and not one for each caller.
+/// timeout is kept like an answer, so that a dead API costs one timeout and not one for each
+/// caller.
 pub struct SharedReads<K, T>(Mutex<HashMap<K, Slot<T>>>);
 
 impl<K, T> Default for SharedReads<K, T> {

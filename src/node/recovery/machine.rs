@@ -2,10 +2,10 @@
 //! what to post next.
 //!
 //! Every step edits the file that has everyone's changes. The API's rollback copy is never posted,
-//! since it lacks hand edits and all that went live without a reload. Another owner's change is left
-//! out only if HAProxy names it, or if the reload is seen to fail with it and to work without it.
-//! A failed reload can close HAProxy's ports for two seconds, so each step must have a reason to
-//! expect better than the last.
+//! since it lacks hand edits and all that went live without a reload. Another owner's change is
+//! left out only if HAProxy names it, or if the reload is seen to fail with it and to work without
+//! it. A failed reload can close HAProxy's ports for two seconds, so each step must have a reason
+//! to expect better than the last.
 
 use super::ledger::{ChangeId, Ledger, Outcome};
 use crate::config::alerts::Alert;
@@ -166,7 +166,8 @@ impl Recovery {
                     vec![removal.reversed()],
                 ));
             }
-            // Of several suspects none is known to be at fault, so they are left to be committed again.
+            // Of several suspects none is known to be at fault, so they are left to be committed
+            // again.
             State::WithoutSuspects if self.suspects.len() == 1 => {
                 self.blame(&self.set_aside(ledger), ledger)
             }
@@ -229,7 +230,8 @@ impl Recovery {
             .collect()
     }
 
-    /// Marks changes as undone. An operation that has ended cannot hear of that, so the next one does.
+    /// Marks changes as undone. An operation that has ended cannot hear of that, so the next one
+    /// does.
     fn blame(&self, changes: &[ChangeId], ledger: &mut Ledger) {
         let mut undone: Vec<String> = changes
             .iter()

@@ -16,7 +16,9 @@ use crate::node::error::{Error, Warning};
 use crate::node::lock::lock;
 use crate::node::operation::{Operation, Receipt, Urgency};
 use crate::node::reads::ConfigReader;
-use crate::node::storage::{Storage, StorageChange, StorageKind, StorageReceipt, StoredFile};
+use crate::node::storage::{
+    Storage, StorageChange, StorageError, StorageKind, StorageReceipt, StoredFile,
+};
 
 /// Retires and sweeps on one node.
 pub struct Retirer<'a> {
@@ -77,6 +79,17 @@ fn retiring(Change { key, action }: &Change, in_use: &[Place]) -> Vec<Change> {
         _ => vec![mark],
     };
     actions.into_iter().map(|it| key.change(it)).collect()
+}
+
+/// The lines of a retired section go with it, and serve until then.
+fn goes_with_section(file: &Document, target: &Retired) -> bool {
+    let Retired::Lines(place) = target else {
+        return false;
+    };
+    place.is_child()
+        && file
+            .section(&place.section)
+            .is_some_and(retired::is_retired)
 }
 
 fn warning(target: &Retired, users: Vec<String>) -> Warning {
@@ -250,8 +263,13 @@ impl Retirer<'_> {
 
     /// Whether anything is retired that nothing uses any more.
     pub async fn has_unused(&self) -> Result<bool, Error> {
-        let retired = self.config.with_retired().await?.1;
-        Ok(self.warnings().await?.len() < retired.len())
+        let (file, retired) = self.config.with_retired().await?;
+        for target in retired.iter().filter(|it| !goes_with_section(&file, it)) {
+            if self.users_of(&file, target).await?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// A warning for each retired object that is still in use.
@@ -265,60 +283,62 @@ impl Retirer<'_> {
     }
 
     /// Removes every retired object that nothing uses any more. One that stays costs nothing but
-    /// its lines, so a failure here fails no resource.
-    pub async fn sweep(&self, operation: &Operation) {
-        loop {
-            match self.sweep_once(operation).await {
-                // What has gone may have held the last use of another.
-                Ok(true) => {}
-                Ok(false) => return,
-                Err(error) => return tracing::warn!(%error, "retired objects were not removed"),
+    /// its lines, so a failure here is only a warning.
+    pub async fn sweep(&self, operation: &mut Operation) {
+        // What has gone may have held the last use of another.
+        while let Ok(unused) = self.take_unused().await
+            && !unused.is_empty()
+        {
+            let removals = unused.iter().map(|target| self.remove(operation, target));
+            for (target, result) in unused.iter().zip(join_all(removals).await) {
+                let refusal = result.err().map(|error| Warning::NotSwept {
+                    what: target.to_string(),
+                    cause: error.to_string(),
+                });
+                operation.warn(refusal);
             }
         }
     }
 
-    /// Gives whether it tried to remove anything.
-    async fn sweep_once(&self, operation: &Operation) -> Result<bool, Error> {
+    /// The retired objects that nothing uses, and that this run has not yet tried to remove.
+    async fn take_unused(&self) -> Result<Vec<Retired>, Error> {
         let ((file, retired), mut unused) = (self.config.with_retired().await?, Vec::new());
         for target in retired.iter() {
-            // The lines of a retired section go with it, and serve until then.
-            let goes_with_section = matches!(target, Retired::Lines(place) if place.is_child()
-                && file.section(&place.section).is_some_and(retired::is_retired));
-            if !goes_with_section
+            if !goes_with_section(&file, target)
                 && self.users_of(&file, target).await?.is_empty()
                 && lock(self.swept).insert(target.clone())
             {
-                unused.push(target);
+                unused.push(target.clone());
             }
         }
-        join_all(unused.iter().map(|target| self.remove(operation, target))).await;
-        Ok(!unused.is_empty())
+        Ok(unused)
     }
 
-    async fn remove(&self, operation: &Operation, target: &Retired) {
-        let change = match target {
-            Retired::Lines(place) => Key::at(place).map(|key| key.change(Action::Sweep)),
-            Retired::File(record) => self.delete(operation, file_of(record)).await,
-        };
-        match operation
-            .commit(Vec::from_iter(change), Urgency::Eventually)
-            .await
-        {
-            // A server's removal through the runtime socket only takes its weight away.
-            Ok(receipt) if receipt.removes_server() => operation.require_reload(),
-            Ok(_) => {}
-            Err(error) => tracing::warn!(%error, %target, "it stays retired"),
+    async fn remove(&self, operation: &Operation, target: &Retired) -> Result<(), StorageError> {
+        let mut changes = Vec::new();
+        match target {
+            Retired::Lines(place) => {
+                changes.extend(Key::at(place).map(|it| it.change(Action::Sweep)))
+            }
+            Retired::File(record) => {
+                if let Some(file) = file_of(record) {
+                    let delete = StorageChange::Delete { previous: None };
+                    let receipt = &mut StorageReceipt::default();
+                    self.storage
+                        .store(operation, &file, &delete, receipt)
+                        .await?;
+                    changes.push(file_mark(&file, false));
+                }
+            }
         }
-    }
-
-    /// Deletes a retired file, and gives the change that takes its mark away.
-    async fn delete(&self, operation: &Operation, file: Option<StoredFile>) -> Option<Change> {
-        let (file, delete) = (file?, StorageChange::Delete { previous: None });
-        let receipt = &mut StorageReceipt::default();
-        let deleted = self.storage.store(operation, &file, &delete, receipt).await;
-        deleted
-            .inspect_err(|error| tracing::warn!(%error, %file, "it stays retired"))
-            .ok()?;
-        Some(file_mark(&file, false))
+        // A server's removal through the runtime socket only takes its weight away.
+        if operation
+            .commit(changes, Urgency::Eventually)
+            .await?
+            .removes_server()
+        {
+            operation.require_reload();
+        }
+        Ok(())
     }
 }

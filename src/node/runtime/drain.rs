@@ -143,14 +143,15 @@ impl Drainer {
         result
     }
 
-    /// Puts back what `receipt` changed, where nobody has changed it since. It runs after Ctrl-C too.
+    /// Puts back what `receipt` changed, where nobody has changed it since. It runs after Ctrl-C
+    /// too.
     pub async fn revert(&self, operation: &mut Operation, receipt: &Receipt) -> Result<(), Error> {
         let undone = operation.commit_undo(receipt).await?;
         purge(&self.api, &self.monitor, operation, &undone, Duration::ZERO).await
     }
 
-    /// Waits for what is in flight to the machines that `receipt` has taken out of service: by a new
-    /// address, by weight 0 or by maintenance. They may be stopped next.
+    /// Waits for what is in flight to the machines that `receipt` has taken out of service: by a
+    /// new address, by weight 0 or by maintenance. They may be stopped next.
     pub async fn await_moves(
         &self,
         operation: &mut Operation,
@@ -182,7 +183,8 @@ impl Drainer {
     }
 
     /// A new address takes a server's requests at once, and its first check comes later. So in a
-    /// backend with traffic that check is waited for, and a healthy server must still be so after it.
+    /// backend with traffic that check is waited for, and a healthy server must still be so after
+    /// it.
     async fn require_healthy_moves(
         &self,
         receipt: &Receipt,
@@ -228,8 +230,9 @@ impl Drainer {
         }
     }
 
-    /// Reloads, and waits for what the old worker may still be sending to any server of `section`. This
-    /// is for a move or a removal that an earlier apply saved, and of which only that worker still knows.
+    /// Reloads, and waits for what the old worker may still be sending to any server of `section`.
+    /// This is for a move or a removal that an earlier apply saved, and of which only that worker
+    /// still knows.
     pub async fn await_old_worker(
         &self,
         operation: &Operation,
@@ -320,7 +323,8 @@ impl Drainer {
         if !leaving.can_drain {
             return Ok(());
         }
-        // The drain goes into the file too, since any reload would clear one that only HAProxy knows of.
+        // The drain goes into the file too, since any reload would clear one that only HAProxy
+        // knows of.
         let receipt = self
             .commit(operation, leaving.changes(&Action::Drain), Urgency::Live)
             .await?;
@@ -370,8 +374,8 @@ impl Drainer {
         }
     }
 
-    /// Removes a section. While other operations are emptying it, or are removing what names it, that
-    /// is waited for and not refused.
+    /// Removes a section. While other operations are emptying it, or are removing what names it,
+    /// that is waited for and not refused.
     pub async fn remove_section(
         &self,
         operation: &Operation,

@@ -1,4 +1,5 @@
-//! The running HAProxy: what its servers are doing, and waits for their health and their last request.
+//! The running HAProxy: what its servers are doing, and waits for their health and their last
+//! request.
 
 mod capacity;
 mod drain;

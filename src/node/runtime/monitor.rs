@@ -1,7 +1,7 @@
 //! Asks the running HAProxy about its worker and its servers, in requests that callers share.
 //!
-//! The statistics cost the API about 0.2 ms for each server in the whole file, however few are asked
-//! for. So none are read while the worker's own counters show no traffic.
+//! The statistics cost the API about 0.2 ms for each server in the whole file, however few are
+//! asked for. So none are read while the worker's own counters show no traffic.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -74,8 +74,8 @@ impl Monitor {
         self.workers.get((), freshness, fetch).await
     }
 
-    /// A worker that has only just started may have no traffic yet, though the old one has. This gives
-    /// it a second, and returns the time from which answers count.
+    /// A worker that has only just started may have no traffic yet, though the old one has. This
+    /// gives it a second, and returns the time from which answers count.
     pub(super) async fn await_evidence(
         &self,
         not_before: Instant,
@@ -96,8 +96,8 @@ impl Monitor {
         Ok(Instant::now())
     }
 
-    /// Whether no server at all can have a session, in any worker. This costs the API a hundredth of a
-    /// sample.
+    /// Whether no server at all can have a session, in any worker. This costs the API a hundredth
+    /// of a sample.
     pub(super) async fn is_quiet(
         &self,
         not_before: Instant,
@@ -150,7 +150,8 @@ impl Monitor {
             .await
     }
 
-    /// The next sample of a wait. The pause leaves the API at least as much time as a sample takes it.
+    /// The next sample of a wait. The pause leaves the API at least as much time as a sample takes
+    /// it.
     pub(super) async fn next_sample(&self, last: &Sample) -> Result<Option<Arc<Sample>>, Error> {
         const INTERVAL: Duration = Duration::from_millis(50);
         let not_before = Instant::now();
@@ -158,7 +159,8 @@ impl Monitor {
         self.sample(not_before).await
     }
 
-    /// Notes who is busy, since the reload that follows hides that. Gives the worker that it will replace.
+    /// Notes who is busy, since the reload that follows hides that. Gives the worker that it will
+    /// replace.
     pub(in crate::node) async fn before_reload(&self) -> Result<Option<WorkerInfo>, Error> {
         let worker = self.worker(Instant::now()).await?;
         if worker
@@ -170,8 +172,8 @@ impl Monitor {
         Ok(worker)
     }
 
-    /// Confirms a reload that the API has called good. It calls every reload good whose command only
-    /// sends a signal.
+    /// Confirms a reload that the API has called good. It calls every reload good whose command
+    /// only sends a signal.
     pub(in crate::node) async fn await_new_worker(&self, old: &WorkerInfo) -> Result<(), Error> {
         const LONGEST_START: Duration = Duration::from_secs(30);
         let (start, limit) = (
@@ -192,8 +194,8 @@ impl Monitor {
         Ok(())
     }
 
-    /// The socket can fail for a moment during a reload, and the API reports that as it does a missing
-    /// socket.
+    /// The socket can fail for a moment during a reload, and the API reports that as it does a
+    /// missing socket.
     async fn despite_reloads<T, F>(
         &self,
         retries: u32,

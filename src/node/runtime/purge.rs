@@ -1,4 +1,5 @@
-//! Waits for a server's last request, and takes it out of the running HAProxy with no reload if it can.
+//! Waits for a server's last request, and takes it out of the running HAProxy with no reload if it
+//! can.
 
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use crate::node::error::{Error, Warning};
 use crate::node::operation::{Operation, Receipt};
 use crate::node::retry::RetryingClient;
 
-/// Waits until each server's sessions have touched zero, and no old worker can hold any. At `deadline`
-/// it gives a warning, if one of them is seen to be busy still.
+/// Waits until each server's sessions have touched zero, and no old worker can hold any. At
+/// `deadline` it gives a warning, if one of them is seen to be busy still.
 pub async fn await_quiet(
     monitor: &Monitor,
     mut waiting: Vec<Place>,
@@ -40,8 +41,8 @@ pub async fn await_quiet(
     Ok(Some(Warning::NoRuntimeSocket))
 }
 
-/// Takes the servers whose lines `receipt` removed out of the running HAProxy. It waits up to `timeout`
-/// for their sessions.
+/// Takes the servers whose lines `receipt` removed out of the running HAProxy. It waits up to
+/// `timeout` for their sessions.
 pub async fn purge(
     api: &RetryingClient,
     monitor: &Monitor,
@@ -54,7 +55,8 @@ pub async fn purge(
     if !matches!(purged, Ok(true)) {
         operation.require_reload();
     }
-    // With the API gone that reload may never come, and the machines must not be destroyed meanwhile.
+    // With the API gone that reload may never come, and the machines must not be destroyed
+    // meanwhile.
     match purged {
         Err(error @ Error::NotLive(_)) => Err(error),
         Err(error) if error.leaves_doubt() => Err(Error::NotLive(error.into())),
@@ -94,7 +96,8 @@ async fn try_purge(
         Ok::<_, Error>((place, removal))
     };
     for attempt in 0..IDLE_CLOSE_TRIES {
-        // HAProxy refuses to remove a busy server, so the first try can go without a look at its sessions.
+        // HAProxy refuses to remove a busy server, so the first try can go without a look at its
+        // sessions.
         let must_wait = attempt > 0 || receipt.maintenance_kills || !receipt.at_runtime;
         if must_wait
             && let Some(warning) = await_quiet(monitor, left.clone(), timeout, deadline).await?

@@ -1,4 +1,5 @@
-//! Reads a change back from the running HAProxy, since the API answers 2xx to commands that did nothing.
+//! Reads a change back from the running HAProxy, since the API answers 2xx to commands that did
+//! nothing.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,8 +11,8 @@ use crate::dataplane::{RunningServer, RuntimeAction};
 use crate::node::error::Error;
 use crate::node::retry::RetryingClient;
 
-/// Whether every one of `actions` has taken effect. A removal is confirmed later, by the deletion of
-/// its server.
+/// Whether every one of `actions` has taken effect. A removal is confirmed later, by the deletion
+/// of its server.
 pub async fn took_effect(
     api: &RetryingClient,
     monitor: &Monitor,

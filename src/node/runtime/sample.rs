@@ -131,8 +131,8 @@ impl Sample {
             .map(|row| row.0.clone())
             .collect();
         for (backend, name, stats) in rows {
-            // Traffic in this worker suggests traffic in the last one, whoever reloaded it. A server's turn may not
-            // have come yet, so that of its backend counts.
+            // Traffic in this worker suggests traffic in the last one, whoever reloaded it. A
+            // server's turn may not have come yet, so that of its backend counts.
             let may_have_served = stats.stot > 0 || (used.contains(&backend) && stats.is_up());
             let server = backends
                 .entry(backend)

@@ -53,7 +53,8 @@ pub fn by_file_check(
 ) -> Vec<Option<Error>> {
     let fault_of = |entry: &Included| {
         let not_kept = entry.edits.iter().find_map(|edit| lost_word(edit, stored));
-        // A hazard may lie in any section, so only a job that was committed alone is sure to be its cause.
+        // A hazard may lie in any section, so only a job that was committed alone is sure to be its
+        // cause.
         let is_the_cause = included.len() == 1 && !hazards.is_empty();
         not_kept
             .or_else(|| is_the_cause.then(|| EditError::ChangesMeaning(hazards.to_vec())))
@@ -90,8 +91,8 @@ fn lost_word(edit: &LineEdit, stored: &Document) -> Option<EditError> {
     })
 }
 
-/// Fails the jobs for which `fault_of` gives an error. The others are to be tried again: together if
-/// any job failed, and otherwise in halves, which narrows the fault down.
+/// Fails the jobs for which `fault_of` gives an error. The others are to be tried again: together
+/// if any job failed, and otherwise in halves, which narrows the fault down.
 pub fn fail_some(
     included: Vec<Included>,
     mut fault_of: impl FnMut(&Included) -> Option<Error>,

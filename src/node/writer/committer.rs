@@ -175,7 +175,8 @@ impl Committer {
                 self.ledger.require_reload();
             }
             Standing::MemoryStale => {
-                // Sections are rendered from the API's memory, so that must have the hand edit first.
+                // Sections are rendered from the API's memory, so that must have the hand edit
+                // first.
                 self.publisher
                     .post(&base.document, base.version, &Reload::Skip(Vec::new()))
                     .await?;
@@ -209,7 +210,8 @@ impl Committer {
         };
         let draft = Draft::new(&base.document, jobs, &setting);
 
-        // No commit will prove that a remembered file is current, so no job is settled from it alone.
+        // No commit will prove that a remembered file is current, so no job is settled from it
+        // alone.
         if base.read_at < start && !draft.settled.is_empty() {
             later.push(draft.into_jobs());
             return Ok(());
@@ -260,8 +262,8 @@ impl Committer {
         Ok(())
     }
 
-    /// If these very jobs landed in the last commit and its reply was lost, this gives that commit again
-    /// at today's version. The file check then compares the reply with what was really meant.
+    /// If these very jobs landed in the last commit and its reply was lost, this gives that commit
+    /// again at today's version. The file check then compares the reply with what was really meant.
     fn as_first_sent(&mut self, current: &Base, included: &[Included]) -> Option<(Base, Document)> {
         let Unconfirmed {
             base,
@@ -282,7 +284,8 @@ impl Committer {
         ))
     }
 
-    /// Reads the base, and gives each job what its edit needs. Jobs that cannot be rendered fail here.
+    /// Reads the base, and gives each job what its edit needs. Jobs that cannot be rendered fail
+    /// here.
     async fn prepare(&mut self, jobs: &mut Vec<Job>) -> Result<(Base, Allowed), Error> {
         let base = self.current_base().await?;
         let unlanded = jobs
@@ -293,8 +296,9 @@ impl Committer {
                 .for_each(|job| self.fail(job, error.clone()));
         }
         for job in jobs.iter_mut() {
-            // Every writer commits on the model first, so a read of it that is no older than our base
-            // has all the lines that the base has. A model that has gone away does not stop the change.
+            // Every writer commits on the model first, so a read of it that is no older than our
+            // base has all the lines that the base has. A model that has gone away does not stop
+            // the change.
             let Some(model) = job.model.take() else {
                 continue;
             };
@@ -332,8 +336,8 @@ impl Committer {
         included: Vec<Included>,
         wanted: Reload,
     ) -> Result<Retry, Interrupted> {
-        // What the API may store with another meaning is checked before HAProxy can load it. While a
-        // reload of ours is queued anyway, holding this one back would gain nothing.
+        // What the API may store with another meaning is checked before HAProxy can load it. While
+        // a reload of ours is queued anyway, holding this one back would gain nothing.
         let is_predictable = included
             .iter()
             .flat_map(|entry| &entry.edits)
@@ -443,8 +447,8 @@ impl Committer {
         Err(Interrupted { jobs, error })
     }
 
-    /// The file check on a commit's reply. If that fails, it gives the error of each job that is known
-    /// to be at fault.
+    /// The file check on a commit's reply. If that fails, it gives the error of each job that is
+    /// known to be at fault.
     async fn check(
         &self,
         Committed {
@@ -594,7 +598,8 @@ impl Committer {
         )
     }
 
-    /// Tells each job what the ledger says of it. Gives those that were set aside, to be tried again.
+    /// Tells each job what the ledger says of it. Gives those that were set aside, to be tried
+    /// again.
     fn answer(
         &mut self,
         included: Vec<Included>,
@@ -670,8 +675,8 @@ impl Committer {
         .await
     }
 
-    /// HAProxy's complaints about a refused file. The API keeps that file in a transaction, which is
-    /// deleted here.
+    /// HAProxy's complaints about a refused file. The API keeps that file in a transaction, which
+    /// is deleted here.
     async fn alerts(
         &self,
         report: &str,
@@ -684,7 +689,8 @@ impl Committer {
         {
             return alerts::parse(report, &checked);
         }
-        // The API moves lines before it checks them, so line numbers mean nothing in the posted text.
+        // The API moves lines before it checks them, so line numbers mean nothing in the posted
+        // text.
         alerts::parse(report, posted)
             .into_iter()
             .map(|alert| Alert {

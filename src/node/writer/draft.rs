@@ -83,7 +83,8 @@ impl Draft {
         else {
             return result;
         };
-        // The plan has missed an object of ours that only the API's memory still had, just as it is wanted.
+        // The plan has missed an object of ours that only the API's memory still had, just as it is
+        // wanted.
         match job.edit(disk, setting.ledger, setting.login) {
             Ok(Edited { edits, .. })
                 if edits.iter().all(|edit| edit.is_made_in(&self.document)) =>
@@ -105,7 +106,8 @@ impl Draft {
                 ..allowed
             },
         );
-        // Two changes to the same lines could not be told apart afterwards, to blame or to undo one.
+        // Two changes to the same lines could not be told apart afterwards, to blame or to undo
+        // one.
         let overlaps = |theirs: &LineEdit| {
             !theirs.place.takes_traffic()
                 && edits

@@ -25,8 +25,8 @@ pub struct Job {
     /// That node's file.
     pub model_file: Option<Arc<Document>>,
     pub renderings: Renderings,
-    /// HAProxy has been reloaded once ahead of this job. Once is enough: while other clients commit,
-    /// the version never stays the loaded one.
+    /// HAProxy has been reloaded once ahead of this job. Once is enough: while other clients
+    /// commit, the version never stays the loaded one.
     pub has_had_reload: bool,
     reply: oneshot::Sender<Result<Receipt, Error>>,
 }
@@ -71,8 +71,8 @@ impl Job {
         }
     }
 
-    /// Whether the place of a line that it adds is given: that of the line which it replaces, or the
-    /// one that the line had before a removal that is undone.
+    /// Whether the place of a line that it adds is given: that of the line which it replaces, or
+    /// the one that the line had before a removal that is undone.
     pub fn moves_line(&self) -> bool {
         let gives_way = |change: &Change| matches!(change.action, Action::GiveWayTo(_));
         matches!(self.work, Work::Undo(_)) || self.changes().iter().any(gives_way)

@@ -21,7 +21,8 @@ pub enum Route {
     Runtime,
     /// It takes effect with the next reload.
     Reload,
-    /// It can pass `haproxy -c` and still fail to start, so it is answered only after its own reload.
+    /// It can pass `haproxy -c` and still fail to start, so it is answered only after its own
+    /// reload.
     OwnReload,
 }
 

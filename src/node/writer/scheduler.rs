@@ -16,10 +16,12 @@ use crate::node::operation::{Message, OperationId, Urgency, Verdict};
 /// Calls that Terraform starts together arrive well within this.
 const SHORTEST_GAP: Duration = Duration::from_millis(20);
 const LONGEST_GAP: Duration = Duration::from_millis(250);
-/// The longest that the apply's last answer is held, or that a reload is put off for operations that only wait.
+/// The longest that the apply's last answer is held, or that a reload is put off for operations
+/// that only wait.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
-/// The same where operations may only be waiting for a slower node, so that this one is not reloaded for each group.
+/// The same where operations may only be waiting for a slower node, so that this one is not
+/// reloaded for each group.
 const LONGEST_WAIT_FOR_OTHER_NODES: Duration = Duration::from_secs(10);
 
 /// Starts a node's writer, and gives the channel that operations reach it through.
@@ -52,7 +54,8 @@ struct Scheduler {
     queue: Vec<Job>,
     /// Operations that cannot go on until everything is live.
     waiting: Vec<(OperationId, oneshot::Sender<Result<(), Error>>)>,
-    /// Terraform never says which change is its last, so the one that may be waits here for the reload.
+    /// Terraform never says which change is its last, so the one that may be waits here for the
+    /// reload.
     held: Option<(OperationId, oneshot::Sender<Verdict>)>,
     open: usize,
     /// The best guess at `-parallelism`.
@@ -103,7 +106,8 @@ impl Scheduler {
         if !self.queue.is_empty() || !self.waiting.is_empty() {
             let all_slots_taken =
                 self.most_open > 1 && self.open == self.most_open && !self.commit_time.is_zero();
-            // Waiting for a fuller group pays as long as it takes less than the commit that it saves.
+            // Waiting for a fuller group pays as long as it takes less than the commit that it
+            // saves.
             Some(match (everyone_waits, all_slots_taken) {
                 (true, true) => Duration::ZERO,
                 _ if self.can_overlap() => Duration::ZERO,
@@ -130,8 +134,8 @@ impl Scheduler {
         }
     }
 
-    /// With a large local state Terraform is as slow as a commit, and idles while all its slots wait for one.
-    /// Committing when it has one commit's worth of work left lets both run at once.
+    /// With a large local state Terraform is as slow as a commit, and idles while all its slots
+    /// wait for one. Committing when it has one commit's worth of work left lets both run at once.
     fn can_overlap(&self) -> bool {
         let work = |slots: usize| {
             self.pace
@@ -144,7 +148,8 @@ impl Scheduler {
         pays && self.queue.len() >= half && work(self.most_open - self.open) <= self.commit_time
     }
 
-    /// A lone change that should need no reload risks only one more commit if others turn out to follow.
+    /// A lone change that should need no reload risks only one more commit if others turn out to
+    /// follow.
     fn can_hurry(&self) -> bool {
         self.most_open == 1
             && self.waiting.is_empty()
@@ -200,7 +205,8 @@ impl Scheduler {
         } else {
             let alone = self.most_open == 1 && !self.can_hurry();
             let jobs = std::mem::take(&mut self.queue);
-            // When nothing else can come before the reload, it rides on this commit and saves another.
+            // When nothing else can come before the reload, it rides on this commit and saves
+            // another.
             let everyone_waits = jobs.len() + self.waiting.len() >= self.open;
             let urgent = !self.waiting.is_empty()
                 || jobs.iter().any(|job| job.urgency != Urgency::Eventually);

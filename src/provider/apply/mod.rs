@@ -179,7 +179,8 @@ async fn starting_points(
 }
 
 /// The second half of a move: removes the object from its old place, now that `round` has made the
-/// new one. A node on which the old one stays keeps that in its state, so the move is planned again.
+/// new one. A node on which the old one stays keeps that in its state, so the move is planned
+/// again.
 async fn remove_formers(
     apply: &Apply<'_>,
     formers: Vec<NodeState>,
@@ -254,6 +255,7 @@ fn report_outcomes(
 ) {
     let more = format!("\n\n{what}");
     for (node, outcome) in session.fleet.nodes().zip(outcomes) {
+        warn(node, &outcome.warnings, report);
         let report_it = |error: &Error| fail(node, error, |_| Path::default(), &more, report);
         outcome.errors.iter().for_each(report_it);
     }

@@ -1,4 +1,5 @@
-//! Every way in which the API can be out of reach gives an error that names the cause, and keeps the state.
+//! Every way in which the API can be out of reach gives an error that names the cause, and keeps
+//! the state.
 
 use super::*;
 

@@ -32,7 +32,8 @@ impl Shop {
         self
     }
 
-    /// Points the only server at a new machine, which must then take the traffic and leave nothing to plan.
+    /// Points the only server at a new machine, which must then take the traffic and leave nothing
+    /// to plan.
     fn assert_works(&self) -> Result<()> {
         self.assert_works_with("")
     }

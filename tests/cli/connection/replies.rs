@@ -47,7 +47,8 @@ fn announce(out: &mut dyn Write, length: usize) -> Result<()> {
     }
 }
 
-/// Sends chunks until the provider hangs up. It does end, so that a provider with no limit spares the machine.
+/// Sends chunks until the provider hangs up. It does end, so that a provider with no limit spares
+/// the machine.
 fn flood(out: &mut dyn Write, status: u16) -> Result<()> {
     write!(
         out,
@@ -57,7 +58,8 @@ fn flood(out: &mut dyn Write, status: u16) -> Result<()> {
     Ok((0..300).try_for_each(|_| out.write_all(chunk.as_bytes()))?)
 }
 
-/// Applies `hcl`, which must fail for the size of a reply while the provider stays under `most_mib`.
+/// Applies `hcl`, which must fail for the size of a reply while the provider stays under
+/// `most_mib`.
 fn assert_too_large(mock: &Mock, hcl: &str, most_mib: u64) -> Result<()> {
     let tf = workspace(&mock.url())?;
     tf.write(format!(

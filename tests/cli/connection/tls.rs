@@ -126,7 +126,8 @@ fn guarded_shop() -> Result<(Shop, String)> {
     Ok((shop, url))
 }
 
-/// With `tls_ca`, API 2.9.27 and 3.2.15 answer every request with 401. So HAProxy checks the certificate, and logs in.
+/// With `tls_ca`, API 2.9.27 and 3.2.15 answer every request with 401. So HAProxy checks the
+/// certificate, and logs in.
 fn guard_with_haproxy(bed: &Bed) -> Result<String> {
     std::fs::copy(bed.dir().join("api.key"), bed.dir().join("api.crt.key"))?;
     let (dir, port, api) = (

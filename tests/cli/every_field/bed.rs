@@ -56,7 +56,8 @@ pub fn parent_of_type(parent_type: &str) -> (String, String) {
     match parent_type {
         "frontend" => ("parent".into(), "parent".into()),
         "backend" => ("parent_backend".into(), "parent_backend".into()),
-        // The API writes every `peer` above `default-server`, so the two are refused in one section.
+        // The API writes every `peer` above `default-server`, so the two are refused in one
+        // section.
         "peers" => ("parent_peers".into(), "parent_peers".into()),
         other => (
             format!("{other}_0"),

@@ -1,4 +1,5 @@
-//! Renaming, retiring and replacing things takes nothing down, in whatever order Terraform sends it.
+//! Renaming, retiring and replacing things takes nothing down, in whatever order Terraform sends
+//! it.
 
 mod capacity;
 mod handover;

@@ -1,4 +1,5 @@
-//! Random configurations, built through the provider, come back from an export as they were written.
+//! Random configurations, built through the provider, come back from an export as they were
+//! written.
 
 use fastrand::Rng;
 
@@ -36,7 +37,8 @@ fn server(random: &mut Rng) -> Value {
     some_of(random, base, optional)
 }
 
-/// Resources in Terraform's JSON syntax. Their values come from a file, so that no text is read as a template.
+/// Resources in Terraform's JSON syntax. Their values come from a file, so that no text is read as
+/// a template.
 fn build(random: &mut Rng, tf: &Workspace) -> Result<Vec<String>> {
     let (mut resources, mut values, mut texts) = (json!({}), Vec::new(), Vec::new());
     let mut add = |type_name: &str, label: &str, attributes: Value, after: &[String]| {

@@ -10,7 +10,8 @@ use crate::support::*;
 fn the_canary_commits_first_and_each_node_reloads_once_or_twice() -> Result<()> {
     real_api_only!();
     let cluster = Cluster::start(3, SHOP)?;
-    // Before each commit of a follower: whether the canary's file has servers that the follower's lacks.
+    // Before each commit of a follower: whether the canary's file has servers that the follower's
+    // lacks.
     let canary_was_ahead = Arc::new(Mutex::new(Vec::new()));
     for node in &cluster.nodes[1..] {
         let files = [&cluster.nodes[0], node].map(|node| node.bed.dir().join("haproxy.cfg"));

@@ -22,7 +22,8 @@ fn take_over(site: &Site, state: &str) -> Result<()> {
     Ok(())
 }
 
-/// Plans, which must update exactly these addresses and write nothing. Gives the output, with the warnings.
+/// Plans, which must update exactly these addresses and write nothing. Gives the output, with the
+/// warnings.
 #[track_caller]
 fn plan_updates(site: &Site, expected: &[&str]) -> String {
     let version = site.bed.api().version().unwrap();

@@ -1,4 +1,5 @@
-//! The checks that every resource must pass, from one table. All cases take each step together, in one CLI run.
+//! The checks that every resource must pass, from one table. All cases take each step together, in
+//! one CLI run.
 
 pub mod cases;
 
@@ -130,7 +131,8 @@ impl Run {
         self.each(|case| case.resource(steps))
     }
 
-    /// Each object's own text, by kind: its line, or its section. A group of rules also takes the lines that follow.
+    /// Each object's own text, by kind: its line, or its section. A group of rules also takes the
+    /// lines that follow.
     fn texts(&self) -> Result<BTreeMap<&'static str, String>> {
         let file = self.site.bed.file()? + "\n";
         let text = |(case, port): &(&'static Case, u16)| {
@@ -223,7 +225,8 @@ fn check_imports(run: &Run, steps: usize) -> Result<()> {
         }
     }
 
-    // A name that is taken is refused, with blocks that adopt the object as it is. A singleton is simply there.
+    // A name that is taken is refused, with blocks that adopt the object as it is. A singleton is
+    // simply there.
     let third = workspace(&site.bed.url())?;
     third.write(run.resources(steps))?;
     let refusals = String::from_utf8(third.command(&["apply", "-auto-approve"]).output()?.stderr)?;

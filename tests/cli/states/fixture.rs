@@ -20,7 +20,8 @@ pub struct Fixture {
     pub nodes: Vec<Files>,
 }
 
-/// Where a fixture runs, and what it must show. It is kept with the state, since the recipes move on.
+/// Where a fixture runs, and what it must show. It is kept with the state, since the recipes move
+/// on.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Terms {

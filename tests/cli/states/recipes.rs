@@ -13,7 +13,8 @@ pub struct Recipe {
     /// Sections that it needs, besides those of the cases.
     pub sections: &'static str,
     pub configuration: String,
-    /// Replacements in the file of a second node, after the apply. With none there is only one node.
+    /// Replacements in the file of a second node, after the apply. With none there is only one
+    /// node.
     pub deviations: &'static [(&'static str, &'static str)],
 }
 

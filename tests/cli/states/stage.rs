@@ -49,7 +49,8 @@ fn blank(text: &str, places: &[(String, String)]) -> String {
         })
 }
 
-/// The API's hash covers the paths and ports. With a stale one the file would count as edited by hand.
+/// The API's hash covers the paths and ports. With a stale one the file would count as edited by
+/// hand.
 fn rehash(text: String) -> String {
     match text
         .strip_prefix("# _md5hash=")

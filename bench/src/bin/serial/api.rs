@@ -43,7 +43,8 @@ impl Api {
         let variable = |name| std::env::var(name).with_context(|| format!("{name} is not set"));
         let client = Client::builder()
             .no_proxy()
-            // Loading the system's certificates would slow each start, and the bed speaks plain HTTP.
+            // Loading the system's certificates would slow each start, and the bed speaks plain
+            // HTTP.
             .tls_certs_only([])
             // The API closes a connection after 10 idle seconds.
             .pool_idle_timeout(Duration::from_secs(5))
@@ -58,7 +59,8 @@ impl Api {
         })
     }
 
-    /// Gets the version, opens a transaction, acts and commits. The reload that this queues is not awaited.
+    /// Gets the version, opens a transaction, acts and commits. The reload that this queues is not
+    /// awaited.
     pub async fn transact(&self, place: &Place<'_>, operation: Operation) -> Result<()> {
         let _turn = self.turn.lock().await;
         let version = send(self.request(Method::GET, "configuration/version")).await?;

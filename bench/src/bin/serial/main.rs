@@ -1,7 +1,8 @@
-//! The serial baseline: a provider that spends one transaction on each server or backend, reads included, one at a time.
+//! The serial baseline: a provider that spends one transaction on each server or backend, reads
+//! included, one at a time.
 //!
-//! It makes the requests that SepehrImanian/haproxy makes, on API v3 too. Unlike that provider it checks every
-//! reply, so that a broken run is never timed.
+//! It makes the requests that SepehrImanian/haproxy makes, on API v3 too. Unlike that provider it
+//! checks every reply, so that a broken run is never timed.
 
 mod api;
 mod provider;

@@ -21,14 +21,15 @@ const DOOMED: &str = "backend doomed\n  http-request deny\n  server d 127.0.0.1:
 /// What one resource's state says after its changes.
 struct Life {
     key: Key,
-    /// Each port that the state has had, oldest first. There is none while the object does not exist.
+    /// Each port that the state has had, oldest first. There is none while the object does not
+    /// exist.
     ports: Vec<Option<u64>>,
     /// One of its operations failed the apply on behalf of others.
     reported_failure: bool,
 }
 
-/// Makes one change as a resource would. Gives whether the state takes it, and whether the apply fails
-/// for another reason.
+/// Makes one change as a resource would. Gives whether the state takes it, and whether the apply
+/// fails for another reason.
 async fn change(node: &Node, key: &Key, action: Action) -> (Result<(), Error>, bool) {
     let (mut operation, drainer) = (node.begin(), node.drainer());
     let result = match action {

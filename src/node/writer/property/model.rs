@@ -145,7 +145,8 @@ impl Model {
                 );
                 self.is_reload_queued = true;
             }
-            // These three need no reload, or get theirs by hand, so the rollback copy never has them.
+            // These three need no reload, or get theirs by hand, so the rollback copy never has
+            // them.
             2 => self.add_theirs(
                 "frontend ours\n",
                 format!("  http-request deny if {{ path /{number} }}\n"),

@@ -1,7 +1,8 @@
 //! Renders sections and named lines.
 //!
 //! A PUT rewrites every setting of a section, and loses their comments. So an object is rendered
-//! without the change and with it, and only the directives that differ are carried over to the file.
+//! without the change and with it, and only the directives that differ are carried over to the
+//! file.
 
 use std::collections::HashMap;
 
@@ -52,8 +53,8 @@ pub fn put_off_orphans(tasks: &mut Vec<Task>) {
     });
 }
 
-/// Finds a committed field that the API cannot read again, or that is still set. Either would show as
-/// drift forever.
+/// Finds a committed field that the API cannot read again, or that is still set. Either would show
+/// as drift forever.
 pub async fn unreadable(reader: &ConfigReader, changes: &[Change]) -> Option<Error> {
     // A section is updated under its old name and then renamed, so the new name has the fields.
     let renamed = changes
@@ -206,7 +207,8 @@ impl<'a> Task<'a> {
             .await?)
     }
 
-    /// Writes the lists, and reads everything back: the API answers 2xx to a field that it does not write.
+    /// Writes the lists, and reads everything back: the API answers 2xx to a field that it does not
+    /// write.
     async fn complete(&self, reader: &mut Reader<'_>) -> Result<(), Error> {
         let (mut stored, mut changed) = (reader.object(self.key).await?, self.changed());
         // A value that is still the old one was not written either.

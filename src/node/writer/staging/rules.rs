@@ -1,4 +1,5 @@
-//! Renders rules in sections of their own, so that the real one may be a `listen` section, or change meanwhile.
+//! Renders rules in sections of their own, so that the real one may be a `listen` section, or
+//! change meanwhile.
 
 use serde_json::Value as Json;
 
@@ -51,7 +52,8 @@ impl<'a> Group<'a> {
     }
 }
 
-/// The lines of each group. All are tried together, and after any refusal each alone, so that a bad one fails alone.
+/// The lines of each group. All are tried together, and after any refusal each alone, so that a bad
+/// one fails alone.
 pub async fn render(
     client: &Client,
     transaction: &Transaction,
@@ -177,8 +179,8 @@ async fn stage<'a>(
     Ok(lists)
 }
 
-/// Rules are followed by their text, so it is no loss if the API reads a value into another field, or skips a line.
-/// Gives the values of `sent` that it shows nowhere.
+/// Rules are followed by their text, so it is no loss if the API reads a value into another field,
+/// or skips a line. Gives the values of `sent` that it shows nowhere.
 fn unexplained(mut sent: Vec<Fields>, read: &[Fields]) -> Vec<Fields> {
     if sent.len() != read.len() {
         sent.clear();

@@ -1,6 +1,7 @@
 //! Random everyday edits of a whole site, under keep-alive traffic, with some applies killed.
 //!
-//! The seed chooses the edits and the kills, and not their timing. `cargo xtask edits` runs many more.
+//! The seed chooses the edits and the kills, and not their timing. `cargo xtask edits` runs many
+//! more.
 
 mod site;
 mod visitor;

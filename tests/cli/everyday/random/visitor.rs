@@ -1,4 +1,5 @@
-//! The oracle: a keep-alive client that knows what each URL must answer, and nothing of the provider.
+//! The oracle: a keep-alive client that knows what each URL must answer, and nothing of the
+//! provider.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;

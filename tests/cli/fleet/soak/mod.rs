@@ -1,6 +1,7 @@
 //! Three nodes, two states, steady traffic and random applies, with nodes killed and replies lost.
 //!
-//! The seed chooses the changes and the faults, and not their timing. `cargo xtask soak` runs many more.
+//! The seed chooses the changes and the faults, and not their timing. `cargo xtask soak` runs many
+//! more.
 
 mod tenant;
 

@@ -1,4 +1,5 @@
-//! One of the soak's two states: a configuration that changes at random, and what it should make the nodes do.
+//! One of the soak's two states: a configuration that changes at random, and what it should make
+//! the nodes do.
 
 use std::collections::BTreeMap;
 
@@ -205,7 +206,8 @@ impl Tenant {
         hcl.concat()
     }
 
-    /// Once it has succeeded, the machines that it took out of service stop, as if Terraform destroyed them next.
+    /// Once it has succeeded, the machines that it took out of service stop, as if Terraform
+    /// destroyed them next.
     pub fn apply(&mut self) -> Result<()> {
         self.tf.apply()?;
         self.retired.clear();
