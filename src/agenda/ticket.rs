@@ -250,6 +250,17 @@ impl<'a> Ticket<'a> {
         }
     }
 
+    /// Whether the plan is known to have other changes that have not been made.
+    pub fn is_followed_by_more(&self) -> bool {
+        self.agenda.knows_whole_plan() && !self.agenda.is_finished()
+    }
+
+    /// Whether this run removes an item, and no resource takes it over.
+    pub fn drops(&self, id: &ItemId) -> bool {
+        let board = self.agenda.board();
+        board.any(|it| &it.leaving, id) && !board.any(|it| &it.wanted, id)
+    }
+
     /// Whether this run removes the object at `place`.
     pub fn removes(&self, place: &Place) -> bool {
         self.agenda.board().any(|it| &it.leaving, &place.into())

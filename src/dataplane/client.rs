@@ -140,7 +140,7 @@ fn checked(reply: Reply) -> Result<Reply, Error> {
 
 /// Reads a JSON body. The error leaves serde's message out, since that can quote the body.
 pub(super) fn parse<T: DeserializeOwned>(reply: &Reply) -> Result<T, Error> {
-    serde_json::from_slice(&reply.body).map_err(|_| {
+    serde_json::from_str(&String::from_utf8_lossy(&reply.body)).map_err(|_| {
         Error::NotTheApi(format!(
             "its reply (HTTP {}) is not the JSON expected",
             reply.status

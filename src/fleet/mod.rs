@@ -98,6 +98,24 @@ impl Fleet {
         self.run(Step::Write, rollouts, ticket).await
     }
 
+    /// Runs `work`, which may take several rollouts, with no reload merely because one of them has
+    /// ended. Also gives what came of the reload at its end. That is not waited for while the plan
+    /// has more to come, since the changes that depend on this one would then miss it.
+    pub async fn as_one_change<T>(
+        &self,
+        ticket: &Ticket<'_>,
+        work: impl Future<Output = T>,
+    ) -> (T, Vec<Outcome>) {
+        let begin =
+            |node| NodeRollout::begin(node, ticket, Assignment::default(), Outcome::default());
+        let open: Vec<NodeRollout> = self.nodes().map(begin).collect();
+        let result = work.await;
+        match ticket.is_followed_by_more() {
+            true => (result, Vec::new()),
+            false => (result, self.finish(open).await),
+        }
+    }
+
     /// Undoes a create on the nodes that it reached. Where that fails, the node's progress stays.
     pub async fn take_back(&self, outcomes: Vec<Outcome>, ticket: &Ticket<'_>) -> Vec<Outcome> {
         if outcomes
@@ -138,8 +156,12 @@ impl Fleet {
                 is_busy,
             });
         }
-        // The operations end only now, and together. A quick node would otherwise take each of its
-        // operations for the apply's last, and reload after it.
+        self.finish(rollouts).await
+    }
+
+    /// The operations end together. A quick node would otherwise take each of its operations for
+    /// the apply's last, and reload after it.
+    async fn finish(&self, rollouts: Vec<NodeRollout<'_>>) -> Vec<Outcome> {
         let outcomes = {
             let _turn = self.ending.lock();
             join_all(rollouts.into_iter().map(NodeRollout::finish))

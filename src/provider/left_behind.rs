@@ -152,7 +152,11 @@ pub async fn record(
     // The resource is gone from the state in any case, so a failure here must not say otherwise.
     if !roll_out(session, rollout_for, &mut Diagnostics::default()).await {
         let detail = "A node that is away may still have this object, and no record of that could be written. Remove it there by hand.";
-        report.warning(Path::default(), "Leftover of an earlier apply", detail);
+        report.warning(
+            Path::default(),
+            "A node still has what was destroyed",
+            detail,
+        );
     }
 }
 

@@ -228,7 +228,10 @@ impl Provider for HaproxyProvider {
 
     fn close(&self) {
         if let Some(session) = self.session() {
-            session.agenda.with_seen(|seen| session.notes.close(seen));
+            let is_fulfilled = session.agenda.knows_whole_plan() && session.agenda.is_finished();
+            session
+                .agenda
+                .with_seen(|seen| session.notes.close(seen, is_fulfilled));
         }
     }
 

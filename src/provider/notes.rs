@@ -154,8 +154,9 @@ impl Notes {
             .any(|id| self.inherited().contains(&id.to_string()))
     }
 
-    /// Ends the process. One that has applied nothing leaves what it has `planned`.
-    pub fn close(&self, planned: &Outlook) {
+    /// Ends the process. One that has applied nothing leaves what it has `planned`. With
+    /// `is_plan_fulfilled`, whatever was handed over is known to have found its new owner.
+    pub fn close(&self, planned: &Outlook, is_plan_fulfilled: bool) {
         let run = self.run();
         if !run.has_begun && planned.has_changes() {
             let file = self.open(
@@ -169,7 +170,7 @@ impl Notes {
         if !run.has_begun || run.open_changes > 0 {
             return;
         }
-        if !run.has_failed && run.kept.is_subset(&run.created) {
+        if !run.has_failed && (is_plan_fulfilled || run.kept.is_subset(&run.created)) {
             return log(fs::remove_file(self.apply_path()));
         }
         self.append('-', run.created.iter().map(String::as_str).chain([RUNNING]));

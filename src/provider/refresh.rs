@@ -71,14 +71,22 @@ pub async fn refresh(
                 "These were destroyed while their node was away. The apply that updates this resource removes them there, unless they have been made again:{}",
                 listed(&all)
             );
-            report.warning(Path::default(), "Leftover of an earlier apply", detail);
+            report.warning(
+                Path::default(),
+                "A node still has what was destroyed",
+                detail,
+            );
         }
         if canary.retirer().has_unused().await.unwrap_or(false) {
             states
                 .iter_mut()
                 .for_each(|state| state.resource.private.needs_repair = true);
             let detail = "Nothing uses a retired object any more. The apply that updates this resource removes it.";
-            report.warning(Path::default(), "Leftover of an earlier apply", detail);
+            report.warning(
+                Path::default(),
+                "A retired object is no longer used",
+                detail,
+            );
         }
         if session.notes.was_killed() {
             states.iter_mut().for_each(|state| state.in_doubt = true);

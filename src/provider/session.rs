@@ -28,6 +28,7 @@ pub struct Session {
     pub forget_if_unreachable: bool,
     has_refreshed: AtomicBool,
     has_finished: AtomicBool,
+    has_retired_early: AtomicBool,
     has_caught_up: OnceCell<()>,
     first_destroy_plan: OnceLock<Instant>,
     last_other_plan: Mutex<Option<Instant>>,
@@ -55,6 +56,7 @@ impl Session {
             forget_if_unreachable,
             has_refreshed: AtomicBool::new(false),
             has_finished: AtomicBool::new(false),
+            has_retired_early: AtomicBool::new(false),
             has_caught_up: OnceCell::new(),
             first_destroy_plan: OnceLock::new(),
             last_other_plan: Mutex::default(),
@@ -87,6 +89,15 @@ impl Session {
     /// Gives true for the first caller only.
     pub fn is_first_to_finish(&self) -> bool {
         !self.has_finished.swap(true, Ordering::Relaxed)
+    }
+
+    /// Notes that a destroy has left its lines in service until the end of the apply.
+    pub fn note_early_retirement(&self) {
+        self.has_retired_early.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_retired_early(&self) -> bool {
+        self.has_retired_early.load(Ordering::Relaxed)
     }
 
     /// Notes the plan of anything but a destroy.

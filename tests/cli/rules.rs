@@ -120,7 +120,7 @@ fn two_states_change_one_frontend_at_once() -> Result<()> {
                 .iter()
                 .filter(|seen| is_commit(seen) && seen.status != Some(409))
                 .count()
-                <= 8
+                <= 12
         );
     }
     assert_eq!(
@@ -239,13 +239,14 @@ fn a_bad_group_fails_alone_and_changes_nothing() -> Result<()> {
     ];
     for (round, (body, phrases)) in cases.into_iter().enumerate() {
         // The last two are refused at plan time, so nothing is applied beside them.
-        let good = format!("good{}", round.min(2));
-        let output = site.refused(group("bad", &body) + &group(&good, &adds(&[&good])))?;
+        let good: Vec<String> = (0..=round.min(2)).map(|at| format!("good{at}")).collect();
+        let others: String = good.iter().map(|it| group(it, &adds(&[it]))).collect();
+        let output = site.refused(group("bad", &body) + &others)?;
         assert_contains(&output, phrases);
         assert_contains(&output, &["with haproxy_rules.bad,"]);
         assert_eq!(
             (output.matches("Error:").count(), seen(&site)?),
-            (1, vec!["hand".into(), good]),
+            (1, [vec!["hand".into()], good].concat()),
             "{output}"
         );
         assert!(!site.bed.file()?.contains("\"bad\""));

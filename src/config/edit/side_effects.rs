@@ -124,7 +124,8 @@ fn second_setting(old: &Section, new: &Section) -> Option<String> {
     added_rules(old, new).into_iter().find_map(|line| {
         let own = subject(line)?;
         let rivals = new.lines().filter(|other| subject(other).as_ref() == Some(&own) && !Mark::Retired.is_on(other));
-        (rivals.count() > 1).then(|| {
+        let mut rivals = rivals.filter(|other| !are_together(line, other));
+        rivals.next().is_some().then(|| {
             format!("The section has another `{own}` with another value, and HAProxy takes only the first. Leave it out, or agree on one value.")
         })
     })

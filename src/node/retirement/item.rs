@@ -1,11 +1,11 @@
 //! One thing on a node that a resource owns, and the marks that an unfinished apply left on it.
 
 use crate::agenda::{ItemId, Topic, digest};
-use crate::catalog::GLOBAL;
-use crate::config::Document;
+use crate::catalog::{ACL, GLOBAL};
 use crate::config::edit::{Action, Change, Key};
 use crate::config::marks::Mark;
 use crate::config::retired::{Retired, RetiredFile};
+use crate::config::{Document, SectionId, words};
 use crate::node::storage::{StorageKind, StoredFile};
 
 /// One thing that a resource owns.
@@ -20,6 +20,13 @@ pub enum Item {
 }
 
 impl Item {
+    /// One ACL line of a section. Several may share a name, so it goes by all its words, which are
+    /// `None` while a plan does not know them.
+    pub fn acl(section: &SectionId, line: Option<&String>) -> Item {
+        let name = line.map(|line| digest(&words::split(line).words.join(" ")));
+        Item::Lines(Key::line(&ACL, section, &name.unwrap_or_default()))
+    }
+
     /// Its name in the agenda. That is empty if a plan does not know all of it yet.
     pub fn id(&self) -> ItemId {
         match self {

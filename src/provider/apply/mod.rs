@@ -44,7 +44,19 @@ pub async fn apply(
         ticket: &ticket,
         readiness: Default::default(),
     };
-    let new = change(&mut apply, entry, prior, report).await;
+    let new = if apply.moves_a_line_in_use(&prior.shared.values) {
+        let work = change(&mut apply, entry, prior, report);
+        let (new, outcomes) = session.fleet.as_one_change(&ticket, work).await;
+        report_outcomes(
+            session,
+            outcomes,
+            "That was after this line had moved.",
+            report,
+        );
+        new
+    } else {
+        change(&mut apply, entry, prior, report).await
+    };
     match report.has_errors() {
         true => ticket.fail(),
         false => ticket.finish(),
@@ -52,6 +64,9 @@ pub async fn apply(
     finish_ready_sections(session, &ticket, report).await;
     if !report.has_errors() && session.agenda.is_finished() {
         tidy_up(session, &ticket, report).await;
+    } else if report.has_errors() && session.has_retired_early() {
+        let detail = "This apply has retired lines that it was to remove, since something new may replace them. They stay in service until an apply succeeds.";
+        report.warning(Path::default(), "A retired object is still in use", detail);
     }
     session.notes.end(ticket.intent(), !report.has_errors());
     new
@@ -73,6 +88,7 @@ async fn change(
     }
     session.catch_up().await;
     prerequisites::refuse_swap(apply, &prior.shared.values, report)?;
+    prerequisites::refuse_acl_name(apply, &prior.shared.values, report).await?;
     apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
     let handed_over = apply.ticket.hand_over().await;
     session.notes.keep(&handed_over);

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::round::{Apply, Readiness};
 use crate::agenda::{Forecast, Intent, ItemId, Topic};
-use crate::catalog::{BACKEND, DEFAULTS};
-use crate::config::{Place, SectionId};
+use crate::catalog::{ACL, BACKEND, DEFAULTS};
+use crate::config::{Place, SectionId, words};
 use crate::fleet::Item;
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::state::private::ResourceState;
@@ -70,6 +70,39 @@ pub fn refuse_swap(apply: &Apply<'_>, prior: &Value, report: &mut Diagnostics) -
     {
         let detail = format!(
             "The {old} and the {new} exchange their names, which would mix up their requests, so nothing was changed. Give one of them a third name, apply, and then finish."
+        );
+        report.error(Path::to("name"), SUMMARY, detail);
+        return None;
+    }
+    Some(())
+}
+
+/// HAProxy joins the ACL lines of one name. So an ACL cannot be renamed to a name that another
+/// gives up in the same apply: the rules of each would match the other's requests meanwhile.
+pub async fn refuse_acl_name(
+    apply: &Apply<'_>,
+    prior: &Value,
+    report: &mut Diagnostics,
+) -> Option<()> {
+    let items = apply.resource.items(apply.planned);
+    let (Some(Item::Lines(key)), Some(name)) = (items.first(), apply.planned.get("name").as_str())
+    else {
+        return Some(());
+    };
+    let is_renamed = !prior.is_null() && prior.get("name") != apply.planned.get("name");
+    if !is_renamed || key.place.keyword() != ACL.keyword {
+        return Some(());
+    }
+    let lines = apply.session.fleet.canary().config().rule_lines(key).await;
+    let is_given_up = |line: &String| {
+        let words = words::split(line).words;
+        let item = Item::acl(&key.place.section, Some(line));
+        matches!(words.as_slice(), ["acl", other, ..] if *other == name)
+            && apply.ticket.drops(&item.id())
+    };
+    if lines.unwrap_or_default().iter().any(is_given_up) {
+        let detail = format!(
+            "Another ACL gives up the name {name:?} in this apply, and HAProxy would merge the two meanwhile, so nothing was changed. Apply that change first, or choose a new name."
         );
         report.error(Path::to("name"), SUMMARY, detail);
         return None;

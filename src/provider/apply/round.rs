@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::agenda::{ItemId, Ticket};
 use crate::catalog::FRONTEND;
 use crate::config::marks::Mark;
-use crate::config::{Extent, SectionId};
+use crate::config::{Extent, Place, SectionId};
 use crate::fleet::{
     Action, Assignment, Change, EditError, Error, Fleet, Item, Key, Node, Outcome, Progress,
     Rollout,
@@ -76,6 +76,18 @@ impl Apply<'_> {
         self.planned.is_null()
     }
 
+    /// Whether this renames a line such as an ACL or a group of users. That takes several rounds if
+    /// other lines name it, and those change right afterwards. A reload in between would load a mix.
+    pub fn moves_a_line_in_use(&self, prior: &Value) -> bool {
+        let is_only_named = |item: &Item| {
+            matches!(item, Item::Lines(Key { kind, place })
+                if place.is_named_line() && !kind.takes_traffic && !kind.can_fail_to_start)
+        };
+        !self.is_destroy()
+            && self.resource.items(prior).iter().any(is_only_named)
+            && self.resource.relocation(prior, self.planned) != Relocation::Stays
+    }
+
     /// `values` without the items that another resource takes over.
     pub fn without(&self, values: &Value, handed_over: &HashSet<ItemId>) -> Value {
         match handed_over.is_empty() || values.is_null() {
@@ -126,7 +138,19 @@ impl Apply<'_> {
         let items = self.resource.items(&state.resource.values).into_iter();
         let keys: Vec<Key> = items.filter_map(key_of).collect();
         let is_replaced = |key: &Key| match is_move {
-            true => !key.kind.takes_traffic && self.session.agenda.knows_whole_plan(),
+            // A server that has moved is drained, unless its old section is about to go as a whole.
+            true if key.kind.takes_traffic => {
+                let section = Place::from(key.place.section.clone());
+                self.session.agenda.knows_whole_plan()
+                    && self.ticket.drops(&ItemId::from(&section))
+                    && self
+                        .ticket
+                        .intent()
+                        .arriving
+                        .iter()
+                        .any(|id| id.name == key.place.name())
+            }
+            true => self.session.agenda.knows_whole_plan(),
             false => self.ticket.has_successor(&key.place),
         };
         if !keys.iter().any(is_replaced) {
@@ -157,7 +181,10 @@ impl Apply<'_> {
         }
         let mut rollout = match (state.has_object(), former.has_object()) {
             (false, _) if self.is_destroy() => Rollout::Nothing,
-            _ if !retirements.is_empty() => Rollout::Write(retirements),
+            _ if !retirements.is_empty() => {
+                self.session.note_early_retirement();
+                Rollout::Write(retirements)
+            }
             (false, true) => {
                 resource
                     .rollout_of_copy(node, &former.resource, planned, report)

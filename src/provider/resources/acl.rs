@@ -4,7 +4,6 @@
 
 use async_trait::async_trait;
 
-use crate::agenda::digest;
 use crate::catalog::{ACL, Field};
 use crate::config::{Document, Place, Section, rules, words};
 use crate::fleet::{AclEdit, Action, EditError, Error, Item, Key, Node, Rollout};
@@ -176,13 +175,10 @@ impl Resource for Acl {
         )
     }
 
-    /// Several lines may share a name, so the item goes by all the words of its line.
     fn items(&self, values: &Value) -> Vec<Item> {
-        let words = line(values, &mut Encoder::default()).filter(|_| values.is_known());
-        let name = words.map(|words| digest(&words)).unwrap_or_default();
-        steps::only_item(values, |_| {
-            Key::line(&ACL, &IDENTITY.parent_of(values), &name)
-        })
+        let line = line(values, &mut Encoder::default()).filter(|_| values.is_known());
+        let item = || Item::acl(&IDENTITY.parent_of(values), line.as_ref());
+        Vec::from_iter((!values.is_null()).then(item))
     }
 
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {

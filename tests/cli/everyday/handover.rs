@@ -172,3 +172,27 @@ fn lines_follow_a_renamed_section_that_they_name_as_text_or_under_a_new_label() 
     }
     Ok(())
 }
+
+#[test]
+fn two_acls_never_swap_their_names() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(EDGE)?;
+    let acl = |label: &str, name: &str| {
+        format!(
+            "resource \"haproxy_acl\" \"{label}\" {{\n name = \"{name}\"\n parent_name = \"www\"\n criterion = \"path\"\n value = \"/{label}\"\n}}\n"
+        )
+    };
+    let rules = r#"resource "haproxy_rules" "guard" {
+          name         = "guard"
+          parent_name  = "www"
+          http_request = [{ type = "deny", cond_test = haproxy_acl.admin.name }]
+        }"#;
+    site.apply(acl("admin", "p") + &acl("open", "q") + rules)?;
+    let refusal = site.refused(acl("admin", "q") + &acl("open", "p") + rules)?;
+    assert_contains(&refusal, &["gives up the name"]);
+    assert_eq!(
+        [status(&site, "/admin"), status(&site, "/open")],
+        [403, 404]
+    );
+    Ok(())
+}

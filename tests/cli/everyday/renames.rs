@@ -379,3 +379,45 @@ fn a_bind_moves_to_another_frontend_together_with_its_rules() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_group_of_users_and_its_acl_are_renamed_with_no_moment_between() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&format!("{EDGE}\nuserlist people\n"))?;
+    let hcl = |name: &str| {
+        format!(
+            r#"resource "haproxy_group" "ops" {{
+                 name     = "{name}"
+                 userlist = "people"
+               }}
+               resource "haproxy_user" "a" {{
+                 username = "a"
+                 password = "b"
+                 userlist = "people"
+                 groups   = haproxy_group.ops.name
+               }}
+               resource "haproxy_acl" "ops" {{
+                 name        = "is_{name}"
+                 parent_name = "www"
+                 criterion   = "http_auth_group(people)"
+                 value       = haproxy_group.ops.name
+               }}
+               resource "haproxy_rules" "guard" {{
+                 name         = "guard"
+                 parent_name  = "www"
+                 http_request = [{{ type = "deny", cond_test = haproxy_acl.ops.name }}]
+               }}"#
+        )
+    };
+    site.apply(hcl("ops"))?;
+    site.tf.write(hcl("staff"))?;
+    let mut apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+    while apply.try_wait()?.is_none() {
+        let reply = exchange(site.bed.port(1), "/", "Authorization: Basic YTpi\r\n")?;
+        assert_contains(&reply, &["403"]);
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    assert!(!site.bed.file()?.contains("ops"));
+    assert_converged(&site);
+    Ok(())
+}

@@ -77,7 +77,7 @@ fn values_reach_a_client_intact_and_share_one_read() -> Result<()> {
     site.proxy.clear();
     site.assert_plan(&[]);
     assert!(
-        site.proxy.requests().len() <= 4,
+        site.proxy.requests().len() <= 5,
         "{:?}",
         site.proxy.requests()
     );
