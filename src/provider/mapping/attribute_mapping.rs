@@ -547,6 +547,7 @@ mod tests {
             expect![[r#"
             {"stats_options":{"stats_http_requests":[{"cond":"if","cond_test":"far","type":"deny"}]}}
             {"stats_options":{"stats_http_requests":[{"cond":"unless","cond_test":"near","type":"deny"}]}}
+            `stats_options.stats_http_requests[0].cond_test` is empty, so its line would apply to all traffic. If that is meant, set it to null.
             `stats_options.stats_http_requests[0].cond` has no effect without `cond_test`. Add that, or remove it.
             {"stats_options":{"stats_http_requests":[{"cond":"if","type":"deny"}]}}
             `stats_options.stats_http_requests[0].realm` has no effect without type = "auth". Set that, or remove it.
