@@ -117,6 +117,13 @@ impl Scheduler {
                     .min(self.commit_time)
                     .clamp(SHORTEST_GAP, LONGEST_GAP),
             })
+        } else if self
+            .held
+            .as_ref()
+            .is_some_and(|(_, reply)| reply.is_closed())
+        {
+            // Nobody waits for this answer, so the next change can have all the time it needs.
+            Some(LONGEST_HOLD)
         } else if self.held.is_some() {
             let expected = if self.slots_were_full {
                 2 * SHORTEST_GAP + 4 * self.slowest_arrival
