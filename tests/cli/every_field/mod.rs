@@ -149,14 +149,19 @@ fn rule_groups(generator: &mut Generator) -> Vec<Resource> {
             .lines(name, &list)
             .into_iter()
             .partition(is_unparsed);
+        // A new `tcp-request` capture would renumber another group's `http-request` captures.
+        let usual = match *name {
+            "tcp_request" => "backend",
+            _ => "frontend",
+        };
         groups.push(rule_group(
             name,
             kind,
-            kind.parents.first().unwrap_or(&"frontend"),
+            kind.parents.first().unwrap_or(&usual),
             &lines,
         ));
         if !unparsed.is_empty() {
-            groups.push(rule_group(name, kind, "backend", &unparsed));
+            groups.push(rule_group(name, kind, "frontend", &unparsed));
         }
     }
     groups
