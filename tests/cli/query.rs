@@ -19,7 +19,7 @@ fn identities(tf: &Workspace) -> Result<Vec<Value>> {
 }
 
 #[test]
-fn an_identity_imports_and_lasts_until_a_replacement() -> Result<()> {
+fn an_identity_imports_and_follows_a_rename() -> Result<()> {
     real_api_only!();
     cli_with!(Identity);
     let site = Site::start(&format!("{SHOP}{MORE}"))?;
