@@ -7,9 +7,9 @@ use terraform_provider_haproxy::node::storage::{Chain, PrivateKey};
 
 fn check_map(text: &str) {
     let content = parse_map(text);
-    assert_eq!(parse_map(&print_map(&content)), content);
+    assert_eq!(parse_map(print_map(&content)), content);
     assert_eq!(
-        parse_map(&text.replace('\n', "\r\n")).entries,
+        parse_map(text.replace('\n', "\r\n")).entries,
         content.entries
     );
     for key in content
@@ -20,7 +20,7 @@ fn check_map(text: &str) {
         .chain(["new"])
     {
         for value in [None, Some("two # words")] {
-            let edited = parse_map(&with_entry(text, key, value));
+            let edited = parse_map(with_entry(text.as_bytes(), key, value));
             assert_eq!(edited.value(key), value);
             let is_other = |entry: &&(String, String)| entry.0 != key;
             assert!(

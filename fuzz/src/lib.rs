@@ -14,8 +14,8 @@ pub mod msgpack;
 pub use map_text::{MapContent, with_entry};
 
 /// Reads a map file.
-pub fn parse_map(text: &str) -> MapContent {
-    MapContent::parse(text)
+pub fn parse_map(file: impl AsRef<[u8]>) -> MapContent {
+    MapContent::parse(file.as_ref())
 }
 
 /// Writes a map file.
