@@ -1,8 +1,10 @@
-//! The life of the plugin process: listen, announce the address, serve, exit when told.
+//! The life of the plugin process: listen, announce the address, serve, and exit when told or
+//! when Terraform is gone.
 
 use std::error::Error;
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use futures_util::{Stream, StreamExt};
@@ -20,6 +22,9 @@ const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d
 /// Providers written in Go accept messages of this size. A large server pool exceeds tonic's
 /// default of 4 MiB.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// How often the provider looks whether Terraform is still there.
+const HEARTBEAT: Duration = Duration::from_millis(500);
 
 /// Whether Terraform or OpenTofu started this process as a plugin.
 pub fn started_by_terraform() -> bool {
@@ -98,7 +103,7 @@ async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
         let provider = provider.clone();
         move || provider.close()
     });
-    Server::builder()
+    let server = Server::builder()
         .add_service(
             ProviderServer::new(grpc::Service(provider.clone()))
                 .max_decoding_message_size(MAX_MESSAGE_BYTES),
@@ -107,9 +112,24 @@ async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
             close,
             shutdown: shutdown.clone(),
         }))
-        .serve_with_incoming_shutdown(connections, shutdown.cancelled())
-        .await?;
-    Ok(())
+        .serve_with_incoming_shutdown(connections, shutdown.cancelled());
+    tokio::select! {
+        result = server => Ok(result?),
+        // The provider is not closed, so that its note tells the next run of a killed apply.
+        () = terraform_is_gone() => Ok(()),
+    }
+}
+
+/// A Terraform that is killed sends no shutdown, and its signal may not reach this process. It
+/// reads and discards our output for as long as it lives, so a write to that fails once it is gone.
+/// That holds on every platform, and through a wrapper script.
+async fn terraform_is_gone() {
+    loop {
+        tokio::time::sleep(HEARTBEAT).await;
+        if writeln!(std::io::stdout()).is_err() {
+            return;
+        }
+    }
 }
 
 struct Controller {

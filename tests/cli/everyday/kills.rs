@@ -1,5 +1,8 @@
 //! Whatever a killed apply leaves, the next plan shows and the next apply repairs.
 
+use std::io::Write;
+use std::process::Stdio;
+
 use super::support::*;
 
 /// Applies `hcl` while a long request runs, and kills Terraform once `server` is being drained.
@@ -88,6 +91,33 @@ fn a_create_that_terraform_never_heard_of_is_taken_over() -> Result<()> {
         &["taken over"],
     );
     assert_eq!(site.running("shop")?.len(), 1);
+    assert_converged(&site);
+    Ok(())
+}
+
+#[test]
+fn the_provider_ends_when_only_its_cli_is_killed() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    let waits = "check = true\n wait_for_healthy_timeout = \"2m\"";
+    site.tf.write(server("a", 9, waits))?;
+    // The provider inherits the CLI's input, so that pipe has a reader for as long as it runs.
+    let mut command = site.tf.command(&["apply", "-auto-approve"]);
+    let mut cli = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .spawn()?;
+    let mut input = cli.stdin.take().unwrap();
+    wait_until("it is saved", || {
+        site.bed.file().unwrap().contains("server a")
+    });
+    cli.kill()?;
+    cli.wait()?;
+    wait_until("the provider ends", || input.write_all(b"\n").is_err());
+    assert_contains(
+        &site.apply(server("a", 9, "check = true"))?,
+        &["taken over"],
+    );
     assert_converged(&site);
     Ok(())
 }
