@@ -5,8 +5,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::time::Instant;
 
-use super::item::{ItemId, ItemSet, Topic};
-use super::outlook::{Intent, Outlook};
+use super::item::{Effect, ItemId, ItemSet, Topic};
+use super::outlook::{Intent, Origin, Outlook};
 use crate::config::SectionId;
 
 /// What the plan showed, and how far each change has come.
@@ -60,6 +60,8 @@ pub(super) struct Board {
     pub custody: HashMap<ItemId, Custody>,
     /// The leaving items of the changes that have succeeded.
     pub gone: HashSet<ItemId>,
+    /// How many changes with each effect are under way, and how many have succeeded.
+    pub effects: HashMap<Effect, (usize, usize)>,
     pub open_tickets: usize,
     /// The sections that stay closed, or unsorted, until all their rules have come.
     pub held: Vec<SectionId>,
@@ -78,6 +80,24 @@ pub struct Forecast {
     pub failed: Option<String>,
     /// Since when none has begun or ended.
     pub stalled_since: Instant,
+    /// One of them can begin only after the change that asks has ended.
+    pub is_blocked: bool,
+}
+
+/// How many of some planned changes have not been made.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Backlog {
+    /// These have not begun, or have failed.
+    pub awaited: usize,
+    /// These have begun and not ended.
+    pub under_way: usize,
+}
+
+impl Backlog {
+    /// Whether all have been made.
+    pub fn is_empty(self) -> bool {
+        self == Backlog::default()
+    }
 }
 
 impl Forecast {
@@ -148,7 +168,32 @@ impl Board {
             done: at(Stage::Done).collect(),
             failed: at(Stage::Failed).next(),
             stalled_since,
+            is_blocked: false,
         }
+    }
+
+    pub fn has_stage(&self, id: &ItemId, stage: Stage) -> bool {
+        let write = self
+            .progress
+            .get(&id.topic)
+            .and_then(|it| it.writes.get(&id.name));
+        write.is_some_and(|(reached, _)| *reached == stage)
+    }
+
+    /// The planned changes with this effect that have not been made.
+    pub fn backlog(&self, effect: &Effect) -> Backlog {
+        let planned = self.planned.effects.get(effect).copied();
+        let (under_way, done) = self.effects.get(effect).copied().unwrap_or_default();
+        Backlog {
+            awaited: planned.unwrap_or_default().saturating_sub(under_way + done),
+            under_way,
+        }
+    }
+
+    /// Whether the plan destroys a container, and renames another with other contents onto it.
+    pub fn is_displaced(&self, id: &ItemId) -> bool {
+        let plan = &self.planned;
+        plan.destroyed.contains(id) && plan.renamed_from(id).is_some() && plan.rewrites(id)
     }
 
     /// What a line is called after (`is_forward`) or before this run renames its section.
@@ -187,8 +232,13 @@ impl Agenda {
     }
 
     /// Notes what Terraform has asked this process to plan.
-    pub fn note_plan(&self, intent: &Intent) {
-        self.board().seen.note(intent);
+    pub fn note_plan(&self, intent: &Intent, origin: Origin) {
+        self.board().seen.note(intent, origin);
+    }
+
+    /// Notes the items that a refresh has found for one resource.
+    pub fn note_read(&self, items: Vec<ItemId>) {
+        self.board().seen.note_read(items);
     }
 
     /// Gives `read` all that this process has been asked to plan.
@@ -206,6 +256,10 @@ impl Agenda {
     /// whole one, that one is not the plan that is being applied.
     pub fn learn_excerpt(&self, excerpt: &Outlook) {
         let mut board = self.board();
+        if excerpt.plan == board.seen.plan {
+            // With `create_before_destroy`, the old object's destroy is planned in mid-apply.
+            return;
+        }
         if board.is_whole && board.planned.plan != excerpt.plan {
             (board.planned, board.is_whole) = (Outlook::default(), false);
         }
@@ -222,10 +276,8 @@ impl Agenda {
     /// Whether every change that is known of has been made, and no other than the caller's is open.
     pub fn is_finished(&self) -> bool {
         let board = self.board();
-        let is_done = |(topic, name): (&Topic, &String)| {
-            let write = board.progress.get(topic).and_then(|it| it.writes.get(name));
-            write.is_some_and(|(stage, _)| *stage == Stage::Done)
-        };
+        let is_done =
+            |(topic, name): (&Topic, &String)| board.has_stage(&topic.item(name), Stage::Done);
         let mut outlooks = board.outlooks().into_iter();
         let is_gone = |(topic, name): (&Topic, &String)| board.gone.contains(&topic.item(name));
         board.open_tickets <= 1

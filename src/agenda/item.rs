@@ -26,6 +26,22 @@ pub struct ItemId {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct ItemSet(BTreeMap<Topic, BTreeSet<String>>);
 
+/// Something that a change does besides writing its items, and that another change may wait for.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct Effect(String);
+
+impl Effect {
+    /// A resource that sends requests to this backend changes its routes, or is destroyed.
+    pub fn reroute(backend: &str) -> Effect {
+        Effect(digest(&format!("route {backend}")))
+    }
+
+    /// A group gains the rule that this text stands for.
+    pub fn new_rule(rule: &str) -> Effect {
+        Effect(digest(&format!("rule {rule}")))
+    }
+}
+
 impl Topic {
     /// The things of a kind that stand by themselves, such as backends or maps.
     pub fn of(kind: &str) -> Topic {
@@ -69,6 +85,12 @@ impl Topic {
     }
 }
 
+impl From<&SectionId> for ItemId {
+    fn from(section: &SectionId) -> ItemId {
+        ItemId::from(&Place::from(section.clone()))
+    }
+}
+
 impl From<&Place> for ItemId {
     fn from(place: &Place) -> ItemId {
         let topic = match place.is_child() {
@@ -93,6 +115,15 @@ impl fmt::Display for ItemId {
 impl ItemSet {
     pub fn insert(&mut self, ItemId { topic, name }: ItemId) {
         self.0.entry(topic).or_default().insert(name);
+    }
+
+    pub fn remove(&mut self, id: &ItemId) {
+        if let Some(names) = self.0.get_mut(&id.topic)
+            && names.remove(&id.name)
+            && names.is_empty()
+        {
+            self.0.remove(&id.topic);
+        }
     }
 
     pub fn contains(&self, id: &ItemId) -> bool {

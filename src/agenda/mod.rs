@@ -9,7 +9,7 @@ mod item;
 mod outlook;
 mod ticket;
 
-pub use board::{Agenda, Forecast};
-pub use item::{ItemId, Topic, digest};
-pub use outlook::{Intent, Outlook};
+pub use board::{Agenda, Backlog, Forecast};
+pub use item::{Effect, ItemId, Topic, digest};
+pub use outlook::{Intent, Origin, Outlook};
 pub use ticket::Ticket;

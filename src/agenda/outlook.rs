@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::item::{ItemId, ItemSet, Topic};
+use super::item::{Effect, ItemId, ItemSet, Topic};
 
 /// How many other items of its topic an excerpt names. The limit keeps a plan's size in step with
 /// its number of resources.
@@ -22,6 +22,24 @@ pub struct Intent {
     pub leaving: Vec<ItemId>,
     /// Whether anything about it changes.
     pub changes: bool,
+    /// What else it does that other changes may wait for.
+    pub effects: Vec<Effect>,
+    /// The sections, files and groups that it is or stands in, before or after. Each comes with
+    /// what the change adds to the checksum of all that stands under that name.
+    pub containers: Vec<(ItemId, u64)>,
+    /// A planned value is not known yet, as the address of a machine that is still to be made.
+    pub has_unknowns: bool,
+}
+
+/// What Terraform shows of a resource's past when it asks for a plan.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin<'a> {
+    /// The resource has these items in its state.
+    State(&'a [ItemId]),
+    /// It is created in place of itself, as `-replace` asks.
+    Replacement,
+    /// It is new or tainted, which look alike.
+    Nothing,
 }
 
 /// The intents of many resources.
@@ -48,6 +66,23 @@ pub struct Outlook {
     /// How many items arrive whose names are not known yet.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) unnamed: BTreeMap<Topic, usize>,
+    /// How many changes have each effect.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) effects: BTreeMap<Effect, usize>,
+    /// The sum of the changes to each container's checksum. It is missing where the same things
+    /// stand under that name afterwards, whichever resources own them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    rewritten: BTreeMap<String, u64>,
+    /// The items of the resources that are tainted or replaced. Terraform plans no destroy for
+    /// those, so they are the items that were read and then not planned from their state.
+    #[serde(skip_serializing_if = "ItemSet::is_empty")]
+    pub(super) replaced: ItemSet,
+    /// Those of `replaced` whose new values depend on something that is still to be made.
+    #[serde(skip_serializing_if = "ItemSet::is_empty")]
+    pub(super) rebuilt: ItemSet,
+    /// The items of the resources that were planned from their state.
+    #[serde(skip)]
+    owned: ItemSet,
 }
 
 impl Intent {
@@ -63,13 +98,28 @@ impl Intent {
             leaving: only_in(&before, &after),
             wanted: after,
             changes,
+            ..Intent::default()
         }
     }
 }
 
 impl Outlook {
+    /// Notes the items that a refresh has found for one resource.
+    pub(super) fn note_read(&mut self, items: Vec<ItemId>) {
+        items.into_iter().for_each(|id| self.replaced.insert(id));
+    }
+
     /// Adds one resource's intent.
-    pub fn note(&mut self, intent: &Intent) {
+    pub(super) fn note(&mut self, intent: &Intent, origin: Origin) {
+        self.note_origin(intent, origin);
+        for effect in &intent.effects {
+            *self.effects.entry(effect.clone()).or_default() += 1;
+        }
+        for (id, difference) in &intent.containers {
+            let sum = self.rewritten.remove(&id.to_string()).unwrap_or_default();
+            let sum = Some(sum.wrapping_add(*difference)).filter(|sum| *sum != 0);
+            self.rewritten.extend(sum.map(|sum| (id.to_string(), sum)));
+        }
         for id in &intent.arriving {
             match id.name.is_empty() {
                 true => *self.unnamed.entry(id.topic.clone()).or_default() += 1,
@@ -95,6 +145,36 @@ impl Outlook {
             let names = self.renamed.entry(old.topic.clone()).or_default();
             names.insert(old.name.clone(), new.name.clone());
         }
+    }
+
+    fn note_origin(&mut self, intent: &Intent, origin: Origin) {
+        if let Origin::State(items) = origin {
+            for id in items {
+                self.replaced.remove(id);
+                self.owned.insert(id.clone());
+            }
+            return;
+        }
+        for id in &intent.arriving {
+            if origin == Origin::Replacement && self.owned.contains(id) {
+                self.replaced.insert(id.clone());
+            }
+            if intent.has_unknowns && self.replaced.contains(id) {
+                self.rebuilt.insert(id.clone());
+            }
+        }
+    }
+
+    /// Whether other things stand under this name after the plan than before.
+    pub(super) fn rewrites(&self, container: &ItemId) -> bool {
+        self.rewritten.contains_key(&container.to_string())
+    }
+
+    /// The item that is renamed to this one.
+    pub(super) fn renamed_from(&self, id: &ItemId) -> Option<ItemId> {
+        let mut renames = self.renamed.get(&id.topic)?.iter();
+        let (old, _) = renames.find(|(_, new)| **new == id.name)?;
+        Some(id.topic.item(old))
     }
 
     /// Whether the plan changes anything.

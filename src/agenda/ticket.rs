@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::board::{Agenda, Custody, Forecast, Stage};
-use super::item::{ItemId, Topic};
+use super::board::{Agenda, Backlog, Custody, Forecast, Stage};
+use super::item::{Effect, ItemId, Topic};
 use super::outlook::Intent;
 use crate::config::{Extent, Place, SectionId};
 
@@ -24,8 +24,8 @@ const POLL: Duration = Duration::from_millis(25);
 pub struct Ticket<'a> {
     agenda: &'a Agenda,
     intent: Intent,
-    /// It is a destroy that was never planned as one, as in a forced replacement. The plan still
-    /// wants its items, so nothing that the plan says of them holds for it.
+    /// It is a destroy that was never planned as one, as in a forced replacement. The plan shows
+    /// its items as wanted, and not as leaving.
     is_unplanned: bool,
     /// The topic in which it was let go without its replacements.
     let_go: OnceLock<Topic>,
@@ -42,6 +42,11 @@ impl<'a> Ticket<'a> {
         };
         agenda.board().started.get_or_insert_with(Instant::now);
         agenda.board().open_tickets += 1;
+        for effect in &ticket.intent.effects {
+            let mut board = agenda.board();
+            let (under_way, _) = board.effects.entry(effect.clone()).or_default();
+            *under_way += 1;
+        }
         ticket.set_stage(Stage::UnderWay);
         ticket
     }
@@ -70,10 +75,12 @@ impl<'a> Ticket<'a> {
     /// Says that all of it is done, removals too.
     pub fn finish(&self) {
         self.succeed();
-        self.agenda
-            .board()
-            .gone
-            .extend(self.intent.leaving.iter().cloned());
+        let mut board = self.agenda.board();
+        board.gone.extend(self.intent.leaving.iter().cloned());
+        for effect in &self.intent.effects {
+            let (_, done) = board.effects.entry(effect.clone()).or_default();
+            *done += 1;
+        }
     }
 
     /// Says that its writes have failed, or were taken back.
@@ -100,12 +107,23 @@ impl<'a> Ticket<'a> {
             self.await_company().await;
         }
         let (mut board, mut handed_over) = (self.agenda.board(), HashSet::new());
+        // The rename onto a destroyed section is refused while a route still leads there.
+        let is_in_doubt = |section: &ItemId| {
+            board.is_displaced(section)
+                && (board.has_stage(section, Stage::Failed)
+                    || !board.backlog(&Effect::reroute(&section.name)).is_empty())
+        };
+        let may_find_no_owner = self.intent.wanted.is_empty()
+            && self.intent.containers.iter().any(|(id, _)| is_in_doubt(id));
         for id in &self.intent.leaving {
             let is_wanted = match self.is_unplanned {
-                // A forced replacement would write the same lines again. Only a server gains from
-                // going first, since its machine may be replaced with it.
-                true if id.topic.is_of_kind("server") => board.seen.arriving.contains(id),
+                // A server whose machine is replaced with it must not send requests there
+                // meanwhile.
+                true if id.topic.is_of_kind("server") && board.planned.rebuilt.contains(id) => {
+                    board.seen.arriving.contains(id)
+                }
                 true => board.any(|it| &it.arriving, id),
+                false if may_find_no_owner && !board.has_stage(id, Stage::Done) => false,
                 false if self.intent.wanted.is_empty() => {
                     let mut names = board
                         .across_rename(id, true)
@@ -138,7 +156,9 @@ impl<'a> Ticket<'a> {
                 must_wait |= custody == Some(Custody::Removing);
                 let former = board.across_rename(id, false);
                 let was_destroyed = former.is_some_and(|it| board.any(|all| &all.destroyed, &it));
-                if custody.is_some() || was_destroyed || board.any(|it| &it.leaving, id) {
+                let is_given_up =
+                    board.any(|it| &it.leaving, id) || board.planned.replaced.contains(id);
+                if custody.is_some() || was_destroyed || is_given_up {
                     claimed.insert(id.clone());
                 }
             }
@@ -169,17 +189,94 @@ impl<'a> Ticket<'a> {
         names.rfind(|name| !name.is_empty()).cloned()
     }
 
+    /// The item that this run renames to this one.
+    pub fn former(&self, id: &ItemId) -> Option<ItemId> {
+        self.agenda.board().planned.renamed_from(id)
+    }
+
+    /// Whether this run renames a container, and gives its old name to one with other contents.
+    /// Without the whole plan, the contents are taken to differ.
+    pub fn is_contested(&self, id: &ItemId) -> bool {
+        let is_renamed = self.new_name(id).is_some();
+        let board = self.agenda.board();
+        is_renamed
+            && board.any(|it| &it.wanted, id)
+            && (!board.is_whole || board.planned.rewrites(id))
+    }
+
+    /// Whether this run destroys a container, and renames another with other contents onto it.
+    pub fn is_displaced(&self, id: &ItemId) -> bool {
+        self.agenda.board().is_displaced(id)
+    }
+
+    /// Whether this run hands a destroyed container over, and changes what stands in it.
+    pub fn gets_new_contents(&self, id: &ItemId) -> bool {
+        let plan = &self.agenda.board().planned;
+        plan.destroyed.contains(id) && plan.wanted.contains(id) && plan.rewrites(id)
+    }
+
+    /// Whether other things stand under this name after the run than before.
+    pub fn rewrites(&self, id: &ItemId) -> bool {
+        self.agenda.board().planned.rewrites(id)
+    }
+
+    /// Whether the plan has a change with this effect.
+    pub fn has_effect(&self, effect: &Effect) -> bool {
+        self.agenda.board().planned.effects.contains_key(effect)
+    }
+
+    /// The other changes with this effect that the plan showed, and that have not been made.
+    pub fn backlog(&self, effect: &Effect) -> Backlog {
+        let mut backlog = self.agenda.board().backlog(effect);
+        let own = usize::from(self.intent.effects.contains(effect));
+        backlog.under_way = backlog.under_way.saturating_sub(own);
+        backlog
+    }
+
+    /// The writes and the removals in these topics that have not been made.
+    pub fn unsettled(&self, topics: &[Topic]) -> Backlog {
+        let (mut board, mut backlog) = (self.agenda.board(), Backlog::default());
+        for topic in topics {
+            let writes = board.forecast(topic, false);
+            backlog.awaited += writes.awaited + usize::from(writes.failed.is_some());
+            backlog.under_way += writes.under_way;
+            let leaving = board.planned.leaving.names(topic).map(|it| topic.item(it));
+            for id in
+                leaving.filter(|id| !board.gone.contains(id) && !board.planned.wanted.contains(id))
+            {
+                match board.custody.get(&id) {
+                    Some(Custody::Removing) => backlog.under_way += 1,
+                    _ => backlog.awaited += 1,
+                }
+            }
+        }
+        backlog
+    }
+
+    /// Whether Terraform has sent the change that writes this item.
+    pub fn has_begun(&self, id: &ItemId) -> bool {
+        let board = self.agenda.board();
+        let progress = board.progress.get(&id.topic);
+        progress.is_some_and(|it| it.writes.contains_key(&id.name))
+    }
+
     /// The servers that this run adds to a section, and the name that this has by then.
     pub fn new_servers(&self, section: &SectionId) -> (SectionId, Forecast) {
         let name = self.new_name(&ItemId::from(&Place::from(section.clone())));
         let renamed = SectionId::new(&section.keyword, name.as_ref().unwrap_or(&section.name));
         let (former, topic) = (Topic::servers(section), Topic::servers(&renamed));
-        let mut forecast = self
-            .agenda
-            .board()
-            .forecast_since_rename(&former, &topic, true);
-        if self.is_unplanned {
+        let mut board = self.agenda.board();
+        let mut forecast = board.forecast_since_rename(&former, &topic, true);
+        if self.is_unplanned && !board.is_whole {
             forecast.awaited = 0;
+        } else if self.is_unplanned {
+            let comes_back = |id: &&ItemId| {
+                board.planned.arriving.contains(id)
+                    && board.custody.get(*id) == Some(&Custody::Removing)
+            };
+            let own = self.intent.leaving.iter().filter(comes_back).count();
+            forecast.awaited += own;
+            forecast.is_blocked = own > 0;
         }
         (renamed, forecast)
     }
@@ -212,7 +309,7 @@ impl<'a> Ticket<'a> {
         );
         let mut board = self.agenda.board();
         let planned = &board.planned;
-        if !board.is_whole || self.is_unplanned {
+        if !board.is_whole || self.is_unplanned || board.is_displaced(&section) {
             return false;
         }
         let is_section_replaced = planned.destroyed.contains(&section)
@@ -240,6 +337,14 @@ impl<'a> Ticket<'a> {
     /// Whether this run adds the item.
     pub fn is_added(&self, id: &ItemId) -> bool {
         self.agenda.board().any(|it| &it.arriving, id)
+    }
+
+    /// Whether this run adds anything to a topic.
+    pub fn adds_to(&self, topic: &Topic) -> bool {
+        let board = self.agenda.board();
+        let mut outlooks = [&board.planned, &board.seen].into_iter();
+        outlooks
+            .any(|it| it.arriving.names(topic).next().is_some() || it.unnamed.contains_key(topic))
     }
 
     /// The names in a topic that this run keeps or adds.
@@ -328,6 +433,10 @@ impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         let mut board = self.agenda.board();
         board.open_tickets = board.open_tickets.saturating_sub(1);
+        for effect in &self.intent.effects {
+            let (under_way, _) = board.effects.entry(effect.clone()).or_default();
+            *under_way = under_way.saturating_sub(1);
+        }
         for id in &self.intent.wanted {
             let writes = board.progress.get_mut(&id.topic).map(|it| &mut it.writes);
             if let Some((stage @ Stage::UnderWay, _)) = writes.and_then(|it| it.get_mut(&id.name)) {

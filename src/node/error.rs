@@ -87,7 +87,7 @@ pub enum Shortage {
         last: String,
     },
     #[error(
-        "Terraform has not begun {0} of the servers that this plan adds, and its backend would lose more than half of its healthy servers. If this apply has added them since, apply again. Otherwise Terraform is waiting for this very destroy: use a `haproxy_servers` pool, or give the servers `create_before_destroy`, and apply that before you change their keys."
+        "Terraform has not begun {0} of the servers that this plan adds, and its backend would lose more than half of its healthy servers. If this apply has added them since, apply again. Otherwise Terraform is waiting for this very destroy, and applying again would only remove more. Put the old configuration back, with `create_before_destroy` on the servers or as a `haproxy_servers` pool, and apply that. Then make the change again."
     )]
     NotBegun(usize),
     #[error("most of the servers that stay are down:{}\n\nBring them up first. To remove it all the same, give it `drain_timeout = \"0s\"`, and apply that before you remove it.", listed(.0))]

@@ -9,9 +9,11 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use crate::agenda::{Intent, Ticket};
+use crate::agenda::{Intent, ItemId, Ticket};
 use crate::catalog::GLOBAL;
 use crate::config::marks::Mark;
+use crate::config::retired::Retired;
+use crate::config::{Place, uses};
 use crate::fleet::{Action, Assignment, Change, Error, Fleet, Item, Key, Node, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::problems::{fail, or_fail, warn};
@@ -20,7 +22,15 @@ use crate::provider::session::Session;
 use crate::provider::state::per_node::{is_forgotten, now};
 use crate::provider::state::private::ResourceState;
 
-/// One resource that a node may still have.
+/// What a node that is away may still have of a resource that no state has any more.
+pub struct Remains {
+    pub node: String,
+    pub values: Value,
+    /// Another resource has taken the object over as it was.
+    pub is_handed_over: bool,
+}
+
+/// The record of one resource that a node may still have.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Record {
     node: String,
@@ -30,6 +40,8 @@ pub struct Record {
     names: Json,
     /// When it was destroyed, in seconds since 1970.
     at: u64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_handed_over: bool,
 }
 
 impl Record {
@@ -38,6 +50,10 @@ impl Record {
         entry.map_or(Vec::new(), |it| {
             it.resource.items(&self.names.clone().into())
         })
+    }
+
+    fn has(&self, id: &ItemId) -> bool {
+        self.items().iter().any(|item| item.id() == *id)
     }
 
     /// What it stands for, in words.
@@ -85,6 +101,56 @@ pub async fn due(fleet: &Fleet) -> Vec<Record> {
     due
 }
 
+async fn due_on(fleet: &Fleet, node: &Node) -> Vec<Record> {
+    let mut records = due(fleet).await;
+    records.retain(|record| record.node == node.name());
+    records
+}
+
+/// What was destroyed while this node was away. A resource that wants one of these may take it
+/// over.
+pub async fn items_on(fleet: &Fleet, node: &Node) -> HashSet<ItemId> {
+    let records = due_on(fleet, node).await;
+    let items = records.iter().flat_map(Record::items);
+    items.map(|item| item.id()).collect()
+}
+
+/// Prepares `node` for a rename to the section in `items`, if it still has a destroyed one of that
+/// name. The destroyed routes to that go first, and it is then retired, so that the rename replaces
+/// it in one commit and no request reaches the other's servers.
+pub async fn make_way(
+    session: &Session,
+    node: &Node,
+    items: &[Item],
+    report: &mut Diagnostics,
+) -> Option<()> {
+    let records = due_on(&session.fleet, node).await;
+    let [Item::Lines(key)] = items else {
+        return Some(());
+    };
+    let is_dropped = |it: &Record| !it.is_handed_over && it.has(&ItemId::from(&key.place));
+    if !records.iter().any(is_dropped) {
+        return Some(());
+    }
+    let file = or_fail(node, node.config().document().await, report)?;
+    let record_of = |place: &Place| records.iter().find(|it| it.has(&place.into()));
+    let users = uses::of(&file, &Retired::Lines(key.place.clone()));
+    for record in users.iter().filter_map(record_of) {
+        report.0.extend(remove(session, record).await.0);
+    }
+    // Another owner's lines must stay, so a section that has any is taken over as it is.
+    let children = uses::children(&file, &key.place.section);
+    if !report.has_errors() && children.iter().all(|child| record_of(child).is_some()) {
+        let retire = key.change(Action::Mark(Mark::Retired, true.into()));
+        let rollout_for = |other: &Node| match other.name() == node.name() {
+            true => Rollout::Write(vec![retire.clone()]),
+            false => Rollout::Nothing,
+        };
+        roll_out(session, rollout_for, report).await;
+    }
+    (!report.has_errors()).then_some(())
+}
+
 /// Gives each node the rollout that `rollout_for` has for it, and gives whether all have worked.
 async fn roll_out(
     session: &Session,
@@ -118,22 +184,24 @@ async fn roll_out(
     !outcomes.iter().any(|outcome| outcome.failed())
 }
 
-/// Notes on the other nodes that each node in `left` may still have a resource with these values.
+/// Notes on the other nodes what the nodes in `left` may still have.
 pub async fn record(
     session: &Session,
     entry: &ResourceType,
-    left: &[(String, Value)],
+    left: &[Remains],
     report: &mut Diagnostics,
 ) {
-    let record = |(node, values): &(String, Value)| Record {
-        node: node.clone(),
+    let record = |remains: &Remains| Record {
+        node: remains.node.clone(),
         type_name: entry.name.clone(),
-        names: Json::from(&entry.resource.naming_values(values)),
+        names: Json::from(&entry.resource.naming_values(&remains.values)),
         at: now(),
+        is_handed_over: remains.is_handed_over,
     };
-    let records = left.iter().map(record).filter(|it| !it.items().is_empty());
+    let present = left.iter().filter(|remains| !remains.values.is_null());
+    let records = present.map(record).filter(|it| !it.items().is_empty());
     let mut changes: Vec<Change> = records.map(|it| it.change(true)).collect();
-    let is_present = |node: &Node| left.iter().all(|(name, _)| name != node.name());
+    let is_present = |node: &Node| left.iter().all(|it| it.node != node.name());
     let Some(first) = session.fleet.nodes().find(|node| is_present(node)) else {
         return;
     };

@@ -8,6 +8,7 @@ mod data_sources;
 pub mod export;
 mod hcl;
 mod import;
+mod intent;
 mod left_behind;
 mod legacy;
 mod mapping;
@@ -128,7 +129,9 @@ impl Provider for HaproxyProvider {
         let attributes = &entry.schema().attributes;
         let refreshed =
             refresh::refresh(&*entry.resource, attributes, &session, state, report).await;
-        refreshed.map_or(prior, PerNodeState::into_instance)
+        let new = refreshed.map_or(prior, PerNodeState::into_instance);
+        session.agenda.note_read(intent::ids_of(entry, &new.state));
+        new
     }
 
     async fn plan(
@@ -139,23 +142,26 @@ impl Provider for HaproxyProvider {
         proposed: Value,
         report: &mut Diagnostics,
     ) -> Plan {
+        // The second plan of a forced replacement has no prior state, but has its private state.
+        let is_replacement = prior.state.is_null() && !prior.private.is_empty();
         let (Some(entry), Some(prior)) =
             (ResourceType::named(name), PerNodeState::open(prior, report))
         else {
             return Plan::default();
         };
-        let (resource, session) = (&*entry.resource, self.session());
+        let session = self.session();
         match &session {
             Some(session) if proposed.is_null() => {
-                return plan::plan_destroy(resource, session, prior).await;
+                return plan::plan_destroy(entry, session, prior).await;
             }
             None if proposed.is_null() => return Plan::default(),
             _ => {}
         }
         plan::plan(
-            resource,
+            entry,
             session.as_deref(),
             &prior.shared,
+            is_replacement,
             config,
             proposed,
             report,

@@ -2,12 +2,13 @@
 //! directory. They hold the names of objects, and no value.
 //!
 //! - The plan's note has all that the plan showed. Terraform itself tells an apply nothing of that.
-//! - The apply's note lists the objects whose creation has begun. It is removed at the end of a
-//!   good apply, so whatever is in it may be on the node and in no state.
+//! - The apply's note lists the objects whose creation or handover has begun. It is removed at the
+//!   end of a good apply, so whatever is in it may be on the node and in no state.
 //!
 //! Nothing depends on them being there, so a directory that cannot be written is no error.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::fmt::Display;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -36,6 +37,10 @@ struct Run {
     created: BTreeSet<String>,
     open_changes: usize,
     has_failed: bool,
+}
+
+fn handover_entry(id: impl Display) -> String {
+    format!("handover of {id}")
 }
 
 fn log(result: io::Result<()>) {
@@ -134,6 +139,17 @@ impl Notes {
             .extend(ids.into_iter().map(ItemId::to_string));
     }
 
+    /// Notes objects that a resource has given up and left on the nodes, for another to take over.
+    pub fn hand_over(&self, ids: &HashSet<ItemId>) {
+        self.keep(ids);
+        self.append('+', ids.iter().map(handover_entry));
+    }
+
+    /// Whether an earlier apply has handed this object over, and has not finished.
+    pub fn was_handed_over(&self, id: &ItemId) -> bool {
+        self.inherited().contains(&handover_entry(id))
+    }
+
     /// Notes how a change has ended.
     pub fn end(&self, intent: &Intent, has_succeeded: bool) {
         let mut run = self.run();
@@ -173,6 +189,7 @@ impl Notes {
         if !run.has_failed && (is_plan_fulfilled || run.kept.is_subset(&run.created)) {
             return log(fs::remove_file(self.apply_path()));
         }
+        self.append('-', run.created.iter().map(handover_entry));
         self.append('-', run.created.iter().map(String::as_str).chain([RUNNING]));
     }
 }

@@ -2,18 +2,22 @@
 
 use futures_util::future::join_all;
 
+use crate::agenda::Origin;
 use crate::plugin::{Diagnostics, Plan, Value};
+use crate::provider::intent::{ids_of, intent_of};
 use crate::provider::problems::check_versions;
-use crate::provider::resources::resource::{Resource, ResourcePlan, intent_of};
+use crate::provider::registry::ResourceType;
+use crate::provider::resources::resource::ResourcePlan;
 use crate::provider::session::Session;
 use crate::provider::state::per_node::{OUT_OF_SYNC, PerNodeState};
 use crate::provider::state::private::ResourceState;
 
 /// There is no `session` while an argument of the provider block is unknown.
 pub async fn plan(
-    resource: &dyn Resource,
+    entry: &ResourceType,
     session: Option<&Session>,
     prior: &ResourceState,
+    is_replacement: bool,
     config: &Value,
     mut proposed: Value,
     report: &mut Diagnostics,
@@ -23,9 +27,15 @@ pub async fn plan(
     if prior.values.is_null() || !prior.values.get(OUT_OF_SYNC).is_null() {
         proposed.set(OUT_OF_SYNC, Value::List(Vec::new()));
     }
-    let ResourcePlan { values, limited } = resource.plan(prior, config, proposed, report);
+    let ResourcePlan { values, limited } = entry.resource.plan(prior, config, proposed, report);
     if let Some(session) = session {
-        session.note_plan(&intent_of(resource, &prior.values, &values));
+        let owned = ids_of(entry, &prior.values);
+        let origin = match prior.values.is_null() {
+            false => Origin::State(&owned),
+            true if is_replacement => Origin::Replacement,
+            true => Origin::Nothing,
+        };
+        session.note_plan(&intent_of(entry, &prior.values, &values), origin);
     }
     if let Some(session) = session
         && !limited.is_empty()
@@ -48,11 +58,11 @@ pub async fn plan(
 
 /// Plans a destroy. Its private data carries what the plan has shown of its replacements.
 pub async fn plan_destroy(
-    resource: &dyn Resource,
+    entry: &ResourceType,
     session: &Session,
     mut prior: PerNodeState,
 ) -> Plan {
-    let intent = intent_of(resource, &prior.shared.values, &Value::Null);
+    let intent = intent_of(entry, &prior.shared.values, &Value::Null);
     prior.plan_excerpt = Some(session.note_destroy_plan(&intent).await);
     Plan {
         private: Some(prior.into_instance().private),

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::notes::Notes;
 use super::problems::fail;
-use crate::agenda::{Agenda, Intent, Outlook, Ticket};
+use crate::agenda::{Agenda, Intent, Origin, Outlook, Ticket};
 use crate::fleet::{Assignment, Error, Fleet, Node};
 use crate::plugin::{Diagnostics, Path};
 
@@ -26,6 +26,8 @@ pub struct Session {
     pub notes: Notes,
     pub stop: CancellationToken,
     pub forget_if_unreachable: bool,
+    /// A change holds this while it renames a section ahead of that section's own resource.
+    pub early_rename: tokio::sync::Mutex<()>,
     has_refreshed: AtomicBool,
     has_finished: AtomicBool,
     has_retired_early: AtomicBool,
@@ -54,6 +56,7 @@ impl Session {
             notes,
             stop,
             forget_if_unreachable,
+            early_rename: Default::default(),
             has_refreshed: AtomicBool::new(false),
             has_finished: AtomicBool::new(false),
             has_retired_early: AtomicBool::new(false),
@@ -101,8 +104,8 @@ impl Session {
     }
 
     /// Notes the plan of anything but a destroy.
-    pub fn note_plan(&self, intent: &Intent) {
-        self.agenda.note_plan(intent);
+    pub fn note_plan(&self, intent: &Intent, origin: Origin) {
+        self.agenda.note_plan(intent, origin);
         if let Ok(mut last) = self.last_other_plan.lock() {
             *last = Some(Instant::now());
         }
@@ -111,7 +114,8 @@ impl Session {
     /// Notes the plan of a destroy, and gives what that destroy must know of the other plans. It
     /// waits a moment for those that Terraform asks for at the same time.
     pub async fn note_destroy_plan(&self, intent: &Intent) -> Outlook {
-        self.agenda.note_plan(intent);
+        self.agenda
+            .note_plan(intent, Origin::State(&intent.leaving));
         let first = *self.first_destroy_plan.get_or_init(Instant::now);
         loop {
             let last = self.last_other_plan.lock().ok().and_then(|last| *last);

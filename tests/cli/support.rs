@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 pub use anyhow::Result;
@@ -137,6 +138,34 @@ impl Site {
     }
 }
 
+/// Requests `paths` in turn from before `change` until after it, and gives each distinct answer as
+/// `<path> <body>`, or as `<path> <status>` if that is not 200.
+pub fn answers_during(
+    port: u16,
+    paths: &[&str],
+    change: impl FnOnce() -> Result<()>,
+) -> Result<Vec<String>> {
+    let ask = |path: &&str| match http_get(port, path) {
+        Ok((200, body)) => format!("{path} {body}"),
+        Ok((status, _)) => format!("{path} {status}"),
+        Err(error) => format!("{path} {error:#}"),
+    };
+    let mut answers: BTreeSet<String> = paths.iter().map(ask).collect();
+    let (running, ended) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        let answers = &mut answers;
+        scope.spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(3)) == Err(RecvTimeoutError::Timeout) {
+                answers.extend(paths.iter().map(ask));
+            }
+        });
+        let _running = running;
+        change()
+    })?;
+    answers.extend(paths.iter().map(ask));
+    Ok(Vec::from_iter(answers))
+}
+
 /// A number from the environment, by which a long run of a seeded test is asked for.
 pub fn setting(name: &str, default: u64) -> Result<u64> {
     Ok(std::env::var(name).map_or(Ok(default), |text| text.parse())?)
@@ -219,6 +248,34 @@ pub fn servers(prefix: &str, count: usize, more: &str) -> String {
     format!(
         "resource \"haproxy_server\" \"{prefix}\" {{\n count = {count}\n name = \"{prefix}${{count.index}}\"\n parent_name = \"shop\"\n \
          address = \"127.0.0.1\"\n port = 9\n {more}\n}}\n"
+    )
+}
+
+/// The backend `name` with one server, both labelled `label`.
+pub fn service(label: &str, name: &str, port: u16) -> String {
+    format!(
+        r#"resource "haproxy_backend" "{label}" {{
+             name = "{name}"
+           }}
+           resource "haproxy_server" "{label}" {{
+             name          = "{label}"
+             parent_name   = haproxy_backend.{label}.name
+             address       = "127.0.0.1"
+             port          = {port}
+             drain_timeout = "1s"
+           }}
+           "#
+    )
+}
+
+/// A group in `www` that sends `/<label>` to the backend of each of these labels.
+pub fn routes(group: &str, labels: &[&str]) -> String {
+    let rule = |label: &&str| {
+        format!("{{ name = haproxy_backend.{label}.name, cond_test = \"{{ path /{label} }}\" }},")
+    };
+    let rules: String = labels.iter().map(rule).collect();
+    format!(
+        "resource \"haproxy_rules\" \"{group}\" {{\n name = \"{group}\"\n parent_name = \"www\"\n use_backend = [{rules}]\n}}\n"
     )
 }
 

@@ -12,6 +12,10 @@ use crate::config::marks::Mark;
 use crate::config::place::{Extent, Place};
 use crate::config::{rules, words};
 
+/// The lines that a group keeps for another one are marked with its own name and this ending, which
+/// no resource's name can have.
+const MOVING: &str = " (moving)";
+
 /// A change to a group of rules.
 #[derive(Clone, Debug, Default)]
 pub struct GroupEdit {
@@ -30,6 +34,9 @@ pub struct GroupEdit {
     pub doomed_groups: Vec<String>,
     /// The ACLs with these names stay as retired lines, since other rules use them.
     pub retired_acls: Vec<String>,
+    /// The rules that another group is about to gain, each as its keyword and its position among
+    /// the group's old lines. They stay where they are, as retired lines.
+    pub moving: Vec<(&'static str, usize)>,
 }
 
 /// Where a group stands among the other lines of each list.
@@ -117,11 +124,31 @@ impl GroupEdit {
         };
         let retired = all.iter().filter(|line| Mark::Retired.is_on(line));
         let retired = retired.filter_map(|line| rules::group_of(line));
+        let retired = retired.filter(|group| !group.ends_with(MOVING));
         let doomed: BTreeSet<String> = retired.chain(self.doomed_groups.clone()).collect();
         doomed
             .into_iter()
             .filter(|group| self.create && is_replaced(group))
             .collect()
+    }
+
+    /// Adds the moving ones of a list's `old` lines to its `new` ones. Each follows the nearest old
+    /// line above it that stays, so that it goes on deciding the same requests.
+    fn keep_moving(&self, group: &str, keyword: &str, old: &[&String], new: &mut Vec<String>) {
+        if self.moving.is_empty() {
+            return;
+        }
+        let mut next = 0;
+        for (at, line) in old.iter().enumerate() {
+            let is_same = |other: &String| rules::same_words(&[other], &[line]);
+            if self.moving.contains(&(keyword, at)) {
+                let line = rules::with_mark(line, &format!("{group}{MOVING}"));
+                new.insert(next, Mark::Retired.put(&line, true));
+                next += 1;
+            } else if let Some(offset) = new.iter().skip(next).position(is_same) {
+                next += offset + 1;
+            }
+        }
     }
 
     /// `rendered` holds the lines of `self.lists`. A new list goes where the file `model` has it.
@@ -187,8 +214,14 @@ impl GroupEdit {
                 let names = acl_names(std::slice::from_ref(line));
                 self.retired_acls.iter().any(|name| names == [name])
             };
-            let old_lines = owned.iter().filter_map(|at| list.get(*at).copied());
-            own.extend(old_lines.filter(is_retired).map(|it| retired_acl(it)));
+            let old_lines = Vec::from_iter(owned.iter().filter_map(|at| list.get(*at).copied()));
+            self.keep_moving(group, kind.keyword, &old_lines, &mut own);
+            own.extend(
+                old_lines
+                    .into_iter()
+                    .filter(is_retired)
+                    .map(|it| retired_acl(it)),
+            );
             let mut lines = rules::splice(&list, &owned, own, position);
             if !placement.stays_for_now {
                 order::sort_by_priority(&mut lines, group);

@@ -139,7 +139,10 @@ impl CapacityCheck {
             // More creates may have begun or failed meanwhile.
             return Ok(false);
         }
-        let stalled_for = forecast.stalled_since.elapsed();
+        let stalled_for = match forecast.is_blocked {
+            true => PLANNED_WAIT,
+            false => forecast.stalled_since.elapsed(),
+        };
         if forecast.awaited == 0 || stalled_for < BRIEF_WAIT {
             return Ok(forecast.awaited == 0);
         }

@@ -1,8 +1,11 @@
 //! Creates, updates, moves or destroys a resource on every node, and says what is true afterwards.
 
+mod early_rename;
 mod prerequisites;
+mod reused_names;
 mod round;
 mod takeover;
+mod wait;
 
 use std::collections::HashSet;
 
@@ -15,10 +18,11 @@ use crate::config::SectionId;
 use crate::config::marks::Mark;
 use crate::fleet::{Action, Assignment, Change, Error, Key, Node, Outcome, Progress, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
-use crate::provider::left_behind;
+use crate::provider::intent::intent_of;
+use crate::provider::left_behind::{self, Remains};
 use crate::provider::problems::{fail, or_fail, warn};
 use crate::provider::registry::ResourceType;
-use crate::provider::resources::resource::{Relocation, intent_of};
+use crate::provider::resources::resource::Relocation;
 use crate::provider::session::{Halt, Session};
 use crate::provider::state::per_node::{NodeState, PerNodeState};
 
@@ -31,7 +35,7 @@ pub async fn apply(
     report: &mut Diagnostics,
 ) -> Option<PerNodeState> {
     let (resource, attributes) = (&*entry.resource, entry.schema().attributes.as_slice());
-    let intent = intent_of(resource, &prior.shared.values, planned);
+    let intent = intent_of(entry, &prior.shared.values, planned);
     let excerpt = prior.plan_excerpt.as_ref().filter(|_| planned.is_null());
     let is_unplanned = planned.is_null() && excerpt.is_none();
     session.begin_change(&intent, excerpt);
@@ -87,12 +91,19 @@ async fn change(
         Err(Halt::Failed) => return None,
     }
     session.catch_up().await;
-    prerequisites::refuse_swap(apply, &prior.shared.values, report)?;
-    prerequisites::refuse_acl_name(apply, &prior.shared.values, report).await?;
+    early_rename::await_end(session).await;
+    let has_waited = reused_names::require_free(apply, &prior.shared.values, report).await?;
     apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
+    apply.readiness.awaits_reload |= has_waited;
     let handed_over = apply.ticket.hand_over().await;
-    session.notes.keep(&handed_over);
+    session.notes.hand_over(&handed_over);
     let mut before = starting_points(apply, &prior, &handed_over, report).await?;
+    for (node, state) in fleet.nodes().zip(&before) {
+        if apply.relocation(state) == Relocation::Copy {
+            left_behind::make_way(session, node, &apply.resource.items(apply.planned), report)
+                .await?;
+        }
+    }
 
     // Terraform taints a create that fails and leaves something behind, and would then replace the
     // object on the healthy nodes too.
@@ -151,10 +162,19 @@ async fn change(
     if withdrawn {
         let may_have_it = |(_, state): &(&Node, &NodeState)| state.in_doubt || state.has_object();
         let nodes = fleet.nodes().zip(&after).filter(may_have_it);
-        left.extend(nodes.map(|(node, _)| (node.name().to_owned(), apply.planned.clone())));
+        left.extend(nodes.map(|(node, _)| Remains {
+            node: node.name().to_owned(),
+            values: apply.planned.clone(),
+            is_handed_over: false,
+        }));
     } else if apply.is_destroy() && !round.failed() {
-        for (name, state) in prior.on_absent_nodes(fleet) {
-            left.push((name, apply.without(&state.resource.values, &handed_over)));
+        let is_handed_over = handed_over.iter().any(|id| !apply.ticket.is_displaced(id));
+        for (node, state) in prior.on_absent_nodes(fleet) {
+            left.push(Remains {
+                node,
+                values: state.resource.values,
+                is_handed_over,
+            });
         }
     }
     let forgotten = apply

@@ -6,24 +6,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::early_rename;
 use super::round::{Apply, Readiness};
-use crate::agenda::{Forecast, Intent, ItemId, Topic};
-use crate::catalog::{ACL, BACKEND, DEFAULTS};
-use crate::config::{Place, SectionId, words};
+use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
+use crate::agenda::{Forecast, ItemId, Topic};
+use crate::catalog::{BACKEND, DEFAULTS, SERVER};
+use crate::config::{SectionId, retired};
 use crate::fleet::Item;
-use crate::plugin::{Diagnostics, Path, Value};
+use crate::plugin::{Diagnostics, Path};
 use crate::provider::state::private::ResourceState;
-
-/// How long a change waits for others that the plan showed, and that have not begun. They may be
-/// waiting for a slow resource, or for the very slot that this change holds.
-const PLANNED_WAIT: Duration = Duration::from_secs(2);
-
-/// The same for a route that is taken away from a backend which serves it now.
-const SWITCH_WAIT: Duration = Duration::from_secs(10);
-
-const SUMMARY: &str = "Another change of this apply must come first";
-
-const POLL: Duration = Duration::from_millis(10);
 
 /// Waits for all that the change needs. It reports an error, and gives `None`, if any has failed.
 pub async fn await_all(
@@ -33,8 +24,9 @@ pub async fn await_all(
 ) -> Option<Readiness> {
     let mut readiness = Readiness::default();
     let items = apply.resource.items(apply.planned);
-    await_sections(apply, &items).await;
+    let sections = await_sections(apply, &items).await;
     let result = match items.first() {
+        _ if sections.is_err() => sections,
         Some(item @ Item::Lines(key)) if key.kind.accepts_clients => {
             let is_new = apply.ticket.intent().arriving.contains(&item.id());
             let section = &key.place.section;
@@ -57,101 +49,58 @@ pub async fn await_all(
     Some(readiness)
 }
 
-/// Two sections or groups of rules cannot exchange their names. Each would be handed over to the
-/// other's resource, and so get the other's requests or its place.
-pub fn refuse_swap(apply: &Apply<'_>, prior: &Value, report: &mut Diagnostics) -> Option<()> {
-    let Intent {
-        leaving, arriving, ..
-    } = apply.ticket.intent();
-    let holds_others = |item: &Item| matches!(item, Item::Lines(key) if !key.place.is_named_line());
-    if let ([old], [new]) = (leaving.as_slice(), arriving.as_slice())
-        && apply.resource.items(prior).iter().any(holds_others)
-        && apply.ticket.new_name(new).as_ref() == Some(&old.name)
-    {
-        let detail = format!(
-            "The {old} and the {new} exchange their names, which would mix up their requests, so nothing was changed. Give one of them a third name, apply, and then finish."
-        );
-        report.error(Path::to("name"), SUMMARY, detail);
-        return None;
-    }
-    Some(())
-}
-
-/// HAProxy joins the ACL lines of one name. So an ACL cannot be renamed to a name that another
-/// gives up in the same apply: the rules of each would match the other's requests meanwhile.
-pub async fn refuse_acl_name(
-    apply: &Apply<'_>,
-    prior: &Value,
-    report: &mut Diagnostics,
-) -> Option<()> {
-    let items = apply.resource.items(apply.planned);
-    let (Some(Item::Lines(key)), Some(name)) = (items.first(), apply.planned.get("name").as_str())
-    else {
-        return Some(());
-    };
-    let is_renamed = !prior.is_null() && prior.get("name") != apply.planned.get("name");
-    if !is_renamed || key.place.keyword() != ACL.keyword {
-        return Some(());
-    }
-    let lines = apply.session.fleet.canary().config().rule_lines(key).await;
-    let is_given_up = |line: &String| {
-        let words = words::split(line).words;
-        let item = Item::acl(&key.place.section, Some(line));
-        matches!(words.as_slice(), ["acl", other, ..] if *other == name)
-            && apply.ticket.drops(&item.id())
-    };
-    if lines.unwrap_or_default().iter().any(is_given_up) {
-        let detail = format!(
-            "Another ACL gives up the name {name:?} in this apply, and HAProxy would merge the two meanwhile, so nothing was changed. Apply that change first, or choose a new name."
-        );
-        report.error(Path::to("name"), SUMMARY, detail);
-        return None;
-    }
-    Some(())
-}
-
 /// Waits for the parent and the `defaults` that this apply adds, where they are named by plain text
 /// and Terraform has therefore not waited.
-async fn await_sections(apply: &Apply<'_>, items: &[Item]) {
+async fn await_sections(apply: &Apply<'_>, items: &[Item]) -> Result<(), String> {
     let Some(Item::Lines(key)) = items.first() else {
-        return;
+        return Ok(());
     };
     let from = apply.planned.get("from").as_str();
     let defaults = from.map(|name| SectionId::new(DEFAULTS.keyword, name));
     for section in key.parent().cloned().into_iter().chain(defaults) {
-        let id = ItemId::from(&Place::from(section));
-        if apply.ticket.is_still_to_come(&id) {
-            let has_come = |_: &Forecast| !apply.ticket.is_still_to_come(&id);
-            watch(
-                apply,
-                PLANNED_WAIT,
-                || apply.ticket.writes(&id.topic),
-                has_come,
-            )
-            .await;
+        let id = ItemId::from(&section);
+        if !apply.ticket.is_still_to_come(&id) {
+            continue;
         }
+        await_section(apply, &section, PLANNED_WAIT).await;
+        if !apply.ticket.has_begun(&id) && servers_of(apply, &section).await.is_none() {
+            return Err(format!(
+                "Terraform has not begun the {section}, which this apply adds, so nothing was changed. Refer to its resource for its name, so that Terraform makes it first, or apply again."
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Waits until a section that this apply adds has been made, has failed, or has stalled for
+/// `patience`. A rename that Terraform has not begun is made here.
+async fn await_section(apply: &Apply<'_>, section: &SectionId, patience: Duration) {
+    let id = ItemId::from(section);
+    let look = || apply.ticket.writes(&id.topic);
+    let has_come = |_: &Forecast| !apply.ticket.is_still_to_come(&id);
+    watch(apply, PLANNED_WAIT, look, has_come).await;
+    if !early_rename::make(apply, section).await {
+        watch(apply, patience, look, has_come).await;
     }
 }
 
-/// Looks again and again, until `is_enough` holds, a write has failed, or nothing has happened for
-/// `patience`.
-async fn watch(
-    apply: &Apply<'_>,
-    patience: Duration,
-    look: impl Fn() -> Forecast,
-    is_enough: impl Fn(&Forecast) -> bool,
-) -> Forecast {
-    loop {
-        let forecast = look();
-        let has_stalled = forecast.awaited == 0 || forecast.stalled_since.elapsed() >= patience;
-        if is_enough(&forecast) || (forecast.under_way == 0 && has_stalled) {
-            return forecast;
-        }
-        if apply.session.stop.is_cancelled() {
-            return forecast;
-        }
-        tokio::time::sleep(POLL).await;
-    }
+/// The names of a section's servers on the canary, or `None` if that lacks the section.
+async fn servers_of(apply: &Apply<'_>, section: &SectionId) -> Option<Vec<String>> {
+    let file = apply
+        .session
+        .fleet
+        .canary()
+        .config()
+        .document()
+        .await
+        .ok()?;
+    let servers = file.section(section)?.named_lines(SERVER.keyword);
+    Some(
+        servers
+            .into_iter()
+            .map(|(name, _)| name.to_owned())
+            .collect(),
+    )
 }
 
 async fn await_rules(
@@ -176,7 +125,7 @@ async fn await_rules(
     Ok(())
 }
 
-/// Gives whether the change leads to any backend that this apply adds.
+/// Gives whether the change leads to any backend that this apply adds, or adds servers to.
 async fn await_backends(apply: &Apply<'_>, prior: &ResourceState) -> Result<bool, String> {
     let [old, new]: [BTreeSet<&str>; 2] = [&prior.values, apply.planned]
         .map(|values| apply.resource.routes(values).into_iter().collect());
@@ -185,23 +134,91 @@ async fn await_backends(apply: &Apply<'_>, prior: &ResourceState) -> Result<bool
     let mut has_waited = false;
     for name in new.difference(&old) {
         let backend = SectionId::new(BACKEND.keyword, name);
-        let id = ItemId::from(&Place::from(backend.clone()));
-        if !apply.ticket.is_added(&id) {
+        let id = ItemId::from(&backend);
+        let is_new = apply.ticket.is_added(&id);
+        if !is_new
+            && !apply.ticket.adds_to(&Topic::servers(&backend))
+            && !apply.ticket.gets_new_contents(&id)
+        {
             continue;
         }
-        has_waited = true;
-        let exists = |forecast: &Forecast| forecast.done.contains(&id.name);
-        let made = watch(apply, patience, || apply.ticket.writes(&id.topic), exists).await;
-        let topic = Topic::servers(&backend);
-        let look = || apply.ticket.additions(&topic);
-        let servers = watch(apply, patience, look, Forecast::is_complete).await;
-        let lacks_servers = servers.done.is_empty() && !servers.is_complete();
-        let has_failed = servers.failed.is_some() || made.failed.is_some();
-        if (!exists(&made) || lacks_servers) && (has_failed || is_switch) {
-            return Err(format!(
-                "This would send requests to the new {backend}, which has no server yet, so nothing was changed. Apply again once it has one. With `depends_on` on its servers, one apply is enough."
-            ));
+        if is_new {
+            await_section(apply, &backend, patience).await;
         }
+        match is_taken_over(apply, &backend).await {
+            true => await_new_contents(apply, &backend).await?,
+            false => await_servers(apply, &backend, is_switch).await?,
+        }
+        has_waited = true;
     }
     Ok(has_waited)
+}
+
+/// Whether a backend was another resource's, and gets other servers or rules from its new one.
+async fn is_taken_over(apply: &Apply<'_>, backend: &SectionId) -> bool {
+    let id = ItemId::from(backend);
+    let Some(former) = apply
+        .ticket
+        .former(&id)
+        .filter(|_| apply.ticket.rewrites(&id))
+    else {
+        return apply.ticket.gets_new_contents(&id);
+    };
+    let former = SectionId::new(&backend.keyword, &former.name);
+    let file = apply.session.fleet.canary().config().document().await;
+    file.is_ok_and(|file| {
+        file.section(backend).is_some() && retired::successor(&file, &former) != Some(backend)
+    })
+}
+
+/// Waits until a backend has servers. With `is_switch`, the route serves now.
+async fn await_servers(
+    apply: &Apply<'_>,
+    backend: &SectionId,
+    is_switch: bool,
+) -> Result<(), String> {
+    let (ticket, id, topic) = (apply.ticket, ItemId::from(backend), Topic::servers(backend));
+    let patience = if is_switch { SWITCH_WAIT } else { PLANNED_WAIT };
+    let (made, present) = (ticket.writes(&id.topic), servers_of(apply, backend).await);
+    let is_made_early = !ticket.has_begun(&id) && ticket.former(&id).is_some() && present.is_some();
+    let exists = !ticket.is_added(&id) || made.done.contains(&id.name) || is_made_early;
+    // A renamed backend has brought its servers along.
+    let serves_already =
+        |name: &String| ticket.former(&id).is_some() || !ticket.is_added(&topic.item(name));
+    if exists && present.iter().flatten().any(serves_already) {
+        return Ok(());
+    }
+    let servers = watch(
+        apply,
+        patience,
+        || ticket.additions(&topic),
+        Forecast::is_complete,
+    )
+    .await;
+    let lacks_servers = servers.done.is_empty() && !servers.is_complete();
+    let has_failed = servers.failed.is_some() || made.failed.is_some();
+    if (!exists || lacks_servers) && (has_failed || is_switch) {
+        return Err(format!(
+            "This would send requests to the {backend}, which has no server yet, so nothing was changed. Apply again once it has one. With `depends_on` on its servers, one apply is enough."
+        ));
+    }
+    Ok(())
+}
+
+/// Waits until a backend that takes the name of a destroyed one has all its own servers and rules,
+/// and none of the other's.
+async fn await_new_contents(apply: &Apply<'_>, backend: &SectionId) -> Result<(), String> {
+    let [groups, acls] = Topic::rules(backend);
+    let (id, topics) = (
+        ItemId::from(backend),
+        [Topic::servers(backend), groups, acls],
+    );
+    let is_made =
+        !apply.ticket.is_added(&id) || apply.ticket.writes(&id.topic).done.contains(&id.name);
+    if is_made && await_backlog(apply, SWITCH_WAIT, || apply.ticket.unsettled(&topics)).await {
+        return Ok(());
+    }
+    Err(format!(
+        "This would send requests to the {backend}, which still has the servers or rules of the destroyed backend of that name, so nothing was changed. Apply again once they have been exchanged."
+    ))
 }

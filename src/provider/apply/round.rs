@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::agenda::{ItemId, Ticket};
+use crate::agenda::{Effect, ItemId, Ticket, Topic};
 use crate::catalog::FRONTEND;
 use crate::config::marks::Mark;
 use crate::config::{Extent, Place, SectionId};
@@ -11,6 +11,7 @@ use crate::fleet::{
     Rollout,
 };
 use crate::plugin::{Attribute, Diagnostics, Path, Value};
+use crate::provider::intent::rules_only_in;
 use crate::provider::problems::{fail, or_fail, warn};
 use crate::provider::resources::resource::{Relocation, Resource};
 use crate::provider::session::Session;
@@ -77,7 +78,8 @@ impl Apply<'_> {
     }
 
     /// Whether this renames a line such as an ACL or a group of users. That takes several rounds if
-    /// other lines name it, and those change right afterwards. A reload in between would load a mix.
+    /// other lines name it, and those change right afterwards. A reload in between would load a
+    /// mix.
     pub fn moves_a_line_in_use(&self, prior: &Value) -> bool {
         let is_only_named = |item: &Item| {
             matches!(item, Item::Lines(Key { kind, place })
@@ -123,6 +125,27 @@ impl Apply<'_> {
         }
     }
 
+    /// Whether the old line of a server that has moved stays in service. It is drained, unless its
+    /// section is about to go as a whole, or would be left empty while a route still leads there.
+    fn must_serve_on(&self, server: &Place) -> bool {
+        let (ticket, section) = (self.ticket, &server.section);
+        let mut arriving = ticket.intent().arriving.iter();
+        let goes_with_section =
+            ticket.drops(&section.into()) && arriving.any(|id| id.name == server.name());
+        let is_deserted = || {
+            ticket.has_effect(&Effect::reroute(&section.name))
+                && ticket.staying(&Topic::servers(section)).is_empty()
+        };
+        self.session.agenda.knows_whole_plan() && (goes_with_section || is_deserted())
+    }
+
+    /// The rules that a group loses, and that another group of this apply has yet to gain.
+    fn moving_rules(&self, state: &NodeState) -> Vec<(&'static str, usize)> {
+        let lost = rules_only_in(self.resource, &state.resource.values, self.planned).into_iter();
+        let moving = lost.filter(|rule| !self.ticket.backlog(&rule.gain).is_empty());
+        moving.map(|rule| (rule.keyword, rule.position)).collect()
+    }
+
     /// The changes that retire a destroyed resource's lines in place of removing them. They go on
     /// serving until the end of the apply, since something that it adds may replace them.
     async fn retirements(
@@ -138,20 +161,9 @@ impl Apply<'_> {
         let items = self.resource.items(&state.resource.values).into_iter();
         let keys: Vec<Key> = items.filter_map(key_of).collect();
         let is_replaced = |key: &Key| match is_move {
-            // A server that has moved is drained, unless its old section is about to go as a whole.
-            true if key.kind.takes_traffic => {
-                let section = Place::from(key.place.section.clone());
-                self.session.agenda.knows_whole_plan()
-                    && self.ticket.drops(&ItemId::from(&section))
-                    && self
-                        .ticket
-                        .intent()
-                        .arriving
-                        .iter()
-                        .any(|id| id.name == key.place.name())
-            }
+            true if key.kind.takes_traffic => self.must_serve_on(&key.place),
             true => self.session.agenda.knows_whole_plan(),
-            false => self.ticket.has_successor(&key.place),
+            false => self.ticket.has_successor(&key.place) || !self.moving_rules(state).is_empty(),
         };
         if !keys.iter().any(is_replaced) {
             return Ok(Vec::new());
@@ -201,6 +213,12 @@ impl Apply<'_> {
                 if let Action::Rules(edit) = action {
                     let topic = ItemId::from(&key.place).topic;
                     edit.doomed_groups = self.ticket.destroyed(&topic);
+                    if !edit.create {
+                        edit.moving = self.moving_rules(state);
+                    }
+                    if !edit.moving.is_empty() {
+                        self.session.note_early_retirement();
+                    }
                     let groups = self.ticket.writes(&topic);
                     if edit.placement.is_new_priority && groups.awaited + groups.under_way > 1 {
                         edit.placement.stays_for_now = true;

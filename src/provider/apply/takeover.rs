@@ -1,12 +1,15 @@
 //! Decides whether a create may take over the object that it has found in its place.
 //!
-//! It may if another resource of this apply gives the object up, if the object is retired, or if an
-//! earlier apply made it and could not record that. Anything else has another owner.
+//! It may if a resource of this apply gives the object up, if the object is retired or was
+//! destroyed while its node was away, or if an earlier apply made it and could not record that.
+//! Anything else has another owner.
 
 use super::round::{Apply, Round, on_canary_and_a_follower};
+use crate::agenda::ItemId;
 use crate::config::marks::Mark;
 use crate::fleet::{Action, Error, Item, Node};
 use crate::plugin::{Attribute, Diagnostics, Path, Usage, Value};
+use crate::provider::left_behind;
 use crate::provider::problems::or_fail;
 use crate::provider::state::per_node::{NodeState, differing};
 use crate::provider::state::private::ResourceState;
@@ -62,7 +65,13 @@ async fn with_given_up(
                 repairs.any(|it| matches!(it.action, Action::Unmark(Mark::Retired, _)))
             };
             let mut items = apply.resource.items(apply.planned);
-            items.retain(|item| claimed.contains(&item.id()) || is_retired(item));
+            let left = left_behind::items_on(&apply.session.fleet, node).await;
+            let is_given_up = |id: ItemId| {
+                claimed.contains(&id)
+                    || left.contains(&id)
+                    || apply.session.notes.was_handed_over(&id)
+            };
+            items.retain(|item| is_given_up(item.id()) || is_retired(item));
             if items.is_empty() {
                 return Ok::<_, Error>(None);
             }

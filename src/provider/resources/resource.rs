@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use async_trait::async_trait;
 
-use crate::agenda::{Intent, ItemId};
+use crate::agenda::ItemId;
 use crate::catalog::ApiLine;
 use crate::config::Place;
 use crate::fleet::storage::StorageError;
@@ -40,12 +40,6 @@ pub enum Relocation {
 pub fn only<'a>(values: &Value, names: impl IntoIterator<Item = &'a str>) -> Value {
     let attribute = |name: &'a str| (name, values.get(name).clone());
     names.into_iter().map(attribute).collect()
-}
-
-/// What a resource has in `prior`, and is to have in `planned`.
-pub fn intent_of(resource: &dyn Resource, prior: &Value, planned: &Value) -> Intent {
-    let ids = |values| resource.items(values).iter().map(Item::id).collect();
-    Intent::new(ids(prior), ids(planned), prior != planned)
 }
 
 /// How a resource type is planned, read and changed on one node. `plan.rs`, `refresh.rs`,

@@ -110,31 +110,59 @@ fn a_server_is_moved_into_a_pool_and_back() -> Result<()> {
 }
 
 #[test]
-fn services_shift_in_a_counted_list_and_two_never_swap_their_names() -> Result<()> {
+fn services_shift_in_a_counted_list_and_keep_their_own_requests() -> Result<()> {
     real_api_only!();
     cli_with!(DestroyPlans);
-    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    let site = Site::start(EDGE)?;
+    let machines = [
+        Machine::start("s1")?,
+        Machine::start("s2")?,
+        Machine::start("s3")?,
+    ];
+    let [s1, s2, s3] = machines.each_ref().map(Machine::port);
     let hcl = |list: &str| {
-        let backends = format!(
-            "resource \"haproxy_backend\" \"app\" {{\n count = length({list})\n name = {list}[count.index]\n}}\n"
-        );
-        let servers = server(
-            "w",
-            machine.port(),
-            &format!("count = length({list})\n drain_timeout = \"1s\""),
-        );
-        backends + &servers.replace("\"shop\"", "haproxy_backend.app[count.index].name")
+        format!(
+            r#"locals {{
+                 names = {list}
+                 ports = {{ s1 = {s1}, s2 = {s2}, s3 = {s3} }}
+               }}
+               resource "haproxy_backend" "app" {{
+                 count = length(local.names)
+                 name  = local.names[count.index]
+               }}
+               resource "haproxy_server" "app" {{
+                 count         = length(local.names)
+                 name          = "w"
+                 parent_name   = haproxy_backend.app[count.index].name
+                 address       = "127.0.0.1"
+                 port          = local.ports[local.names[count.index]]
+                 drain_timeout = "1s"
+               }}
+               resource "haproxy_rules" "app" {{
+                 count       = length(local.names)
+                 name        = "route${{count.index}}"
+                 parent_name = "www"
+                 use_backend = [{{
+                   name      = haproxy_backend.app[count.index].name
+                   cond_test = "{{ path /${{local.names[count.index]}} }}"
+                 }}]
+               }}"#
+        )
     };
     site.apply(hcl(r#"["s1", "s2", "s3"]"#))?;
-    site.replace_in_file("default_backend shop", "default_backend s2")?;
-    without_loss(&site, "/", || site.apply(hcl(r#"["s2", "s3"]"#)))?;
-    assert!(!site.bed.file()?.contains("backend s1"));
-    assert_converged(&site);
-    assert_contains(
-        &site.refused(hcl(r#"["s3", "s2"]"#))?,
-        &["exchange their names"],
-    );
-    assert_eq!(site.visit()?, "m");
+    let answers = answers_during(site.bed.port(1), &["/s2", "/s3"], || {
+        for list in [
+            r#"["s2", "s3"]"#,
+            r#"["s3", "s2"]"#,
+            r#"["s1", "s3", "s2"]"#,
+        ] {
+            site.apply(hcl(list))?;
+            assert_eq!(site.bed.file()?.contains("backend s1"), list.contains("s1"));
+            assert_converged(&site);
+        }
+        Ok(())
+    })?;
+    assert_eq!(answers, ["/s2 s2", "/s3 s3"]);
     Ok(())
 }
 
@@ -194,5 +222,21 @@ fn two_acls_never_swap_their_names() -> Result<()> {
         [status(&site, "/admin"), status(&site, "/open")],
         [403, 404]
     );
+    Ok(())
+}
+
+#[test]
+fn a_handover_whose_create_has_failed_is_finished_by_the_next_apply() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    let hcl = |label, more| singles(label, ("web", 1), machine.port(), more);
+    site.apply(hcl("old", ""))?;
+    without_loss(&site, "/", || {
+        site.refused(hcl("new", "resolvers = \"missing\""))?;
+        site.apply(hcl("new", "weight = 5"))
+    })?;
+    assert_eq!(site.stat("web0", "weight")?, "5");
+    assert_converged(&site);
     Ok(())
 }

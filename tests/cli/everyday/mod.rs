@@ -7,5 +7,8 @@ mod kills;
 mod order;
 mod random;
 mod renames;
+mod replacing;
 mod retiring;
+mod reused_names;
+mod serial;
 mod support;

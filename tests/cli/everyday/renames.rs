@@ -57,8 +57,7 @@ fn a_backend_and_a_frontend_are_renamed_with_all_that_they_hold() -> Result<()> 
         assert_eq!(site.bed.file()?.matches("\nbackend ").count(), 2);
         assert_converged(&site);
     }
-    let report = load.stop();
-    assert!(report.failed.is_empty() && report.ok > 0, "{report:?}");
+    assert_no_loss(load);
     Ok(())
 }
 
@@ -295,8 +294,7 @@ fn keys_that_name_sections_are_changed() -> Result<()> {
         assert_eq!(site.bed.file()?.matches("\nbackend ").count(), 2);
         assert_converged(&site);
     }
-    let report = load.stop();
-    assert!(report.failed.is_empty() && report.ok > 0, "{report:?}");
+    assert_no_loss(load);
     Ok(())
 }
 
@@ -325,15 +323,8 @@ fn a_group_with_a_new_label_and_name_never_lets_a_request_through() -> Result<()
         ("a", "-parallelism=9"),
     ] {
         site.tf.write(hcl(name))?;
-        let output = without_loss(&site, "/", || {
-            site.tf.run(&["apply", "-auto-approve", flag])
-        })?;
-        assert_eq!(
-            (output.code, status(&site, "/")),
-            (0, 200),
-            "{}",
-            output.text
-        );
+        without_loss(&site, "/", || apply_with(&site, &[flag]))?;
+        assert_eq!(status(&site, "/"), 200);
         assert_eq!(site.bed.file()?.matches("terraform_rules").count(), 1);
         assert_converged(&site);
     }
@@ -366,8 +357,7 @@ fn a_bind_moves_to_another_frontend_together_with_its_rules() -> Result<()> {
     let load = Load::start(port, &["/"], 1);
     for (parent, flag) in [("b", "-parallelism=10"), ("a", "-parallelism=1")] {
         site.tf.write(hcl(parent))?;
-        let output = site.tf.run(&["apply", "-auto-approve", flag])?;
-        assert_eq!(output.code, 0, "{}", output.text);
+        apply_with(&site, &[flag])?;
         assert_converged(&site);
     }
     let report = load.stop();

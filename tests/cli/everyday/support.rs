@@ -13,9 +13,30 @@ pub fn without_loss<T>(site: &Site, path: &str, change: impl FnOnce() -> Result<
     let load = Load::start(site.bed.port(1), &[path], 2);
     std::thread::sleep(std::time::Duration::from_millis(100));
     let result = change()?;
+    assert_no_loss(load);
+    Ok(result)
+}
+
+/// Stops the load, and demands that it has had answers and no failure.
+#[track_caller]
+pub fn assert_no_loss(load: Load) {
     let report = load.stop();
     assert!(report.failed.is_empty() && report.ok > 0, "{report:?}");
-    Ok(result)
+}
+
+/// Applies `hcl` one resource at a time, which must succeed.
+pub fn apply_serially(site: &Site, hcl: impl AsRef<str>) -> Result<()> {
+    site.tf.write(hcl)?;
+    apply_with(site, &["-parallelism=1"])
+}
+
+/// Applies with these options, which must succeed.
+pub fn apply_with(site: &Site, options: &[&str]) -> Result<()> {
+    let output = site
+        .tf
+        .run(&[&["apply", "-auto-approve"], options].concat())?;
+    anyhow::ensure!(output.code == 0, "{}", output.text);
+    Ok(())
 }
 
 pub fn status(site: &Site, path: &str) -> u16 {

@@ -73,3 +73,31 @@ fn the_copy_that_a_lost_node_kept_of_a_dropped_create_is_removed() -> Result<()>
     cluster.assert_converged();
     Ok(())
 }
+
+#[test]
+fn a_node_that_is_put_back_follows_a_rename_onto_a_dropped_backends_name() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (a, b) = (Machine::start("a")?, Machine::start("b")?);
+    let kept = |name: &str| service("a", name, a.port()) + &routes("to_a", &["a"]);
+    for (away, steps) in [(0, &["green"][..]), (1, &["blue", "green"])] {
+        let cluster = Cluster::start(2, SHOP)?;
+        cluster.apply(kept("blue") + &service("b", "green", b.port()) + &routes("to_b", &["b"]))?;
+        cluster.list(&[1 - away], "")?;
+        for name in steps {
+            cluster.apply(kept(name))?;
+        }
+        cluster.list(&[0, 1], "")?;
+        let back = &cluster.nodes[away].bed;
+        let answers = answers_during(back.port(1), &["/a", "/b"], || cluster.tf.apply().map(drop))?;
+        assert_eq!(answers, ["/a a", "/b 503", "/b b"]);
+        assert_eq!(Vec::from_iter(back.servers("green")?.into_keys()), ["a"]);
+        for file in cluster.each(|node| node.bed.file().unwrap()) {
+            for gone in ["backend blue", "to_b", "left_behind", "retired"] {
+                assert!(!file.contains(gone), "{file}");
+            }
+        }
+        cluster.assert_converged();
+    }
+    Ok(())
+}

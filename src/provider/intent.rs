@@ -1,0 +1,141 @@
+//! Turns a resource's prior and planned values into what the agenda must know of its change.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use serde_json::Value as Json;
+
+use crate::agenda::{Effect, Intent, ItemId};
+use crate::catalog::RULE_LISTS;
+use crate::config::Extent;
+use crate::fleet::Item;
+use crate::plugin::{Attribute, Usage, Value};
+use crate::provider::registry::ResourceType;
+use crate::provider::resources::resource::Resource;
+
+/// Checksums are written to disk, so their key dies with the process and they give no value away.
+static CHECKSUM_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+/// One rule of a group.
+pub struct Rule {
+    /// The keyword of its list.
+    pub keyword: &'static str,
+    /// Where it stands among the group's rules in that list.
+    pub position: usize,
+    /// The effect of a change that gives it to a group.
+    pub gain: Effect,
+}
+
+/// The names of the items that a resource with these values owns.
+pub fn ids_of(entry: &ResourceType, values: &Value) -> Vec<ItemId> {
+    entry.resource.items(values).iter().map(Item::id).collect()
+}
+
+/// What a resource has in `prior`, and is to have in `planned`.
+pub fn intent_of(entry: &ResourceType, prior: &Value, planned: &Value) -> Intent {
+    let mut intent = Intent::new(
+        ids_of(entry, prior),
+        ids_of(entry, planned),
+        prior != planned,
+    );
+    if intent.changes {
+        intent.effects = effects(&*entry.resource, prior, planned);
+        intent.containers = containers(entry, prior, planned);
+        intent.has_unknowns = configured(entry, planned).any(|(_, value)| !value.is_known());
+    }
+    intent
+}
+
+fn effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {
+    let gained = rules_only_in(resource, planned, prior).into_iter();
+    let mut effects: BTreeSet<Effect> = gained.map(|rule| rule.gain).collect();
+    let routes = resource.routes(prior);
+    if routes != resource.routes(planned) {
+        effects.extend(BTreeSet::from_iter(routes).into_iter().map(Effect::reroute));
+    }
+    Vec::from_iter(effects)
+}
+
+/// The rules that a group has in `values` and lacks in `others`. Any other resource has none.
+pub fn rules_only_in(resource: &dyn Resource, values: &Value, others: &Value) -> Vec<Rule> {
+    if !resource.items(values).iter().any(is_group) {
+        return Vec::new();
+    }
+    let shared: HashSet<Effect> = rules_of(others).map(|rule| rule.gain).collect();
+    rules_of(values)
+        .filter(|rule| !shared.contains(&rule.gain))
+        .collect()
+}
+
+fn is_group(item: &Item) -> bool {
+    matches!(item, Item::Lines(key) if matches!(key.place.extent, Extent::RuleGroup(_)))
+}
+
+fn rules_of(values: &Value) -> impl Iterator<Item = Rule> {
+    RULE_LISTS.iter().flat_map(move |(list, kind)| {
+        let rules = values.get(list).elements().iter().enumerate();
+        rules.map(move |(position, rule)| {
+            // A test without `cond` means `if`.
+            let is_implied =
+                |name: &str, value: &Value| name == "cond" && value.as_str() == Some("if");
+            let attributes = rule
+                .entries()
+                .filter(|(name, value)| !is_implied(name, value));
+            Rule {
+                keyword: kind.keyword,
+                position,
+                gain: Effect::new_rule(&format!("{list} {}", text_of(attributes))),
+            }
+        })
+    })
+}
+
+/// A text that is the same for the same attributes, whether or not null ones are among them.
+fn text_of<'a>(attributes: impl Iterator<Item = (&'a str, &'a Value)>) -> String {
+    let set = attributes.filter(|(_, value)| !value.is_null());
+    set.map(|(name, value)| format!("{name}={} ", Json::from(value)))
+        .collect()
+}
+
+/// The attributes that only the configuration sets.
+fn configured<'a>(
+    entry: &'a ResourceType,
+    values: &'a Value,
+) -> impl Iterator<Item = (&'a str, &'a Value)> {
+    let is_configured = |it: &&Attribute| matches!(it.usage, Usage::Required | Usage::Optional);
+    let attributes = entry.schema().attributes.iter().filter(is_configured);
+    attributes.map(|it| (it.name.as_str(), values.get(&it.name)))
+}
+
+/// The sections, files and groups that the resource is or stands in, each with the checksum of the
+/// planned values there less that of the prior ones.
+fn containers(entry: &ResourceType, prior: &Value, planned: &Value) -> Vec<(ItemId, u64)> {
+    let checksum = |values| CHECKSUM_KEY.hash_one(text_of(configured(entry, values)));
+    let mut sums: BTreeMap<ItemId, u64> = BTreeMap::new();
+    for (values, amount) in [
+        (prior, checksum(prior).wrapping_neg()),
+        (planned, checksum(planned)),
+    ] {
+        // All items of one resource stand in the same place.
+        for id in entry
+            .resource
+            .items(values)
+            .first()
+            .map(containers_of)
+            .unwrap_or_default()
+        {
+            let sum = sums.entry(id).or_default();
+            *sum = sum.wrapping_add(amount);
+        }
+    }
+    Vec::from_iter(sums)
+}
+
+fn containers_of(item: &Item) -> Vec<ItemId> {
+    match item {
+        Item::Lines(key) if is_group(item) => vec![(&key.place.section).into(), item.id()],
+        Item::Lines(key) => vec![(&key.place.section).into()],
+        Item::File(file) | Item::Entry(file, _) => vec![Item::File(file.clone()).id()],
+    }
+}
