@@ -28,6 +28,8 @@ pub enum FileListing {
     Patterns,
     /// All certificates.
     Certificates,
+    /// The files of trusted certificates, as `ca-file` names them.
+    Authorities,
     /// The crt-lists, and the directories that a `crt` loads.
     CertificateLists,
     /// The certificates of the crt-list with this path.
@@ -158,6 +160,7 @@ impl Client {
             FileListing::Patterns => get(&["runtime", "acls"]),
             _ if self.line().await? < ApiLine(3, 2) => return Ok(None),
             FileListing::Certificates => get(&["runtime", "ssl_certs"]),
+            FileListing::Authorities => get(&["runtime", "ssl_ca_files"]),
             FileListing::CertificateLists => get(&["runtime", "ssl_crt_lists"]),
             FileListing::CertificatesIn(list) => {
                 get(&["runtime", "ssl_crt_lists", "entries"]).query("name", list)

@@ -98,9 +98,11 @@ impl Certificates {
 
         // This is asked before the lock is taken, so that rotations share the request.
         let loaded_as = context.loaded.namesakes(file).await?;
+        // A swap does not reach the copy that HAProxy holds as a `ca-file`, so that needs a reload.
+        let is_trusted = !context.loaded.trusted_namesakes(file).await?.is_empty();
         // HAProxy has a single transaction for certificates, so swaps cannot overlap.
         let guard = context.locks.exclusive().await?;
-        match loaded_as.as_deref() {
+        match loaded_as.as_deref().filter(|_| !is_trusted) {
             // The API can swap a certificate only under its own spelling of the path.
             Some([only]) if *only == path => {
                 let swap = || context.api.client.swap_certificate(file, &text);

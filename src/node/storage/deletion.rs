@@ -1,7 +1,8 @@
 //! Deletes a file of any kind, unless HAProxy needs it.
 //!
 //! The configuration's text and the running HAProxy are asked first, since that breaks nothing.
-//! Then the file is deleted, and put back at once if `haproxy -c` fails without it.
+//! Then the file is deleted, and put back at once if `haproxy -c` or a reload fails without it.
+//! A file that could not be put back is deleted only if those first answers leave no doubt.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use super::judge::{FileChange, Judgement};
 use super::paths;
 use super::pem::Bundle;
 use super::pending::Undo;
+use super::references::without_proxies_of;
 use crate::catalog::ApiLine;
 use crate::dataplane::storage::{StorageKind, StoredFile};
 use crate::node::error::Error;
@@ -65,6 +67,20 @@ impl Deleter {
             }
         };
 
+        let before = self.backup(file, previous).await?;
+        let can_restore = matches!(before, FileState::Holds(_));
+        if survey.is_in_doubt && !can_restore {
+            return Err(StorageError::MayBeInUse(file.clone()));
+        }
+        let has_seen_every_use = survey.has_asked_haproxy && self.is_always_listed(file).await?;
+        if !can_restore
+            && !has_seen_every_use
+            && let Some(proxy) = self.proxy_of_other_file(operation).await?
+        {
+            let file = file.clone();
+            return Err(StorageError::MayBeInOtherFile { file, proxy });
+        }
+
         let mut guard = if survey.is_in_loaded_directory {
             let guard = context.locks.exclusive().await?;
             if context.disk.current_paths(file.kind()).await?.len() == 1 {
@@ -77,11 +93,6 @@ impl Deleter {
         } else {
             context.locks.shared().await?
         };
-        let before = self.backup(file, previous).await?;
-        let can_restore = matches!(before, FileState::Holds(_));
-        if survey.is_in_doubt && !can_restore {
-            return Err(StorageError::MayBeInUse(file.clone()));
-        }
         if !context.disk.delete(file).await? {
             return Err(in_use(file, "haproxy.cfg"));
         }
@@ -112,14 +123,11 @@ impl Deleter {
             // `validate_cmd` loads them.
             Judgement::Accepted(texts) => {
                 context.api.client.line().await.map_err(Error::from)? >= ApiLine(3, 0)
-                    && (file.kind() != StorageKind::General
-                        || !context.loaded.has_other_file(&texts).await?)
+                    && (has_seen_every_use || !context.loaded.may_have_other_file(&texts).await?)
             }
             Judgement::Undecided(_) => false,
         };
-        // The running HAProxy lists all its maps, but not all its other files.
-        let is_known_unused =
-            file.kind() != StorageKind::General && survey.has_asked_haproxy && !survey.is_in_doubt;
+        let is_known_unused = has_seen_every_use && !survey.is_in_doubt;
         if can_restore && !is_settled && !is_known_unused {
             context.reload_or_undo(operation, &change).await?;
             return Ok(None);
@@ -171,9 +179,16 @@ impl Deleter {
         } else {
             Vec::new()
         };
-        let mut is_in_doubt = false;
-        for spelled in &namesakes {
-            if directories.iter().any(|it| it == paths::directory(spelled)) {
+        let mut in_service = if is_certificate {
+            context.loaded.trusted_namesakes(file).await?
+        } else {
+            Vec::new()
+        };
+        for spelled in namesakes {
+            if directories
+                .iter()
+                .any(|it| it == paths::directory(&spelled))
+            {
                 if context.loaded.is_in_a_crt_list(file, &directories).await? {
                     return Err(in_use(file, "the running HAProxy, through a crt-list"));
                 }
@@ -183,12 +198,15 @@ impl Deleter {
             if is_certificate
                 && context
                     .loaded
-                    .certificate(spelled)
+                    .certificate(&spelled)
                     .await?
                     .is_some_and(|it| !it.is_used())
             {
                 continue;
             }
+            in_service.push(spelled);
+        }
+        for spelled in &in_service {
             // The check can tell a link from another file of that name, if it sees the line.
             let is_checked = texts
                 .iter()
@@ -196,13 +214,43 @@ impl Deleter {
             if paths::is_same_file(spelled, path) || !is_checked {
                 return Err(in_use(file, &format!("the running HAProxy, as {spelled}")));
             }
-            is_in_doubt = true;
         }
         Ok(Survey {
             is_in_loaded_directory,
             has_asked_haproxy: true,
-            is_in_doubt,
+            is_in_doubt: !in_service.is_empty(),
         })
+    }
+
+    /// Whether the running HAProxy's listings would show any use of the file. They lack error
+    /// pages, scripts, and a CA that signs certificates (`ca-sign-file`).
+    async fn is_always_listed(&self, file: &StoredFile) -> Result<bool, Error> {
+        let Deleter(context) = self;
+        Ok(match file.kind() {
+            StorageKind::Maps => true,
+            StorageKind::General => false,
+            // The API gives no names for a CA.
+            StorageKind::Certificates => {
+                let info = context.disk.certificate(file).await?;
+                info.is_none_or(|info| info.domains.is_some_and(|names| !names.is_empty()))
+            }
+        })
+    }
+
+    /// A proxy that HAProxy runs from a second `-f` file, if there is one.
+    async fn proxy_of_other_file(&self, operation: &Operation) -> Result<Option<String>, Error> {
+        let Deleter(context) = self;
+        let earlier = context.checker.configurations().await?;
+        if without_proxies_of(&earlier, &*context.loaded.proxies().await?).is_empty() {
+            return Ok(None);
+        }
+        // Other changes remove and add proxies meanwhile. One that was removed has stopped after
+        // this reload, and one that was added is in the later text.
+        operation.require_reload();
+        operation.await_live().await?;
+        let unknown = without_proxies_of(&earlier, &*context.loaded.proxies().await?);
+        let later = context.checker.configurations().await?;
+        Ok(without_proxies_of(&later, &unknown).pop_first())
     }
 
     /// The file's bytes. A certificate's are known only if it is still the one that we stored.

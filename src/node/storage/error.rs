@@ -24,6 +24,10 @@ pub enum StorageError {
     )]
     MayBeInUse(StoredFile),
     #[error(
+        "HAProxy runs {proxy:?} from another configuration file, and the API cannot show whether that file uses the {file}. The certificate could not be put back, since its key is not in the state, so it was not deleted. Make sure that nothing uses it, delete it on the node, and apply again."
+    )]
+    MayBeInOtherFile { file: StoredFile, proxy: String },
+    #[error(
         "The {file} was deleted, HAProxy turned out to need it, and it could not be put back. Every reload will fail until you create it again or remove its use.{}", indented(.alerts)
     )]
     DeletedInUse {

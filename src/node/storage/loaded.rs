@@ -1,12 +1,12 @@
 //! Asks the running HAProxy which files it has loaded.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use super::paths;
-use super::references::References;
-use crate::config::Document;
+use super::references::{References, without_proxies_of};
 use crate::dataplane::storage::{FileListing, RunningCertificate, StorageKind, StoredFile};
 use crate::node::error::Error;
 use crate::node::reads::{Freshness, SharedReads};
@@ -16,6 +16,7 @@ use crate::node::retry::RetryingClient;
 pub struct LoadedFiles {
     api: Arc<RetryingClient>,
     listings: SharedReads<FileListing, Option<Arc<Vec<String>>>>,
+    proxies: SharedReads<(), Arc<BTreeSet<String>>>,
     has_other_file: SharedReads<(), bool>,
 }
 
@@ -24,6 +25,7 @@ impl LoadedFiles {
         LoadedFiles {
             api,
             listings: SharedReads::default(),
+            proxies: SharedReads::default(),
             has_other_file: SharedReads::default(),
         }
     }
@@ -47,6 +49,20 @@ impl LoadedFiles {
                 vec![FileListing::Maps, FileListing::Patterns]
             }
         };
+        self.namesakes_in(listings, file).await
+    }
+
+    /// The paths that end in the file's name, and that HAProxy has loaded as a `ca-file`.
+    pub async fn trusted_namesakes(&self, file: &StoredFile) -> Result<Vec<String>, Error> {
+        let listings = vec![FileListing::Authorities];
+        Ok(self.namesakes_in(listings, file).await?.unwrap_or_default())
+    }
+
+    async fn namesakes_in(
+        &self,
+        listings: Vec<FileListing>,
+        file: &StoredFile,
+    ) -> Result<Option<Vec<String>>, Error> {
         let mut namesakes = Vec::new();
         for listing in listings {
             let Some(listed) = self.list(listing).await? else {
@@ -62,21 +78,20 @@ impl LoadedFiles {
         Ok(Some(namesakes))
     }
 
-    /// Whether HAProxy runs a proxy that none of these configurations has, which shows a second
-    /// `-f` file.
-    pub async fn has_other_file(&self, texts: &[References]) -> Result<bool, Error> {
-        let fetch = async {
-            let mut running = self
-                .api
-                .retrying(|| self.api.client.running_proxies())
-                .await?;
-            for References(text) in texts {
-                for section in Document::parse(text).sections() {
-                    running.remove(&section.id.name);
-                }
-            }
-            Ok(!running.is_empty())
+    /// The names of the proxies that HAProxy runs.
+    pub async fn proxies(&self) -> Result<Arc<BTreeSet<String>>, Error> {
+        let read = || {
+            let fetch = async { Ok(Arc::new(self.api.client.running_proxies().await?)) };
+            self.proxies
+                .get((), Freshness::Since(Instant::now()), fetch)
         };
+        self.api.retrying(read).await
+    }
+
+    /// Whether HAProxy runs a proxy that none of these configurations has, which shows a second
+    /// `-f` file. A proxy whose removal waits for a reload counts too, and the answer is kept.
+    pub async fn may_have_other_file(&self, texts: &[References]) -> Result<bool, Error> {
+        let fetch = async { Ok(!without_proxies_of(texts, &*self.proxies().await?).is_empty()) };
         self.has_other_file.get((), Freshness::Cached, fetch).await
     }
 

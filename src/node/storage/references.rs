@@ -3,10 +3,11 @@
 //! The text shows neither links nor other `-f` files. So it may prove that a file is used, and
 //! never that it is not.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::paths;
-use crate::config::words;
+use crate::config::{Document, words};
 use crate::dataplane::storage::StoredFile;
 
 /// The converters that walk a map in its order. The others look it up in a tree.
@@ -109,6 +110,17 @@ impl References {
                 .any(|converter| word.split(converter).skip(1).any(reads_it))
         })
     }
+}
+
+/// Those of `names` that are the name of no proxy in any of these configurations.
+pub fn without_proxies_of(texts: &[References], names: &BTreeSet<String>) -> BTreeSet<String> {
+    let mut others = names.clone();
+    for References(text) in texts {
+        for section in Document::parse(text).sections() {
+            others.remove(&section.id.name);
+        }
+    }
+    others
 }
 
 #[cfg(test)]

@@ -268,3 +268,76 @@ fn a_file_that_a_second_file_needs_is_kept_although_the_apis_check_does_not_load
     assert!(site.stored("general/page.txt").exists());
     site.reload()
 }
+
+/// A certificate whose key is in no state, so that it could not be put back after a deletion.
+fn write_only(issued: &Issued) -> String {
+    let (chain, key) = (quoted(&issued.chain()), quoted(&issued.key));
+    let body = format!("name = \"a.pem\"\ncertificate = {chain}\nprivate_key_wo = {key}");
+    resource("certificate", "a", &body)
+}
+
+#[test]
+fn a_certificate_that_only_a_second_file_uses_is_kept_with_or_without_its_key() -> Result<()> {
+    real_api_only!();
+    cli_with!(WriteOnly);
+    let authority = Authority::new()?;
+    let issued = authority.issue(HOST, 2090)?;
+    for hcl in [write_only(&issued), issued.resource("a", "a.pem")] {
+        // The API's check passes whatever happens, as it does when it leaves the second file out.
+        let site = Site::with(Options {
+            validates: false,
+            second_file: Some(String::new()),
+            ..Options::with("# {port} {port2}\n")
+        })?;
+        site.apply(hcl)?;
+        let pem = site.on_disk("ssl/a.pem")?;
+        std::fs::write(site.stored("other.pem"), &pem)?;
+        for options in [
+            "ssl crt {dir}/ssl/a.pem",
+            "ssl crt {dir}/other.pem ca-file {dir}/ssl/a.pem",
+        ] {
+            site.serve_from_second_file(options, "")?;
+            assert_contains(&site.refused("")?, &["\"a.pem\""]);
+            assert_eq!(site.on_disk("ssl/a.pem")?, pem, "{options}");
+            site.bed.reload_by_hand()?;
+            assert_eq!(authority.handshake(site.bed.port(2), HOST)?, issued.der);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_proxy_that_is_on_its_way_out_is_not_taken_for_a_second_file() -> Result<()> {
+    real_api_only!();
+    cli_with!(WriteOnly);
+    let (site, authority) = (empty_site()?, Authority::new()?);
+    let kept = authority
+        .issue("b.example.com", 2090)?
+        .resource("b", "b.pem");
+    site.apply(write_only(&authority.issue(HOST, 2090)?) + &kept)?;
+    let bind = format!("bind 127.0.0.1:{} ssl crt {{dir}}/ssl/", site.bed.port(2));
+    site.serve(&format!("{bind}\nbackend leaving"))?;
+    let api = site.bed.api();
+    api.edit_raw_without_reload(|text| text.replace("backend leaving", "backend coming"))?;
+    site.apply(kept)?;
+    assert!(authority.handshake(site.bed.port(2), HOST).is_err());
+    Ok(())
+}
+
+#[test]
+fn a_new_certificate_reaches_haproxy_as_a_ca_file_too() -> Result<()> {
+    real_api_only!();
+    let (site, authority) = (empty_site()?, Authority::new()?);
+    site.apply(authority.issue(HOST, 2090)?.resource("a", "a.pem"))?;
+    let (port, path) = (site.bed.port(2), site.stored("ssl/a.pem"));
+    let path = path.display();
+    site.serve(&format!(
+        "bind 127.0.0.1:{port} ssl crt {path} ca-file {path}"
+    ))?;
+    site.apply(authority.issue(HOST, 2091)?.resource("a", "a.pem"))?;
+    assert_contains(
+        &site.bed.command(&format!("show ssl ca-file {path}"))?,
+        &["2091 GMT"],
+    );
+    Ok(())
+}

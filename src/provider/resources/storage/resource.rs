@@ -365,6 +365,7 @@ impl Resource for Stored {
             }
             StorageError::InUse { .. }
             | StorageError::MayBeInUse(_)
+            | StorageError::MayBeInOtherFile { .. }
             | StorageError::DeletedInUse { .. } => {
                 (None, format!("HAProxy {noun} is in use"), String::new())
             }
