@@ -138,9 +138,15 @@ fn checked(reply: Reply) -> Result<Reply, Error> {
     }
 }
 
-/// Reads a JSON body. The error leaves serde's message out, since that can quote the body.
+/// Reads a JSON body.
 pub(super) fn parse<T: DeserializeOwned>(reply: &Reply) -> Result<T, Error> {
-    serde_json::from_str(&String::from_utf8_lossy(&reply.body)).map_err(|_| {
+    parse_text(&String::from_utf8_lossy(&reply.body), reply)
+}
+
+/// Reads the decoded body of `reply`. The error leaves serde's message out, since that can quote
+/// the body.
+pub(super) fn parse_text<T: DeserializeOwned>(body: &str, reply: &Reply) -> Result<T, Error> {
+    serde_json::from_str(body).map_err(|_| {
         Error::NotTheApi(format!(
             "its reply (HTTP {}) is not the JSON expected",
             reply.status

@@ -5,13 +5,15 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::client::parse;
+use super::client::{parse, parse_text};
+use super::transport::Upload;
 use super::{Client, Error, Reply, Request, RuntimeAction};
+use crate::config::bytes;
 
 /// The file as it is on disk.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RawFile {
-    /// The whole text.
+    /// The whole text, with a [stand-in](bytes) for each byte that is not UTF-8.
     pub text: String,
     /// The version in the API's memory, just after the text was read.
     pub api_version: u64,
@@ -60,7 +62,7 @@ impl RawFile {
         let hash = first
             .strip_prefix("# _md5hash=")
             .and_then(|hash| u128::from_str_radix(hash, 16).ok());
-        hash == Some(u128::from_be_bytes(Md5::digest(rest).into()))
+        hash == Some(u128::from_be_bytes(Md5::digest(bytes::encode(rest)).into()))
     }
 }
 
@@ -88,12 +90,11 @@ impl Client {
                 transaction,
             ))
             .await?;
-        let text = if self.is_v2().await? {
-            Some(self.unwrap(&reply).await?)
-        } else {
-            None
-        };
-        let mut file = raw_file(reply, text)?;
+        let mut text = bytes::decode(&reply.body);
+        if self.is_v2().await? {
+            text = parse_text::<Envelope<String>>(&text, &reply)?.data;
+        }
+        let mut file = raw_file(&reply, text)?;
         if transaction.is_some() {
             file.text = without_empty_settings(&file.text);
         }
@@ -110,7 +111,7 @@ impl Client {
         let mut request = Request::new(Method::POST, &["configuration", "raw"])
             .query("version", version)
             .slow();
-        request.body = Some(("text/plain", text));
+        request.upload = Some(Upload::Plain(bytes::encode(&text)));
         match reload {
             Reload::Queue => {}
             Reload::Force => request = request.query("force_reload", true),
@@ -127,12 +128,11 @@ impl Client {
             }
         }
         let reply = self.send(request).await?;
-        let text = if self.is_v2().await? {
-            Some(parse(&reply)?)
-        } else {
-            None
-        };
-        raw_file(reply, text)
+        let mut text = bytes::decode(&reply.body);
+        if self.is_v2().await? {
+            text = parse_text(&text, &reply)?;
+        }
+        raw_file(&reply, text)
     }
 
     /// Opens a transaction on the configuration in the API's memory, if that is still at `version`.
@@ -201,11 +201,9 @@ fn without_empty_settings(text: &str) -> String {
     kept.collect()
 }
 
-/// `text` is given where the body is JSON around the file, and not the file itself.
-fn raw_file(reply: Reply, text: Option<String>) -> Result<RawFile, Error> {
+fn raw_file(reply: &Reply, text: String) -> Result<RawFile, Error> {
     let api_version = reply
         .version
         .ok_or_else(|| Error::NotTheApi("its reply has no Configuration-Version header".into()))?;
-    let text = text.unwrap_or_else(|| String::from_utf8_lossy(&reply.body).into_owned());
     Ok(RawFile { text, api_version })
 }

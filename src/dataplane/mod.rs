@@ -23,6 +23,6 @@ pub use error::Error;
 pub use http::Http;
 pub use objects::Collection;
 pub use runtime::{Removal, RunningServer, RuntimeAction, ServerStats, WorkerInfo};
-pub use transport::{Reply, Request, Transport};
+pub use transport::{Reply, Request, Transport, Upload};
 
 pub use crate::catalog::Fields;

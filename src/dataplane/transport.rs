@@ -23,7 +23,7 @@ pub struct Request {
     pub query: Vec<(&'static str, String)>,
     /// The content type and the content.
     pub body: Option<(&'static str, String)>,
-    /// A stored file's content, sent in place of `body`.
+    /// A file's content, sent in place of `body`.
     pub upload: Option<Upload>,
     /// The `X-Runtime-Actions` header.
     pub runtime_actions: Option<String>,
@@ -31,7 +31,7 @@ pub struct Request {
     pub slow: bool,
 }
 
-/// The content of a stored file, which need not be UTF-8.
+/// The content of haproxy.cfg or of a stored file, which need not be UTF-8.
 #[derive(Clone, Debug)]
 pub enum Upload {
     /// The bytes are the whole body.

@@ -95,59 +95,81 @@ fn lines_whose_mark_has_doubled_are_mended_and_taken_over() -> Result<()> {
     Ok(())
 }
 
+/// Adds a server to a hand-written file, which must fail and leave that file as it is. Gives the
+/// CLI's output.
+fn first_write_is_refused(sections: &str, phrases: [&str; 2]) -> Result<String> {
+    let site = Site::start(sections)?;
+    let before = site.bed.file()?;
+    let output = site.refused(server("a", 9, ""))?;
+    assert_contains(&output, &phrases);
+    assert_eq!(
+        (site.bed.file()?, site.bed.api().get("transactions")?),
+        (before, json!([]))
+    );
+    Ok(output)
+}
+
 #[test]
-fn a_first_write_that_would_lose_or_swap_lines_is_refused_untouched() -> Result<()> {
+fn a_first_write_loses_no_errorloc() -> Result<()> {
     real_api_only!();
-    let page = "/usr/share/haproxy-test-503.http";
-    let cases = [
-        (
-            shop_with("  errorloc302 503 /a\n  errorloc302 504 /b\n"),
-            ["drop or change", "errorloc302 503 /a"],
-        ),
-        (
-            format!("global\n  setenv A 1\n  presetenv B \"$A\"\n{SHOP}"),
-            ["would swap", "presetenv B"],
-        ),
-        (
-            format!("global\n  maxconn 1500\n{SHOP}"),
-            ["takes the first", "maxconn 2000"],
-        ),
-        (
-            shop_with("  capture request header Host len 9\n  http-request capture path len 9\n"),
-            ["would swap", "capture request header"],
-        ),
-        (
-            format!("http-errors e\n  errorfile 503 {page}\n")
-                + &shop_with(&format!("  errorfiles e\n  errorfile 503 {page}\n")),
-            ["would swap", "errorfiles e"],
-        ),
-        (
-            shop_with("  stats auth ops:left:right\n"),
-            ["stats auth (sensitive)", "short at a `:`"],
-        ),
-    ];
-    let folder = tempfile::tempdir()?;
-    let real_page = folder.path().join("503.http");
-    std::fs::write(&real_page, "HTTP/1.0 503 Busy\r\nContent-Length: 0\r\n\r\n")?;
-    for (sections, phrases) in cases {
-        if sections.contains(page) && testbed::Kind::choose()? == testbed::Kind::Docker {
-            continue;
-        }
-        let site = Site::start(&sections.replace(page, real_page.to_str().unwrap()))?;
-        let before = site.bed.file()?;
-        let output = site.refused(server("a", 9, ""))?;
-        assert_contains(&output, &phrases);
-        assert!(!output.contains("right"), "{output}");
-        assert_eq!(
-            (site.bed.file()?, site.bed.api().get("transactions")?),
-            (before, json!([]))
-        );
-    }
+    first_write_is_refused(
+        &shop_with("  errorloc302 503 /a\n  errorloc302 504 /b\n"),
+        ["drop or change", "errorloc302 503 /a"],
+    )
+    .map(drop)
+}
+
+#[test]
+fn a_first_write_moves_no_variable_below_its_use() -> Result<()> {
+    real_api_only!();
+    first_write_is_refused(
+        &format!("global\n  setenv A 1\n  presetenv B \"$A\"\n{SHOP}"),
+        ["would swap", "presetenv B"],
+    )
+    .map(drop)
+}
+
+#[test]
+fn a_first_write_loses_no_line_that_wins_by_being_first() -> Result<()> {
+    real_api_only!();
+    first_write_is_refused(
+        &format!("global\n  maxconn 1500\n{SHOP}"),
+        ["takes the first", "maxconn 2000"],
+    )
+    .map(drop)
+}
+
+#[test]
+fn a_first_write_swaps_no_capture_slots() -> Result<()> {
+    real_api_only!();
+    first_write_is_refused(
+        &shop_with("  capture request header Host len 9\n  http-request capture path len 9\n"),
+        ["would swap", "capture request header"],
+    )
+    .map(drop)
+}
+
+#[test]
+fn a_first_write_lets_no_set_of_pages_win_over_an_errorfile() -> Result<()> {
+    real_api_only!();
+    // HAProxy takes this as an empty page, and every bed has it.
+    let page = "errorfile 503 /dev/null";
+    let sections =
+        format!("http-errors e\n  {page}\n") + &shop_with(&format!("  errorfiles e\n  {page}\n"));
+    first_write_is_refused(&sections, ["would swap", "errorfiles e"]).map(drop)
+}
+
+#[test]
+fn a_first_write_cuts_no_password_and_says_so_without_showing_it() -> Result<()> {
+    real_api_only!();
+    let sections = shop_with("  stats auth ops:left:right\n");
+    let output = first_write_is_refused(&sections, ["stats auth (sensitive)", "short at a `:`"])?;
+    assert!(!output.contains("right"), "{output}");
     Ok(())
 }
 
 #[test]
-fn a_byte_that_is_not_utf8_is_never_replaced_in_a_rule() -> Result<()> {
+fn a_byte_that_is_not_utf8_is_never_replaced() -> Result<()> {
     real_api_only!();
     let site = Site::start(&shop_with("  http-request deny if { path /caf~ }\n"))?;
     let latin1 = |text: String| {
@@ -169,10 +191,25 @@ fn a_byte_that_is_not_utf8_is_never_replaced_in_a_rule() -> Result<()> {
     );
     assert_eq!(std::fs::read(&path)?, latin1(original.clone()));
 
-    // A comment has no effect, so such a byte in one is no reason to refuse.
-    restart_on(&latin1(original.replace("/caf~ }", "/cafe } # caf~")))?;
-    site.apply(server("a", 9, "") + &backend("new"))?;
-    assert_eq!(status(&site, "/cafe")?, 403);
+    // The API keeps such a byte in a comment, and so must every write of ours.
+    restart_on(&latin1(
+        original.replace("/caf~ }", "/cafe } # caf~\n  # th~"),
+    ))?;
+    let count = |byte| {
+        Ok::<_, std::io::Error>(
+            std::fs::read(&path)?
+                .iter()
+                .filter(|it| **it == byte)
+                .count(),
+        )
+    };
+    let deny = rules(r#"http_request = [{ type = "deny", cond_test = "{ path /admin }" }]"#);
+    for hcl in [server("a", 9, "") + &backend("new"), deny] {
+        site.apply(hcl)?;
+        assert_eq!((count(0xe9)?, count(0xef)?), (2, 0));
+        assert_eq!(status(&site, "/cafe")?, 403);
+    }
+    site.assert_plan(&[]);
     Ok(())
 }
 

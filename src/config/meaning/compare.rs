@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use super::body::{self, Body, Branches, Line, Statement};
 use super::hazard::{Hazard, Problem};
+use crate::config::bytes;
 use crate::config::directive::gist;
 use crate::config::document::Document;
 use crate::config::header::Header;
@@ -128,15 +129,15 @@ pub fn keeps_settings(before: &[String], after: &[String]) -> bool {
     all_words(before).is_subset(&all_words(after))
 }
 
-/// The lines of a file that was not UTF-8 in which that shows. The API would store other bytes
-/// there.
+/// The lines that have a byte which is not UTF-8 outside their comment. The API keeps such a byte
+/// only in a comment.
 pub fn undecodable_lines(file: &Document) -> Vec<Hazard> {
     let (bodies, _) = body::read(file, &mut Branches::default());
     let is_damaged = |line: &&Line| {
         words::split(line.text)
             .words
             .iter()
-            .any(|word| word.contains('\u{fffd}'))
+            .any(|word| bytes::readable(word).contains('\u{fffd}'))
     };
     let mut findings = Vec::new();
     for (section, body) in bodies {
@@ -287,7 +288,9 @@ fn compare_section<'a>(
         ));
     } else {
         for (subject, lines) in swapped(&pairs) {
+            let [moved_down, _] = lines;
             let problem = match subject {
+                _ if is_unparsed_redirect(moved_down.text) => Problem::UnparsedRedirect,
                 ANYTHING => Problem::SwappedWithUnknown,
                 "default-server" => Problem::LateDefaultServer,
                 _ => Problem::Swapped,
@@ -296,6 +299,16 @@ fn compare_section<'a>(
         }
     }
     findings
+}
+
+/// Whether the line is a redirect that the API cannot parse, since it reads the words in pairs.
+fn is_unparsed_redirect(line: &str) -> bool {
+    let words = words::split(line).words;
+    let ["http-request" | "http-response", "redirect", rest @ ..] = words.as_slice() else {
+        return false;
+    };
+    let arguments = rest.iter().take_while(|it| !["if", "unless"].contains(it));
+    arguments.count() % 2 == 1
 }
 
 /// The statements of two bodies, matched with each other.
@@ -426,8 +439,7 @@ fn describe(mut findings: Vec<Finding>, files: &[&Document]) -> Vec<Hazard> {
     // The comment is left out, since people keep old passwords there.
     let without_comment = |line: &Line| words::split(line.text).words.join(" ");
     let show = |line: &Line| {
-        secrets
-            .mask(&secrets::without_credentials(line.text))
+        bytes::readable(&secrets.mask(&secrets::without_credentials(line.text)))
             .chars()
             .take(MOST_CHARACTERS)
             .collect::<String>()

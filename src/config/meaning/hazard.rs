@@ -25,7 +25,7 @@ pub enum Problem {
     )]
     Changed,
     #[error(
-        "The API can store only UTF-8, and these lines hold other bytes, shown here as \u{fffd}. Save the file as UTF-8, or write each such byte as \\xHH."
+        "Outside comments the API can store only UTF-8, and these lines hold other bytes, shown here as \u{fffd}. Save the file as UTF-8, or write each such byte as \\xHH."
     )]
     NotUtf8,
     #[error(
@@ -44,6 +44,10 @@ pub enum Problem {
         "The API would swap these lines, and their order matters. Write them in the API's order with the same effect. If it cannot parse one, which it then puts last, reword that one."
     )]
     Swapped,
+    #[error(
+        "The API would swap these lines: it reads a redirect's options (`redir_option`) two words at a time, and moves a redirect with an odd number to the end. Write a single word twice, use no more than two words, or make the redirect the last rule of its list."
+    )]
+    UnparsedRedirect,
     #[error(
         "The API would swap these lines, and one has a keyword that is not known here, so their order may matter. Put that line last in its section, or in a file that the API does not manage."
     )]

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::file::{StorageKind, StoredFile};
 use crate::catalog::ApiLine;
+use crate::config::bytes;
 use crate::dataplane::client::parse;
 use crate::dataplane::transport::Upload;
 use crate::dataplane::{Client, Error, Reply, Request};
@@ -142,7 +143,7 @@ impl Client {
         let mut request = Request::new(Method::POST, &["configuration", "raw"])
             .query("only_validate", true)
             .slow();
-        request.body = Some(("text/plain", configuration.to_owned()));
+        request.upload = Some(Upload::Plain(bytes::encode(configuration)));
         match self.send(request).await {
             Err(
                 Error::Invalid { report, .. }

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 
 use super::data_source::{DataSource, Question, computed, count, node_schema};
+use crate::config::bytes;
 use crate::fleet::Error;
 use crate::plugin::{Diagnostics, Schema, Type, Value};
 
@@ -27,7 +28,7 @@ impl DataSource for Configuration {
         let (text, version) = node.config().raw().await?;
         let mut values = config.clone();
         values.set("id", node.name());
-        values.set("raw", text);
+        values.set("raw", bytes::readable(&text));
         values.set("version", count(version));
         Ok(values)
     }

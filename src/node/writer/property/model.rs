@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 
 use crate::catalog::SERVER;
 use crate::config::{Document, grammar};
-use crate::dataplane::{self, Reply, Request, Transport};
+use crate::dataplane::{self, Reply, Request, Transport, Upload};
 
 /// `haproxy -c` refuses a line with this port.
 pub const REFUSED_PORT: u16 = 666;
@@ -189,10 +189,10 @@ impl Model {
     }
 
     fn commit(&mut self, request: &Request, has: impl Fn(&str) -> bool) -> (u16, String) {
-        let text = rendered(
-            std::str::from_utf8(request.body.as_ref().unwrap().1.as_ref()).unwrap(),
-            self.version,
-        );
+        let Some(Upload::Plain(file)) = &request.upload else {
+            panic!("a commit has no file");
+        };
+        let text = rendered(std::str::from_utf8(file).unwrap(), self.version);
         assert!(
             self.their_lines.iter().all(|line| text.contains(line)),
             "another writer's line is missing from\n{text}"
