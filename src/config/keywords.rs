@@ -269,6 +269,15 @@ fn proxy_role(line: &[&str], is_negated: bool) -> Option<Role> {
         ] => Role::new(AddsStep, [*list]),
         ["stats", "auth" | "scope", ..] | ["monitor", "fail", ..] => Role::member(),
 
+        // These are from before HAProxy 2.1. Each kind of rule runs in a fixed turn of its own.
+        ["clitimeout", ..] => Role::new(LastWins, ["timeout client"]),
+        ["contimeout", ..] => Role::new(LastWins, ["timeout connect"]),
+        ["srvtimeout", ..] => Role::new(LastWins, ["timeout server"]),
+        ["redisp" | "redispatch"] => Role::new(LastWins, ["option redispatch"]),
+        [list @ ("block" | "reqadd" | "rspadd"), ..] => Role::new(AddsStep, [*list]),
+        [keyword, ..] if is_rewrite(keyword, "req") => Role::new(AddsStep, ["request rewrites"]),
+        [keyword, ..] if is_rewrite(keyword, "rsp") => Role::new(AddsStep, ["response rewrites"]),
+
         ["errorfiles", _] => Role::new(AddsStep, ERROR_CODES.split(' ').map(error_page)),
         ["errorfiles", _, codes @ ..] => Role::new(AddsStep, codes.iter().copied().map(error_page)),
         ["http-error", arguments @ ..] => {
@@ -328,6 +337,14 @@ fn proxy_role(line: &[&str], is_negated: bool) -> Option<Role> {
         ["cookie", ..] => Role::new(LastWins, ["cookie"]),
         _ => return None,
     })
+}
+
+/// Whether the keyword is one such as `reqrep` or `rspidel`, where the `i` ignores case.
+fn is_rewrite(keyword: &str, side: &str) -> bool {
+    const ACTIONS: [&str; 6] = ["allow", "del", "deny", "pass", "rep", "tarpit"];
+    keyword
+        .strip_prefix(side)
+        .is_some_and(|action| ACTIONS.contains(&action.strip_prefix('i').unwrap_or(action)))
 }
 
 fn global_role(line: &[&str]) -> Option<Role> {

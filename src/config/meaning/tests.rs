@@ -62,6 +62,10 @@ fn what_is_known_to_be_harmless_is_no_hazard() {
             "global;stats socket /s;ssl-default-bind-ciphers A",
             "global;ssl-default-bind-ciphers A;stats socket /s",
         ),
+        (
+            "backend b;reqirep a b;reqadd c;rspdel d;srvtimeout 5;server a h",
+            "backend b;server a h;reqirep a b;reqadd c;rspdel d;srvtimeout 5",
+        ),
         ("global;tune.future 1;daemon", "global;daemon;tune.future 1"),
         (
             "frontend f;bind :1;global;daemon",
