@@ -41,6 +41,11 @@ fn a_failing_reload_command_loses_no_hand_edit_and_no_removal() -> Result<()> {
         site.bed.fail_next_reloads(failures)?;
         site.tf.write(server("new", 9, ""))?;
         let output = site.tf.run(&["apply", "-auto-approve"])?;
+        let file = site.bed.file()?;
+        assert!(
+            file.contains("http-request deny") && !file.contains("server gone"),
+            "{file}"
+        );
         assert!(output.code == 0 || !succeeds, "{}", output.text);
         assert_eq!(
             site.running("shop")?.contains("new"),
@@ -48,7 +53,7 @@ fn a_failing_reload_command_loses_no_hand_edit_and_no_removal() -> Result<()> {
             "{}",
             output.text
         );
-        assert_eq!(site.bed.file()?.contains("server new"), output.code == 0);
+        assert_eq!(file.contains("server new"), output.code == 0);
         site.assert_settled();
 
         site.bed.fail_next_reloads(0)?;
@@ -97,12 +102,12 @@ fn another_clients_failed_reload_brings_no_removed_server_back() -> Result<()> {
     assert_eq!(bad_bind(&site, taken, "&force_reload=true")?, 400);
 
     let output = site.apply(server("kept", 9, "weight = 7") + &server("new", 9, ""))?;
+    assert_eq!(Vec::from_iter(site.running("shop")?), ["kept", "new"]);
+    assert!(!site.bed.file()?.contains("server gone") && site.stat("kept", "weight")? == "7");
     assert_contains(
         &output,
         &["Another client's change was rolled back", "bind \"theirs\""],
     );
-    assert_eq!(Vec::from_iter(site.running("shop")?), ["kept", "new"]);
-    assert!(!site.bed.file()?.contains("server gone") && site.stat("kept", "weight")? == "7");
     site.assert_settled();
     Ok(())
 }
@@ -152,16 +157,17 @@ fn an_operators_later_change_is_kept() -> Result<()> {
         }
         None
     });
-    assert_contains(
-        &site.tf.apply()?.text,
-        &["Somebody else has changed it since", "server \"a\""],
-    );
+    let output = site.tf.apply()?.text;
     assert_eq!(
         (
             site.stat("a", "weight")?.as_str(),
             site.running("shop")?.len()
         ),
         ("0", 2)
+    );
+    assert_contains(
+        &output,
+        &["Somebody else has changed it since", "server \"a\""],
     );
     site.assert_plan(&[("haproxy_server.a", "update")]);
     Ok(())

@@ -275,13 +275,15 @@ fn an_export_and_its_destroy_leave_the_api_its_users() -> Result<()> {
         ..Options::with(SHOP)
     })?;
     let exported = export(&site, &[])?;
+    exported.tf.apply()?;
+    exported.tf.destroy()?;
+    let file = site.bed.file()?;
+    assert_contains(&file, &["userlist controller", "insecure-password"]);
+    assert!(!file.contains("backend shop"));
     assert_contains(
         &exported.stderr,
         &["userlist controller (the API takes its users from it)"],
     );
-    exported.tf.apply()?;
-    exported.tf.destroy()?;
-    assert!(!site.bed.file()?.contains("backend shop"));
     site.bed.stop_api()?;
     site.bed.start_api()
 }
