@@ -136,6 +136,11 @@ pub struct Field {
     pub default: Option<String>,
     /// The values that siblings must have for it to take effect, by their names.
     pub needs: BTreeMap<String, String>,
+    /// As `needs`, for siblings that may also be inherited. So only another value is an error.
+    pub needs_if_set: BTreeMap<String, String>,
+    /// HAProxy refuses its object's line without it. It is optional all the same, since the line
+    /// in the file may have it already.
+    pub is_essential: bool,
     /// The names of siblings that must be set, to any value, for it to take effect.
     pub requires: Vec<String>,
     /// The names of siblings of which at least one must be set.

@@ -51,6 +51,8 @@ struct Words {
     block: bool,
     default: Option<String>,
     needs: BTreeMap<String, String>,
+    needs_if_set: BTreeMap<String, String>,
+    is_essential: bool,
     requires: Vec<String>,
     requires_any: Vec<String>,
     is_implied_by_siblings: bool,
@@ -164,8 +166,10 @@ fn load_fields(kind: &Kind) -> Vec<Field> {
     link_conditions(&mut fields);
     for (name, rows) in kind.lists {
         let mut list = rows.as_list(name);
-        list.api
-            .retain(|api| words(kind.name, name).is_none_or(|words| !words.broken.contains(api)));
+        if let Some(words) = words(kind.name, name).or(words(kind.shared_words, name)) {
+            list.api.retain(|api| !words.broken.contains(api));
+            list.needs_if_set.clone_from(&words.needs_if_set);
+        }
         fields.push(list);
     }
     fields
@@ -324,6 +328,8 @@ fn make_field(key: &str, fact: &Fact, words: Words, facts: &BTreeMap<&str, &Fact
         block: words.block,
         default: words.default,
         needs: words.needs,
+        needs_if_set: words.needs_if_set,
+        is_essential: words.is_essential,
         requires: words.requires,
         requires_any: words.requires_any,
         is_implied_by_siblings: words.is_implied_by_siblings,

@@ -38,6 +38,7 @@ fn summary(error: &Error) -> String {
         }
         Error::Edit(EditError::NotKept { .. })
         | Error::Edit(EditError::Lossy { .. })
+        | Error::Edit(EditError::Incomplete { .. })
         | Error::Edit(EditError::TooLong(_)) => "The Data Plane API cannot store the change".into(),
         Error::Unhealthy { .. } | Error::MovedToDead { .. } | Error::NoRuntimeSocket => {
             "Server is not known to be healthy".into()

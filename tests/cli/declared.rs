@@ -179,7 +179,10 @@ fn an_unknown_attribute_is_checked_when_it_is_known() -> Result<()> {
     );
     site.tf.write(&hcl)?;
     site.assert_plan(&[(RULES, "create")]);
-    assert_contains(&site.refused(&hcl)?, &["`http_request[0].hdr_name`"]);
+    assert_contains(
+        &site.refused(&hcl)?,
+        &["`http_request[0].hdr_name` has no effect"],
+    );
     assert_eq!(statuses(&site)?, [503, 503]);
     Ok(())
 }
@@ -274,6 +277,104 @@ fn error_files_win_over_a_set_of_error_pages() -> Result<()> {
     assert_eq!(site.visit()?, "busy");
     site.apply(&both)?;
     assert_eq!(site.visit()?, "own");
+    site.assert_plan(&[]);
+    Ok(())
+}
+
+#[test]
+fn checks_need_their_own_kind_which_defaults_can_give() -> Result<()> {
+    real_api_only!();
+    let (site, machine) = (Site::start("")?, Machine::start("m")?);
+    let hcl = |settings: &str| {
+        let server = server("a", machine.port(), "check = true\ninter = \"100ms\"");
+        format!(
+            r#"resource "haproxy_backend" "app" {{
+              name        = "app"
+              http_checks = [
+                {{ type = "send", uri = "/" }},
+                {{ type = "expect", match = "status", pattern = "418" }},
+              ]
+              {settings}
+            }}
+            "#
+        ) + &server.replace("\"shop\"", "haproxy_backend.app.name")
+    };
+    assert_contains(
+        &plan_error(
+            &site,
+            &hcl("adv_check = \"redis-check\"\ntcp_checks = [{ action = \"connect\" }]"),
+        )?,
+        &[
+            "`http_checks` has no effect without adv_check = \"httpchk\"",
+            "`tcp_checks` has no effect without adv_check = \"tcp-check\"",
+        ],
+    );
+    site.replace_in_file("  mode http\n", "  mode http\n  option httpchk\n")?;
+    site.apply(hcl(""))?;
+    // The machine answers 200, which only the backend's own rule rejects.
+    wait_until("the check fails", || {
+        site.bed.servers("app").unwrap()["a"]["check_status"].contains("L7STS")
+    });
+    Ok(())
+}
+
+#[test]
+fn a_stick_table_that_somebody_has_added_to_is_not_half_removed() -> Result<()> {
+    real_api_only!();
+    let site = Site::start("")?;
+    let table = |more: &str| {
+        let settings = format!(r#"stick_table = {{ type = "ip", size = 100{more} }}"#);
+        frontend(&site, &settings)
+    };
+    site.apply(table(""))?;
+    site.replace_in_file("size 100", "size 100 store conn_cur")?;
+    let output = site.refused(frontend(&site, ""))?;
+    assert_contains(
+        &output.split_whitespace().collect::<Vec<_>>().join(" "),
+        &[
+            "would be left with `store` and without `type`",
+            "add that to `stick_table`",
+        ],
+    );
+    assert_contains(&site.bed.command("show table")?, &["table: front"]);
+
+    site.apply(table(r#", store = "conn_cur""#))?;
+    site.apply(frontend(&site, ""))?;
+    assert_eq!(site.bed.command("show table")?.trim(), "");
+    Ok(())
+}
+
+#[test]
+fn a_redirect_with_more_options_than_the_api_reads_says_so() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    let redirect = |options: &str, next_rule: &str| {
+        rules(&format!(
+            r#"http_request = [
+              {{ type = "redirect", redir_type = "prefix", redir_value = "/new", redir_option = "{options}" }},
+              {next_rule}
+            ]"#
+        ))
+    };
+    assert_contains(
+        &plan_error(
+            &site,
+            &redirect("drop-query append-slash set-cookie A=1", ""),
+        )?,
+        &["`http_request[0].redir_option` has more than two words"],
+    );
+    let three = "drop-query set-cookie A=1";
+    assert_contains(
+        &site.refused(redirect(three, r#"{ type = "deny" },"#))?,
+        &["`redir_option`", three],
+    );
+    assert_eq!(statuses(&site)?, [503, 503]);
+
+    site.apply(redirect(three, ""))?;
+    assert_contains(
+        &exchange(site.bed.port(1), "/a?b", "")?,
+        &["location: /new/a\r", "A=1"],
+    );
     site.assert_plan(&[]);
     Ok(())
 }

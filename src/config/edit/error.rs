@@ -67,6 +67,15 @@ pub enum EditError {
     )]
     Lossy { place: Place, directive: String },
     #[error(
+        "`{attribute}` of the {place} would be left with {left} and without `{missing}`, which HAProxy needs, so nothing was changed. Set `{missing}`. To remove the line, first take out by hand what the configuration does not own, or add that to `{attribute}` and apply."
+    )]
+    Incomplete {
+        place: Place,
+        attribute: String,
+        left: String,
+        missing: String,
+    },
+    #[error(
         "A line of the {0} would be longer than {MAX_LINE_BYTES} bytes, which the API cannot store. Shorten its values."
     )]
     TooLong(Place),

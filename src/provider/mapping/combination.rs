@@ -119,11 +119,17 @@ fn missing_sibling(attribute: &Given, given: &[Given]) -> Option<String> {
             "has no effect without one of `{names}`. Add one, or remove it."
         ));
     }
-    let (name, needed) = field.needs.iter().find(|(name, needed)| {
+    let is_unmet = |(name, needed): &(&String, &String)| {
         find(given, name).is_none_or(|sibling| {
             sibling.json.is_some() && sibling.text().as_deref() != Some(needed)
         })
-    })?;
+    };
+    let is_set = |(name, _): &(&String, &String)| find(given, name).is_some_and(Given::is_set);
+    let mut needs = field
+        .needs
+        .iter()
+        .chain(field.needs_if_set.iter().filter(is_set));
+    let (name, needed) = needs.find(is_unmet)?;
     Some(format!(
         "has no effect without {name} = {needed:?}. Set that, or remove it."
     ))

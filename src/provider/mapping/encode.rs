@@ -343,6 +343,11 @@ fn text(field: &Field, given: &str) -> Result<String, String> {
             }
             match pieces.words.as_slice() {
                 [word] if field.is_read_in_pairs => format!("{word} {word}"),
+                // With an odd number the API leaves the line as it is. The file check then tells
+                // whether that moves it.
+                words if field.is_read_in_pairs && words.len() > 2 && words.len() % 2 == 0 => {
+                    return Err("has more than two words, and the Data Plane API would keep only the last two. Use no more than two. An `http_after_response` rule can set a cookie instead.".into());
+                }
                 words => words.join(" "),
             }
         }

@@ -207,7 +207,8 @@ impl Generator {
             }
         }
         for sample in &mut samples {
-            for name in required {
+            let essential = fields.iter().filter(|field| field.is_essential);
+            for name in required.iter().chain(essential.map(|field| &field.name)) {
                 if let Some(setting) = choices.get(name.as_str()).and_then(|all| all.first()) {
                     add_with_needs(sample, setting, &choices);
                 }
@@ -338,7 +339,7 @@ fn add_with_needs<'a>(
     {
         add_with_needs(sample, &choices[name.as_str()][0], choices);
     }
-    for (name, value) in &field.needs {
+    for (name, value) in field.needs.iter().chain(&field.needs_if_set) {
         let needed = Setting {
             field: choices[name.as_str()][0].field,
             value: json!(value),

@@ -189,8 +189,31 @@ impl<'a> Task<'a> {
         object
     }
 
+    /// Finds a nested object that the change leaves without a part that HAProxy needs. That happens
+    /// when an attribute is removed, and somebody else has added to its line.
+    fn incomplete_line(&self, changed: &Fields) -> Option<EditError> {
+        self.patch.keys().find_map(|name| {
+            let (field, parts) = (self.key.kind.field(name)?, changed.get(name)?.as_object()?);
+            let (left, absent): (Vec<&Field>, Vec<&Field>) = field
+                .fields
+                .iter()
+                .partition(|part| parts.contains_key(&part.key));
+            let missing = absent.into_iter().rfind(|part| part.is_essential)?;
+            let left: Vec<String> = left.iter().map(|it| format!("`{}`", it.name)).collect();
+            Some(EditError::Incomplete {
+                place: self.key.place.clone(),
+                attribute: field.name.clone(),
+                left: left.join(", "),
+                missing: missing.name.clone(),
+            })
+        })
+    }
+
     async fn stage_changed(&self, client: &Client, transaction: &Transaction) -> Result<(), Error> {
         let (key, mut object) = (self.key, self.changed());
+        if let Some(error) = self.incomplete_line(&object) {
+            return Err(error.into());
+        }
         object.retain(|name, _| {
             key.kind
                 .field(name)
