@@ -123,7 +123,7 @@ fn a_first_write_loses_no_errorloc() -> Result<()> {
 fn a_first_write_moves_no_variable_below_its_use() -> Result<()> {
     real_api_only!();
     first_write_is_refused(
-        &format!("global\n  setenv A 1\n  presetenv B \"$A\"\n{SHOP}"),
+        &format!("global\n  setenv A 1\n  presetenv B \"x$A\"\n{SHOP}"),
         ["would swap", "presetenv B"],
     )
     .map(drop)

@@ -18,8 +18,9 @@ fn edit_by_hand(site: &Site, from: &str, to: &str) -> Result<()> {
     let version = site.bed.api().version()?;
     site.bed
         .write_file(site.bed.file()?.replacen(from, to, 1))?;
+    // While the API reads the file it has no users for a moment, and answers 401.
     wait_until("the API reads the edit", || {
-        site.bed.api().version().unwrap() != version
+        site.bed.api().version().is_ok_and(|now| now != version)
     });
     std::thread::sleep(Duration::from_millis(200));
     site.bed.reload_by_hand()
@@ -65,6 +66,32 @@ fn a_failing_reload_command_loses_no_hand_edit_and_no_removal() -> Result<()> {
             "{failures}"
         );
     }
+    Ok(())
+}
+
+#[test]
+fn a_reload_before_a_bind_that_fails_once_loses_no_hand_edit_and_no_removal() -> Result<()> {
+    real_api_only!();
+    let site = with_own_reloads(SHOP)?;
+    site.apply(server("gone", 9, ""))?;
+    site.apply("")?;
+    edit_by_hand(
+        &site,
+        "  default_backend",
+        "  maxconn 50\n  http-request deny\n  default_backend",
+    )?;
+    site.bed.fail_next_reloads(1)?;
+    // HAProxy is reloaded once before a new bind, and no change can be blamed for that reload.
+    let port = site.bed.free_port();
+    site.apply(format!(
+        "resource \"haproxy_bind\" \"b\" {{\n name = \"b\"\n parent_name = \"www\"\n \
+         address = \"127.0.0.1\"\n port = {port}\n}}\n"
+    ))?;
+    assert_eq!(
+        (http_get(port, "/")?.0, site.running("shop")?.len()),
+        (403, 0)
+    );
+    site.assert_settled();
     Ok(())
 }
 

@@ -276,9 +276,10 @@ fn an_export_and_its_destroy_leave_the_api_its_users() -> Result<()> {
     })?;
     let exported = export(&site, &[])?;
     exported.tf.apply()?;
-    exported.tf.destroy()?;
+    let destroy = exported.tf.run(&["destroy", "-auto-approve"])?;
     let file = site.bed.file()?;
     assert_contains(&file, &["userlist controller", "insecure-password"]);
+    assert_eq!(destroy.code, 0, "{}", destroy.text);
     assert!(!file.contains("backend shop"));
     assert_contains(
         &exported.stderr,
