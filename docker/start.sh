@@ -9,10 +9,11 @@ set -eu
 case $1 in
 haproxy)
   [ -f haproxy.cfg ] || cp /seed/haproxy.cfg .
-  # The test bed writes frozen.cfg and second.cfg for the tests that ask for them.
+  # The test bed writes frozen.cfg, second.cfg and unchecked.cfg for the tests that ask for them.
   set -- -f "$PWD/haproxy.cfg"
   [ ! -f frozen.cfg ] || set -- -f "$PWD/frozen.cfg"
   [ ! -f second.cfg ] || set -- "$@" -f "$PWD/second.cfg"
+  [ ! -f unchecked.cfg ] || set -- "$@" -f "$PWD/unchecked.cfg"
   exec /usr/local/sbin/haproxy -W -db -S "$PWD/m.sock" "$@"
   ;;
 api)

@@ -15,6 +15,7 @@
 
 pub mod agenda;
 pub mod catalog;
+mod clock;
 pub mod commands;
 pub mod config;
 pub mod dataplane;

@@ -99,6 +99,19 @@ impl Document {
             .map(Arc::make_mut)
     }
 
+    /// The comments above the first section.
+    pub(super) fn opening_lines(&self) -> impl Iterator<Item = &str> {
+        let opening = self.section(&SectionId::default());
+        opening.into_iter().flat_map(Section::lines)
+    }
+
+    /// Replaces the comments above the first section.
+    pub(super) fn put_opening_lines(&mut self, lines: Vec<String>) {
+        if let Some(opening) = self.section_mut(&SectionId::default()) {
+            *opening = Section::new(SectionId::default(), Vec::new(), lines);
+        }
+    }
+
     /// The `defaults` section that a section inherits from: the one that it names, or else, for a
     /// proxy, the nearest one above it.
     pub fn defaults_of(&self, section: &Section) -> Option<&Section> {

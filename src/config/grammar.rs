@@ -100,6 +100,11 @@ fn is_flag(field: &Field) -> bool {
     matches!(field.shape, Shape::Boolean | Shape::Switch | Shape::On)
 }
 
+/// Whether a word follows the field's keyword.
+pub(super) fn takes_word(field: &Field) -> bool {
+    !is_flag(field) || field.keyword.as_ref().is_some_and(|it| it.contains(' '))
+}
+
 impl Line {
     fn parse(kind: &Kind, text: &str) -> Line {
         let pieces = words::split(text);
@@ -112,13 +117,7 @@ impl Line {
         let mut settings = Vec::new();
         while let Some(word) = words.next() {
             let field = kind.fields().iter().find(|field| belongs(field, &word));
-            let takes_word = field.is_some_and(|field| {
-                !is_flag(field)
-                    || field
-                        .keyword
-                        .as_ref()
-                        .is_some_and(|keyword| keyword.contains(' '))
-            });
+            let takes_word = field.is_some_and(takes_word);
             let mut setting = vec![word];
             setting.extend(words.next_if(|_| takes_word));
             // `source` is the one setting with clauses of its own.
@@ -370,7 +369,7 @@ fn split_address(address: &str) -> (String, Option<&str>) {
     )
 }
 
-fn read_address(word: &str) -> Fields {
+pub(super) fn read_address(word: &str) -> Fields {
     let word = unquote(word);
     let (host, ports) = split_address(&word);
     let mut object = Fields::new();

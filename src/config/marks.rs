@@ -16,7 +16,8 @@ const PLAIN_COMMENT: &str = "comment";
 /// What a mark says.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mark {
-    /// Its traffic has been taken away for now. On a server, the mark holds the real weight.
+    /// Its traffic has been taken away for now. On a server, the mark holds the real weight, or
+    /// says that the word `disabled` is ours.
     Held,
     /// A pool has added this server and has not finished. The mark names an older server of that
     /// pool, by which the pool recognizes it.
@@ -27,6 +28,10 @@ pub enum Mark {
     Formerly,
     /// Another node was away when the object in the mark was destroyed, and may still have it.
     LeftBehind,
+    /// The backends in the mark had requests in flight at a reload.
+    Busy,
+    /// The file has changes that the worker in the mark lacks.
+    Unloaded,
 }
 
 impl Mark {
@@ -37,6 +42,8 @@ impl Mark {
             Mark::Retired => "terraform_retired",
             Mark::Formerly => "terraform_formerly",
             Mark::LeftBehind => "terraform_left_behind",
+            Mark::Busy => "terraform_busy",
+            Mark::Unloaded => "terraform_unloaded",
         }
     }
 

@@ -166,6 +166,11 @@ impl Error {
             )
     }
 
+    /// Whether the API could not connect to the runtime socket, as when HAProxy is stopped.
+    pub fn is_socket_closed(&self) -> bool {
+        matches!(self, Error::Api { message, .. } if message.contains("dial unix"))
+    }
+
     /// Whether the API itself answered 404.
     pub fn is_not_found(&self) -> bool {
         matches!(self, Error::Api { status: 404, .. })

@@ -11,25 +11,58 @@ use serde::de::DeserializeOwned;
 use super::client::parse;
 use super::{Client, Error, Request};
 
-/// A change to a running server. The names must hold no space and no `;`.
+/// A command for a running server, which a commit can carry. The names must hold no space and no
+/// `;`.
 #[derive(Clone, Debug, PartialEq)]
+pub struct RuntimeAction {
+    /// The name of the server's section.
+    pub backend: String,
+    /// The server's own name.
+    pub server: String,
+    /// What it is given.
+    pub setting: RuntimeSetting,
+}
+
+/// What a running server can be given.
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
-pub enum RuntimeAction {
-    Weight {
-        backend: String,
-        server: String,
-        weight: i64,
-    },
-    Address {
-        backend: String,
-        server: String,
-        address: SocketAddr,
-    },
-    Maintenance {
-        backend: String,
-        server: String,
-        on: bool,
-    },
+pub enum RuntimeSetting {
+    Weight(i64),
+    Address(SocketAddr),
+    CheckPort(u16),
+    State(AdminState),
+}
+
+/// Whether a server may get traffic, whatever its health.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum AdminState {
+    /// It may.
+    Ready,
+    /// It is checked, and gets only the clients that stick to it.
+    Drain,
+    /// It is not checked, and gets nothing.
+    Maint,
+}
+
+impl fmt::Display for AdminState {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            AdminState::Ready => "ready",
+            AdminState::Drain => "drain",
+            AdminState::Maint => "maint",
+        })
+    }
+}
+
+/// What the API's timer for reloads has done, and is about to do.
+#[derive(Clone, Debug, Default)]
+pub struct ReloadTimer {
+    /// A reload is queued.
+    pub is_pending: bool,
+    /// The id of the last queued reload whose command has succeeded, and when that was, in seconds
+    /// since 1970.
+    pub last_run: Option<(String, u64)>,
 }
 
 /// The current worker process.
@@ -48,6 +81,29 @@ pub struct WorkerInfo {
     pub max_conn_rate: u64,
     /// HAProxy's version.
     pub version: String,
+}
+
+impl WorkerInfo {
+    /// Whether no client has ever connected to it.
+    pub fn is_unused(&self) -> bool {
+        self.curr_conns == 0 && self.max_conn_rate == 0
+    }
+
+    /// Whether it has replaced `old`. A restart in a container can bring the same pid back, so the
+    /// uptime counts too.
+    pub fn succeeds(&self, old: &WorkerInfo) -> bool {
+        self.pid != old.pid || self.uptime < old.uptime
+    }
+
+    /// Whether a connection that is busy while its server gets a new address is used again
+    /// afterwards, as it is before HAProxy 3.2.
+    pub fn keeps_old_connections(&self) -> bool {
+        let mut numbers = self.version.split(['.', '-']).map(str::parse::<u32>);
+        match (numbers.next(), numbers.next()) {
+            (Some(Ok(major)), Some(Ok(minor))) => (major, minor) < (3, 2),
+            _ => true,
+        }
+    }
 }
 
 /// One server in the current worker.
@@ -72,12 +128,41 @@ pub struct ServerStats {
     pub stot: u64,
     /// Seconds since its last session began; negative if none did.
     pub lastsess: Option<i64>,
+    /// Its address and port, if it has any.
+    pub addr: String,
+    /// The server that it takes its state from, if any.
+    pub tracked: String,
 }
 
 impl ServerStats {
     /// Whether it is neither down nor in maintenance.
     pub fn is_up(&self) -> bool {
         !self.status.starts_with("DOWN") && !self.status.starts_with("MAINT")
+    }
+
+    /// Whether new requests can go to it.
+    pub fn serves(&self) -> bool {
+        self.is_up() && !self.status.starts_with("DRAIN") && self.weight != Some(0)
+    }
+
+    /// Whether it has had no health check since it was loaded, or since it left maintenance. Until
+    /// then it counts as up, one failure away from down, and may still show an earlier success.
+    pub fn awaits_first_check(&self) -> bool {
+        let is_one_failure_away = self.status.contains(" 1/");
+        let has_no_result = self.check_status.trim_start_matches("* ") == "INI";
+        self.is_up() && (has_no_result || is_one_failure_away)
+    }
+
+    /// Whether it has had a health check, and has failed the last one.
+    pub fn has_failed_check(&self) -> bool {
+        !matches!(self.check_status.trim_start_matches("* "), "" | "INI")
+            && !self.has_passed_check()
+    }
+
+    /// Whether the last health check that it shows was a success.
+    pub fn has_passed_check(&self) -> bool {
+        let result = self.check_status.trim_start_matches("* ");
+        matches!(result, "L4OK" | "L6OK" | "L7OK" | "L7OKC" | "PROCOK")
     }
 }
 
@@ -88,8 +173,10 @@ pub struct RunningServer {
     name: String,
     address: String,
     port: u16,
-    admin_state: String,
+    admin_state: Option<AdminState>,
     operational_state: String,
+    /// The weight that it was given. The API shows it from 3.3 on.
+    pub uweight: Option<i64>,
 }
 
 impl RunningServer {
@@ -103,9 +190,14 @@ impl RunningServer {
         self.operational_state == "down"
     }
 
+    /// Its state, whether that is its own or that of a server which it tracks.
+    pub fn admin_state(&self) -> Option<AdminState> {
+        self.admin_state
+    }
+
     /// Whether it is in maintenance.
     pub fn in_maintenance(&self) -> bool {
-        self.admin_state == "maint"
+        self.admin_state == Some(AdminState::Maint)
     }
 }
 
@@ -122,46 +214,29 @@ pub enum Removal {
 
 impl fmt::Display for RuntimeAction {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            RuntimeAction::Weight {
-                backend,
-                server,
-                weight,
-            } => {
-                write!(out, "SetServerWeight {backend} {server} {weight}")
-            }
-            RuntimeAction::Address {
-                backend,
-                server,
-                address,
-            } => {
-                write!(
-                    out,
-                    "SetServerAddr {backend} {server} {} {}",
-                    address.ip(),
-                    address.port()
-                )
-            }
-            RuntimeAction::Maintenance {
-                backend,
-                server,
-                on,
-            } => {
-                write!(
-                    out,
-                    "SetServerState {backend} {server} {}",
-                    if *on { "maint" } else { "ready" }
-                )
-            }
-        }
+        let (command, value) = match self.setting {
+            RuntimeSetting::Weight(weight) => ("Weight", weight.to_string()),
+            RuntimeSetting::Address(to) => ("Addr", format!("{} {}", to.ip(), to.port())),
+            RuntimeSetting::CheckPort(port) => ("CheckPort", port.to_string()),
+            RuntimeSetting::State(state) => ("State", state.to_string()),
+        };
+        let (backend, server) = (&self.backend, &self.server);
+        write!(out, "SetServer{command} {backend} {server} {value}")
     }
 }
 
+/// Whether the API says that it has no runtime socket at all.
+fn lacks_socket(error: &Error) -> bool {
+    const SIGNS: [&str; 2] = ["option is not available", "no valid runtime"];
+    matches!(error, Error::Api { message, .. } if SIGNS.iter().any(|it| message.contains(it)))
+}
+
 impl Client {
-    /// Reads a runtime endpoint. `None` if the API has no runtime socket.
+    /// Reads a runtime endpoint. Gives `None` only if the API says that it has no runtime socket. A
+    /// socket that fails is an error, since it may work a moment later.
     async fn runtime<T: DeserializeOwned>(&self, request: Request) -> Result<Option<T>, Error> {
         match self.send(request).await {
-            Err(Error::Api { .. }) => Ok(None),
+            Err(error) if lacks_socket(&error) => Ok(None),
             Err(error) => Err(error),
             // v2 gives a list, from the time of several processes.
             Ok(reply) if self.is_v2().await? => {
@@ -176,11 +251,18 @@ impl Client {
         #[derive(Deserialize)]
         struct Process {
             info: Option<WorkerInfo>,
+            #[serde(default)]
+            error: String,
         }
-        let process = self
-            .runtime::<Process>(Request::new(Method::GET, &["runtime", "info"]))
-            .await?;
-        Ok(process.and_then(|process| process.info))
+        let request = Request::new(Method::GET, &["runtime", "info"]);
+        let answer = |Process { info, error }| {
+            // A master that has no worker yet answers with text in which the API finds no pid.
+            info.filter(|worker| worker.pid != 0).ok_or(Error::Api {
+                status: 500,
+                message: format!("the runtime socket does not answer: {error}"),
+            })
+        };
+        self.runtime(request).await?.map(answer).transpose()
     }
 
     /// Every running server, with its backend and name. Asking for fewer costs the API just as
@@ -197,7 +279,8 @@ impl Client {
         Ok(rows.map(|rows| rows.into_iter().map(flatten).collect()))
     }
 
-    /// The names of the running frontends and backends. There are none without a runtime socket.
+    /// The names of the running frontends and backends. There are none without a runtime socket, or
+    /// while HAProxy is stopped.
     pub async fn running_proxies(&self) -> Result<BTreeSet<String>, Error> {
         #[derive(Deserialize)]
         struct Row {
@@ -205,13 +288,10 @@ impl Client {
         }
         let mut names = BTreeSet::new();
         for side in ["frontend", "backend"] {
-            names.extend(
-                self.stats::<Row>(side)
-                    .await?
-                    .into_iter()
-                    .flatten()
-                    .map(|row| row.name),
-            );
+            match self.stats::<Row>(side).await {
+                Err(error) if error.is_socket_closed() => {}
+                rows => names.extend(rows?.into_iter().flatten().map(|row| row.name)),
+            }
         }
         Ok(names)
     }
@@ -230,21 +310,24 @@ impl Client {
         Ok(table.map(|table| table.stats.unwrap_or_default()))
     }
 
-    /// The running servers of a backend, by name. Far cheaper than the statistics.
+    /// The running servers of a backend, by name. Far cheaper than the statistics. There are none
+    /// if the worker lacks the backend, and this gives `None` if the API has no runtime socket.
     pub async fn running_servers(
         &self,
         backend: &str,
-    ) -> Result<HashMap<String, RunningServer>, Error> {
-        let servers: Option<Vec<RunningServer>> = parse(
-            &self
-                .send(self.servers_request(Method::GET, backend).await?)
-                .await?,
-        )?;
-        Ok(servers
-            .into_iter()
-            .flatten()
-            .map(|server| (server.name.clone(), server))
-            .collect())
+    ) -> Result<Option<HashMap<String, RunningServer>>, Error> {
+        let request = self.servers_request(Method::GET, backend).await?;
+        let servers: Option<Vec<RunningServer>> = match self.send(request).await {
+            Err(error) if lacks_socket(&error) => return Ok(None),
+            Err(Error::Api { status, message })
+                if status == 404 || message.contains("Can't find backend") =>
+            {
+                None
+            }
+            reply => parse(&reply?)?,
+        };
+        let by_name = |server: RunningServer| (server.name.clone(), server);
+        Ok(Some(servers.into_iter().flatten().map(by_name).collect()))
     }
 
     /// Puts a running server in maintenance, then removes it.
@@ -261,12 +344,46 @@ impl Client {
         }
     }
 
-    /// Returns once no reload from the API's timer is under way: the list of reloads is locked
-    /// during one.
-    pub async fn await_timer_reload(&self) -> Result<(), Error> {
-        self.send(Request::new(Method::GET, &["reloads"]).slow())
-            .await
-            .map(drop)
+    /// Gives a running server this state, or marks it as down, or both. This needs no commit, so it
+    /// is the quickest way. A server that does not run is passed over.
+    pub async fn set_server_state(
+        &self,
+        (backend, server): (&str, &str),
+        state: Option<AdminState>,
+        is_down: bool,
+    ) -> Result<(), Error> {
+        let mut request = self.servers_request(Method::PUT, backend).await?;
+        request.path.push(server.to_owned());
+        let state = state.map(|state| ("admin_state", state.to_string()));
+        let health = is_down.then(|| ("operational_state", "down".to_owned()));
+        let body = serde_json::Value::from_iter(state.into_iter().chain(health));
+        request.body = Some(("application/json", body.to_string()));
+        match self.send(request).await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Answers only once the timer's command is not running: the list of reloads is locked
+    /// meanwhile.
+    pub async fn reload_timer(&self) -> Result<ReloadTimer, Error> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Record {
+            id: String,
+            status: String,
+            reload_timestamp: u64,
+        }
+        let request = Request::new(Method::GET, &["reloads"]).slow();
+        let records: Option<Vec<Record>> = parse(&self.send(request).await?)?;
+        let records = records.unwrap_or_default();
+        Ok(ReloadTimer {
+            is_pending: records.iter().any(|it| it.status == "in_progress"),
+            last_run: records
+                .into_iter()
+                .find(|it| it.status == "succeeded")
+                .map(|it| (it.id, it.reload_timestamp)),
+        })
     }
 
     async fn servers_request(&self, method: Method, backend: &str) -> Result<Request, Error> {

@@ -24,7 +24,9 @@ pub use crate::config::edit::{
 use crate::dataplane::Http;
 pub use crate::dataplane::{Connection, Endpoint, Fields, SetupError};
 use crate::node::NodeSettings;
-pub use crate::node::{Error, Item, Node, Receipt, ServerStatus, Timeouts, Warning, storage};
+pub use crate::node::{
+    Difference, Error, Item, Node, Receipt, ServerStatus, Timeouts, Warning, storage,
+};
 
 /// The balancers that one provider block manages.
 pub struct Fleet {

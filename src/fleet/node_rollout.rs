@@ -80,7 +80,9 @@ impl<'a> NodeRollout<'a> {
 
     async fn write(&mut self) -> Result<(), StorageError> {
         if self.assignment.must_reload {
-            self.operation.require_reload();
+            let servers = std::mem::take(&mut self.assignment.servers);
+            self.operation
+                .reload_and_recheck(servers, self.assignment.was_cut_off);
         }
         if self.assignment.awaits_reload {
             self.operation.await_live().await?;

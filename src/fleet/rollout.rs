@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::config::SectionId;
 use crate::config::edit::{Action, Change, Key};
 use crate::config::marks::Mark;
+use crate::config::servers::ServerId;
 use crate::node::storage::{StorageChange, StoredFile};
 
 /// All that one resource changes on one node in one apply.
@@ -84,6 +85,10 @@ pub struct Assignment {
     pub rollout: Rollout,
     /// HAProxy is reloaded in any case, since it may lack what an earlier apply saved.
     pub must_reload: bool,
+    /// That is because a write of this very resource was cut off.
+    pub was_cut_off: bool,
+    /// The resource's servers, which are read back after that reload.
+    pub servers: Vec<ServerId>,
     /// The rollout starts only once all that this run has saved is live.
     pub awaits_reload: bool,
     /// These come before the writes, in the same commit.

@@ -62,6 +62,10 @@ pub enum Error {
         "Health shows only in HAProxy's statistics, and the API has no runtime socket. Nothing was changed. Add a `stats socket` with `level admin` to the global section."
     )]
     NoRuntimeSocket,
+    #[error(
+        "The API keeps failing to read the running HAProxy, so requests in flight cannot be waited for and changes cannot be confirmed. Check the API's log, and that its runtime socket has `level admin`. {0}"
+    )]
+    SocketFails(dataplane::Error),
     #[error("{}\n\nUndoing the change then failed, so it is still there. {undo}", without_undo_claim(.cause))]
     NotUndone { cause: Box<Error>, undo: Box<Error> },
     #[error("The change failed on another node.")]
@@ -122,6 +126,14 @@ pub enum Warning {
     ChangedSince(Vec<String>),
     #[error("The file on disk was older than the one in the API's memory, as it is after a failed reload. The newer one was written again, since it has everyone's changes. They differed in:{}", listed(.0))]
     RollbackReplaced(Vec<String>),
+    #[error("These servers have had no health check yet. They count as down, and get traffic once they have passed `rise` checks. A shorter `inter` or `fastinter` brings that forward:{}", listed(.0))]
+    NotCheckedYet(Vec<String>),
+    #[error("The weights that were set at the socket could not all be put back after the reload. Set them again:{}\n\n{cause}", listed(.names))]
+    WeightsForgotten { names: Vec<String>, cause: String },
+    #[error(
+        "The server state file brings an old address back at each reload. That was corrected, but HAProxy before 3.2 may keep using connections to it. Have the reload command save the state first, as HAProxy's manual shows."
+    )]
+    StaleStateFile,
 }
 
 /// The message of `cause`, without its word that the change is gone.

@@ -3,6 +3,7 @@
 //! Nothing here knows of Terraform. Each part owns its state, and [`Node`] only holds them
 //! together.
 
+mod activator;
 mod error;
 mod file_check;
 mod lock;
@@ -29,6 +30,8 @@ pub use self::reads::ConfigReader;
 pub use self::retirement::{Item, Retirer};
 use self::retry::RetryingClient;
 pub use self::retry::Timeouts;
+use self::runtime::Survey;
+pub use self::runtime::running_check::Difference;
 pub use self::runtime::{Drainer, Leaving, Monitor, ServerStatus, health};
 use self::storage::Storage;
 use crate::catalog::ApiLine;
@@ -45,6 +48,7 @@ pub struct Node {
     api: Arc<RetryingClient>,
     config: Arc<ConfigReader>,
     monitor: Arc<Monitor>,
+    survey: Survey,
     drainer: Drainer,
     storage: Storage,
     swept: Mutex<HashSet<Retired>>,
@@ -78,17 +82,13 @@ impl Node {
         let api = Arc::new(RetryingClient::new(Client::new(transport), timeouts, stop));
         let config = Arc::new(ConfigReader::new(api.clone()));
         let monitor = Arc::new(Monitor::new(api.clone()));
-        let publisher = publisher::Publisher::new(
-            api.clone(),
-            config.clone(),
-            monitor.clone(),
-            is_one_of_several,
-        );
+        let publisher = publisher::Publisher::new(api.clone(), config.clone(), is_one_of_several);
+        let activator = activator::Activator::new(api.clone(), monitor.clone(), publisher);
         let committer = writer::Committer::new(
             api.clone(),
             config.clone(),
             monitor.clone(),
-            publisher,
+            activator,
             login.clone(),
         );
         Node {
@@ -97,6 +97,7 @@ impl Node {
             writer: writer::spawn(committer, is_one_of_several),
             drainer: Drainer::new(api.clone(), config.clone(), monitor.clone()),
             storage: Storage::new(api.clone(), monitor.clone()),
+            survey: Survey::new(monitor.clone()),
             swept: Mutex::default(),
             api,
             config,
@@ -170,6 +171,27 @@ impl Node {
         let api = self.api.client.version().await?;
         let worker = self.monitor.worker(tokio::time::Instant::now()).await?;
         Ok((api, worker.map(|worker| worker.version)))
+    }
+
+    /// How the running HAProxy differs from the file for these items.
+    pub async fn running_differences(
+        &self,
+        items: &[Item],
+    ) -> Result<Vec<(Place, Difference)>, Error> {
+        let servers: Vec<Place> = items.iter().filter_map(Item::server).cloned().collect();
+        if servers.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.survey
+            .differences(&self.config.document().await?, servers)
+            .await
+    }
+
+    /// Whether an apply has saved changes for which no reload has come, and none is queued.
+    pub async fn lacks_reload(&self) -> Result<bool, Error> {
+        self.survey
+            .lacks_reload(&*self.config.document().await?)
+            .await
     }
 
     /// The servers that HAProxy runs in a backend or a `listen` section, by name.

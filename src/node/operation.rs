@@ -1,5 +1,6 @@
 //! One resource's create, update or destroy, and the messages that it exchanges with the writer.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -9,6 +10,7 @@ use tokio::time::Instant;
 use super::error::{Error, Warning};
 use super::reads::ConfigReader;
 use crate::config::edit::{Change, LineEdit};
+use crate::config::servers::ServerId;
 use crate::config::{Header, rules};
 
 pub type OperationId = u64;
@@ -49,7 +51,19 @@ pub enum Message {
     Commit(Box<Submission>),
     AwaitLive(OperationId, oneshot::Sender<Result<(), Error>>),
     RequireReload,
+    /// These servers are to be read back after the next reload. The flag says that a write to them
+    /// was cut off.
+    Recheck(Vec<ServerId>, bool),
     End(OperationId, oneshot::Sender<Verdict>),
+}
+
+/// What the health of a server says once it has a new address.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Move {
+    /// Its next result can be told from those for the old address.
+    CheckedAfresh,
+    /// It goes on showing the old address's result until its next check.
+    ShowsOldResult,
 }
 
 /// What a commit changed.
@@ -60,6 +74,8 @@ pub struct Receipt {
     pub(super) at_runtime: bool,
     /// The file has `on-marked-down shutdown-sessions`, under which maintenance cuts requests off.
     pub(super) maintenance_kills: bool,
+    /// The healthy servers of backends with traffic that the commit has given a new address.
+    pub(super) moves: Arc<BTreeMap<ServerId, Move>>,
 }
 
 /// How an operation ended.
@@ -183,6 +199,12 @@ impl Operation {
     /// Has the next reload happen even if no commit needs one.
     pub fn require_reload(&self) {
         let _ = self.writer.send(Message::RequireReload);
+    }
+
+    /// Has the next reload happen in any case, and these servers read back after it. With
+    /// `was_cut_off`, their running weight and maintenance are not taken for an operator's.
+    pub fn reload_and_recheck(&self, servers: Vec<ServerId>, was_cut_off: bool) {
+        let _ = self.writer.send(Message::Recheck(servers, was_cut_off));
     }
 
     /// Notes something that went ahead without a guarantee, for the verdict.

@@ -9,8 +9,8 @@
 //! | An older file that the API wrote | A reload failed, and the API rolled the disk back | The memory |
 //! | A hand-written file | The API has not written it yet, or has missed an edit | The API's rendering of the disk, if that means the same |
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -19,10 +19,11 @@ use super::error::Error;
 use super::file_check::{self, Write};
 use super::reads::ConfigReader;
 use super::retry::RetryingClient;
-use super::runtime::Monitor;
 use super::transactions;
 use crate::config::Document;
+use crate::config::edit::{held_until_checked, without_hold};
 use crate::config::meaning::{self, Hazard};
+use crate::config::servers::{self, ServerId};
 use crate::dataplane::{self, RawFile, Reload, Transaction};
 
 /// How long the API's file watcher is given to notice a file that the API did not write.
@@ -34,6 +35,8 @@ const BASE_LIFETIME: Duration = Duration::from_secs(2);
 
 /// In a long chain every change waits for its own reload. After this many, they come once a second.
 const RELOAD_BURST: u32 = 10;
+
+const SECOND: Duration = Duration::from_secs(1);
 
 /// A section that HAProxy refuses. A file that ends with it is rendered and never stored.
 const REFUSED_SECTION: &str = "backend terraform-dry-run\n  terraform-dry-run\n";
@@ -72,7 +75,6 @@ pub struct Aftermath {
 pub struct Publisher {
     api: Arc<RetryingClient>,
     reader: Arc<ConfigReader>,
-    monitor: Arc<Monitor>,
     /// The last base that is known to be current, for the next commit to start from.
     recent: Option<Base>,
     /// The file that our last commit stored, or that its failed reload left in the API's memory.
@@ -85,6 +87,12 @@ pub struct Publisher {
     reloads_paid_at: Instant,
     /// A transaction may be open whose id we never learned.
     may_have_strays: bool,
+    /// The first file that was read, which is taken to be what the worker has.
+    first_read: OnceLock<Document>,
+    /// The servers that are written as `disabled` until their first health check.
+    held: BTreeSet<ServerId>,
+    /// Every server that has been held. Reads give their lines as if they were not.
+    ever_held: BTreeSet<ServerId>,
 }
 
 impl Base {
@@ -97,25 +105,42 @@ impl Base {
     }
 }
 
+/// `file` with `change` made to the line of each of these servers.
+fn rewritten(
+    mut file: Document,
+    servers: &BTreeSet<ServerId>,
+    change: impl Fn(&str) -> Option<String>,
+) -> Document {
+    for id in servers {
+        if let Some(place) = servers::place_of(&file, id)
+            && let Some(line) = file.image(&place).first().and_then(|line| change(line))
+        {
+            file.put(&place, &[line]);
+        }
+    }
+    file
+}
+
 impl Publisher {
     /// An earlier apply may have lost a node of a fleet halfway, and nothing in the state need say
     /// so. So `is_one_of_several` has it look for abandoned transactions.
     pub fn new(
         api: Arc<RetryingClient>,
         reader: Arc<ConfigReader>,
-        monitor: Arc<Monitor>,
         is_one_of_several: bool,
     ) -> Publisher {
         Publisher {
             api,
             reader,
-            monitor,
             recent: None,
             last_posted: None,
             loaded_version: None,
             has_queued_reload: false,
             reloads_paid_at: Instant::now(),
             may_have_strays: is_one_of_several,
+            first_read: OnceLock::new(),
+            held: BTreeSet::new(),
+            ever_held: BTreeSet::new(),
         }
     }
 
@@ -131,6 +156,42 @@ impl Publisher {
     /// Whether the API's timer may be about to reload on our account.
     pub fn has_queued_reload(&self) -> bool {
         self.has_queued_reload
+    }
+
+    /// Notes that a worker is known to have loaded this version.
+    pub fn note_loaded(&mut self, version: u64) {
+        self.loaded_version = Some(version);
+    }
+
+    pub fn first_read(&self) -> Option<&Document> {
+        self.first_read.get()
+    }
+
+    pub fn held(&self) -> &BTreeSet<ServerId> {
+        &self.held
+    }
+
+    /// Has every commit from now on write these servers as `disabled`, with a mark that says why.
+    pub fn hold(&mut self, servers: impl IntoIterator<Item = ServerId>) {
+        for id in servers {
+            self.ever_held.insert(id.clone());
+            self.held.insert(id);
+        }
+    }
+
+    /// Has the next commit write these servers as they really are.
+    pub fn release(&mut self, servers: &BTreeSet<ServerId>) {
+        self.held.retain(|id| !servers.contains(id));
+    }
+
+    fn with_holds(&self, file: &Document) -> Document {
+        rewritten(file.clone(), &self.held, |line| {
+            Some(held_until_checked(line))
+        })
+    }
+
+    fn without_holds(&self, file: Document) -> Document {
+        rewritten(file, &self.ever_held, without_hold)
     }
 
     /// Keeps a base that was not used, for the next commit.
@@ -173,8 +234,14 @@ impl Publisher {
 
     /// Reads the file that has everyone's changes. It fails if a write would alter what that means.
     pub async fn read(&self) -> Result<(Base, Standing), Error> {
+        let (base, standing) = self.read_either_copy().await?;
+        self.first_read.get_or_init(|| base.document.clone());
+        Ok((base, standing))
+    }
+
+    async fn read_either_copy(&self) -> Result<(Base, Standing), Error> {
         let file = self.api.client.raw(None).await?;
-        let disk = Document::parse(&file.text);
+        let disk = self.without_holds(Document::parse(&file.text));
         if !file.is_rendered() {
             return self.read_hand_written(&file, disk).await;
         }
@@ -270,10 +337,8 @@ impl Publisher {
     /// The configuration in the API's memory. Only a transaction shows it as text.
     async fn in_memory(&self, version: u64) -> Result<Base, Error> {
         let transaction = self.api.client.begin(version).await?;
-        Ok(Base::new(
-            transactions::read_and_discard(&self.api, &transaction).await?,
-            version,
-        ))
+        let file = transactions::read_and_discard(&self.api, &transaction).await?;
+        Ok(Base::new(self.without_holds(file), version))
     }
 
     /// What the API would make of a text, without storing it. The API keeps a file that HAProxy has
@@ -334,7 +399,8 @@ impl Publisher {
             tokio::time::sleep(WATCHER_DELAY).await;
             file = self.api.client.raw(None).await?;
         }
-        let (disk, version) = (Document::parse(&file.text), file.api_version);
+        let disk = self.without_holds(Document::parse(&file.text));
+        let version = file.api_version;
         let is_rolled_back = file.stated_version().unwrap_or(1) != version;
         match &self.last_posted {
             // The API has read its rollback copy into its memory too, so only we have the newer
@@ -369,6 +435,17 @@ impl Publisher {
         }
     }
 
+    /// Waits for as long as it takes to keep a long chain of reloads at one a second.
+    pub async fn await_turn_to_reload(&self) {
+        let debt = self
+            .reloads_paid_at
+            .saturating_duration_since(Instant::now());
+        let wait = debt.saturating_sub(SECOND * (RELOAD_BURST - 1));
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
+    }
+
     /// Replaces the file, if the API is still at `version`. Gives the file as the API stored it,
     /// unless somebody else's commit came before the reply.
     pub async fn post(
@@ -377,21 +454,12 @@ impl Publisher {
         version: u64,
         reload: &Reload,
     ) -> Result<Option<Document>, Error> {
-        const SECOND: Duration = Duration::from_secs(1);
         let is_forced = *reload == Reload::Force;
-        let mut old_worker = None;
-        if is_forced {
-            let debt = self
-                .reloads_paid_at
-                .saturating_duration_since(Instant::now());
-            tokio::time::sleep(debt.saturating_sub(SECOND * (RELOAD_BURST - 1))).await;
-            old_worker = self.monitor.before_reload().await?;
-        }
         let sent_at = Instant::now();
         let result = self
             .api
             .client
-            .commit(document.to_stored_text(), version, reload)
+            .commit(self.with_holds(document).to_stored_text(), version, reload)
             .await;
         self.reader.forget();
         self.recent = None;
@@ -407,7 +475,7 @@ impl Publisher {
             }
         }
         let reply = result?;
-        let stored = Document::parse(&reply.text);
+        let stored = self.without_holds(Document::parse(&reply.text));
         let is_current = reply.is_rendered()
             && reply
                 .stated_version()
@@ -422,12 +490,6 @@ impl Publisher {
         // This comes before any answer, since the provider may end right after that.
         if self.may_have_strays {
             self.may_have_strays = transactions::sweep(&self.api, version).await.is_err();
-        }
-        if let Some(old_worker) = old_worker {
-            self.monitor.await_new_worker(&old_worker).await?;
-        }
-        if is_forced {
-            self.loaded_version = Some(version + 1);
         }
         Ok((reply.stated_version() == Some(version + 1)).then_some(stored))
     }

@@ -11,6 +11,7 @@ use serde_json::Value as Json;
 
 use crate::agenda::{Intent, ItemId, Ticket};
 use crate::catalog::GLOBAL;
+use crate::clock::now;
 use crate::config::marks::Mark;
 use crate::config::retired::Retired;
 use crate::config::{Place, uses};
@@ -19,7 +20,7 @@ use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::problems::{fail, or_fail, warn};
 use crate::provider::registry::ResourceType;
 use crate::provider::session::Session;
-use crate::provider::state::per_node::{is_forgotten, now};
+use crate::provider::state::per_node::is_forgotten;
 use crate::provider::state::private::ResourceState;
 
 /// What a node that is away may still have of a resource that no state has any more.

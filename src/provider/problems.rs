@@ -7,7 +7,7 @@ use crate::provider::mapping::encode::Limited;
 
 fn summary(error: &Error) -> String {
     match error {
-        Error::Api(_) | Error::Unsure(_) | Error::NeverUp { .. } => {
+        Error::Api(_) | Error::Unsure(_) | Error::SocketFails(_) | Error::NeverUp { .. } => {
             "Request to the Data Plane API failed".into()
         }
         Error::Edit(EditError::NotFound { place, .. }) => {
@@ -91,10 +91,12 @@ pub fn warn(node: &Node, warnings: &[Warning], report: &mut Diagnostics) {
     for warning in warnings {
         let summary = match warning {
             Warning::NoRuntimeSocket | Warning::StillBusy { .. } => "Server was not drained",
-            Warning::NoCheck(_) => "Server is not known to be healthy",
+            Warning::NoCheck(_) | Warning::NotCheckedYet(_) => "Server is not known to be healthy",
             Warning::Retired { .. } | Warning::NotSwept { .. } => {
                 "A retired object is still in use"
             }
+            Warning::WeightsForgotten { .. } => "A reload has forgotten a weight",
+            Warning::StaleStateFile => "The server state file is out of date",
             Warning::ChangedSince(_) => "Somebody else has changed it since",
             Warning::RollbackReplaced(_) => "A failed reload had rolled the file back",
             Warning::ForeignChangeDropped { .. } => "Another client's change was rolled back",

@@ -2,14 +2,19 @@
 
 use futures_util::future::join_all;
 
+use crate::config::Place;
 use crate::config::edit::listed;
-use crate::fleet::{Error, Item, Node};
+use crate::config::servers::ServerId;
+use crate::fleet::{Difference, Error, Item, Node};
 use crate::plugin::{Attribute, Diagnostics, Path};
 use crate::provider::left_behind::{self, Record};
 use crate::provider::problems::warn;
 use crate::provider::resources::resource::Resource;
 use crate::provider::session::Session;
 use crate::provider::state::per_node::{NodeState, PerNodeState};
+
+/// How one node's running HAProxy differs from its file, if that could be read.
+type Running = Result<Vec<(Place, Difference)>, Error>;
 
 /// Gives the new state, or `None` if a node cannot be read.
 pub async fn refresh(
@@ -19,7 +24,7 @@ pub async fn refresh(
     prior: PerNodeState,
     report: &mut Diagnostics,
 ) -> Option<PerNodeState> {
-    let read = async |node: &Node, last: NodeState| -> Result<NodeState, Error> {
+    let read = async |node: &Node, last: NodeState| -> Result<(NodeState, Running), Error> {
         let sought = resource.to_look_for(&last.resource.values, &prior.shared.values);
         // These two share the file's text, and the second seldom has to be repeated.
         let at_old_place = last.resource.with_values(sought.clone());
@@ -35,18 +40,31 @@ pub async fn refresh(
                     .await?
             }
         };
-        found.private.needs_repair = is_unfinished(node, &resource.items(&found.values)).await?;
-        Ok(NodeState {
+        let items = resource.items(&found.values);
+        found.private.needs_repair = is_unfinished(node, &items).await?;
+        let running = match node.running_differences(&items).await {
+            // The file has been read, so a socket that fails need not stop a plan.
+            Err(error @ Error::SocketFails(_)) => Err(error),
+            other => Ok(other?),
+        };
+        let mut differences = running.iter().flatten();
+        found.private.needs_reload = differences.any(|(_, it)| !it.is_override());
+        let state = NodeState {
             resource: found,
             in_doubt: last.in_doubt,
-        })
+        };
+        Ok((state, running))
     };
     let nodes = session.fleet.nodes().zip(prior.split(&session.fleet));
     let reads: Vec<_> = nodes.map(|(node, last)| read(node, last)).collect();
     let results = join_all(reads).await;
-    let mut states = session
+    let results = session
         .require_all(results, Some("The last known state was kept."), report)
         .ok()?;
+    let (mut states, running): (Vec<NodeState>, Vec<Running>) = results.into_iter().unzip();
+    for (node, running) in session.fleet.nodes().zip(running) {
+        warn_of_running(resource, node, running, report);
+    }
     for (node, state) in session.fleet.nodes().zip(&states) {
         if state.resource.private.needs_repair {
             let detail = format!(
@@ -88,13 +106,64 @@ pub async fn refresh(
                 detail,
             );
         }
-        if session.notes.was_killed() {
-            states.iter_mut().for_each(|state| state.in_doubt = true);
-            let detail = "The last apply in this directory was killed, so HAProxy may not have loaded all that it saved. The update of this resource reloads it.";
+        let mut lacks_reload = false;
+        for (node, state) in session.fleet.nodes().zip(&mut states) {
+            if session.notes.was_killed() || node.lacks_reload().await.unwrap_or(false) {
+                (state.resource.private.needs_reload, lacks_reload) = (true, true);
+            }
+        }
+        if lacks_reload {
+            let detail = "An apply was killed or is still running, so HAProxy may not have loaded all that it saved. The update of this resource reloads it.";
             report.warning(Path::default(), "An earlier apply did not finish", detail);
         }
     }
     Some(prior.join(&session.fleet, &states, attributes))
+}
+
+/// Says where the running HAProxy is not as the file says. The CLIs show only one of the warnings
+/// that share a summary, so each summary names its server.
+fn warn_of_running(
+    resource: &dyn Resource,
+    node: &Node,
+    running: Running,
+    report: &mut Diagnostics,
+) {
+    let differences = match running {
+        Ok(differences) => differences,
+        Err(error) => {
+            let detail = format!("Node {}: {error}", node.name());
+            return report.warning(Path::default(), "The running HAProxy was not read", detail);
+        }
+    };
+    let (overrides, drift): (Vec<_>, Vec<_>) = differences
+        .into_iter()
+        .partition(|(_, it)| it.is_override());
+    for of_one_server in overrides.chunk_by(|one, next| one.0 == next.0) {
+        let Some((place, _)) = of_one_server.first() else {
+            continue;
+        };
+        let all = Vec::from_iter(of_one_server.iter().map(|(_, it)| it.to_string()));
+        let difference = all.join(" and ");
+        let summary = format!("Server {} was changed at the socket", ServerId::at(place));
+        let detail = format!(
+            "Node {}: The {place} {difference}. The file says otherwise, so somebody has set that at the socket. It is kept, and is put back after this provider's reloads. To end it, undo it at the socket, or change that attribute here.",
+            node.name()
+        );
+        report.warning(resource.locate(place), summary, detail);
+    }
+    if !drift.is_empty() {
+        let all = Vec::from_iter(drift.iter().map(|(place, it)| format!("The {place} {it}.")));
+        let detail = format!(
+            "Node {}: The update of this resource reloads HAProxy, which puts this right:{}",
+            node.name(),
+            listed(&all)
+        );
+        report.warning(
+            Path::default(),
+            "The running HAProxy differs from its file",
+            detail,
+        );
+    }
 }
 
 /// Whether an apply that did not finish has left a mark on one of these.

@@ -4,6 +4,7 @@ mod options;
 mod programs;
 mod reloader;
 mod settings;
+mod setup;
 mod tls;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,8 @@ pub use self::options::{COMMON_DIR, Options};
 use self::programs::{Program, Programs};
 use self::reloader::Reloader;
 use self::settings::Settings;
+use self::setup::Helpers;
+pub use self::setup::{SETUP_VARIABLE, Setup};
 use self::tls::Tls;
 use crate::mutex::lock;
 use crate::paths::MANAGED_FILE;
@@ -32,6 +35,8 @@ pub struct Bed {
     // up.
     programs: Mutex<Programs>,
     reloader: Option<Reloader>,
+    _helpers: Helpers,
+    setups: Vec<Setup>,
     own_reload_command: bool,
     api: Api,
     api_port: Port,
@@ -50,6 +55,7 @@ pub struct Bed {
 impl Bed {
     /// Returns once HAProxy and the API both answer.
     pub fn start(options: Options) -> Result<Self> {
+        let mut options = options.under(&Setup::from_env()?);
         let kind = Kind::choose()?;
         ensure!(
             kind != Kind::StandIn || !options.need_real_api(),
@@ -61,6 +67,7 @@ impl Bed {
         );
         // The name is short, since the path of a unix socket is limited to about 100 bytes.
         let dir = tempfile::Builder::new().prefix("bed").tempdir()?;
+        let helpers = Helpers::start(&mut options, dir.path())?;
         let mut ports = BTreeMap::new();
         let config = options.write_files(dir.path(), |n| {
             ports.entry(n).or_insert_with(Port::reserve).number
@@ -87,10 +94,12 @@ impl Bed {
         let use_master = options.runtime_socket
             && options.reload_command.is_none()
             && !options.own_reload_command
+            && !options.setups.contains(&Setup::Signal)
+            && !options.setups.contains(&Setup::StateFile)
             && haproxy_version >= (2, 7)
             && (kind != Kind::Native || native::api_can_use_master(&programs.api_path()?));
         let reloader = (!use_master)
-            .then(|| Reloader::start(dir.path()))
+            .then(|| Reloader::start(dir.path(), &options.setups))
             .transpose()?;
         let settings = Settings {
             dir: dir.path(),
@@ -118,6 +127,8 @@ impl Bed {
         Ok(Self {
             programs: Mutex::new(programs),
             reloader,
+            _helpers: helpers,
+            setups: options.setups,
             own_reload_command: options.own_reload_command,
             api,
             api_port,
@@ -198,6 +209,11 @@ impl Bed {
     /// HAProxy's major and minor version.
     pub fn haproxy_version(&self) -> (u32, u32) {
         self.haproxy_version
+    }
+
+    /// Whether the bed has this set-up, by its options or by `HAPROXY_TEST_SETUP`.
+    pub fn has(&self, setup: Setup) -> bool {
+        self.setups.contains(&setup)
     }
 
     /// haproxy.cfg as it is on disk.

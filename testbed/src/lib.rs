@@ -32,7 +32,7 @@ mod wait;
 mod workspace;
 
 pub use api::{Api, PASSWORD, Reply, USER};
-pub use bed::{Bed, COMMON_DIR, Options};
+pub use bed::{Bed, COMMON_DIR, Options, SETUP_VARIABLE, Setup};
 pub use cli::{Cli, Feature};
 pub use closer::{Closer, Farewell};
 pub use forward_proxy::{ForwardProxy, NOT_LOOPBACK};

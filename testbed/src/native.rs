@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use anyhow::Result;
 
 use crate::mutex::lock;
-use crate::paths::{FROZEN_FILE, MANAGED_FILE, SECOND_FILE};
+use crate::paths::{FROZEN_FILE, MANAGED_FILE, SECOND_FILE, UNCHECKED_FILE};
 use crate::process::{self, Daemon};
 
 /// Finds `HAPROXY_BIN`, or `haproxy` on PATH.
@@ -35,7 +35,7 @@ pub fn api_can_use_master(program: &Path) -> bool {
 pub fn start_haproxy(dir: &Path) -> Result<Daemon> {
     let existing = |name| Some(dir.join(name)).filter(|path| path.exists());
     let first_file = existing(FROZEN_FILE).unwrap_or_else(|| dir.join(MANAGED_FILE));
-    let second_file = existing(SECOND_FILE);
+    let later_files = [SECOND_FILE, UNCHECKED_FILE].map(existing);
     let master = dir.join("m.sock");
     let mut args = vec![
         "-W".as_ref(),
@@ -43,7 +43,7 @@ pub fn start_haproxy(dir: &Path) -> Result<Daemon> {
         "-S".as_ref(),
         master.as_os_str(),
     ];
-    for file in std::iter::once(&first_file).chain(&second_file) {
+    for file in std::iter::once(&first_file).chain(later_files.iter().flatten()) {
         args.extend(["-f".as_ref(), file.as_os_str()]);
     }
     Daemon::start(&haproxy()?, &args, dir, "haproxy.log")

@@ -86,6 +86,13 @@ impl Sockets {
         Ok(())
     }
 
+    /// Asks for a reload and does not wait. Like a signal, that is lost on a master that is busy
+    /// with another.
+    pub fn signal_reload(&self) -> Result<()> {
+        let _ = self.ask("m.sock", "reload", Duration::from_millis(10));
+        Ok(())
+    }
+
     fn try_processes(&self) -> Result<Processes> {
         parse_processes(&self.ask("m.sock", "show proc", Duration::from_secs(3))?)
             .context("HAProxy has no worker")

@@ -25,6 +25,7 @@ mod query;
 mod recovery;
 mod reloads;
 mod rules;
+mod running;
 mod sections;
 mod states;
 mod storage;

@@ -206,6 +206,14 @@ pub fn spawn(tf: &Workspace, args: &[&str]) -> Result<Child> {
         .spawn()?)
 }
 
+/// Kills the CLI and its provider, as a cancelled job does.
+pub fn kill(mut cli: Child) -> Result<()> {
+    let command = format!("kill -KILL -{}", cli.id());
+    Command::new("sh").args(["-c", &command]).status()?;
+    cli.wait()?;
+    Ok(())
+}
+
 /// Presses Ctrl-C, which reaches the CLI and the provider alike, and gives the errors that follow.
 pub fn interrupt(cli: Child) -> Result<String> {
     assert!(

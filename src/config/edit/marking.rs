@@ -30,8 +30,35 @@ pub fn drained(key: &Key, line: &str) -> String {
     Mark::Held.put(&drained, json!({ "weight": weight }))
 }
 
-/// A server's line as it was before it was drained. A weight that somebody has set since stays.
+/// What the mark says on a server that is disabled only until its first health check.
+const UNTIL_CHECKED: &str = "until_checked";
+
+/// A server's line that HAProxy loads in maintenance. Of `enabled` and `disabled`, the last counts.
+pub fn held_until_checked(line: &str) -> String {
+    let marked = Mark::Held.put(line, UNTIL_CHECKED);
+    let mut parts = words::split(&marked);
+    parts.words.push("disabled");
+    let comment = parts.comment.unwrap_or_default();
+    format!("  {} # {comment}", words::join(&parts.words))
+}
+
+/// The line that [`held_until_checked`] was given, or `None` if `line` is not held in that way.
+pub fn without_hold(line: &str) -> Option<String> {
+    Mark::Held.read(line).filter(|it| it == UNTIL_CHECKED)?;
+    let mut parts = words::split(line);
+    if let Some(at) = parts.words.iter().rposition(|word| *word == "disabled") {
+        parts.words.remove(at);
+    }
+    let comment = parts.comment.unwrap_or_default();
+    let marked = format!("  {} # {comment}", words::join(&parts.words));
+    Some(Mark::Held.remove(&marked))
+}
+
+/// A server's line as it was before it was held. A weight that somebody has set since stays.
 pub fn undrained(key: &Key, line: &str) -> String {
+    if let Some(line) = without_hold(line) {
+        return line;
+    }
     let Some(mut held) = Mark::Held.read(line) else {
         return line.to_owned();
     };

@@ -18,5 +18,6 @@ pub use apply::{Edited, Inputs, Obstacle, Rendering, Renderings, edit, rendering
 pub use change::{Action, Change, Key};
 pub use error::{EditError, listed, paragraphs};
 pub use line_edit::LineEdit;
+pub use marking::{held_until_checked, without_hold};
 pub use order::sort_new_servers;
 pub use rules::{AclEdit, Claim, GroupEdit, Owned, Placement, acl_names};

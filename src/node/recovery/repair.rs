@@ -4,15 +4,16 @@ use super::ledger::{ChangeId, Ledger};
 use super::machine::{Failure, Recovery, Step};
 use crate::config::alerts::{self, Alert};
 use crate::dataplane::{self, Reload};
+use crate::node::activator::Activator;
 use crate::node::error::Error;
-use crate::node::publisher::{Base, Publisher};
+use crate::node::publisher::Base;
 use crate::node::retry::RetryingClient;
 
 /// Repairs the failed reload of our last commit, of which the API gave `report`. `suspects` are the
 /// changes in that commit. The ledger says afterwards what has become of each change.
 pub async fn repair(
     api: &RetryingClient,
-    publisher: &mut Publisher,
+    activator: &mut Activator,
     ledger: &mut Ledger,
     report: String,
     suspects: Vec<ChangeId>,
@@ -23,7 +24,9 @@ pub async fn repair(
     loop {
         let (step, base) = match failure_report {
             Some(report) => {
-                let aftermath = api.retrying(|| publisher.read_aftermath()).await?;
+                let aftermath = api
+                    .retrying(|| activator.publisher.read_aftermath())
+                    .await?;
                 let file = &aftermath.base.document;
                 let place = |alert: Alert| Alert {
                     place: alert.place.filter(|_| aftermath.is_as_rejected),
@@ -44,11 +47,11 @@ pub async fn repair(
                 )
             }
             None => match recovery.after_success(ledger) {
-                Some(step) => (step, publisher.take_recent()),
+                Some(step) => (step, activator.publisher.take_recent()),
                 None => return Ok(()),
             },
         };
-        failure_report = take_step(api, publisher, &step, base).await?;
+        failure_report = take_step(api, activator, &step, base).await?;
         if step.reloads && failure_report.is_none() {
             ledger.note_reload();
         }
@@ -58,7 +61,7 @@ pub async fn repair(
 /// Posts one step, on `base` or else on whatever is newer. Gives the report if the reload fails.
 async fn take_step(
     api: &RetryingClient,
-    publisher: &mut Publisher,
+    activator: &mut Activator,
     step: &Step,
     mut base: Option<Base>,
 ) -> Result<Option<String>, Error> {
@@ -72,18 +75,18 @@ async fn take_step(
         let attempt = async {
             let mut base = match base.take() {
                 Some(base) => base,
-                None => publisher.read_aftermath().await?.base,
+                None => activator.publisher.read_aftermath().await?.base,
             };
             for edit in &step.edits {
                 edit.make_if_untouched(&mut base.document);
             }
-            publisher.post(&base.document, base.version, &reload).await
+            activator.post(&base.document, base.version, &reload).await
         };
         match attempt.await {
             Ok(_) => return Ok(None),
             Err(Error::Api(dataplane::Error::ReloadFailed(report))) => return Ok(Some(report)),
             Err(error) => {
-                publisher.note_failure(&error);
+                activator.publisher.note_failure(&error);
                 retries.wait(error).await?;
             }
         }

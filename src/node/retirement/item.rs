@@ -5,7 +5,7 @@ use crate::catalog::{ACL, GLOBAL};
 use crate::config::edit::{Action, Change, Key};
 use crate::config::marks::Mark;
 use crate::config::retired::{Retired, RetiredFile};
-use crate::config::{Document, SectionId, words};
+use crate::config::{Document, Place, SectionId, words};
 use crate::node::storage::{StorageKind, StoredFile};
 
 /// One thing that a resource owns.
@@ -25,6 +25,14 @@ impl Item {
     pub fn acl(section: &SectionId, line: Option<&String>) -> Item {
         let name = line.map(|line| digest(&words::split(line).words.join(" ")));
         Item::Lines(Key::line(&ACL, section, &name.unwrap_or_default()))
+    }
+
+    /// Its place, if it is a server that takes traffic.
+    pub fn server(&self) -> Option<&Place> {
+        match self {
+            Item::Lines(key) if key.place.takes_traffic() => Some(&key.place),
+            _ => None,
+        }
     }
 
     /// Its name in the agenda. That is empty if a plan does not know all of it yet.

@@ -14,11 +14,10 @@ use crate::agenda::{Forecast, Ticket, Topic};
 use crate::catalog::SERVER;
 use crate::config::edit::Key;
 use crate::config::{Place, SectionId};
-use crate::dataplane::{self, RunningServer, ServerStats};
+use crate::dataplane::{RunningServer, ServerStats};
 use crate::node::error::{Error, Shortage};
 use crate::node::lock::lock;
 use crate::node::operation::Operation;
-use crate::node::reads::{Freshness, SharedReads};
 use crate::node::retry::RetryingClient;
 
 /// How long a removal waits for creates that the plan showed, if its backend has traffic. Some
@@ -35,7 +34,6 @@ const POLL: Duration = Duration::from_millis(25);
 pub struct CapacityCheck {
     api: Arc<RetryingClient>,
     monitor: Arc<Monitor>,
-    running: SharedReads<SectionId, Arc<HashMap<String, RunningServer>>>,
     /// The new servers that have passed a health check.
     proven: Mutex<HashSet<Place>>,
     /// The sections in which a new server has failed to, so that no later removal waits again.
@@ -74,16 +72,11 @@ impl Departure<'_> {
     }
 }
 
-fn serves(stats: &ServerStats) -> bool {
-    stats.is_up() && stats.weight != Some(0)
-}
-
 impl CapacityCheck {
     pub fn new(api: Arc<RetryingClient>, monitor: Arc<Monitor>) -> CapacityCheck {
         CapacityCheck {
             api,
             monitor,
-            running: SharedReads::default(),
             proven: Mutex::default(),
             unhealthy: Mutex::default(),
         }
@@ -113,7 +106,11 @@ impl CapacityCheck {
         let sample = self.monitor.sample(recent.unwrap_or_else(Instant::now));
         Ok(sample.await?.is_none_or(|sample| {
             let stats = |name: &&str| sample.named(departure.backend(&sample), name);
-            departure.servers.iter().filter_map(stats).any(serves)
+            departure
+                .servers
+                .iter()
+                .filter_map(stats)
+                .any(ServerStats::serves)
         }))
     }
 
@@ -161,7 +158,7 @@ impl CapacityCheck {
             return Ok(false);
         }
         let servers = sample.servers(departure.backend(&sample));
-        let healthy = servers.filter(|(_, stats)| serves(stats));
+        let healthy = servers.filter(|(_, stats)| stats.serves());
         let healthy: Vec<&str> = healthy.map(|(name, _)| name.as_str()).collect();
         if ticket.ask_to_go(topic, &departure.servers, &healthy) {
             return Ok(true);
@@ -235,18 +232,9 @@ impl CapacityCheck {
             return Ok(());
         }
         let backend = departure.current_name;
-        let fetch = async { Ok(Arc::new(self.api.client.running_servers(backend).await?)) };
         let recent = Instant::now().checked_sub(BRIEF_WAIT);
-        let freshness = Freshness::Since(recent.unwrap_or_else(Instant::now));
-        let running = match self
-            .running
-            .get(departure.section.clone(), freshness, fetch)
-            .await
-        {
-            // HAProxy does not run the backend, so none of its servers serves.
-            Err(Error::Api(dataplane::Error::Api { .. })) => return Ok(()),
-            other => other?,
-        };
+        let recent = recent.unwrap_or_else(Instant::now);
+        let running = self.monitor.running_servers(backend, recent).await?;
         let in_service = |name: &str| running.get(name).filter(|it| !it.in_maintenance());
         let (down, up): (Vec<&String>, Vec<&String>) = staying
             .iter()

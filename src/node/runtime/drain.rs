@@ -14,10 +14,10 @@ use super::under_way::{Counted, UnderWay};
 use crate::agenda::Ticket;
 use crate::catalog::{Fields, SERVER};
 use crate::config::edit::{Action, Change, EditError, Key, LineEdit};
+use crate::config::servers::ServerId;
 use crate::config::{Image, Place, SectionId, grammar, retired};
-use crate::dataplane::ServerStats;
 use crate::node::error::{Error, Warning};
-use crate::node::operation::{Operation, Receipt, Urgency};
+use crate::node::operation::{Move, Operation, Receipt, Urgency};
 use crate::node::reads::ConfigReader;
 use crate::node::retry::RetryingClient;
 
@@ -162,7 +162,7 @@ impl Drainer {
         if (moved.is_empty() && parked.is_empty()) || timeout.is_zero() {
             return Ok(());
         }
-        if !self.monitor.has_runtime_socket().await? {
+        if !self.can_see_sessions().await? {
             operation.warn(Warning::NoRuntimeSocket);
             return Ok(());
         }
@@ -182,9 +182,8 @@ impl Drainer {
         Ok(())
     }
 
-    /// A new address takes a server's requests at once, and its first check comes later. So in a
-    /// backend with traffic that check is waited for, and a healthy server must still be so after
-    /// it.
+    /// In a backend with traffic, a healthy server must still be so after its first check at its
+    /// new address.
     async fn require_healthy_moves(
         &self,
         receipt: &Receipt,
@@ -194,40 +193,37 @@ impl Drainer {
         // This is HAProxy's default for `inter`.
         const USUAL_INTERVAL_MS: u64 = 2000;
         const CHECK_TIME: Duration = Duration::from_millis(300);
-        let start = Instant::now();
-        if !receipt.at_runtime || self.monitor.is_quiet(start, timeout).await? {
+        let how = |place: &Place| receipt.moves.get(&ServerId::at(place)).copied();
+        let watched: Vec<&Place> = moved.iter().filter(|it| how(it).is_some()).collect();
+        if watched.is_empty() {
             return Ok(());
         }
-        let Some(first) = self.monitor.sample(start).await? else {
-            return Ok(());
-        };
-        let is_watched = |place: &&Place| {
-            let is_checked = |stats: &ServerStats| stats.is_up() && !stats.check_status.is_empty();
-            first.has_traffic(&place.section.name) && first.stats(place).is_some_and(is_checked)
-        };
-        let watched: HashSet<&Place> = moved.iter().filter(is_watched).collect();
-        let edits = receipt
-            .edits
-            .iter()
-            .filter(|edit| watched.contains(&edit.place));
+        // Only time tells a result for the new address from the one that the server shows still.
+        let shows_old_result =
+            |edit: &&LineEdit| receipt.at_runtime && how(&edit.place) == Some(Move::ShowsOldResult);
         let interval = |line: &String| {
             let own = grammar::read(&SERVER, line)
                 .get("inter")
                 .and_then(|it| it.as_u64());
             Duration::from_millis(own.unwrap_or(USUAL_INTERVAL_MS))
         };
-        let Some(longest) = edits.flat_map(|edit| &edit.after).map(interval).max() else {
-            return Ok(());
-        };
-        self.api
-            .policy
-            .pause((longest + CHECK_TIME).min(timeout))
-            .await?;
-        let watched = watched.into_iter().cloned().collect();
-        match health::watch_checks(&self.monitor, watched, Duration::ZERO).await {
-            Err(Error::Unhealthy { place, last, .. }) => Err(Error::MovedToDead { place, last }),
-            other => other.map(drop),
+        let stale = receipt.edits.iter().filter(shows_old_result);
+        if let Some(longest) = stale.flat_map(|edit| &edit.after).map(interval).max() {
+            self.api
+                .policy
+                .pause((longest + CHECK_TIME).min(timeout))
+                .await?;
         }
+        let ids = watched.iter().map(|place| ServerId::at(place)).collect();
+        let sample = health::await_first_checks(&self.monitor, &ids).await?;
+        let failure = |place: &&Place| {
+            let stats = sample.as_ref()?.stats(place)?;
+            stats.has_failed_check().then(|| Error::MovedToDead {
+                place: (*place).clone(),
+                last: health::describe(stats),
+            })
+        };
+        watched.iter().find_map(failure).map_or(Ok(()), Err)
     }
 
     /// Reloads, and waits for what the old worker may still be sending to any server of `section`.
@@ -250,11 +246,19 @@ impl Drainer {
             .await
     }
 
+    /// Whether there is a runtime socket. The file adds word of the sessions that it cannot show.
+    async fn can_see_sessions(&self) -> Result<bool, Error> {
+        let (file, has_socket) =
+            tokio::try_join!(self.config.document(), self.monitor.has_runtime_socket())?;
+        self.monitor.learn_who_was_busy(&file);
+        Ok(has_socket)
+    }
+
     async fn leaving(&self, keys: Vec<Key>, timeout: Duration) -> Result<Leaving<'_>, Error> {
         let are_servers = keys.iter().all(|key| key.place.takes_traffic());
         Ok(Leaving {
             _removing: self.under_way.count_removal(),
-            can_drain: are_servers && self.monitor.has_runtime_socket().await?,
+            can_drain: are_servers && self.can_see_sessions().await?,
             keys,
             timeout,
             is_busy: false,

@@ -1,5 +1,7 @@
 //! Whether servers are healthy, and waiting until they are.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -7,9 +9,13 @@ use tokio::time::Instant;
 use super::monitor::Monitor;
 use super::sample::Sample;
 use crate::config::Place;
+use crate::config::servers::ServerId;
 use crate::dataplane::ServerStats;
 use crate::node::error::{Error, Warning};
 use crate::node::operation::{Operation, Receipt};
+
+/// The longest that a first check is waited for. It comes within `inter`, which is 2 s by default.
+const FIRST_CHECK_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
 enum Health {
@@ -27,10 +33,7 @@ fn health(sample: &Sample, place: &Place) -> Health {
 
 fn health_of(stats: &ServerStats) -> Health {
     // A new server counts as up before its first check, so the status alone proves nothing.
-    let passed = matches!(
-        stats.check_status.trim_start_matches("* "),
-        "L4OK" | "L6OK" | "L7OK" | "L7OKC" | "PROCOK"
-    );
+    let passed = stats.has_passed_check() && !stats.awaits_first_check();
     // A server that tracks another has no result of its own.
     let tracks = stats.check_status.is_empty();
     match stats.status.as_str() {
@@ -42,7 +45,7 @@ fn health_of(stats: &ServerStats) -> Health {
     }
 }
 
-fn describe(stats: &ServerStats) -> String {
+pub(super) fn describe(stats: &ServerStats) -> String {
     let parts = [
         &stats.status,
         &stats.check_status,
@@ -119,6 +122,27 @@ pub async fn await_healthy(
     Ok(())
 }
 
+/// Waits until each server has had a check, whatever its result, and gives the last sample. Ctrl-C
+/// ends the wait early.
+pub(in crate::node) async fn await_first_checks(
+    monitor: &Monitor,
+    servers: &BTreeSet<ServerId>,
+) -> Result<Option<Arc<Sample>>, Error> {
+    let start = Instant::now();
+    let mut next = monitor.sample(start).await?;
+    while let Some(sample) = &next {
+        let is_waiting = |id| sample.of(id).is_some_and(ServerStats::awaits_first_check);
+        if !servers.iter().any(is_waiting) || start.elapsed() >= FIRST_CHECK_WAIT {
+            break;
+        }
+        next = match monitor.next_sample(sample).await {
+            Err(Error::Interrupted) => break,
+            other => other?,
+        };
+    }
+    Ok(next)
+}
+
 /// Waits until each server has passed a check once. Gives one of those that run no check.
 pub(super) async fn watch_checks(
     monitor: &Monitor,
@@ -134,7 +158,18 @@ pub(super) async fn watch_checks(
         let Some(place) = waiting.first() else {
             return Ok(unchecked);
         };
-        if start.elapsed() >= timeout {
+        // HAProxy spreads the first checks over `inter`, and until then a server has not failed.
+        let may_yet_pass = |place| {
+            sample
+                .stats(place)
+                .is_some_and(ServerStats::awaits_first_check)
+        };
+        let grace = match !timeout.is_zero() && waiting.iter().all(may_yet_pass) {
+            true => FIRST_CHECK_WAIT,
+            false => Duration::ZERO,
+        };
+        if start.elapsed() >= timeout.max(grace) {
+            let place = waiting.iter().find(|it| !may_yet_pass(it)).unwrap_or(place);
             let last = sample
                 .stats(place)
                 .map_or("none, since HAProxy does not run it".into(), describe);

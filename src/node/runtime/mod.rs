@@ -8,8 +8,11 @@ mod monitor;
 mod purge;
 pub mod running_check;
 mod sample;
+mod survey;
 mod under_way;
 
 pub use drain::{Drainer, Leaving};
 pub use health::ServerStatus;
 pub use monitor::Monitor;
+pub(super) use sample::Sample;
+pub(super) use survey::Survey;

@@ -3,28 +3,50 @@
 //! The statistics cost the API about 0.2 ms for each server in the whole file, however few are
 //! asked for. So none are read while the worker's own counters show no traffic.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::sample::Sample;
-use crate::dataplane::{self, WorkerInfo};
+use crate::clock;
+use crate::config::Document;
+use crate::config::reload_notes::ReloadNotes;
+use crate::dataplane::{self, ReloadTimer, RunningServer, WorkerInfo};
 use crate::node::error::Error;
 use crate::node::lock::lock;
 use crate::node::reads::{Freshness, SharedReads};
 use crate::node::retry::RetryingClient;
 
-/// How often a socket that has worked is asked again, a tenth of a second apart.
-const RELOAD_RETRIES: u32 = 25;
+/// How often a socket that fails is asked again, a tenth of a second apart. It does fail for a
+/// moment during a reload.
+const SOCKET_RETRIES: u32 = 25;
+
+/// How long HAProxy is taken to be stopped, once its socket has stayed closed for all those tries.
+const SILENCE: Duration = Duration::from_secs(10);
+
+/// What is known of the API's runtime socket.
+#[derive(Clone, Copy, Default)]
+enum Socket {
+    #[default]
+    Unknown,
+    Works,
+    /// The API says that it has none.
+    Absent,
+    /// Nothing has listened on it since this time.
+    Closed(Instant),
+}
 
 /// Watches one running HAProxy. Where there is no runtime socket, its answers are `None`.
 pub struct Monitor {
     api: Arc<RetryingClient>,
     workers: SharedReads<(), Option<WorkerInfo>>,
     samples: SharedReads<(), Option<Arc<Sample>>>,
-    /// Whether the API has a runtime socket, once that is known.
-    has_socket: Mutex<Option<bool>>,
+    lists: SharedReads<String, Arc<HashMap<String, RunningServer>>>,
+    socket: Mutex<Socket>,
+    /// What the file says of the backends that were busy at the reloads of earlier applies.
+    busy_at_reload: Mutex<HashMap<String, Instant>>,
     /// The next sample learns from this one who was busy.
     last_sample: Mutex<Option<Arc<Sample>>>,
 }
@@ -35,18 +57,24 @@ impl Monitor {
             api,
             workers: SharedReads::default(),
             samples: SharedReads::default(),
-            has_socket: Mutex::default(),
+            lists: SharedReads::default(),
+            socket: Mutex::default(),
+            busy_at_reload: Mutex::default(),
             last_sample: Mutex::default(),
         }
     }
 
     /// Whether the API can reach the running HAProxy.
     pub async fn has_runtime_socket(&self) -> Result<bool, Error> {
-        let known = *lock(&self.has_socket);
-        match known {
-            Some(known) => Ok(known),
-            None => Ok(self.read_worker(Freshness::Cached).await?.is_some()),
+        if matches!(*lock(&self.socket), Socket::Works) {
+            return Ok(true);
         }
+        Ok(self.worker(Instant::now()).await?.is_some())
+    }
+
+    /// Makes the next read try the socket again, since a reload may have opened it.
+    pub(in crate::node) fn forget_silence(&self) {
+        *lock(&self.socket) = Socket::Unknown;
     }
 
     /// The current worker, as it was at `not_before` or later.
@@ -54,24 +82,49 @@ impl Monitor {
         &self,
         not_before: Instant,
     ) -> Result<Option<WorkerInfo>, Error> {
-        self.read_worker(Freshness::Since(not_before)).await
+        let fetch = self.ask(|| self.api.client.worker());
+        let worker = self
+            .workers
+            .get((), Freshness::Since(not_before), fetch)
+            .await?;
+        if worker.is_some() {
+            *lock(&self.socket) = Socket::Works;
+        }
+        Ok(worker)
     }
 
-    async fn read_worker(&self, freshness: Freshness) -> Result<Option<WorkerInfo>, Error> {
-        let fetch = async {
-            let known = *lock(&self.has_socket);
-            let retries = match known {
-                Some(false) => return Ok(None),
-                Some(true) => RELOAD_RETRIES,
-                None => 2,
-            };
-            let worker = self
-                .despite_reloads(retries, || self.api.client.worker())
-                .await?;
-            *lock(&self.has_socket) = Some(worker.is_some());
-            Ok(worker)
-        };
-        self.workers.get((), freshness, fetch).await
+    /// The running servers of a backend, as they were at `not_before` or later. There are none if
+    /// no worker runs that backend.
+    pub(in crate::node) async fn running_servers(
+        &self,
+        backend: &str,
+        not_before: Instant,
+    ) -> Result<Arc<HashMap<String, RunningServer>>, Error> {
+        let request = || self.api.client.running_servers(backend);
+        let fetch = async { Ok(Arc::new(self.ask(request).await?.unwrap_or_default())) };
+        let freshness = Freshness::Since(not_before);
+        self.lists.get(backend.to_owned(), freshness, fetch).await
+    }
+
+    /// What the API's timer has done and is about to do. This waits for a reload that it is making.
+    pub(in crate::node) async fn reload_timer(&self) -> Result<ReloadTimer, Error> {
+        self.api.retrying(|| self.api.client.reload_timer()).await
+    }
+
+    /// Takes note of the backends that `file` says were busy at a reload.
+    pub(super) fn learn_who_was_busy(&self, file: &Document) {
+        // The note is written just before the reload, which the API's timer may put off.
+        const DELAY_SECONDS: u64 = 10;
+        let mut known = lock(&self.busy_at_reload);
+        for (backend, at) in ReloadNotes::read(file).busy {
+            let age = clock::now().saturating_sub(at.saturating_add(DELAY_SECONDS));
+            let at = Instant::now().checked_sub(Duration::from_secs(age));
+            let is_new = !known.contains_key(&backend);
+            known.extend(at.map(|at| (backend, at)));
+            if is_new {
+                self.samples.clear();
+            }
+        }
     }
 
     /// A worker that has only just started may have no traffic yet, though the old one has. This
@@ -108,10 +161,12 @@ impl Monitor {
         };
         let is_old_worker_done =
             worker.max_conn_rate == 0 || Duration::from_secs(worker.uptime) >= drain_timeout;
-        let was_busy = lock(&self.last_sample)
-            .as_ref()
-            .is_some_and(|last| last.saw_traffic);
-        Ok(worker.curr_conns == 0 && is_old_worker_done && !was_busy)
+        let was_busy = self.has_seen_traffic();
+        let is_noted = Duration::from_secs(worker.uptime) < drain_timeout
+            && lock(&self.busy_at_reload)
+                .values()
+                .any(|at| at.elapsed() < drain_timeout);
+        Ok(worker.curr_conns == 0 && is_old_worker_done && !was_busy && !is_noted)
     }
 
     /// A sample that was taken at `not_before` or later.
@@ -119,35 +174,39 @@ impl Monitor {
         &self,
         not_before: Instant,
     ) -> Result<Option<Arc<Sample>>, Error> {
-        if !self.has_runtime_socket().await? {
-            return Ok(None);
-        }
         let fetch = async {
             let asked_at = Instant::now();
-            // In this order, a reload between the two requests counts as before both, which errs
-            // towards waiting.
-            let Some(rows) = self
-                .despite_reloads(RELOAD_RETRIES, || self.api.client.server_stats())
-                .await?
-            else {
-                *lock(&self.has_socket) = Some(false);
+            let stats = self.ask(|| self.api.client.server_stats());
+            let (rows, mut worker) = tokio::try_join!(stats, self.worker(asked_at))?;
+            // The rows must not be of a later worker than the one that they are noted for. The
+            // other way round, a reload counts as before both, which errs towards waiting.
+            if rows.iter().flatten().any(|(.., it)| it.stot > 0) || self.has_seen_traffic() {
+                worker = self.worker(Instant::now()).await?;
+            }
+            let Some((rows, worker)) = rows.zip(worker) else {
                 return Ok(None);
             };
-            let worker = self
-                .despite_reloads(RELOAD_RETRIES, || self.api.client.worker())
-                .await?;
-            let mut last = lock(&self.last_sample);
-            *last = Some(Arc::new(Sample::new(
-                asked_at,
-                &worker.unwrap_or_default(),
-                rows,
-                last.as_deref(),
-            )));
+            let (mut last, busy) = (lock(&self.last_sample), lock(&self.busy_at_reload));
+            let sample = Sample::new(asked_at, &worker, rows, last.as_deref(), &busy);
+            *last = Some(Arc::new(sample));
             Ok(last.clone())
         };
         self.samples
             .get((), Freshness::Since(not_before), fetch)
             .await
+    }
+
+    fn has_seen_traffic(&self) -> bool {
+        let last = lock(&self.last_sample);
+        last.as_ref().is_some_and(|last| last.saw_traffic)
+    }
+
+    /// A new sample, unless no client has ever connected to the worker.
+    pub(in crate::node) async fn sample_if_used(&self) -> Result<Option<Arc<Sample>>, Error> {
+        match self.worker(Instant::now()).await? {
+            Some(worker) if !worker.is_unused() => self.sample(Instant::now()).await,
+            _ => Ok(None),
+        }
     }
 
     /// The next sample of a wait. The pause leaves the API at least as much time as a sample takes
@@ -159,57 +218,72 @@ impl Monitor {
         self.sample(not_before).await
     }
 
-    /// Notes who is busy, since the reload that follows hides that. Gives the worker that it will
-    /// replace.
-    pub(in crate::node) async fn before_reload(&self) -> Result<Option<WorkerInfo>, Error> {
-        let worker = self.worker(Instant::now()).await?;
-        if worker
-            .as_ref()
-            .is_some_and(|worker| worker.curr_conns + worker.conn_rate > 0)
-        {
-            self.sample(Instant::now()).await?;
-        }
-        Ok(worker)
-    }
-
-    /// Confirms a reload that the API has called good. It calls every reload good whose command
-    /// only sends a signal.
-    pub(in crate::node) async fn await_new_worker(&self, old: &WorkerInfo) -> Result<(), Error> {
-        const LONGEST_START: Duration = Duration::from_secs(30);
-        let (start, limit) = (
-            Instant::now(),
-            LONGEST_START.min(self.api.policy.timeouts.apply),
-        );
-        // A restart in a container can bring the same pid back, so the uptime counts too.
-        let is_the_old = |now: WorkerInfo| now.pid == old.pid && now.uptime >= old.uptime;
-        while self.worker(Instant::now()).await?.is_some_and(is_the_old) {
-            if start.elapsed() > limit {
-                let report = format!(
-                    "The API's reload command succeeded, but the same worker still runs after {limit:?}. HAProxy's log may say why."
-                );
-                return Err(dataplane::Error::ReloadFailed(report).into());
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        Ok(())
-    }
-
-    /// The socket can fail for a moment during a reload, and the API reports that as it does a
-    /// missing socket.
-    async fn despite_reloads<T, F>(
+    /// Confirms a reload that the API has called good, as it does every reload whose command only
+    /// sends a signal. Gives the new worker, and whether the old one was still there at first.
+    pub(in crate::node) async fn await_new_worker(
         &self,
-        retries: u32,
+        old: &WorkerInfo,
+    ) -> Result<(WorkerInfo, bool), Error> {
+        const LONGEST_START: Duration = Duration::from_secs(30);
+        let (start, mut has_lagged) = (Instant::now(), false);
+        let limit = LONGEST_START.min(self.api.policy.timeouts.apply);
+        while start.elapsed() <= limit {
+            match self.ask_once(|| self.api.client.worker()).await? {
+                Ok(Some(worker)) if worker.succeeds(old) => return Ok((worker, has_lagged)),
+                _ => has_lagged = true,
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        let report = format!(
+            "The API's reload command succeeded, but the same worker still runs after {limit:?}. HAProxy's log may say why."
+        );
+        Err(dataplane::Error::ReloadFailed(report).into())
+    }
+
+    /// The inner error is the API's own word that the socket has failed.
+    async fn ask_once<T, F>(
+        &self,
         request: impl Fn() -> F,
-    ) -> Result<Option<T>, Error>
+    ) -> Result<Result<T, dataplane::Error>, Error>
+    where
+        F: Future<Output = Result<T, dataplane::Error>>,
+    {
+        let attempt = || async {
+            match request().await {
+                Err(error @ dataplane::Error::Api { .. }) => Ok(Err(error)),
+                other => other.map(Ok),
+            }
+        };
+        self.api.retrying(attempt).await
+    }
+
+    /// Gives `None` only if the API has no runtime socket, or if nothing listens on it. Any other
+    /// failure is an error, since going on without the socket would skip drains.
+    async fn ask<T, F>(&self, request: impl Fn() -> F) -> Result<Option<T>, Error>
     where
         F: Future<Output = Result<Option<T>, dataplane::Error>>,
     {
-        for _ in 0..retries {
-            if let Some(answer) = self.api.retrying(&request).await? {
-                return Ok(Some(answer));
+        match *lock(&self.socket) {
+            Socket::Absent => return Ok(None),
+            Socket::Closed(since) if since.elapsed() < SILENCE => return Ok(None),
+            _ => {}
+        }
+        let mut answer = self.ask_once(&request).await?;
+        for _ in 0..SOCKET_RETRIES {
+            let has_worked = matches!(*lock(&self.socket), Socket::Works);
+            // The API drops its socket for a moment while it reads its settings again.
+            if matches!(answer, Ok(Some(_))) || (answer.is_ok() && !has_worked) {
+                break;
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
+            answer = self.ask_once(&request).await?;
         }
-        self.api.retrying(&request).await
+        *lock(&self.socket) = match answer {
+            Ok(Some(answer)) => return Ok(Some(answer)),
+            Ok(None) => Socket::Absent,
+            Err(error) if error.is_socket_closed() => Socket::Closed(Instant::now()),
+            Err(error) => return Err(Error::SocketFails(error)),
+        };
+        Ok(None)
     }
 }

@@ -1,67 +1,212 @@
-//! Reads a change back from the running HAProxy, since the API answers 2xx to commands that did
-//! nothing.
+//! The running check: reads servers back from the running HAProxy and compares them with the file,
+//! since the API answers 2xx to commands and reloads that did nothing.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt;
+use std::net::SocketAddr;
 
+use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
 use super::monitor::Monitor;
+use super::sample::Sample;
 use crate::config::edit::LineEdit;
-use crate::dataplane::{RunningServer, RuntimeAction};
+use crate::config::servers::{Server, ServerId};
+use crate::dataplane::{AdminState, RunningServer, RuntimeAction, RuntimeSetting, ServerStats};
 use crate::node::error::Error;
-use crate::node::retry::RetryingClient;
+
+/// Past this many backends, all statistics in one request cost less than a list for each.
+pub const MOST_LISTS: usize = 16;
+
+/// What the worker has for one server. Whatever the API does not show is `None`.
+#[derive(Clone, Debug)]
+pub struct Running {
+    pub address: Option<SocketAddr>,
+    /// Its own state. One that an agent, a tracked server or DNS gives it does not count.
+    pub state: Option<AdminState>,
+    pub weight: Option<i64>,
+}
+
+pub type RunningServers = HashMap<ServerId, Running>;
+
+impl From<&ServerStats> for Running {
+    fn from(stats: &ServerStats) -> Running {
+        let status = stats.status.as_str();
+        let state = match status.split(' ').next() {
+            _ if status == "MAINT" => Some(AdminState::Maint),
+            _ if status.contains('(') || !stats.tracked.is_empty() => None,
+            Some("DRAIN") => Some(AdminState::Drain),
+            // Being down hides a drain.
+            Some("DOWN" | "NOLB") => None,
+            _ => Some(AdminState::Ready),
+        };
+        Running {
+            address: stats.addr.parse().ok(),
+            state,
+            weight: stats.weight,
+        }
+    }
+}
+
+impl From<&RunningServer> for Running {
+    fn from(server: &RunningServer) -> Running {
+        Running {
+            address: server.address(),
+            // A name that does not resolve leaves a server in maintenance and without an address.
+            state: server.admin_state().filter(|_| server.address().is_some()),
+            weight: server.uweight,
+        }
+    }
+}
+
+/// One way in which the worker is not as the file says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(
+    missing_docs,
+    reason = "each has what the worker runs, and what the file says"
+)]
+pub enum Difference {
+    /// It does not run the server.
+    Missing,
+    /// It sends the server's requests somewhere else.
+    Address { runs: SocketAddr, file: SocketAddr },
+    /// The server has another state.
+    State { runs: AdminState, file: AdminState },
+    /// The server has another weight.
+    Weight { runs: i64, file: i64 },
+}
+
+impl Difference {
+    /// Whether it is of a kind that operators make on purpose, and that is kept.
+    pub fn is_override(self) -> bool {
+        match self {
+            Difference::Missing | Difference::Address { .. } => false,
+            Difference::State { file, .. } => file == AdminState::Ready,
+            Difference::Weight { .. } => true,
+        }
+    }
+
+    /// What puts it right, unless only a reload can.
+    pub fn correction(self) -> Option<RuntimeSetting> {
+        match self {
+            Difference::Missing => None,
+            Difference::Address { file, .. } => Some(RuntimeSetting::Address(file)),
+            Difference::State { file, .. } => Some(RuntimeSetting::State(file)),
+            Difference::Weight { file, .. } => Some(RuntimeSetting::Weight(file)),
+        }
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Difference::Missing => write!(out, "is not running"),
+            Difference::Address { runs, file } => write!(out, "runs at {runs}, not at {file}"),
+            Difference::Weight { runs, file } => write!(out, "has weight {runs}, not {file}"),
+            Difference::State { runs, .. } => out.write_str(match runs {
+                AdminState::Ready => "is not in maintenance",
+                AdminState::Drain => "is draining",
+                AdminState::Maint => "is in maintenance",
+            }),
+        }
+    }
+}
+
+/// How a running server differs from its line.
+pub fn compare(server: &Server, running: Option<&Running>) -> Vec<Difference> {
+    let Some(running) = running else {
+        return vec![Difference::Missing];
+    };
+    let mut all = Vec::new();
+    if let Some(runs) = running.address.filter(|_| !server.follows_service_record()) {
+        let (ip, port) = (server.ip(), server.port);
+        let file = SocketAddr::new(ip.unwrap_or(runs.ip()), port.unwrap_or(runs.port()));
+        all.extend((runs != file).then_some(Difference::Address { runs, file }));
+    }
+    let file = match server.is_disabled() {
+        true => AdminState::Maint,
+        false => AdminState::Ready,
+    };
+    let is_own =
+        |runs: &AdminState| !server.tracks && (!server.has_agent || *runs == AdminState::Maint);
+    if let Some(runs) = running.state.filter(is_own) {
+        all.extend((runs != file).then_some(Difference::State { runs, file }));
+    }
+    let weight_moves = server.has_agent || server.starts_slowly || server.follows_service_record();
+    if let Some((runs, file)) = running.weight.zip(server.weight).filter(|_| !weight_moves) {
+        all.extend((runs != file).then_some(Difference::Weight { runs, file }));
+    }
+    all
+}
+
+/// The command that gives a server this setting.
+pub fn action(id: &ServerId, setting: RuntimeSetting) -> RuntimeAction {
+    RuntimeAction {
+        backend: id.backend.clone(),
+        server: id.name.clone(),
+        setting,
+    }
+}
+
+/// The server that a command is for.
+pub fn target(action: &RuntimeAction) -> ServerId {
+    ServerId::new(&action.backend, &action.server)
+}
+
+/// Every server of a sample.
+pub fn of_sample(sample: &Sample) -> RunningServers {
+    let running = |(id, stats): (ServerId, &ServerStats)| (id, stats.into());
+    sample.all().map(running).collect()
+}
+
+/// Reads at least the servers of these backends, in the cheapest way that shows what is needed.
+pub async fn read(
+    monitor: &Monitor,
+    backends: BTreeSet<&str>,
+    needs_weights: bool,
+) -> Result<RunningServers, Error> {
+    let now = Instant::now();
+    if needs_weights || backends.len() > MOST_LISTS {
+        let sample = monitor.sample(now).await?;
+        return Ok(sample.as_deref().map(of_sample).unwrap_or_default());
+    }
+    let lists = backends.iter().map(|it| monitor.running_servers(it, now));
+    let mut all = RunningServers::new();
+    for (backend, list) in backends.iter().zip(try_join_all(lists).await?) {
+        let servers = list.iter();
+        all.extend(servers.map(|(name, it)| (ServerId::new(backend, name), it.into())));
+    }
+    Ok(all)
+}
 
 /// Whether every one of `actions` has taken effect. A removal is confirmed later, by the deletion
 /// of its server.
 pub async fn took_effect(
-    api: &RetryingClient,
     monitor: &Monitor,
     actions: &[RuntimeAction],
     edits: &[&LineEdit],
 ) -> Result<bool, Error> {
     // A reload that read the file before our commit would replace the worker that we changed.
-    api.client.await_timer_reload().await?;
+    monitor.reload_timer().await?;
     let removals = edits.iter().filter(|edit| edit.after.is_empty());
-    let removed: HashSet<(&str, &str)> = removals
-        .map(|edit| (edit.place.section.name.as_str(), edit.place.name()))
-        .collect();
-    let start = Instant::now();
-    let mut backends = HashMap::new();
-    for action in actions {
-        if let RuntimeAction::Address { backend, .. } | RuntimeAction::Maintenance { backend, .. } =
-            action
-            && !backends.contains_key(backend)
-        {
-            backends.insert(backend, api.client.running_servers(backend).await?);
-        }
-        let running = |backend, server| backends.get(backend)?.get(server);
-        let has_effect = match action {
-            RuntimeAction::Address {
-                backend,
-                server,
-                address,
-            } => running(backend, server).and_then(RunningServer::address) == Some(*address),
-            RuntimeAction::Maintenance {
-                backend,
-                server,
-                on,
-            } => running(backend, server).map(RunningServer::in_maintenance) == Some(*on),
-            RuntimeAction::Weight {
-                backend, server, ..
-            } if removed.contains(&(backend, server)) => true,
-            RuntimeAction::Weight {
-                backend,
-                server,
-                weight,
-            } => {
-                let sample = monitor.sample(start).await?;
-                sample.and_then(|sample| sample.named(backend, server)?.weight) == Some(*weight)
-            }
-        };
-        if !has_effect {
-            tracing::info!(%action, "a runtime change did not take, so HAProxy will be reloaded");
-            return Ok(false);
-        }
-    }
-    Ok(true)
+    let removed: HashSet<ServerId> = removals.map(|edit| ServerId::at(&edit.place)).collect();
+    let checked = || actions.iter().filter(|it| !removed.contains(&target(it)));
+    let is_weight = |it: &RuntimeAction| matches!(it.setting, RuntimeSetting::Weight(_));
+    let backends = checked().map(|action| action.backend.as_str()).collect();
+    let running = read(monitor, backends, checked().any(is_weight)).await?;
+    let has_effect = |action: &&RuntimeAction| {
+        running
+            .get(&target(action))
+            .is_some_and(|running| match action.setting {
+                RuntimeSetting::Address(address) => running.address == Some(address),
+                RuntimeSetting::Weight(weight) => running.weight == Some(weight),
+                RuntimeSetting::State(state) => running.state.unwrap_or(AdminState::Ready) == state,
+                RuntimeSetting::CheckPort(_) => true,
+            })
+    };
+    let Some(action) = checked().find(|action| !has_effect(action)) else {
+        return Ok(true);
+    };
+    tracing::info!(%action, "a runtime change did not take, so HAProxy will be reloaded");
+    Ok(false)
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::config::Place;
+use crate::config::servers::ServerId;
 use crate::dataplane::{ServerStats, WorkerInfo};
 
 /// Every server at one moment.
@@ -17,7 +18,8 @@ pub struct Sample {
     pub took: Duration,
     /// Whether any server may have a session in an old worker.
     pub saw_traffic: bool,
-    pid: u64,
+    /// The worker that runs them.
+    pub worker: WorkerInfo,
     worker_started: Option<Instant>,
     backends: HashMap<String, HashMap<String, Observed>>,
 }
@@ -41,6 +43,17 @@ impl Sample {
 
     pub fn named(&self, backend: &str, server: &str) -> Option<&ServerStats> {
         self.backends.get(backend)?.get(server)?.stats.as_ref()
+    }
+
+    pub fn of(&self, id: &ServerId) -> Option<&ServerStats> {
+        self.named(&id.backend, &id.name)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (ServerId, &ServerStats)> {
+        self.backends.keys().flat_map(|backend| {
+            let servers = self.servers(backend);
+            servers.map(|(name, stats)| (ServerId::new(backend, name), stats))
+        })
     }
 
     pub fn stats(&self, place: &Place) -> Option<&ServerStats> {
@@ -88,14 +101,17 @@ impl Sample {
                 .is_some_and(|since| since.elapsed() < drain_timeout)
     }
 
+    /// `busy_at_reload` has the latest time at which a reload by another apply may have hidden
+    /// sessions of a backend.
     pub fn new(
         asked_at: Instant,
         worker: &WorkerInfo,
         rows: Vec<(String, String, ServerStats)>,
         previous: Option<&Sample>,
+        busy_at_reload: &HashMap<String, Instant>,
     ) -> Sample {
         let now = Instant::now();
-        let same_worker = previous.filter(|previous| previous.pid == worker.pid);
+        let same_worker = previous.filter(|previous| previous.worker.pid == worker.pid);
         // This is `None` for a worker that is older than this machine's clock can express. Whatever
         // its reload hid has long ended.
         let started = now.checked_sub(Duration::from_secs(worker.uptime));
@@ -134,6 +150,8 @@ impl Sample {
             // Traffic in this worker suggests traffic in the last one, whoever reloaded it. A
             // server's turn may not have come yet, so that of its backend counts.
             let may_have_served = stats.stot > 0 || (used.contains(&backend) && stats.is_up());
+            let noted = busy_at_reload.get(&backend).zip(worker_started);
+            let noted = noted.map(|(at, started)| started.min(*at));
             let server = backends
                 .entry(backend)
                 .or_default()
@@ -142,6 +160,7 @@ impl Sample {
             if may_have_served {
                 server.hidden_since = worker_started;
             }
+            server.hidden_since = server.hidden_since.max(noted);
             server.stats = Some(stats);
         }
         let saw_traffic = backends
@@ -151,7 +170,7 @@ impl Sample {
         Sample {
             took: now - asked_at,
             saw_traffic,
-            pid: worker.pid,
+            worker: worker.clone(),
             worker_started,
             backends,
         }

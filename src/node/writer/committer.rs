@@ -16,10 +16,11 @@ use crate::config::edit::LineEdit;
 use crate::config::lifelines::Login;
 use crate::config::{Document, meaning};
 use crate::dataplane::{self, Reload, Transaction};
+use crate::node::activator::{Activator, Posted};
 use crate::node::error::{Error, Warning};
 use crate::node::file_check::{self, Write};
 use crate::node::operation::{Receipt, Work};
-use crate::node::publisher::{Base, Publisher, Standing};
+use crate::node::publisher::{Base, Standing};
 use crate::node::reads::ConfigReader;
 use crate::node::recovery::{self, ChangeId, Ledger, Outcome};
 use crate::node::retry::RetryingClient;
@@ -30,15 +31,13 @@ pub struct Committer {
     api: Arc<RetryingClient>,
     reader: Arc<ConfigReader>,
     monitor: Arc<Monitor>,
-    publisher: Publisher,
+    pub activator: Activator,
     login: Option<Login>,
     pub ledger: Ledger,
     /// The older file that a failed reload had left on disk when this run first looked.
     rolled_back: Option<Document>,
     /// The last commit, if its reply was lost.
     unconfirmed: Option<Unconfirmed>,
-    /// Something on the way to the API refuses runtime commands.
-    is_runtime_refused: bool,
 }
 
 /// The jobs of an attempt that failed as a whole, and may be tried again.
@@ -61,7 +60,7 @@ struct Committed {
     included: Vec<Included>,
     /// What the commit did about the running HAProxy.
     reload: Reload,
-    stored: Option<Document>,
+    posted: Posted,
 }
 
 impl Committer {
@@ -69,25 +68,24 @@ impl Committer {
         api: Arc<RetryingClient>,
         reader: Arc<ConfigReader>,
         monitor: Arc<Monitor>,
-        publisher: Publisher,
+        activator: Activator,
         login: Option<Login>,
     ) -> Committer {
         Committer {
             api,
             reader,
             monitor,
-            publisher,
+            activator,
             login,
             ledger: Ledger::default(),
             rolled_back: None,
             unconfirmed: None,
-            is_runtime_refused: false,
         }
     }
 
     /// Reads the file ahead of the first commit.
-    pub async fn read_ahead(&mut self) {
-        self.publisher.read_ahead().await;
+    pub async fn read_ahead(&mut self, may_reload: bool) {
+        self.activator.read_ahead(may_reload).await;
     }
 
     /// Answers every job. With `reload_now`, a reload that is needed is part of the last commit.
@@ -113,7 +111,7 @@ impl Committer {
             else {
                 continue;
             };
-            self.publisher.note_failure(&error);
+            self.activator.publisher.note_failure(&error);
             match retries.wait(error).await {
                 Ok(()) => groups.push(jobs),
                 Err(error) => jobs
@@ -125,8 +123,15 @@ impl Committer {
 
     /// Makes everything live. A failure is kept in the ledger, for the operations to hear of.
     pub async fn reload(&mut self) {
-        match self.repost(&Reload::Force, Vec::new()).await {
+        let mut result = self.repost(&Reload::Force, Vec::new()).await;
+        // The step that has failed after the reload may not be needed again, as when a proxy has
+        // refused the commands for a held server.
+        if matches!(result, Err(Error::NotLive(_))) {
+            result = self.repost(&Reload::Force, Vec::new()).await;
+        }
+        match result {
             Ok(()) => self.ledger.forget_settled(),
+            Err(error @ Error::NotLive(_)) => self.ledger.give_up_reload(Some(error)),
             Err(error) => self
                 .ledger
                 .give_up_reload(Some(Error::NotLive(error.into()))),
@@ -148,10 +153,10 @@ impl Committer {
     /// The file with everyone's changes, ours among them.
     async fn current_base(&mut self) -> Result<Base, Error> {
         self.api.policy.check()?;
-        if let Some(base) = self.publisher.take_recent() {
+        if let Some(base) = self.activator.publisher.take_recent() {
             return Ok(base);
         }
-        let (mut base, standing) = self.publisher.read().await?;
+        let (mut base, standing) = self.activator.publisher.read().await?;
         match standing {
             Standing::InStep => self.ledger.yield_to_later_changes(&base.document),
             Standing::DiskRolledBack(disk) => {
@@ -177,11 +182,12 @@ impl Committer {
             Standing::MemoryStale => {
                 // Sections are rendered from the API's memory, so that must have the hand edit
                 // first.
-                self.publisher
+                self.activator
                     .post(&base.document, base.version, &Reload::Skip(Vec::new()))
                     .await?;
                 self.ledger.require_reload();
                 return self
+                    .activator
                     .publisher
                     .take_recent()
                     .ok_or(dataplane::Error::Conflict.into());
@@ -217,7 +223,7 @@ impl Committer {
             return Ok(());
         }
         if self.must_reload_first(&draft, &base) {
-            self.publisher.keep(base);
+            self.activator.publisher.keep(base);
             let mut jobs = draft.into_jobs();
             if let Err(error) = self.repost_once(&Reload::Force, Vec::new()).await {
                 return Err(Interrupted { jobs, error });
@@ -246,7 +252,7 @@ impl Committer {
         };
         later.push(deferred);
         if included.is_empty() {
-            self.publisher.keep(base);
+            self.activator.publisher.keep(base);
             return Ok(());
         }
         tracing::info!(
@@ -305,10 +311,12 @@ impl Committer {
             job.model_file = model.document_since(base.read_at).await.ok();
             job.model = job.model_file.is_some().then_some(model);
         }
-        let may_use_runtime = !self.is_runtime_refused && jobs.iter().any(Job::edits_servers);
+        let may_use_runtime =
+            !self.activator.is_runtime_refused && jobs.iter().any(Job::edits_servers);
         let allowed = Allowed {
             anything: may_use_runtime && self.monitor.has_runtime_socket().await?,
             moves: true,
+            has_agents: route::any_line_says(&base.document, &["default-server"], "agent-check"),
             leaving_maintenance: !route::any_line_says(
                 &base.document,
                 &["default-server"],
@@ -324,7 +332,7 @@ impl Committer {
         let is_new =
             |entry: &Included| !entry.job.has_had_reload && !self.is_unconfirmed(&entry.job);
         draft.route == Route::OwnReload
-            && !self.publisher.has_loaded(base.version)
+            && !self.activator.publisher.has_loaded(base.version)
             && draft.included.iter().any(is_new)
     }
 
@@ -344,7 +352,7 @@ impl Committer {
             .all(LineEdit::is_stored_as_written);
         let is_held_back = match wanted {
             Reload::Skip(_) => false,
-            Reload::Queue => !is_predictable && !self.publisher.has_queued_reload(),
+            Reload::Queue => !is_predictable && !self.activator.has_reload_due(),
             Reload::Force => !is_predictable,
         };
         let reload = if is_held_back {
@@ -353,11 +361,13 @@ impl Committer {
             wanted.clone()
         };
 
-        let (reload, stored) = match self.publisher.post(&intended, base.version, &reload).await {
-            Ok(stored) => (reload, stored),
-            Err(Error::Api(dataplane::Error::RuntimeAction(reason))) => {
-                tracing::info!(reason, "HAProxy will be reloaded instead");
-                (Reload::Skip(Vec::new()), None)
+        let edits = included.iter().flat_map(|entry| &entry.edits);
+        self.activator.expect(&intended, edits);
+        let (reload, posted) = match self.activator.post(&intended, base.version, &reload).await {
+            Ok(posted) => (reload, posted),
+            Err(reason @ (Error::Api(dataplane::Error::RuntimeAction(_)) | Error::NotLive(_))) => {
+                tracing::info!(%reason, "the commit is stored, and is left to the next reload");
+                (Reload::Skip(Vec::new()), Posted::default())
             }
             Err(Error::Api(dataplane::Error::Invalid {
                 report,
@@ -380,7 +390,7 @@ impl Committer {
             intended,
             included,
             reload,
-            stored,
+            posted,
         };
         if committed.reload == Reload::Force {
             self.ledger.note_reload();
@@ -388,7 +398,7 @@ impl Committer {
         if let Some(faults) = self.check(&committed).await {
             return Ok(self.take_back(committed, faults).await);
         }
-        if let Some(stored) = &committed.stored {
+        if let Some(stored) = &committed.posted.stored {
             let edits = committed
                 .included
                 .iter_mut()
@@ -441,7 +451,7 @@ impl Committer {
                 Some(dataplane::Error::Api { .. } | dataplane::Error::NotTheApi(_))
             )
         {
-            self.is_runtime_refused = true;
+            self.activator.is_runtime_refused = true;
             return Ok(vec![jobs]);
         }
         Err(Interrupted { jobs, error })
@@ -455,11 +465,11 @@ impl Committer {
             base,
             intended,
             included,
-            stored,
+            posted,
             ..
         }: &Committed,
     ) -> Option<Vec<Option<Error>>> {
-        let stored = stored.as_ref()?;
+        let stored = posted.stored.as_ref()?;
         let write = Write {
             before: &base.document,
             intended,
@@ -486,15 +496,15 @@ impl Committer {
             base,
             included,
             reload,
-            stored,
+            posted,
             ..
         }: Committed,
         faults: Vec<Option<Error>>,
     ) -> Retry {
-        let stored = stored.unwrap_or_default();
+        let stored = posted.stored.unwrap_or_default();
         let undone = self.restore(&stored, &base.document).await;
         // The timer may have loaded the file meanwhile.
-        if reload != Reload::Skip(Vec::new()) || self.publisher.has_queued_reload() {
+        if reload != Reload::Skip(Vec::new()) || self.activator.has_reload_due() {
             self.ledger.require_reload();
         }
         self.record(&included, &Outcome::NotMade);
@@ -522,7 +532,7 @@ impl Committer {
                     edit.make_if_untouched(&mut base.document);
                 }
                 let restored = self
-                    .publisher
+                    .activator
                     .post(&base.document, base.version, &Reload::Skip(Vec::new()))
                     .await?;
                 let damage = |restored: Document| {
@@ -535,6 +545,7 @@ impl Committer {
                     hazards
                 };
                 restored
+                    .stored
                     .map(damage)
                     .filter(|hazards| !hazards.is_empty())
                     .map_or(Ok(()), |it| Err(Error::Altered(it)))
@@ -542,7 +553,7 @@ impl Committer {
             let Err(error) = attempt.await else {
                 return Ok(());
             };
-            self.publisher.note_failure(&error);
+            self.activator.publisher.note_failure(&error);
             retries.wait(error).await?;
         }
     }
@@ -554,6 +565,7 @@ impl Committer {
             intended,
             included,
             reload,
+            posted,
             ..
         }: Committed,
         wanted: Reload,
@@ -561,8 +573,8 @@ impl Committer {
     ) -> Retry {
         let edits: Vec<&LineEdit> = included.iter().flat_map(|entry| &entry.edits).collect();
         let at_runtime = match &reload {
-            Reload::Skip(actions) if reload == wanted => {
-                running_check::took_effect(&self.api, &self.monitor, actions, &edits)
+            Reload::Skip(actions) if reload == wanted && !posted.needs_reload => {
+                running_check::took_effect(&self.monitor, actions, &edits)
                     .await
                     .unwrap_or(false)
             }
@@ -593,6 +605,7 @@ impl Committer {
                 edits: Vec::new(),
                 at_runtime,
                 maintenance_kills,
+                moves: posted.moves.into(),
             },
             Ok(()),
         )
@@ -631,7 +644,7 @@ impl Committer {
         let api = self.api.clone();
         let mut retries = api.retries();
         while let Err(error) = self.repost_once(reload, suspects.clone()).await {
-            self.publisher.note_failure(&error);
+            self.activator.publisher.note_failure(&error);
             retries.wait(error).await?;
         }
         Ok(())
@@ -640,7 +653,7 @@ impl Committer {
     async fn repost_once(&mut self, reload: &Reload, suspects: Vec<ChangeId>) -> Result<(), Error> {
         let base = self.current_base().await?;
         match self
-            .publisher
+            .activator
             .post(&base.document, base.version, reload)
             .await
         {
@@ -663,10 +676,11 @@ impl Committer {
     }
 
     async fn repair(&mut self, report: String, suspects: Vec<ChangeId>) -> Result<(), Error> {
-        let has_failed_before = self.rolled_back.is_some() && !self.publisher.has_ever_reloaded();
+        let has_failed_before =
+            self.rolled_back.is_some() && !self.activator.publisher.has_ever_reloaded();
         recovery::repair(
             &self.api,
-            &mut self.publisher,
+            &mut self.activator,
             &mut self.ledger,
             report,
             suspects,

@@ -7,9 +7,11 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::Value as Json;
 
 use crate::catalog::{Fields, SERVER};
-use crate::config::edit::LineEdit;
+use crate::config::edit::{LineEdit, without_hold};
+use crate::config::servers::ServerId;
 use crate::config::{Document, grammar, words};
-use crate::dataplane::RuntimeAction;
+use crate::dataplane::{AdminState, RuntimeAction, RuntimeSetting};
+use crate::node::runtime::running_check::action;
 
 /// The server fields that [`actions`] may have a command for.
 pub const RUNTIME_FIELDS: &[&str] = &["address", "maintenance", "metadata", "port", "weight"];
@@ -36,6 +38,8 @@ pub struct Allowed {
     /// Whether a server may leave maintenance through it. Under a `default-server` line that says
     /// `disabled`, a server that stops saying so itself is still meant to be in maintenance.
     pub leaving_maintenance: bool,
+    /// A `default-server` line says `agent-check`, so any server may have an agent.
+    pub has_agents: bool,
 }
 
 /// Whether a `server` or `default-server` line of the file has this word.
@@ -74,37 +78,23 @@ fn socket_address(server: &Fields) -> Option<SocketAddr> {
 
 /// The commands for one edit, or `None` if only a reload can make it.
 fn actions(edit: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
-    let names = || {
-        (
-            edit.place.section.name.clone(),
-            edit.place.name().to_owned(),
-        )
-    };
-    // The names go into a header, as words of a command.
-    let plain = |name: &str| {
-        name.chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
-    };
-    if !allowed.anything
-        || !edit.place.takes_traffic()
-        || !plain(&edit.place.section.name)
-        || !plain(edit.place.name())
-    {
+    let id = ServerId::at(&edit.place);
+    if !allowed.anything || !edit.place.takes_traffic() || !id.fits_command() {
         return None;
     }
-    let weight = |weight| {
-        let (backend, server) = names();
-        RuntimeAction::Weight {
-            backend,
-            server,
-            weight,
-        }
-    };
-    let old = grammar::read(&SERVER, edit.before.first()?);
+    let old_line = edit.before.first()?;
+    let old = grammar::read(&SERVER, old_line);
     // A removed server stops getting traffic here, and is deleted once it has none.
     let Some(new) = edit.after.first().map(|text| grammar::read(&SERVER, text)) else {
-        return Some(vec![weight(0)]);
+        return Some(vec![action(&id, RuntimeSetting::Weight(0))]);
     };
+    // An apply that was killed while it held the server out may not have loaded it at all.
+    if without_hold(old_line).is_some() {
+        return None;
+    }
+    // An agent's `100%` is of the weight that the worker loaded, so it undoes any other.
+    let agent = new.get("agent-check").map(|it| it == "enabled");
+    let keeps_weight = !agent.unwrap_or(allowed.has_agents);
 
     let changed: BTreeSet<&str> = old
         .keys()
@@ -114,28 +104,23 @@ fn actions(edit: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
         .collect();
     let mut actions = Vec::new();
     for key in changed {
-        let (backend, server) = names();
-        actions.push(match key {
+        let setting = match key {
             "metadata" => continue,
             // Without a weight of its own it inherits one, which only HAProxy works out.
-            "weight" => weight(new.get(key)?.as_i64()?),
+            "weight" if keeps_weight => RuntimeSetting::Weight(new.get(key)?.as_i64()?),
             // A server that had a host name would be resolved again.
             "address" | "port" if allowed.moves && socket_address(&old).is_some() => {
-                RuntimeAction::Address {
-                    backend,
-                    server,
-                    address: socket_address(&new)?,
-                }
+                RuntimeSetting::Address(socket_address(&new)?)
             }
             "maintenance" if allowed.leaving_maintenance || new.contains_key(key) => {
-                RuntimeAction::Maintenance {
-                    backend,
-                    server,
-                    on: new.get(key).and_then(Json::as_str) == Some("enabled"),
-                }
+                RuntimeSetting::State(match new.get(key).and_then(Json::as_str) {
+                    Some("enabled") => AdminState::Maint,
+                    _ => AdminState::Ready,
+                })
             }
             _ => return None,
-        });
+        };
+        actions.push(action(&id, setting));
     }
     actions.dedup();
     Some(actions)

@@ -85,7 +85,8 @@ impl Scheduler {
                 // The first read of the file fits into the wait for more changes.
                 () = std::future::ready(()), if self.expects_commit() && !self.has_read_ahead => {
                     self.has_read_ahead = true;
-                    self.committer.read_ahead().await;
+                    let may_reload = !self.queue.iter().all(Job::may_run_at_runtime);
+                    self.committer.read_ahead(may_reload).await;
                 }
                 () = tokio::time::sleep_until(self.last_event + gap.unwrap_or_default()), if gap.is_some() => {
                     self.act().await;
@@ -188,7 +189,14 @@ impl Scheduler {
                 self.waiting.push((id, reply))
             }
             Message::AwaitLive(id, reply) => drop(reply.send(self.committer.ledger.fate_of(id))),
-            Message::RequireReload => self.committer.ledger.require_reload(),
+            Message::RequireReload => {
+                self.committer.activator.may_have_queued_by_storage = true;
+                self.committer.ledger.require_reload();
+            }
+            Message::Recheck(servers, was_cut_off) => {
+                self.committer.activator.recheck(servers, was_cut_off);
+                self.committer.ledger.require_reload();
+            }
             Message::End(id, reply) => {
                 self.open = self.open.saturating_sub(1);
                 self.held = Some((id, reply));
@@ -222,6 +230,9 @@ impl Scheduler {
             let start = Instant::now();
             self.committer.commit(jobs, reload_now).await;
             self.commit_time = start.elapsed().max(Duration::from_micros(1));
+        }
+        for warning in std::mem::take(&mut self.committer.activator.warnings) {
+            self.committer.ledger.warn(warning);
         }
         if !self.committer.ledger.needs_reload() {
             for (id, reply) in self.waiting.drain(..) {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use crate::agenda::{Effect, ItemId, Ticket, Topic};
 use crate::catalog::FRONTEND;
 use crate::config::marks::Mark;
+use crate::config::servers::ServerId;
 use crate::config::{Extent, Place, SectionId};
 use crate::fleet::{
     Action, Assignment, Change, EditError, Error, Fleet, Item, Key, Node, Outcome, Progress,
@@ -244,7 +245,14 @@ impl Apply<'_> {
         };
         (!report.has_errors()).then(|| Assignment {
             rollout,
-            must_reload: state.in_doubt,
+            must_reload: state.in_doubt || state.resource.private.needs_reload,
+            was_cut_off: state.in_doubt,
+            servers: resource
+                .items(planned)
+                .iter()
+                .filter_map(Item::server)
+                .map(ServerId::at)
+                .collect(),
             awaits_reload: self.readiness.awaits_reload,
             preparations: held.map(hold).collect(),
             repairs,
@@ -329,6 +337,7 @@ impl Apply<'_> {
                 }
             }
             state.resource.private.needs_repair &= outcome.progress != Progress::Done;
+            state.resource.private.needs_reload &= outcome.progress != Progress::Done;
             state.in_doubt = outcome.leaves_doubt() || (state.in_doubt && round.failed());
         }
         states

@@ -127,7 +127,11 @@ async fn with_leftovers(
     };
     let mut states = states.to_vec();
     for (node, (state, leftover)) in nodes.zip(states.iter_mut().zip(leftovers)) {
-        let Some(resource) = leftover else { continue };
+        let Some(mut resource) = leftover else {
+            continue;
+        };
+        // It may still be held out.
+        resource.private.needs_repair = true;
         let detail = format!(
             "Node {}: The object was there already, just as it is configured. {why}, so it was taken over.",
             node.name()

@@ -4,13 +4,13 @@
 //! keeps that, so each node is refreshed and changed from what is true of it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::UNIX_EPOCH;
 
 use serde_json::Value as Json;
 
 use super::private::ResourceState;
 use super::stored::{Deviation, StoredPrivate};
 use crate::agenda::Outlook;
+use crate::clock::now;
 use crate::fleet::Fleet;
 use crate::plugin::{Attribute, Diagnostics, Instance, Nesting, Path, Type, Usage, Value};
 
@@ -20,11 +20,6 @@ pub const OUT_OF_SYNC: &str = "out_of_sync_nodes";
 pub fn out_of_sync_attribute(description: &str) -> Attribute {
     let names = Type::List(Type::String.into());
     Attribute::new(OUT_OF_SYNC, names, Usage::Computed, description)
-}
-
-/// The time in seconds since 1970.
-pub fn now() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 /// Whether a node that has been away since this time is taken to be gone for good.
@@ -199,6 +194,7 @@ impl PerNodeState {
                 .collect();
             let is_out_of_sync = state.in_doubt
                 || private.needs_repair
+                || private.needs_reload
                 || !state.has_object()
                 || !own_values.is_empty();
             let has_own_private = state.has_object() && *private != shared.private;

@@ -46,6 +46,9 @@ pub struct Private {
     /// The last refresh has found a mark that an unfinished apply left on the object.
     #[serde(rename = "repair", skip_serializing_if = "std::ops::Not::not")]
     pub needs_repair: bool,
+    /// The last refresh has found that the running HAProxy is not as the file says.
+    #[serde(rename = "reload", skip_serializing_if = "std::ops::Not::not")]
+    pub needs_reload: bool,
 }
 
 /// Which provider wrote a state. That decides whether a `0`, a `""` or a `false` in it is a value,

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::setup::Setup;
 use crate::api::{PASSWORD, USER};
-use crate::paths::{FROZEN_FILE, MANAGED_FILE, SECOND_FILE};
+use crate::paths::{FROZEN_FILE, MANAGED_FILE, SECOND_FILE, UNCHECKED_FILE};
 
 /// One path that, for the programs of each bed, leads to that bed's own scratch directory.
 pub const COMMON_DIR: &str = "/proc/self/cwd";
@@ -67,6 +68,11 @@ pub struct Options {
     /// The API reloads with the bed's command even where it could use the master socket, which
     /// `Bed::fail_next_reloads` requires. Needs the real API.
     pub own_reload_command: bool,
+    /// Sections that HAProxy loads last, and that the API's check never sees.
+    pub unchecked_sections: String,
+    /// The ways in which the node differs from the plain bed. Those that `HAPROXY_TEST_SETUP`
+    /// names are added when the bed starts.
+    pub setups: Vec<Setup>,
 }
 
 impl Options {
@@ -89,7 +95,25 @@ impl Options {
             storage_behind_link: false,
             users_in_file: false,
             own_reload_command: false,
+            unchecked_sections: String::new(),
+            setups: Vec::new(),
         }
+    }
+
+    /// The same options under these set-ups.
+    pub fn under(mut self, setups: &[Setup]) -> Self {
+        let new = setups.iter().filter(|it| !self.setups.contains(it));
+        self.setups.extend(Vec::from_iter(new));
+        self
+    }
+
+    /// Adds `line` to each section that has this keyword.
+    pub(super) fn add_to(&mut self, keyword: &str, line: &str) {
+        let extended = |old: &str| match old.split(' ').next() == Some(keyword) {
+            true => format!("{old}\n  {line}\n"),
+            false => format!("{old}\n"),
+        };
+        self.config = self.config.lines().map(extended).collect();
     }
 
     /// Makes these the options of node number `at` of several, counted from 0. Every second one
@@ -113,6 +137,7 @@ impl Options {
             || !self.watches_file
             || self.users_in_file
             || self.own_reload_command
+            || !self.setups.is_empty()
     }
 
     /// Writes the files that HAProxy starts with, and returns the text of the managed one.
@@ -137,6 +162,10 @@ impl Options {
         if let Some(template) = &self.second_file {
             let text = self.render(template, dir_name, &mut port);
             std::fs::write(dir.join(SECOND_FILE), text)?;
+        }
+        if !self.unchecked_sections.is_empty() {
+            let text = self.render(&self.unchecked_sections, dir_name, &mut port);
+            std::fs::write(dir.join(UNCHECKED_FILE), text)?;
         }
         if self.storage_behind_link {
             std::os::unix::fs::symlink(".", dir.join("etc"))?;

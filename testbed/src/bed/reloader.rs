@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
+use super::setup::{STATE_FILE, Setup};
 use crate::mutex::lock;
 use crate::port::Port;
 use crate::server::Server;
@@ -23,18 +24,28 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    pub fn start(dir: &Path) -> Result<Self> {
+    pub fn start(dir: &Path, setups: &[Setup]) -> Result<Self> {
         let port = Port::reserve();
         let sockets = Mutex::new(Sockets::new(dir));
         let failures_left = Arc::new(Mutex::new(0_usize));
         let failures = Arc::clone(&failures_left);
+        let only_signals = setups.contains(&Setup::Signal);
+        let state_file = setups
+            .contains(&Setup::StateFile)
+            .then(|| dir.join(STATE_FILE));
         let server = Server::start((Ipv4Addr::LOCALHOST, port.number), move |mut stream| {
             if take_one(&failures) {
                 return Ok(stream.write_all(b"the reload command failed, as the test asked")?);
             }
-            let outcome = lock(&sockets)
-                .reload()
-                .map_or_else(|error| format!("{error:#}"), |()| "ok".to_owned());
+            let sockets = lock(&sockets);
+            if let Some(path) = &state_file {
+                std::fs::write(path, sockets.command("show servers state")?)?;
+            }
+            let outcome = match only_signals {
+                true => sockets.signal_reload(),
+                false => sockets.reload(),
+            };
+            let outcome = outcome.map_or_else(|error| format!("{error:#}"), |()| "ok".to_owned());
             Ok(stream.write_all(outcome.as_bytes())?)
         })?;
         let script = dir.join("reload.sh");

@@ -1,7 +1,5 @@
 //! What the tests of everyday changes share.
 
-use std::process::{Child, Command};
-
 pub use crate::support::*;
 
 /// A frontend that answers 404 unless a rule says otherwise.
@@ -41,14 +39,6 @@ pub fn apply_with(site: &Site, options: &[&str]) -> Result<()> {
 
 pub fn status(site: &Site, path: &str) -> u16 {
     http_get(site.bed.port(1), path).unwrap().0
-}
-
-/// Kills the CLI and its provider, as a cancelled job does.
-pub fn kill(mut cli: Child) -> Result<()> {
-    let command = format!("kill -KILL -{}", cli.id());
-    Command::new("sh").args(["-c", &command]).status()?;
-    cli.wait()?;
-    Ok(())
 }
 
 /// The plan is empty, and the file has no mark of anything unfinished.

@@ -256,7 +256,7 @@ impl Model {
             }
             ("DELETE", ["transactions", id]) => json!(self.transactions.remove(*id).is_some()),
             ("GET", ["transactions" | "reloads"]) => json!([]),
-            _ if !self.has_socket => return failure(500, "no runtime socket"),
+            _ if !self.has_socket => return failure(500, "runtime: option is not available"),
             ("GET", ["runtime", "info"]) => {
                 let pid = u128::from_be_bytes(Md5::digest(&self.loaded).into()) as u32;
                 json!({"info": {"pid": pid, "uptime": 100}})

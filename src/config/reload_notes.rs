@@ -1,0 +1,109 @@
+//! What one apply tells later ones about its reloads, in comments at the top of the file.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::document::Document;
+use super::marks::Mark;
+
+/// How many names share a line. The API cuts the file off at a line that is too long.
+const NAMES_PER_LINE: usize = 20;
+
+/// All the notes of one file.
+#[derive(Debug, Default, PartialEq)]
+pub struct ReloadNotes {
+    /// The file has changes that a worker lacks.
+    pub unloaded: Option<Unloaded>,
+    /// The backends that had requests in flight at a reload, each with the time of that reload in
+    /// seconds since 1970. The old worker goes on serving those, and no statistics show them.
+    pub busy: BTreeMap<String, u64>,
+}
+
+/// Changes that wait for a reload. The note means nothing once another worker runs.
+#[derive(Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Unloaded {
+    /// The process id of the worker that lacks them.
+    pub worker: u64,
+    /// The servers whose weight or maintenance is among them, as `backend/name`. What the worker
+    /// has for these is the old value, and not an operator's.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub servers: BTreeSet<String>,
+}
+
+impl ReloadNotes {
+    /// The notes in `file`. One that somebody has damaged is passed over.
+    pub fn read(file: &Document) -> ReloadNotes {
+        let mut notes = ReloadNotes::default();
+        for line in file.opening_lines() {
+            let busy = Mark::Busy.read(line).map(serde_json::from_value);
+            if let Some(Ok::<BTreeMap<String, u64>, _>(busy)) = busy {
+                notes.busy.extend(busy);
+            }
+            let unloaded = Mark::Unloaded.read(line).map(serde_json::from_value);
+            if let Some(Ok(Unloaded { worker, servers })) = unloaded {
+                let all = notes.unloaded.get_or_insert_default();
+                all.worker = worker;
+                all.servers.extend(servers);
+            }
+        }
+        notes
+    }
+
+    /// The changes that the worker with this process id lacks.
+    pub fn unloaded_in(&self, worker: u64) -> Option<&Unloaded> {
+        self.unloaded.as_ref().filter(|it| it.worker == worker)
+    }
+
+    /// Puts these notes in place of those that `file` has.
+    pub fn write(&self, file: &mut Document) {
+        if *self == ReloadNotes::read(file) {
+            return;
+        }
+        let is_note = |line: &str| Mark::Busy.is_on(line) || Mark::Unloaded.is_on(line);
+        let others = file.opening_lines().filter(|line| !is_note(line));
+        let mut lines: Vec<String> = others.map(str::to_owned).collect();
+        let mut notes = Vec::new();
+        for part in Vec::from_iter(&self.busy).chunks(NAMES_PER_LINE) {
+            let part = BTreeMap::from_iter(part.iter().copied());
+            notes.push(Mark::Busy.comment_line(json!(part)));
+        }
+        if let Some(Unloaded { worker, servers }) = &self.unloaded {
+            let names = Vec::from_iter(servers.iter().cloned());
+            let no_names = names.is_empty().then_some(names.as_slice());
+            for part in names.chunks(NAMES_PER_LINE).chain(no_names) {
+                let (worker, servers) = (*worker, part.iter().cloned().collect());
+                notes.push(Mark::Unloaded.comment_line(json!(Unloaded { worker, servers })));
+            }
+        }
+        // They follow the API's own lines, so that they come between no comment and its section.
+        let at = lines.iter().take_while(|it| it.starts_with("# _")).count();
+        lines.splice(at..at, notes.iter().map(|it| it.trim_start().to_owned()));
+        file.put_opening_lines(lines);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn notes_come_and_go_and_leave_the_other_comments() {
+        const TEXT: &str = "# _version=2\n# ours\n\nglobal\n  daemon\n";
+        let names = || (0..45).map(|n| format!("b/{n}"));
+        let notes = ReloadNotes {
+            unloaded: Some(Unloaded {
+                worker: 7,
+                servers: names().collect(),
+            }),
+            busy: names().zip(0..).collect(),
+        };
+        let mut file = Document::parse(TEXT);
+        notes.write(&mut file);
+        let mut file = Document::parse(&file.to_stored_text());
+        assert_eq!(ReloadNotes::read(&file), notes);
+        ReloadNotes::default().write(&mut file);
+        assert_eq!(file.to_string(), TEXT);
+    }
+}

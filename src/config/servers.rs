@@ -1,0 +1,251 @@
+//! What HAProxy makes of each `server` line, once its `default-server` lines are taken into account.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use super::document::Document;
+use super::marks::Mark;
+use super::place::{Extent, LineId, Place, SectionId};
+use super::section::Section;
+use super::{grammar, words};
+use crate::catalog::SERVER;
+
+/// A server as the running HAProxy names it. A backend and a `listen` section cannot share a name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ServerId {
+    /// The name of its section.
+    pub backend: String,
+    /// Its own name.
+    pub name: String,
+}
+
+impl ServerId {
+    /// The server of this name in that backend.
+    pub fn new(backend: &str, name: &str) -> ServerId {
+        ServerId {
+            backend: backend.to_owned(),
+            name: name.to_owned(),
+        }
+    }
+
+    /// The server whose line is at `place`.
+    pub fn at(place: &Place) -> ServerId {
+        ServerId::new(&place.section.name, place.name())
+    }
+
+    /// Whether both names can be words of a runtime command, which travels in a header.
+    pub fn fits_command(&self) -> bool {
+        let mut characters = self.backend.chars().chain(self.name.chars());
+        characters.all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
+    }
+}
+
+impl fmt::Display for ServerId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}/{}", self.backend, self.name)
+    }
+}
+
+/// The settings of a server that can also change while HAProxy runs, and those that decide how.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Server {
+    /// Its address as written, without the port.
+    pub host: String,
+    /// Its port, if the line gives a plain number.
+    pub port: Option<u16>,
+    /// The port of its health check, if that differs.
+    pub check_port: Option<u16>,
+    /// Its weight. That is unknown if it comes from a variable.
+    pub weight: Option<i64>,
+    /// Whether it says `disabled` or `enabled`, if either.
+    pub maintenance: Option<bool>,
+    /// It runs a health check of its own.
+    pub is_checked: bool,
+    /// One failed check takes it down.
+    pub falls_at_once: bool,
+    /// An agent on the machine may set its weight and its state.
+    pub has_agent: bool,
+    /// It takes its state from another server.
+    pub tracks: bool,
+    /// Its weight rises slowly after it comes up.
+    pub starts_slowly: bool,
+    /// Its requests are cut off when it goes down or into maintenance.
+    pub kills_sessions: bool,
+    /// An apply has taken its traffic away for now.
+    pub is_held: bool,
+}
+
+/// The keywords of a server that are followed by an argument, which may look like a keyword.
+static TAKE_ARGUMENT: LazyLock<HashSet<&'static str>> = LazyLock::new(|| {
+    let fields = SERVER.fields().iter().filter(|it| grammar::takes_word(it));
+    let keywords = fields.filter_map(|field| field.keyword.as_deref()?.split(' ').next());
+    keywords.collect()
+});
+
+impl Default for Server {
+    fn default() -> Server {
+        Server {
+            host: String::new(),
+            port: None,
+            check_port: None,
+            weight: Some(1),
+            maintenance: None,
+            is_checked: false,
+            falls_at_once: false,
+            has_agent: false,
+            tracks: false,
+            starts_slowly: false,
+            kills_sessions: false,
+            is_held: false,
+        }
+    }
+}
+
+impl Server {
+    /// Its address, unless HAProxy has to look that up.
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.host.parse().ok()
+    }
+
+    /// Whether the file keeps it out of service.
+    pub fn is_disabled(&self) -> bool {
+        self.maintenance == Some(true)
+    }
+
+    /// Whether both lines lead to the same place.
+    pub fn has_address_of(&self, other: &Server) -> bool {
+        self.host == other.host && self.port == other.port
+    }
+
+    /// Whether a DNS SRV record gives it its port and its weight.
+    pub fn follows_service_record(&self) -> bool {
+        self.host.starts_with('_')
+    }
+
+    fn take_settings<'a>(&mut self, mut settings: impl Iterator<Item = &'a str>) {
+        while let Some(keyword) = settings.next() {
+            let argument = TAKE_ARGUMENT.contains(keyword).then(|| settings.next());
+            let argument = words::unquote_word(argument.flatten().unwrap_or_default());
+            match keyword {
+                "weight" => self.weight = argument.parse().ok(),
+                "port" => self.check_port = argument.parse().ok(),
+                "disabled" | "enabled" => self.maintenance = Some(keyword == "disabled"),
+                "check" | "no-check" => self.is_checked = keyword == "check",
+                "agent-check" | "no-agent-check" => self.has_agent = keyword == "agent-check",
+                "fall" => self.falls_at_once = argument == "1",
+                "track" => self.tracks = true,
+                "slowstart" => self.starts_slowly = argument != "0",
+                "on-marked-down" => self.kills_sessions = argument == "shutdown-sessions",
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Servers by their names in the running HAProxy.
+pub type Servers = BTreeMap<ServerId, Server>;
+
+fn has_servers(section: &Section) -> bool {
+    matches!(section.id.keyword.as_str(), "backend" | "listen")
+}
+
+/// The section, and then the `defaults` that it inherits from, the nearest first.
+fn lineage<'a>(file: &'a Document, section: &'a Section) -> Vec<&'a Section> {
+    // HAProxy refuses a circle of `from`, but the file may not have met HAProxy yet.
+    const LONGEST_CHAIN: usize = 32;
+    let chain = std::iter::successors(Some(section), |it| file.defaults_of(it));
+    chain.take(LONGEST_CHAIN).collect()
+}
+
+/// Every server that HAProxy runs once it has loaded `file`.
+pub fn all(file: &Document) -> Servers {
+    file.sections().flat_map(|it| of(file, it)).collect()
+}
+
+/// The servers of the backend or the `listen` section with this name.
+pub fn of_backend(file: &Document, backend: &str) -> Servers {
+    let section = section_named(file, backend);
+    Servers::from_iter(section.into_iter().flat_map(|it| of(file, it)))
+}
+
+/// The backend or the `listen` section with this name.
+pub fn section_named<'a>(file: &'a Document, backend: &str) -> Option<&'a Section> {
+    let section = |keyword| file.section(&SectionId::new(keyword, backend));
+    section("backend").or_else(|| section("listen"))
+}
+
+/// Where the line of a server stands, if `file` has its section.
+pub fn place_of(file: &Document, id: &ServerId) -> Option<Place> {
+    let line = LineId {
+        keyword: SERVER.keyword,
+        name: id.name.clone(),
+    };
+    let section = section_named(file, &id.backend)?;
+    Some(section.id.place(Extent::Line(line)))
+}
+
+/// Whether a reload may give servers what a state file says, in place of what their lines say.
+pub fn loads_state_file(file: &Document) -> bool {
+    file.lines().any(|(_, line)| {
+        words::has_keyword(line, "load-server-state-from-file")
+            && words::split(line).words.get(1) != Some(&"none")
+    })
+}
+
+/// A section that is disabled runs no server. One inside `.if` may or may not run, and is left out.
+fn of(file: &Document, section: &Section) -> Vec<(ServerId, Server)> {
+    let (mut inherited, mut found) = (Server::default(), Vec::new());
+    let (mut is_disabled, mut open_conditions) = (false, 0_u32);
+    if !has_servers(section) {
+        return found;
+    }
+    let sections = lineage(file, section).into_iter().rev();
+    for line in sections.flat_map(Section::lines) {
+        let rest = || words::split(line).words.into_iter().skip(1);
+        match words::keyword_of(line) {
+            keyword @ ("disabled" | "enabled") => is_disabled = keyword == "disabled",
+            ".if" => open_conditions += 1,
+            ".endif" => open_conditions = open_conditions.saturating_sub(1),
+            "default-server" => inherited.take_settings(rest()),
+            "server" if open_conditions == 0 => {
+                let (mut rest, mut server) = (rest(), inherited.clone());
+                let name = words::unquote_word(rest.next().unwrap_or_default());
+                let address = grammar::read_address(rest.next().unwrap_or_default());
+                let host = address.get("address").and_then(|it| it.as_str());
+                let port = address.get("port").and_then(|it| it.as_u64());
+                server.host = host.unwrap_or_default().to_owned();
+                server.port = port.and_then(|it| it.try_into().ok());
+                server.is_held = Mark::Held.is_on(line);
+                server.take_settings(rest);
+                found.push((ServerId::new(&section.id.name, &name), server));
+            }
+            _ => {}
+        }
+    }
+    found.retain(|_| !is_disabled);
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_inherits_what_stands_above_it() {
+        let file = Document::parse(
+            "defaults a\n  default-server check weight 5\ndefaults b from a\n  default-server fall 1\n\
+             listen l from b\n  server one 10.0.0.1:80\n  default-server agent-check\n  \
+             server two [::1]:81 cookie disabled weight \"${W}\" no-check\n\
+             backend off\n  disabled\n  server three h:1\n",
+        );
+        let servers = all(&file);
+        let [one, two] = ["one", "two"].map(|name| &servers[&ServerId::new("l", name)]);
+        assert_eq!(servers.len(), 2);
+        assert!(one.is_checked && one.falls_at_once && !one.has_agent);
+        assert_eq!((one.weight, one.port), (Some(5), Some(80)));
+        assert!(two.has_agent && !two.is_checked && !two.is_disabled());
+        assert_eq!((two.weight, two.ip()), (None, "::1".parse().ok()));
+    }
+}

@@ -1,0 +1,111 @@
+//! What a worker knows that its file does not say, and that a reload would therefore forget.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::config::servers::{self, Server, ServerId, Servers};
+use crate::config::{Document, SectionId, retired};
+use crate::dataplane::{AdminState, ServerStats};
+use crate::node::runtime::Sample;
+use crate::node::runtime::running_check::{self, Difference, Running};
+
+/// What is put back on one server after a reload.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Override {
+    /// The maintenance or the drain that an operator has set.
+    pub state: Option<AdminState>,
+    /// The weight that an operator has set.
+    pub weight: Option<i64>,
+    /// It fails its health check. A reload starts every server as up.
+    pub is_down: bool,
+}
+
+pub type Overrides = BTreeMap<ServerId, Override>;
+
+/// Whether the server is down by a check of its own.
+pub fn is_down(stats: &ServerStats) -> bool {
+    let is_by_check = !stats.check_status.is_empty() && stats.tracked.is_empty();
+    stats.status.starts_with("DOWN") && !stats.status.contains("agent") && is_by_check
+}
+
+/// What the worker has beyond `loaded`, the servers that it was given. `hidden_drains` are the
+/// servers that are down and draining.
+pub fn observe(sample: &Sample, loaded: &Servers, hidden_drains: &BTreeSet<ServerId>) -> Overrides {
+    // A server of a template or of another file has no line here, so its weight is not known.
+    let unknown = Server {
+        weight: None,
+        ..Server::default()
+    };
+    let of_server = |id: &ServerId, stats: &ServerStats| {
+        let (server, mut running) = (loaded.get(id).unwrap_or(&unknown), Running::from(stats));
+        if hidden_drains.contains(id) {
+            running.state = Some(AdminState::Drain);
+        }
+        let mut found = Override {
+            // One that is on its way up would have to start over after each reload.
+            is_down: is_down(stats) && !stats.has_passed_check(),
+            ..Override::default()
+        };
+        for difference in running_check::compare(server, Some(&running)) {
+            match difference {
+                Difference::State { runs, .. } if difference.is_override() => {
+                    found.state = Some(runs)
+                }
+                Difference::Weight { runs, .. } => found.weight = Some(runs),
+                // It fails at another address than the one that the reload gives it.
+                Difference::Address { .. } => found.is_down = false,
+                _ => {}
+            }
+        }
+        (!server.is_held && found != Override::default()).then_some(found)
+    };
+    let all = sample.all();
+    all.filter_map(|(id, stats)| of_server(&id, stats).map(|found| (id, found)))
+        .collect()
+}
+
+impl Override {
+    /// What still holds once the server's line has changed from `old` to `new`. A change to a
+    /// setting is the later word on it.
+    fn after_change(self, old: &Server, new: &Server) -> Override {
+        let keeps_state = old.maintenance == new.maintenance && !new.is_held;
+        let keeps_weight = old.weight == new.weight && !new.has_agent;
+        let is_checked_as_before = new.is_checked && !new.is_disabled() && new.has_address_of(old);
+        Override {
+            state: self.state.filter(|_| keeps_state),
+            weight: self.weight.filter(|_| keeps_weight),
+            is_down: self.is_down && is_checked_as_before,
+        }
+    }
+}
+
+/// The overrides that are to be put back once `file`, whose servers are `next`, is loaded in place
+/// of `loaded`. They follow a server to its new name, and into a renamed section.
+pub fn carried_over(
+    overrides: &Overrides,
+    loaded: &Servers,
+    (file, next): (&Document, &Servers),
+) -> Overrides {
+    let added = next.iter().filter(|(id, _)| !loaded.contains_key(id));
+    let by_address: HashMap<_, _> = added
+        .map(|(id, server)| ((&id.backend, &server.host, server.port), id))
+        .collect();
+    let mut kept = Overrides::new();
+    for (id, found) in overrides {
+        let Some(old) = loaded.get(id) else {
+            kept.extend((!next.contains_key(id)).then(|| (id.clone(), *found)));
+            continue;
+        };
+        let section = servers::section_named(file, &id.backend).map(|it| it.id.clone());
+        let section = section.unwrap_or_else(|| SectionId::new("backend", &id.backend));
+        let copy = retired::successor(file, &section).map(|it| ServerId::new(&it.name, &id.name));
+        let copy = copy.filter(|copy| !loaded.contains_key(copy));
+        let new_name = by_address.get(&(&id.backend, &old.host, old.port));
+        let new_name = new_name.filter(|_| !next.contains_key(id));
+        for heir in [id].into_iter().chain(&copy).chain(new_name.copied()) {
+            let still = next.get(heir).map(|new| found.after_change(old, new));
+            let still = still.filter(|it| *it != Override::default());
+            kept.extend(still.map(|it| (heir.clone(), it)));
+        }
+    }
+    kept
+}

@@ -1,0 +1,146 @@
+//! A server gets no traffic before its first health check.
+
+use super::*;
+
+/// A site with traffic on another owner's server, and a machine whose service has not started.
+fn with_traffic(balance: &str) -> Result<(Site, Machine, Load, u16)> {
+    let steady = Machine::start("steady")?;
+    let site = Site::start(&shop_with(&steady).replace("roundrobin", balance))?;
+    let (load, closed_port) = (load_on(&site, &steady), site.bed.free_port());
+    Ok((site, steady, load, closed_port))
+}
+
+#[test]
+fn a_service_that_starts_late_costs_no_request() -> Result<()> {
+    real_api_only!();
+    for wait in ["", "wait_for_healthy_timeout = \"1m\""] {
+        let (site, _steady, load, port) = with_traffic("roundrobin")?;
+        site.tf.write(server(
+            "a",
+            port,
+            &format!("check = true\ninter = 500\n{wait}"),
+        ))?;
+        let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+        wait_until("it has failed a check", || {
+            let servers = site.bed.servers("shop").unwrap_or_default();
+            servers.get("a").is_some_and(|it| it["status"] == "DOWN")
+        });
+        let late = Machine::start_at("late", "127.0.0.1", port)?;
+        assert!(apply.wait_with_output()?.status.success());
+        wait_until("it serves", || late.requests() > 0);
+        assert_none_lost(load);
+        assert_eq!(site.bed.reloads()?, 1);
+        assert!(!site.bed.file()?.contains("disabled"));
+        site.assert_plan(&[]);
+    }
+    Ok(())
+}
+
+#[test]
+fn many_servers_are_live_at_exit_with_their_weights_under_a_static_balance() -> Result<()> {
+    real_api_only!();
+    let (site, _steady, load, closed) = with_traffic("static-rr")?;
+    let machine = Machine::start("new")?;
+    let hcl = servers("s", 25, &format!("{CHECKED}weight = 7"));
+    let hcl = hcl.replace(
+        "port = 9",
+        &format!(
+            "port = count.index % 2 == 0 ? {} : {closed}",
+            machine.port()
+        ),
+    );
+    site.apply(hcl)?;
+    for (name, row) in site.bed.servers("shop")? {
+        if let Some(Ok(number)) = name.strip_prefix('s').map(str::parse::<usize>) {
+            assert_eq!(
+                [&row["status"], &row["uweight"]],
+                [["UP", "DOWN"][number % 2], "7"]
+            );
+        }
+    }
+    assert_none_lost(load);
+    Ok(())
+}
+
+#[test]
+fn a_move_to_a_dead_machine_costs_no_request_and_is_undone() -> Result<()> {
+    real_api_only!();
+    let (site, _steady, load, closed) = with_traffic("roundrobin")?;
+    let machine = Machine::start("a")?;
+    site.apply(server("a", machine.port(), CHECKED))?;
+    let output = site.refused(server("a", closed, CHECKED))?;
+    assert_contains(&output, &["failed its check at the new address"]);
+    let before = machine.requests();
+    wait_until("it serves again", || machine.requests() > before);
+    assert_none_lost(load);
+    Ok(())
+}
+
+#[test]
+fn a_server_that_leaves_maintenance_too_early_costs_no_request() -> Result<()> {
+    real_api_only!();
+    let (site, _steady, load, closed) = with_traffic("roundrobin")?;
+    site.apply(server("a", closed, &format!("{CHECKED}maintenance = true")))?;
+    assert_eq!(site.reloads_for(server("a", closed, CHECKED))?, 0);
+    assert_eq!(site.stat("a", "status")?, "DOWN");
+    assert_none_lost(load);
+    let _back = Machine::start_at("back", "127.0.0.1", closed)?;
+    wait_until("it is up", || site.stat("a", "status").unwrap() == "UP");
+    Ok(())
+}
+
+#[test]
+fn an_apply_that_is_killed_while_it_holds_a_server_out_is_finished_by_the_next() -> Result<()> {
+    real_api_only!();
+    let (site, _steady, load, _) = with_traffic("roundrobin")?;
+    let machine = Machine::start("a")?;
+    site.tf.write(server("a", machine.port(), CHECKED))?;
+    let ((tell, told), mut commits) = (std::sync::mpsc::channel(), 0);
+    site.proxy.set_fault(move |seen| {
+        commits += usize::from(is_commit(seen));
+        (commits > 1)
+            .then(|| tell.send(()).ok())
+            .map(|_| Fault::LoseRequest)
+    });
+    let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+    told.recv()?;
+    kill(apply)?;
+    assert_eq!(site.stat("a", "status")?, "MAINT");
+
+    site.proxy.set_fault(|_| None);
+    site.tf.apply()?;
+    assert_eq!(site.stat("a", "status")?, "UP");
+    assert!(!site.bed.file()?.contains("terraform_held"));
+    assert_none_lost(load);
+    Ok(())
+}
+
+#[test]
+fn an_idle_backend_takes_its_server_in_one_commit() -> Result<()> {
+    real_api_only!();
+    let steady = Machine::start("steady")?;
+    let site = Site::start(&shop_with(&steady))?;
+    site.apply(server("a", 9, "check = true\ninter = \"1m\""))?;
+    assert_eq!((site.commits(), site.running("shop")?.len()), (1, 2));
+    Ok(())
+}
+
+#[test]
+fn a_first_check_that_comes_after_drain_timeout_is_not_a_failure() -> Result<()> {
+    real_api_only!();
+    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    let pool = |prefix: &str| {
+        format!(
+            r#"resource "haproxy_servers" "web" {{
+                 parent_name   = "shop"
+                 drain_timeout = "100ms"
+                 servers = {{ for n in range(3) : "{prefix}${{n}}" => {{ address = "127.0.0.1", port = {}, check = true }} }}
+               }}"#,
+            machine.port()
+        )
+    };
+    site.apply(pool("a"))?;
+    site.apply(pool("b"))?;
+    assert_eq!(Vec::from_iter(site.running("shop")?), ["b0", "b1", "b2"]);
+    Ok(())
+}

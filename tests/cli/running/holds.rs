@@ -1,0 +1,176 @@
+//! A change holds in the running HAProxy, or the apply fails.
+
+use std::net::TcpListener;
+use std::time::Duration;
+
+use testbed::Setup;
+
+use super::*;
+
+#[test]
+fn no_kept_connection_leads_to_the_old_address() -> Result<()> {
+    real_api_only!();
+    let site = Site::with(Options::with(SHOP).under(&[Setup::KeepAlive]))?;
+    let (old, new) = (Machine::start("old")?, Machine::start("new")?);
+    site.apply(server("a", old.port(), CHECKED))?;
+    let load = Load::start(site.bed.port(1), &["/slow?ms=100"], 4);
+    wait_until("connections are reused", || old.requests() > 8);
+
+    let reloads = site.reloads_for(server("a", new.port(), CHECKED))?;
+    let at_exit = old.requests();
+    wait_until("the new machine serves", || new.requests() > 40);
+    assert_eq!(old.requests(), at_exit);
+    assert_eq!(reloads, u64::from(site.bed.haproxy_version() < (3, 2)));
+    assert_none_lost(load);
+    Ok(())
+}
+
+#[test]
+fn a_state_file_brings_no_old_port_or_health_back() -> Result<()> {
+    real_api_only!();
+    let site = Site::with(Options::with(SHOP).under(&[Setup::StateFile]))?;
+    let [old, new, dead] = ["old", "new", "dead"].map(|name| Machine::start(name).unwrap());
+    dead.stop();
+    let at = |machine: &Machine| {
+        let settings = format!("{CHECKED}wait_for_healthy_timeout = \"1s\"");
+        server("a", machine.port(), &settings)
+    };
+    site.apply(at(&old))?;
+    site.apply(at(&new))?;
+    assert_eq!(site.visit()?, "new");
+
+    assert_contains(&site.refused(at(&dead))?, &["was not healthy"]);
+    wait_until("it serves again", || site.visit().unwrap() == "new");
+    site.tf.write(at(&new))?;
+    site.assert_plan(&[]);
+    Ok(())
+}
+
+#[test]
+fn an_agent_does_not_undo_a_weight() -> Result<()> {
+    real_api_only!();
+    let (steady, machine) = (Machine::start("steady")?, Machine::start("a")?);
+    let site = Site::with(Options::with(&shop_with(&steady)).under(&[Setup::Agent]))?;
+    let weighs = |weight| server("a", machine.port(), &format!("{CHECKED}weight = {weight}"));
+    site.apply(weighs(10))?;
+    site.apply(weighs(0))?;
+    // The agent answers five times in this second.
+    std::thread::sleep(Duration::from_secs(1));
+    assert_eq!(site.stat("a", "weight")?, "0");
+
+    site.apply(weighs(10))?;
+    let load = Load::start(site.bed.port(1), &["/slow?ms=500"], 4);
+    wait_until("it serves", || machine.requests() > 0);
+    site.tf.destroy()?;
+    machine.stop();
+    assert_none_lost(load);
+    Ok(())
+}
+
+fn slow_and_signalled() -> Result<Site> {
+    Site::with(Options::with(SHOP).under(&[Setup::Signal, Setup::SlowReload]))
+}
+
+#[test]
+fn the_timer_s_worker_is_not_taken_for_ours() -> Result<()> {
+    real_api_only!();
+    let site = slow_and_signalled()?;
+    // The apply outlasts several turns of the timer.
+    site.proxy.set_delay(Duration::from_millis(150));
+    site.tf.write(servers("s", 15, ""))?;
+    let output = site.tf.run(&["apply", "-auto-approve", "-parallelism=3"])?;
+    assert_eq!(
+        (output.code, site.running("shop")?.len()),
+        (0, 15),
+        "{}",
+        output.text
+    );
+    Ok(())
+}
+
+#[test]
+fn a_bind_to_a_port_in_use_fails_though_the_reload_command_succeeds() -> Result<()> {
+    real_api_only!();
+    let site = slow_and_signalled()?;
+    let taken = TcpListener::bind(("127.0.0.1", site.bed.free_port()))?;
+    std::fs::write(
+        site.tf.dir().join("provider.tf"),
+        "provider \"haproxy\" {\n apply_timeout = \"8s\"\n}\n",
+    )?;
+    let bind = format!(
+        "resource \"haproxy_bind\" \"b\" {{\n name = \"b\"\n parent_name = \"www\"\n address = \"127.0.0.1\"\n port = {}\n}}\n",
+        taken.local_addr()?.port()
+    );
+    let output = site.refused(servers("s", 5, "") + &bind)?;
+    assert_contains(&output, &["HAProxy was not reloaded"]);
+    assert!(!site.bed.file()?.contains("name b"));
+    assert_eq!(site.running("shop")?.len(), site.tf.state()?.len());
+    Ok(())
+}
+
+#[test]
+fn a_reload_that_loads_another_file_fails() -> Result<()> {
+    real_api_only!();
+    let site = Site::with(Options {
+        validates: false,
+        ..Options::with(SHOP)
+    })?;
+    let output = site.refused(server("a", 9, ""))?;
+    assert_contains(&output, &["The server shop/a is not running"]);
+    assert!(site.tf.state()?.is_empty() && !site.bed.file()?.contains("server a"));
+    Ok(())
+}
+
+#[test]
+fn errors_at_first_contact_do_not_skip_the_drain() -> Result<()> {
+    real_api_only!();
+    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    site.apply(server("a", machine.port(), "drain_timeout = \"20s\""))?;
+    let port = site.bed.port(1);
+    let request = std::thread::spawn(move || http_get(port, "/slow?ms=4000"));
+    wait_until("the request arrives", || machine.requests() > 0);
+    let failing = |mut left: u32| {
+        move |seen: &Seen| {
+            let fails = seen.target.contains("runtime/info") && left > 0;
+            left -= u32::from(fails);
+            fails.then(|| Fault::Answer {
+                status: 500,
+                content_type: "application/json",
+                body: r#"{"code":500,"message":"connection reset by peer"}"#.into(),
+            })
+        }
+    };
+    let destroy = ["destroy", "-auto-approve", "-refresh=false"];
+    site.proxy.set_fault(failing(5));
+    let output = site.tf.run(&destroy)?;
+    machine.stop();
+    assert!(
+        output.code == 0 && !output.text.contains("Warning"),
+        "{}",
+        output.text
+    );
+    assert_eq!(request.join().unwrap()?.0, 200);
+
+    site.apply(server("a", 9, ""))?;
+    site.proxy.set_fault(failing(u32::MAX));
+    assert_contains(&failure(&site.tf, &destroy)?, &["keeps failing"]);
+    assert_eq!(site.running("shop")?.len(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_drain_waits_for_a_request_that_an_earlier_apply_has_hidden() -> Result<()> {
+    real_api_only!();
+    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    let own = server("a", machine.port(), "drain_timeout = \"9s\"");
+    site.apply(&own)?;
+    let port = site.bed.port(1);
+    let request = std::thread::spawn(move || http_get(port, "/slow?ms=8000"));
+    wait_until("the request arrives", || machine.requests() > 0);
+    assert_eq!(site.reloads_for(own + &unrelated("other"))?, 1);
+
+    site.apply(unrelated("other"))?;
+    machine.stop();
+    assert_eq!(request.join().unwrap()?.0, 200);
+    Ok(())
+}

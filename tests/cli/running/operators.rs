@@ -1,0 +1,167 @@
+//! What an operator has set at the socket, and what the checks have found, outlasts our reloads.
+
+use std::time::Duration;
+
+use super::*;
+
+/// Other owners' servers: one in each state that a reload would forget.
+fn overridden(options: impl FnOnce(Options) -> Options) -> Result<(Site, Machine)> {
+    let (machine, stopped) = (Machine::start("m")?, Machine::start("stopped")?);
+    let line = |name: &str, machine: &Machine| {
+        format!(
+            "  server {name} 127.0.0.1:{} check inter 1m fastinter 1m\n",
+            machine.port()
+        )
+    };
+    let lines = ["plain", "maint", "drain", "light"].map(|name| line(name, &machine));
+    let dead = ["dead", "both"].map(|name| line(name, &stopped));
+    let follower = format!(
+        "  server follower 127.0.0.1:{} track maint\n",
+        machine.port()
+    );
+    let sections = format!("{SHOP}{}{}{follower}", lines.concat(), dead.concat());
+    stopped.stop();
+    let site = Site::with(options(Options::with(&sections)))?;
+    for command in [
+        "maint state maint",
+        "drain state drain",
+        "light weight 7",
+        "both state drain",
+        "both health down",
+        "dead health down",
+    ] {
+        site.bed.command(&format!("set server shop/{command}"))?;
+    }
+    Ok((site, machine))
+}
+
+fn assert_kept(site: &Site) -> Result<()> {
+    let status = |name| {
+        site.stat(name, "status")
+            .unwrap()
+            .split(' ')
+            .next()
+            .unwrap()
+            .to_owned()
+    };
+    assert_eq!(
+        ["plain", "maint", "drain", "dead", "both"].map(status),
+        ["UP", "MAINT", "DRAIN", "DOWN", "DOWN"]
+    );
+    assert_eq!(site.stat("light", "weight")?, "7");
+    site.bed
+        .command("set server shop/both health up; set server shop/maint state ready")?;
+    assert_eq!(["both", "follower"].map(status), ["DRAIN", "UP"]);
+    Ok(())
+}
+
+#[test]
+fn an_unrelated_reload_keeps_maintenance_drain_weight_and_down() -> Result<()> {
+    real_api_only!();
+    let (site, _machine) = overridden(|options| options)?;
+    assert_eq!(site.reloads_for(unrelated("other"))?, 1);
+    assert_kept(&site)?;
+    assert!(!site.bed.file()?.contains("weight"));
+    Ok(())
+}
+
+#[test]
+fn no_reload_is_left_to_the_timer_while_it_would_forget_something() -> Result<()> {
+    real_api_only!();
+    let (site, _machine) = overridden(|options| Options {
+        reload_delay: 1,
+        ..options
+    })?;
+    site.proxy.set_delay(Duration::from_millis(100));
+    site.apply(servers("s", 40, ""))?;
+    let is_queued = |seen: &&Seen| is_commit(seen) && !seen.target.contains("_reload");
+    assert_eq!(site.proxy.requests().iter().filter(is_queued).count(), 0);
+    assert_eq!(site.running("shop")?.len(), 47);
+    assert_kept(&site)
+}
+
+#[test]
+fn the_plan_names_an_override_and_a_change_to_its_attribute_ends_it() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    let hcl = |more: &str| server("a", 9, more);
+    site.apply(hcl("weight = 1"))?;
+    site.bed
+        .command("set server shop/a state maint; set server shop/a weight 9")?;
+    let plan = site.tf.run(&["plan"])?.text;
+    assert_contains(
+        &plan,
+        &[
+            "No changes",
+            "shop/a was changed at the socket",
+            "is in maintenance",
+            "weight 9, not 1",
+        ],
+    );
+
+    let running = || {
+        [
+            site.stat("a", "status").unwrap(),
+            site.stat("a", "uweight").unwrap(),
+        ]
+    };
+    assert_eq!(site.reloads_for(hcl("weight = 1\nmaxconn = 5"))?, 1);
+    assert_eq!(running(), ["MAINT", "9"]);
+    site.apply(hcl("weight = 2\nmaxconn = 6"))?;
+    assert_eq!(running(), ["MAINT", "2"]);
+    site.apply(hcl("weight = 2\nmaxconn = 7\nmaintenance = false"))?;
+    assert_eq!(running(), ["no check", "2"]);
+    assert!(!site.tf.run(&["plan"])?.text.contains("Warning"));
+    Ok(())
+}
+
+#[test]
+fn maintenance_follows_a_renamed_server_and_a_renamed_backend() -> Result<()> {
+    real_api_only!();
+    let site = Site::start("")?;
+    let hcl = |backend: &str, name: &str| {
+        format!(
+            r#"resource "haproxy_backend" "b" {{ name = "{backend}" }}
+               resource "haproxy_server" "s" {{
+                 name        = "{name}"
+                 parent_name = haproxy_backend.b.name
+                 address     = "127.0.0.1"
+                 port        = 9
+               }}"#
+        )
+    };
+    site.apply(hcl("old", "a"))?;
+    site.bed.command("set server old/a state maint")?;
+    site.apply(hcl("old", "b"))?;
+    site.apply(hcl("shop", "b"))?;
+    assert_eq!(site.stat("b", "status")?, "MAINT");
+    Ok(())
+}
+
+#[test]
+fn a_weight_that_another_client_has_queued_is_not_taken_for_an_override() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&format!("{SHOP}  server theirs 127.0.0.1:9 weight 1\n"))?;
+    let api = site.bed.api();
+    let transaction = api.request(
+        "POST",
+        &format!("transactions?version={}", api.version()?),
+        None,
+    )?;
+    let transaction: Value = serde_json::from_str(&transaction.body)?;
+    let id = transaction["id"].as_str().unwrap();
+    let path = api.children_path("backend", "shop", "servers", Some("theirs"));
+    let (path, query) = path.split_once('?').unwrap_or((&path, ""));
+    let body = json!({"name": "theirs", "address": "127.0.0.1", "port": 9, "weight": 50});
+    api.request(
+        "PUT",
+        &format!("{path}?transaction_id={id}&{query}"),
+        Some(&body),
+    )?;
+    api.request("PUT", &format!("transactions/{id}"), None)?;
+    assert_eq!(site.stat("theirs", "weight")?, "1");
+
+    site.apply(unrelated("other"))?;
+    assert_eq!(site.stat("theirs", "weight")?, "50");
+    Ok(())
+}
