@@ -10,6 +10,8 @@ pub enum Contender {
     Ours,
     /// The same, with `urls` over this many nodes.
     Fleet(usize),
+    /// Another build of it.
+    Before,
     /// One `terraform_data` for each resource, which is the CLI's own cost.
     Floor,
     /// The `serial` program of this package.
@@ -38,7 +40,7 @@ impl Contender {
         match (self, job.subject, job.step) {
             // `export` reads one node.
             (Self::Fleet(_), _, Step::Export) => None,
-            (Self::Ours | Self::Fleet(_), ..) => Some(job),
+            (Self::Ours | Self::Fleet(_) | Self::Before, ..) => Some(job),
             _ if job.step.is_newcomer() => None,
             (Self::Floor, Subject::Backends | Subject::Rules, _) => Some(job),
             (Self::Floor, ..) => Some(single),
@@ -58,6 +60,7 @@ impl fmt::Display for Contender {
         f.pad(match self {
             Self::Ours => "ours",
             Self::Fleet(nodes) => return write!(f, "{nodes} nodes"),
+            Self::Before => "before",
             Self::Floor => "floor",
             Self::Serial => "serial",
             Self::Peer => "peer",

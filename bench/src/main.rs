@@ -8,6 +8,7 @@ mod objects;
 mod report;
 mod servers;
 mod site;
+mod traffic;
 mod trial;
 mod workload;
 
@@ -64,6 +65,12 @@ struct Args {
     /// Also time this build of SepehrImanian/haproxy, which needs API 2.9
     #[arg(long, value_name = "PATH")]
     peer: Option<PathBuf>,
+    /// Also time this other build of our provider, such as that of an earlier commit
+    #[arg(long, value_name = "PATH")]
+    before: Option<PathBuf>,
+    /// Only the jobs on servers, with steady requests to their backend and a check every 2 s
+    #[arg(long, conflicts_with = "nodes")]
+    traffic: bool,
     /// The provider to time, which xtask builds
     #[arg(long, hide = true)]
     provider: PathBuf,
@@ -131,6 +138,7 @@ fn run(args: &Args) -> Result<()> {
                     contender: *contender,
                     program,
                     rtt,
+                    has_traffic: args.traffic,
                 };
                 for series in Job::series(jobs.iter().filter_map(|job| contender.job_for(*job))) {
                     for (job, sample) in trial.run(&series).with_context(|| trial.to_string())? {
@@ -160,11 +168,12 @@ fn rounds(args: &Args) -> Result<Vec<Round>> {
         .iter()
         .copied()
         .filter(|job| !(args.large && job.outgrows_the_cli()));
-    let chosen: Vec<Job> = if args.jobs.is_empty() {
+    let mut chosen: Vec<Job> = if args.jobs.is_empty() {
         all.collect()
     } else {
         args.jobs.clone()
     };
+    chosen.retain(|job| !args.traffic || job.subject == Subject::Servers);
     let mut rounds = Vec::new();
     for subject in chosen
         .iter()
@@ -208,6 +217,7 @@ fn contenders(args: &Args) -> Result<Vec<(Contender, PathBuf)>> {
             Contender::Fleet(args.nodes.get()),
             (args.nodes.get() > 1).then_some(&args.provider),
         ),
+        (Contender::Before, args.before.as_ref()),
         // A workspace needs a provider, though the floor never starts it.
         (Contender::Floor, Some(&args.provider)),
         (

@@ -70,6 +70,8 @@ impl Results {
             .copied()
             .find(|contender| contender.nodes() > 1);
         titles.extend(fleet.map(|fleet| format!("{fleet}, times one")));
+        let before = Some(Contender::Before).filter(|it| contenders.contains(it));
+        titles.extend(before.map(|_| "Times before".to_owned()));
         let rows = jobs.iter().map(|&job| {
             let time = |contender: Contender| {
                 Some(median(self.0.get(&(contender.job_for(job)?, contender))?).time)
@@ -91,6 +93,7 @@ impl Results {
                 ratio(Contender::Ours, Contender::Floor),
             ]);
             cells.extend(fleet.map(|fleet| ratio(fleet, Contender::Ours)));
+            cells.extend(before.map(|before| ratio(Contender::Ours, before)));
             cells
         });
         table(
@@ -112,6 +115,7 @@ impl Results {
             "Commits",
             "Forced reloads",
             "All reloads",
+            "Lost requests",
             "Peak MB",
             "CPU seconds",
         ];
@@ -128,6 +132,7 @@ impl Results {
                 Some(effect.commits.to_string()),
                 Some(effect.forced_reloads.to_string()),
                 Some(effect.reloads.to_string()),
+                sample.lost_requests.map(|lost| lost.to_string()),
                 sample
                     .usage
                     .map(|usage| format!("{:.1}", usage.memory as f64 / 1e6)),

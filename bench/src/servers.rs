@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
+use crate::traffic::STEADY;
+
 /// Another owner's backends, which are in the file for every job.
 pub const OTHER_BACKENDS: u8 = 50;
 pub const OTHER_SERVERS_EACH: u16 = 10;
@@ -80,7 +82,7 @@ pub fn saved(file: &str) -> ByBackend {
             backends.last_mut(),
         ) {
             (["backend", name, ..], _) => backends.push(((*name).to_owned(), Servers::default())),
-            (["server", name, address, ..], Some((_, servers))) => {
+            (["server", name, address, ..], Some((_, servers))) if *name != STEADY => {
                 let address = address
                     .split_once(':')
                     .and_then(|(host, _)| host.parse().ok());

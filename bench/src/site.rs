@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use testbed::{Bed, COMMON_DIR, Options, Proxy, Seen, Workspace};
 
 use crate::servers;
+use crate::traffic::Traffic;
 use crate::workload::Workload;
 
 /// The API's default, in seconds.
@@ -91,6 +92,11 @@ impl Site {
     /// A port that nothing listens on at first.
     pub fn port(&self) -> u16 {
         self.nodes[0].port
+    }
+
+    /// Requests to the first node, which have not begun yet.
+    pub fn traffic(&self) -> Traffic {
+        Traffic::new(self.port(), self.nodes[0].bed.port(2))
     }
 
     pub fn connect(&self, workspace: &Workspace) -> Result<()> {

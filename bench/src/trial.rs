@@ -14,6 +14,7 @@ use crate::hcl::Hcl;
 use crate::job::{Job, Step, Subject};
 use crate::objects::Objects;
 use crate::site::{Effect, Site};
+use crate::traffic::Traffic;
 use crate::workload::{self, Workload};
 
 /// The floor only stores the number.
@@ -27,6 +28,7 @@ pub struct Trial<'a> {
     /// The provider, as a canonical path.
     pub program: &'a Path,
     pub rtt: Duration,
+    pub has_traffic: bool,
 }
 
 /// One run of one job.
@@ -38,6 +40,8 @@ pub struct Sample {
     pub usage: Option<Usage>,
     /// The floor has none.
     pub effect: Option<Effect>,
+    /// Only a job under traffic has any to lose.
+    pub lost_requests: Option<usize>,
 }
 
 impl Trial<'_> {
@@ -46,7 +50,7 @@ impl Trial<'_> {
         let Some(&first) = jobs.first() else {
             return Ok(Vec::new());
         };
-        let mut workload = workload::new(first, self.size)?;
+        let mut workload = workload::new(first, self.size, self.has_traffic)?;
         let workspace = Workspace::new(self.cli, self.program)?;
         let mut site = if self.contender == Contender::Floor {
             forget_provider(&workspace)?;
@@ -57,11 +61,20 @@ impl Trial<'_> {
             Some(site)
         };
 
+        let busy_site = site.as_ref().filter(|_| self.has_traffic);
+        let mut traffic = busy_site.map(Site::traffic);
+
         let mut samples = Vec::new();
         for job in first.prerequisite().into_iter().chain(jobs.iter().copied()) {
             workload.advance(job.step)?;
             let sample = self
-                .measure(job.step, &*workload, &workspace, site.as_mut())
+                .measure(
+                    job.step,
+                    &*workload,
+                    &workspace,
+                    site.as_mut(),
+                    traffic.as_mut(),
+                )
                 .context(job)?;
             eprintln!("{self}: {job}: {:.2?}", sample.time);
             samples.extend(jobs.contains(&job).then_some((job, sample)));
@@ -75,6 +88,7 @@ impl Trial<'_> {
         wanted: &dyn Workload,
         workspace: &Workspace,
         site: Option<&mut Site>,
+        mut traffic: Option<&mut Traffic>,
     ) -> Result<Sample> {
         let port = site.as_deref().map_or(FLOOR_PORT, Site::port);
         let newcomer = step
@@ -112,11 +126,15 @@ impl Trial<'_> {
         });
         command.stderr(Stdio::piped());
 
+        if let Some(traffic) = &mut traffic {
+            traffic.begin(&wanted.addresses())?;
+        }
         let start = Instant::now();
         let child = command.spawn()?;
         let ((output, time), usage) = usage::during(child.id(), self.program, || {
             (child.wait_with_output(), start.elapsed())
         });
+        let lost_requests = traffic.and_then(|traffic| traffic.end(&wanted.addresses()));
         let output = output?;
         ensure!(
             output.status.success(),
@@ -142,6 +160,7 @@ impl Trial<'_> {
             time,
             usage,
             effect,
+            lost_requests,
         })
     }
 }

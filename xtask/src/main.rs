@@ -13,6 +13,8 @@ mod docs;
 #[cfg(unix)]
 mod lint;
 #[cfg(unix)]
+mod setups;
+#[cfg(unix)]
 mod soak;
 #[cfg(unix)]
 mod test;
@@ -62,6 +64,8 @@ enum UnixTask {
     Edits(soak::EditsArgs),
     /// Check licences, duplicate crates and the GitHub workflows
     Lint,
+    /// Run the lifecycle, draining and reload tests under the set-ups that real nodes have
+    Setups(setups::Args),
     /// Make random applies on three nodes under traffic, with nodes killed and replies lost
     Soak(soak::Args),
     /// Run every test, with Terraform and with OpenTofu
@@ -79,6 +83,7 @@ impl UnixTask {
             Self::Docs => docs::run(),
             Self::Edits(args) => soak::run_edits(&args),
             Self::Lint => lint::run(),
+            Self::Setups(args) => setups::run(&args),
             Self::Soak(args) => soak::run(&args),
             Self::Test(args) => test::run(&args),
         }

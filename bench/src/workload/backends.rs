@@ -1,6 +1,7 @@
 //! Servers: in one backend that exists, or in many that the configuration makes too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result, ensure};
 use testbed::Bed;
@@ -11,6 +12,7 @@ use crate::job::{Form, Job, Step};
 use crate::objects::Objects;
 use crate::servers::{self, ByBackend, FALL, INTER_MS, RISE, SERVERS_EACH, Servers};
 use crate::site::Node;
+use crate::traffic::{STEADY, Traffic};
 
 /// The backend that exists.
 const TARGET: &str = "target";
@@ -19,12 +21,13 @@ pub struct Backends {
     wanted: ByBackend,
     form: Form,
     owns_backends: bool,
+    has_traffic: bool,
     /// More of the other owner's backends.
     padding: ByBackend,
 }
 
 impl Backends {
-    pub fn one(first: Job, servers: u16, more_lines: u32) -> Self {
+    pub fn one(first: Job, servers: u16, more_lines: u32, has_traffic: bool) -> Self {
         // With its header, its one setting and a blank line, each backend is 50 lines.
         let padding = names("long", more_lines / 50)
             .map(|name| (name, Servers::new(47, 99)))
@@ -34,6 +37,7 @@ impl Backends {
             wanted,
             form: first.form,
             owns_backends: false,
+            has_traffic,
             padding,
         }
     }
@@ -46,6 +50,7 @@ impl Backends {
             wanted,
             form: first.form,
             owns_backends: true,
+            has_traffic: false,
             padding: ByBackend::new(),
         }
     }
@@ -54,6 +59,7 @@ impl Backends {
     /// draining, unchecked or on another port.
     fn running(&self, Node { bed, port, .. }: &Node) -> Result<ByBackend> {
         const CHECK_ENABLED: u32 = 0x04;
+        const WAS_DISABLED: u32 = 0x04;
         let (others, listing) = (servers::others(), bed.command("show backend")?);
         let backends = listing
             .lines()
@@ -92,8 +98,13 @@ impl Backends {
             let Some(servers) = running.get_mut(column("be_name")?) else {
                 continue;
             };
+            if column("srv_name")? == STEADY {
+                continue;
+            }
             let checked = column("srv_check_state")?.parse::<u32>()? & CHECK_ENABLED != 0;
-            let ready = column("srv_admin_state")? == "0" && column("srv_port")? == port;
+            // This flag only remembers that the server was loaded as `disabled`.
+            let state = u32::from_str_radix(column("srv_admin_state")?, 16)? & !WAS_DISABLED;
+            let ready = state == 0 && column("srv_port")? == port;
             ensure!(
                 checked && ready,
                 "a server is not in service as configured: {line}"
@@ -110,7 +121,13 @@ impl Workload for Backends {
     fn sections(&self) -> String {
         let mut backends = self.padding.clone();
         backends.extend((!self.owns_backends).then(|| (TARGET.to_owned(), Servers::default())));
-        servers::sections(&backends, false)
+        let traffic = self.has_traffic.then(|| Traffic::lines(TARGET));
+        servers::sections(&backends, false) + &traffic.unwrap_or_default()
+    }
+
+    fn addresses(&self) -> BTreeSet<Ipv4Addr> {
+        let all = self.wanted.values().flat_map(|servers| servers.0.values());
+        all.copied().collect()
     }
 
     fn advance(&mut self, step: Step) -> Result<()> {
@@ -146,7 +163,8 @@ impl Workload for Backends {
             }
         }
         let parent = format!("parent_type = \"backend\"\nparent_name = {parent}");
-        let checks = format!("inter = {INTER_MS}\nrise = {RISE}\nfall = {FALL}");
+        let interval = if self.has_traffic { 2000 } else { INTER_MS };
+        let checks = format!("inter = {interval}\nrise = {RISE}\nfall = {FALL}");
         let place = |address| format!("address = \"{address}\", port = {port}, check = true");
 
         if self.form.is_pool() {

@@ -6,6 +6,8 @@ mod file;
 mod map;
 mod rules;
 
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 use std::path::Path;
 
 use anyhow::Result;
@@ -38,6 +40,11 @@ pub trait Workload {
     /// The text of main.tf. Nothing listens on `port`.
     fn configuration(&self, hcl: Hcl, port: u16) -> String;
 
+    /// The addresses of its servers, each of which needs a machine under traffic.
+    fn addresses(&self) -> BTreeSet<Ipv4Addr> {
+        BTreeSet::new()
+    }
+
     /// What each block of the configuration holds, the subject's first.
     fn objects(&self) -> Vec<Objects>;
 
@@ -54,12 +61,15 @@ pub trait Workload {
 }
 
 /// The workload of the series that `first` belongs to.
-pub fn new(first: Job, size: u32) -> Result<Box<dyn Workload>> {
+pub fn new(first: Job, size: u32, has_traffic: bool) -> Result<Box<dyn Workload>> {
     Ok(match first.subject {
-        Subject::StartUp | Subject::Servers => {
-            Box::new(backends::Backends::one(first, size.try_into()?, 0))
-        }
-        Subject::LongConfiguration => Box::new(backends::Backends::one(first, 10, size)),
+        Subject::StartUp | Subject::Servers => Box::new(backends::Backends::one(
+            first,
+            size.try_into()?,
+            0,
+            has_traffic,
+        )),
+        Subject::LongConfiguration => Box::new(backends::Backends::one(first, 10, size, false)),
         Subject::File => Box::new(file::File::new(size)),
         Subject::Backends => Box::new(backends::Backends::many(first, size)),
         Subject::Certificates => Box::new(certificates::Certificates::new(size)?),
