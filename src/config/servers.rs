@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use super::document::Document;
 use super::marks::Mark;
@@ -11,6 +12,7 @@ use super::place::{Extent, LineId, Place, SectionId};
 use super::section::Section;
 use super::{grammar, words};
 use crate::catalog::SERVER;
+use crate::catalog::units::{MILLISECOND, Measure};
 
 /// A server as the running HAProxy names it. A backend and a `listen` section cannot share a name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -63,6 +65,8 @@ pub struct Server {
     pub maintenance: Option<bool>,
     /// It runs a health check of its own.
     pub is_checked: bool,
+    /// The time between two of those.
+    pub check_interval: Duration,
     /// One failed check takes it down.
     pub falls_at_once: bool,
     /// An agent on the machine may set its weight and its state.
@@ -93,6 +97,7 @@ impl Default for Server {
             weight: Some(1),
             maintenance: None,
             is_checked: false,
+            check_interval: Duration::from_secs(2),
             falls_at_once: false,
             has_agent: false,
             tracks: false,
@@ -134,6 +139,12 @@ impl Server {
                 "disabled" | "enabled" => self.maintenance = Some(keyword == "disabled"),
                 "check" | "no-check" => self.is_checked = keyword == "check",
                 "agent-check" | "no-agent-check" => self.has_agent = keyword == "agent-check",
+                "inter" => {
+                    let count = Measure::Time
+                        .parse(&argument, MILLISECOND)
+                        .map(i64::unsigned_abs);
+                    self.check_interval = count.map_or(self.check_interval, Duration::from_millis);
+                }
                 "fall" => self.falls_at_once = argument == "1",
                 "track" => self.tracks = true,
                 "slowstart" => self.starts_slowly = argument != "0",

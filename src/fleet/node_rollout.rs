@@ -4,9 +4,11 @@ use super::outcome::{Outcome, Progress};
 use super::rollout::{Assignment, Removals, Rollout};
 use super::step::Step;
 use crate::agenda::Ticket;
-use crate::catalog::SERVER;
+use crate::catalog::{ApiLine, SERVER};
 use crate::config::edit::{Action, Change, Key};
-use crate::node::storage::{PendingId, StorageChange, StorageError, StorageReceipt, StoredFile};
+use crate::node::storage::{
+    PendingId, StorageChange, StorageError, StorageKind, StorageReceipt, StoredFile,
+};
 use crate::node::{Error, Leaving, Node, Operation, Urgency, Verdict, health};
 
 /// A rollout that is under way on one node.
@@ -127,6 +129,10 @@ impl<'a> NodeRollout<'a> {
             self.outcome.progress = Progress::Done;
             return Ok(());
         }
+        // API 2.x queues a reload after each certificate that it is given.
+        if file.kind() == StorageKind::Certificates && self.node.api_line().await? < ApiLine(3, 0) {
+            self.operation.expect_queued_reload().await?;
+        }
         let mut receipt = StorageReceipt::default();
         let result = self
             .node
@@ -181,31 +187,41 @@ impl<'a> NodeRollout<'a> {
             &assignment.repairs,
             &rollout.pending_marks(true),
         ];
-        let write =
-            node.drainer()
-                .write(operation, changes.concat(), wanted, rollout.waits().drain);
-        outcome.receipt = write.await?;
-        outcome.progress = written;
-        if awaits_health
-            && let Err(cause) = health::await_healthy(
-                node.monitor(),
-                operation,
-                &outcome.receipt,
-                rollout.waits().health,
-            )
-            .await
-        {
-            let error = match node.drainer().revert(operation, &outcome.receipt).await {
-                Ok(()) => cause,
-                Err(undo) => Error::NotUndone {
-                    cause: cause.into(),
-                    undo: undo.into(),
-                },
+        let waits = rollout.waits();
+        for wave in node.drainer().waves(changes.concat()).await? {
+            let _room = wave.take_room().await;
+            let write = node
+                .drainer()
+                .write(operation, wave.changes, wanted, waits.drain);
+            let verdict = match write.await {
+                Ok(receipt) => {
+                    outcome.progress = written;
+                    outcome.receipt.absorb(receipt.clone());
+                    match awaits_health {
+                        true => {
+                            health::await_healthy(node.monitor(), operation, &receipt, waits.health)
+                                .await
+                        }
+                        false => {
+                            node.drainer()
+                                .require_healthy_moves(operation, &receipt, waits.drain)
+                                .await
+                        }
+                    }
+                }
+                Err(error) if outcome.progress == Progress::Nothing => return Err(error),
+                Err(error) => Err(error),
             };
-            if !matches!(error, Error::NotUndone { .. }) {
+            // The undoing comes before the room is given back, so that the next move finds these
+            // servers at their old addresses.
+            if let Err(cause) = verdict {
+                if let Err(undo) = node.drainer().revert(operation, &outcome.receipt).await {
+                    let (cause, undo) = (cause.into(), undo.into());
+                    return Err(Error::NotUndone { cause, undo });
+                }
                 outcome.progress = Progress::Nothing;
+                return Err(cause);
             }
-            return Err(error);
         }
         Ok(())
     }

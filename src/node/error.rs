@@ -126,7 +126,7 @@ pub enum Warning {
     ChangedSince(Vec<String>),
     #[error("The file on disk was older than the one in the API's memory, as it is after a failed reload. The newer one was written again, since it has everyone's changes. They differed in:{}", listed(.0))]
     RollbackReplaced(Vec<String>),
-    #[error("These servers have had no health check yet. They count as down, and get traffic once they have passed `rise` checks. A shorter `inter` or `fastinter` brings that forward:{}", listed(.0))]
+    #[error("These servers have had no health check yet. They count as down, and get traffic once they have passed `rise` checks:{}", listed(.0))]
     NotCheckedYet(Vec<String>),
     #[error("The weights that were set at the socket could not all be put back after the reload. Set them again:{}\n\n{cause}", listed(.names))]
     WeightsForgotten { names: Vec<String>, cause: String },

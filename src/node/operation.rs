@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
@@ -54,6 +55,7 @@ pub enum Message {
     /// These servers are to be read back after the next reload. The flag says that a write to them
     /// was cut off.
     Recheck(Vec<ServerId>, bool),
+    ExpectQueuedReload(oneshot::Sender<()>),
     End(OperationId, oneshot::Sender<Verdict>),
 }
 
@@ -62,8 +64,9 @@ pub enum Message {
 pub enum Move {
     /// Its next result can be told from those for the old address.
     CheckedAfresh,
-    /// It goes on showing the old address's result until its next check.
-    ShowsOldResult,
+    /// It goes on showing the old address's result until its next check, which comes within this
+    /// time.
+    ShowsOldResult(Duration),
 }
 
 /// What a commit changed.
@@ -100,6 +103,13 @@ pub struct Operation {
 }
 
 impl Receipt {
+    /// Adds what a later commit of the same operation has changed.
+    pub fn absorb(&mut self, later: Receipt) {
+        self.at_runtime = later.at_runtime && (self.at_runtime || self.edits.is_empty());
+        self.maintenance_kills |= later.maintenance_kills;
+        self.edits.extend(later.edits);
+    }
+
     /// The lines that a group of rules has now. `None` if no rule changed.
     pub fn rules_of(&self, group: &str) -> Option<Vec<String>> {
         self.edits
@@ -205,6 +215,12 @@ impl Operation {
     /// `was_cut_off`, their running weight and maintenance are not taken for an operator's.
     pub fn reload_and_recheck(&self, servers: Vec<ServerId>, was_cut_off: bool) {
         let _ = self.writer.send(Message::Recheck(servers, was_cut_off));
+    }
+
+    /// Comes before a request after which the API queues a reload by itself. The writer notes what
+    /// that reload would forget, and puts it back by the end of the apply.
+    pub async fn expect_queued_reload(&self) -> Result<(), Error> {
+        self.ask(Message::ExpectQueuedReload).await
     }
 
     /// Notes something that went ahead without a guarantee, for the verdict.

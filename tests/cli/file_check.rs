@@ -281,6 +281,8 @@ fn a_section_of_an_unknown_kind_is_not_destroyed_with_the_backend_above_it() -> 
         validates: false,
         ..Options::with(SHOP)
     })?;
+    // This bed never loads the file, and the servers of a disabled backend are not looked for.
+    let backend = |name| backend(name).replace("force_destroy", "disabled = true\n force_destroy");
     site.apply(backend("zz"))?;
     site.bed
         .api()

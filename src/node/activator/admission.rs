@@ -5,12 +5,17 @@
 //! is a result. Unlike weight 0, a drain can be ended under every `balance`.
 
 use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 
 use crate::config::Document;
 use crate::config::servers::{self, Server, ServerId, Servers};
 use crate::dataplane::{AdminState, RuntimeAction, RuntimeSetting, ServerStats};
 use crate::node::runtime::Sample;
 use crate::node::runtime::running_check::{self, Difference, action, target};
+
+/// An apply waits for the first check, which comes within `inter`. A server that is checked less
+/// often than this is not held out.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Whether the worker sends the server's requests somewhere else than its new line does.
 pub fn is_moved(old: Option<&Server>, new: &Server, stats: &ServerStats) -> bool {
@@ -62,7 +67,8 @@ pub fn choose(
     let can_be_held = |id: &ServerId, server: &Server| {
         let is_taken_out = server.is_disabled() || server.is_held;
         // An agent may end the drain before the check.
-        server.is_checked && !server.has_agent && !is_taken_out && id.fits_command()
+        let is_checked_soon = server.is_checked && server.check_interval <= LONGEST_INTERVAL;
+        is_checked_soon && !server.has_agent && !is_taken_out && id.fits_command()
     };
     let backends: HashSet<&str> = unproven.iter().map(|id| id.backend.as_str()).collect();
     let mut held = BTreeSet::new();

@@ -25,7 +25,7 @@ use super::operation::Move;
 use super::publisher::{Base, Publisher, Standing};
 use super::retry::RetryingClient;
 use super::runtime::running_check::{self, action, target};
-use super::runtime::{Monitor, Sample, health};
+use super::runtime::{Monitor, Sample, health, recently};
 use crate::config::Document;
 use crate::config::edit::LineEdit;
 use crate::config::reload_notes::ReloadNotes;
@@ -89,6 +89,23 @@ impl Activator {
     pub async fn read_ahead(&mut self, may_reload: bool) {
         let look = async { may_reload && self.lookout.look(true).await.is_ok() };
         tokio::join!(self.publisher.read_ahead(), look);
+    }
+
+    /// Notes what a reload would forget that the API is about to queue by itself. Gives whether
+    /// there is anything, in which case a reload of ours must follow.
+    pub async fn expect_queued_reload(&mut self) -> bool {
+        let Ok(Some(look)) = self.lookout.look(false).await else {
+            return false;
+        };
+        if self.publisher.first_read().is_none() {
+            self.publisher.read_ahead().await;
+        }
+        let Some(file) = self.publisher.first_read().cloned() else {
+            return false;
+        };
+        let overrides = self.overrides(&look, &file, &servers::all(&file));
+        (self.owes_overrides, self.lookout.timer_is_in_play) = (true, true);
+        !overrides.is_empty()
     }
 
     /// Whether a reload is already on its way on our account.
@@ -156,7 +173,7 @@ impl Activator {
         let opened = with(|it| it == RuntimeSetting::State(AdminState::Ready));
         let before = match moved.is_empty() && opened.is_empty() {
             true => None,
-            false => self.monitor.sample_if_used().await?,
+            false => self.monitor.sample_if_used(recently()).await?,
         };
         let mut held = before
             .as_ref()
@@ -188,7 +205,7 @@ impl Activator {
         let finish = async {
             let needs_reload = self.may_use_old_address(&moved, before.as_deref()).await?;
             if !needs_reload {
-                self.admit(&held).await?;
+                self.admit(file, &held).await?;
             }
             Ok(needs_reload)
         };
@@ -196,9 +213,10 @@ impl Activator {
         let watched = moved
             .into_iter()
             .filter(|id| is_watched(id, before.as_deref()));
-        let how = |id: ServerId| match held.contains(&id) {
-            true => (id, Move::CheckedAfresh),
-            false => (id, Move::ShowsOldResult),
+        let all = std::cell::LazyCell::new(|| servers::all(file));
+        let how = |id: ServerId| match all.get(&id).filter(|_| !held.contains(&id)) {
+            Some(server) => (id, Move::ShowsOldResult(server.check_interval)),
+            None => (id, Move::CheckedAfresh),
         };
         Ok(Posted {
             stored,
@@ -217,7 +235,7 @@ impl Activator {
         if moved.is_empty() || before.is_some_and(|it| !it.worker.keeps_old_connections()) {
             return Ok(false);
         }
-        let Some(after) = self.monitor.sample_if_used().await? else {
+        let Some(after) = self.monitor.sample_if_used(Instant::now()).await? else {
             return Ok(false);
         };
         let was_in_use = |id: &ServerId| {
@@ -359,7 +377,7 @@ impl Activator {
         let finish = async {
             let worker = self.confirm(worker, look, &overrides).await?;
             let held = self.publisher.held().clone();
-            self.admit(&held).await?;
+            self.admit(file, &held).await?;
             Ok(worker)
         };
         let worker = finish.await.map_err(after_commit)?;
@@ -498,7 +516,9 @@ impl Activator {
                 break;
             }
             self.run(findings.corrections).await?;
-            let is_in_use = async || Ok::<_, Error>(self.monitor.sample_if_used().await?.is_some());
+            let is_in_use = async || {
+                Ok::<_, Error>(self.monitor.sample_if_used(Instant::now()).await?.is_some())
+            };
             if findings.moves_live_server
                 && look.sample.worker.keeps_old_connections()
                 && is_in_use().await?
@@ -532,10 +552,15 @@ impl Activator {
 
     /// Has each of these held servers checked, and then gives it its traffic. One that has failed
     /// is down by then, and takes none.
-    async fn admit(&mut self, held: &BTreeSet<ServerId>) -> Result<(), Error> {
+    async fn admit(&mut self, file: &Document, held: &BTreeSet<ServerId>) -> Result<(), Error> {
         if held.is_empty() {
             return Ok(());
         }
+        let all = servers::all(file);
+        let intervals = held
+            .iter()
+            .filter_map(|id| Some(all.get(id)?.check_interval));
+        let interval = intervals.max().unwrap_or_default();
         let mut sample = self.monitor.sample(Instant::now()).await?;
         let in_state = |sample: &Option<Arc<Sample>>, status: &str| -> Vec<&ServerId> {
             let is_so = |id: &&ServerId| {
@@ -554,7 +579,7 @@ impl Activator {
         for _ in 0..3 {
             self.run(to(AdminState::Drain, in_state(&sample, "MAINT")))
                 .await?;
-            sample = health::await_first_checks(&self.monitor, held).await?;
+            sample = health::await_first_checks(&self.monitor, held, interval).await?;
             if in_state(&sample, "MAINT").is_empty() {
                 break;
             }
@@ -634,8 +659,19 @@ async fn put_states_back(api: &RetryingClient, overrides: &Overrides) -> Result<
         .iter()
         .filter(|(_, it)| it.state.is_some() || it.is_down)
     {
-        let (server, state, is_down) = ((&*id.backend, &*id.name), it.state, it.is_down);
-        requests.push(api.retrying(move || api.client.set_server_state(server, state, is_down)));
+        requests.push(api.retrying(move || async move {
+            let mut is_down = it.is_down;
+            if let Some(address) = it.looked_up.filter(|_| is_down) {
+                let list = api
+                    .client
+                    .running_servers(&id.backend)
+                    .await?
+                    .unwrap_or_default();
+                is_down = list.get(&id.name).and_then(|it| it.address()) == Some(address);
+            }
+            let server = (&*id.backend, &*id.name);
+            api.client.set_server_state(server, it.state, is_down).await
+        }));
     }
     stream::iter(requests)
         .buffer_unordered(AT_ONCE)

@@ -1,6 +1,7 @@
 //! What a worker knows that its file does not say, and that a reload would therefore forget.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::SocketAddr;
 
 use crate::config::servers::{self, Server, ServerId, Servers};
 use crate::config::{Document, SectionId, retired};
@@ -17,6 +18,8 @@ pub struct Override {
     pub weight: Option<i64>,
     /// It fails its health check. A reload starts every server as up.
     pub is_down: bool,
+    /// Where it fails, if no line gives that address. A reload may look up another one.
+    pub looked_up: Option<SocketAddr>,
 }
 
 pub type Overrides = BTreeMap<ServerId, Override>;
@@ -56,6 +59,9 @@ pub fn observe(sample: &Sample, loaded: &Servers, hidden_drains: &BTreeSet<Serve
                 _ => {}
             }
         }
+        found.looked_up = running
+            .address
+            .filter(|_| found.is_down && server.ip().is_none());
         (!server.is_held && found != Override::default()).then_some(found)
     };
     let all = sample.all();
@@ -74,6 +80,7 @@ impl Override {
             state: self.state.filter(|_| keeps_state),
             weight: self.weight.filter(|_| keeps_weight),
             is_down: self.is_down && is_checked_as_before,
+            looked_up: self.looked_up.filter(|_| is_checked_as_before),
         }
     }
 }

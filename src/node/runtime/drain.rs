@@ -8,9 +8,10 @@ use tokio::time::Instant;
 
 use super::capacity::{CapacityCheck, Departure};
 use super::health;
-use super::monitor::Monitor;
+use super::monitor::{Monitor, recently};
 use super::purge::{await_quiet, purge};
 use super::under_way::{Counted, UnderWay};
+use super::waves::{self, Wave, Waves};
 use crate::agenda::Ticket;
 use crate::catalog::{Fields, SERVER};
 use crate::config::edit::{Action, Change, EditError, Key, LineEdit};
@@ -30,6 +31,7 @@ pub struct Drainer {
     monitor: Arc<Monitor>,
     capacity: CapacityCheck,
     under_way: UnderWay,
+    waves: Waves,
 }
 
 /// Lines of one section on their way out.
@@ -95,6 +97,7 @@ impl Drainer {
             api,
             monitor,
             under_way: UnderWay::default(),
+            waves: Waves::default(),
         }
     }
 
@@ -108,6 +111,17 @@ impl Drainer {
         let receipt = operation.commit(changes, urgency).await?;
         self.under_way.note_change();
         Ok(receipt)
+    }
+
+    /// The groups in which these changes are to be written, one after the other.
+    pub async fn waves(&self, changes: Vec<Change>) -> Result<Vec<Wave>, Error> {
+        if changes.iter().any(waves::may_move)
+            && let Some(sample) = self.monitor.sample_if_used(recently()).await?
+        {
+            let file = self.config.document().await?;
+            return Ok(self.waves.split(changes, &file, &sample));
+        }
+        Ok(vec![Wave::unlimited(changes)])
     }
 
     /// Commits creates and updates. A server that goes into maintenance is drained first, for up to
@@ -147,7 +161,13 @@ impl Drainer {
     /// too.
     pub async fn revert(&self, operation: &mut Operation, receipt: &Receipt) -> Result<(), Error> {
         let undone = operation.commit_undo(receipt).await?;
-        purge(&self.api, &self.monitor, operation, &undone, Duration::ZERO).await
+        purge(&self.api, &self.monitor, operation, &undone, Duration::ZERO).await?;
+        // The requests of a server that has moved back must not wait for the apply's last reload.
+        let (moved_back, _) = relieved_servers(&undone.edits);
+        match moved_back.is_empty() || undone.at_runtime {
+            true => Ok(()),
+            false => operation.await_live().await,
+        }
     }
 
     /// Waits for what is in flight to the machines that `receipt` has taken out of service: by a
@@ -174,7 +194,6 @@ impl Drainer {
             operation.warn(await_quiet(&self.monitor, parked, timeout, deadline).await?);
         }
         if !moved.is_empty() {
-            self.require_healthy_moves(receipt, &moved, timeout).await?;
             // New sessions go to the new address and may never touch zero, so running out of time
             // is no news.
             await_quiet(&self.monitor, moved, timeout, deadline).await?;
@@ -184,38 +203,34 @@ impl Drainer {
 
     /// In a backend with traffic, a healthy server must still be so after its first check at its
     /// new address.
-    async fn require_healthy_moves(
+    pub async fn require_healthy_moves(
         &self,
+        operation: &Operation,
         receipt: &Receipt,
-        moved: &[Place],
         timeout: Duration,
     ) -> Result<(), Error> {
-        // This is HAProxy's default for `inter`.
-        const USUAL_INTERVAL_MS: u64 = 2000;
         const CHECK_TIME: Duration = Duration::from_millis(300);
         let how = |place: &Place| receipt.moves.get(&ServerId::at(place)).copied();
-        let watched: Vec<&Place> = moved.iter().filter(|it| how(it).is_some()).collect();
-        if watched.is_empty() {
+        let places = receipt.edits.iter().map(|edit| &edit.place);
+        let watched: Vec<&Place> = places
+            .filter(|it| it.takes_traffic() && how(it).is_some())
+            .collect();
+        if watched.is_empty() || timeout.is_zero() {
             return Ok(());
         }
+        if !receipt.at_runtime {
+            operation.await_live().await?;
+        }
         // Only time tells a result for the new address from the one that the server shows still.
-        let shows_old_result =
-            |edit: &&LineEdit| receipt.at_runtime && how(&edit.place) == Some(Move::ShowsOldResult);
-        let interval = |line: &String| {
-            let own = grammar::read(&SERVER, line)
-                .get("inter")
-                .and_then(|it| it.as_u64());
-            Duration::from_millis(own.unwrap_or(USUAL_INTERVAL_MS))
+        let pause = |place: &&Place| match how(place)? {
+            Move::ShowsOldResult(interval) if receipt.at_runtime => Some(interval + CHECK_TIME),
+            _ => None,
         };
-        let stale = receipt.edits.iter().filter(shows_old_result);
-        if let Some(longest) = stale.flat_map(|edit| &edit.after).map(interval).max() {
-            self.api
-                .policy
-                .pause((longest + CHECK_TIME).min(timeout))
-                .await?;
+        if let Some(longest) = watched.iter().filter_map(pause).max() {
+            self.api.policy.pause(longest.min(timeout)).await?;
         }
         let ids = watched.iter().map(|place| ServerId::at(place)).collect();
-        let sample = health::await_first_checks(&self.monitor, &ids).await?;
+        let sample = health::await_first_checks(&self.monitor, &ids, Duration::ZERO).await?;
         let failure = |place: &&Place| {
             let stats = sample.as_ref()?.stats(place)?;
             stats.has_failed_check().then(|| Error::MovedToDead {

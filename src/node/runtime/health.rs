@@ -14,7 +14,7 @@ use crate::dataplane::ServerStats;
 use crate::node::error::{Error, Warning};
 use crate::node::operation::{Operation, Receipt};
 
-/// The longest that a first check is waited for. It comes within `inter`, which is 2 s by default.
+/// The time that a first check is always given. It begins within `inter`, which is 2 s by default.
 const FIRST_CHECK_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
@@ -122,17 +122,18 @@ pub async fn await_healthy(
     Ok(())
 }
 
-/// Waits until each server has had a check, whatever its result, and gives the last sample. Ctrl-C
-/// ends the wait early.
+/// Waits until each server has had a check, whatever its result, and gives the last sample.
+/// `interval` is the longest time between two of their checks. Ctrl-C ends the wait early.
 pub(in crate::node) async fn await_first_checks(
     monitor: &Monitor,
     servers: &BTreeSet<ServerId>,
+    interval: Duration,
 ) -> Result<Option<Arc<Sample>>, Error> {
     let start = Instant::now();
     let mut next = monitor.sample(start).await?;
     while let Some(sample) = &next {
         let is_waiting = |id| sample.of(id).is_some_and(ServerStats::awaits_first_check);
-        if !servers.iter().any(is_waiting) || start.elapsed() >= FIRST_CHECK_WAIT {
+        if !servers.iter().any(is_waiting) || start.elapsed() >= interval + FIRST_CHECK_WAIT {
             break;
         }
         next = match monitor.next_sample(sample).await {

@@ -10,9 +10,11 @@ pub mod running_check;
 mod sample;
 mod survey;
 mod under_way;
+mod waves;
 
 pub use drain::{Drainer, Leaving};
 pub use health::ServerStatus;
 pub use monitor::Monitor;
+pub(super) use monitor::recently;
 pub(super) use sample::Sample;
 pub(super) use survey::Survey;

@@ -38,6 +38,12 @@ enum Socket {
     Closed(Instant),
 }
 
+/// The time from which an answer about the traffic still says what it is like now.
+pub fn recently() -> Instant {
+    let now = Instant::now();
+    now.checked_sub(Duration::from_millis(500)).unwrap_or(now)
+}
+
 /// Watches one running HAProxy. Where there is no runtime socket, its answers are `None`.
 pub struct Monitor {
     api: Arc<RetryingClient>,
@@ -69,7 +75,7 @@ impl Monitor {
         if matches!(*lock(&self.socket), Socket::Works) {
             return Ok(true);
         }
-        Ok(self.worker(Instant::now()).await?.is_some())
+        Ok(self.worker(recently()).await?.is_some())
     }
 
     /// Makes the next read try the socket again, since a reload may have opened it.
@@ -201,9 +207,12 @@ impl Monitor {
         last.as_ref().is_some_and(|last| last.saw_traffic)
     }
 
-    /// A new sample, unless no client has ever connected to the worker.
-    pub(in crate::node) async fn sample_if_used(&self) -> Result<Option<Arc<Sample>>, Error> {
-        match self.worker(Instant::now()).await? {
+    /// A new sample, unless no client had connected to the worker by `not_before` or later.
+    pub(in crate::node) async fn sample_if_used(
+        &self,
+        not_before: Instant,
+    ) -> Result<Option<Arc<Sample>>, Error> {
+        match self.worker(not_before).await? {
             Some(worker) if !worker.is_unused() => self.sample(Instant::now()).await,
             _ => Ok(None),
         }

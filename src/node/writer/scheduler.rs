@@ -79,7 +79,7 @@ impl Scheduler {
             tokio::select! {
                 biased;
                 message = inbox.recv() => match message {
-                    Some(message) => self.receive(message),
+                    Some(message) => self.receive(message).await,
                     None => return,
                 },
                 // The first read of the file fits into the wait for more changes.
@@ -164,7 +164,7 @@ impl Scheduler {
             && self.queue.iter().all(Job::may_run_at_runtime)
     }
 
-    fn receive(&mut self, message: Message) {
+    async fn receive(&mut self, message: Message) {
         match message {
             Message::Begin(at) => {
                 let wait = self.last_event.elapsed();
@@ -192,6 +192,12 @@ impl Scheduler {
             Message::RequireReload => {
                 self.committer.activator.may_have_queued_by_storage = true;
                 self.committer.ledger.require_reload();
+            }
+            Message::ExpectQueuedReload(reply) => {
+                if self.committer.activator.expect_queued_reload().await {
+                    self.committer.ledger.require_reload();
+                }
+                let _ = reply.send(());
             }
             Message::Recheck(servers, was_cut_off) => {
                 self.committer.activator.recheck(servers, was_cut_off);

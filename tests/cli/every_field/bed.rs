@@ -26,11 +26,13 @@ const LEFT_OUT: &[(&str, RangeInclusive<ApiLine>)] = &[
 ];
 const LAST: ApiLine = ApiLine(u32::MAX, 0);
 
-/// The sections that the samples of lines and rules go into.
+/// The sections that the samples of lines and rules go into. This bed loads none of the samples, so
+/// the backend is disabled, and its servers are not looked for in the worker.
 const PARENTS: &str = "\
 frontend parent
   bind 127.0.0.1:{port}
 backend parent_backend
+  disabled
 peers parent_peers
 ";
 

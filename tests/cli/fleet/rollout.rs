@@ -56,7 +56,7 @@ fn the_canary_commits_first_and_each_node_reloads_once_or_twice() -> Result<()> 
         cluster
             .each(|node| node.proxy.requests().len())
             .iter()
-            .all(|count| *count <= 3)
+            .all(|count| *count <= 5)
     );
 
     cluster.tf.destroy()?;

@@ -77,6 +77,46 @@ fn a_move_to_a_dead_machine_costs_no_request_and_is_undone() -> Result<()> {
 }
 
 #[test]
+fn every_server_can_move_to_a_machine_that_is_dead_or_late_and_no_request_is_lost() -> Result<()> {
+    real_api_only!();
+    let pool = r#"resource "haproxy_servers" "web" {
+                    servers = { for n, port in PORTS : "s${n}" => { address = "127.0.0.1", port = port } }
+                    options = { check = true, inter = 200 }"#;
+    let singles = r#"resource "haproxy_server" "web" {
+                       count   = 4
+                       name    = "s${count.index}"
+                       address = "127.0.0.1"
+                       port    = PORTS[count.index]
+                       check   = true
+                       inter   = 200"#;
+    for start in [pool, singles] {
+        let site = Site::start(&format!("{SHOP}  retries 0\n"))?;
+        let hcl = |port: u16, more: &str| {
+            let start = start.replace("PORTS", &format!("{:?}", [port; 4]));
+            format!("{start}\nparent_name = \"shop\"\ndrain_timeout = \"1s\"\n{more}\n}}\n")
+        };
+        let (old, port) = (Machine::start("old")?, site.bed.free_port());
+        site.apply(hcl(old.port(), ""))?;
+        let load = load_on(&site, &old);
+        assert_contains(&site.refused(hcl(port, ""))?, &["at the new address"]);
+
+        site.tf
+            .write(hcl(port, "wait_for_healthy_timeout = \"1m\""))?;
+        let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+        wait_until("a moved server has failed a check", || {
+            let servers = site.bed.servers("shop").unwrap_or_default();
+            servers.values().any(|it| it["status"] == "DOWN")
+        });
+        let _late = Machine::start_at("late", "127.0.0.1", port)?;
+        assert!(apply.wait_with_output()?.status.success());
+        old.stop();
+        assert_eq!(site.visit()?, "late");
+        assert_none_lost(load);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_server_that_leaves_maintenance_too_early_costs_no_request() -> Result<()> {
     real_api_only!();
     let (site, _steady, load, closed) = with_traffic("roundrobin")?;

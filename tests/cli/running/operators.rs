@@ -81,6 +81,23 @@ fn no_reload_is_left_to_the_timer_while_it_would_forget_something() -> Result<()
 }
 
 #[test]
+fn the_reload_that_api_2_queues_after_a_certificate_forgets_nothing_for_good() -> Result<()> {
+    real_api_only!();
+    let (site, _machine) = overridden(|options| Options {
+        reload_delay: 1,
+        ..options
+    })?;
+    let pair = rcgen::generate_simple_self_signed(["shop.test".to_owned()])?;
+    site.proxy.set_delay(Duration::from_millis(400));
+    site.apply(format!(
+        "resource \"haproxy_certificate\" \"it\" {{\n name = \"it.pem\"\n certificate = {:?}\n private_key = {:?}\n}}\n",
+        pair.cert.pem(),
+        pair.signing_key.serialize_pem()
+    ))?;
+    assert_kept(&site)
+}
+
+#[test]
 fn the_plan_names_an_override_and_a_change_to_its_attribute_ends_it() -> Result<()> {
     real_api_only!();
     let site = Site::start(SHOP)?;

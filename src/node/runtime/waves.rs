@@ -1,0 +1,109 @@
+//! Lets at most half of a busy backend's servers move at a time.
+//!
+//! A server that moves is held out until its first check at the new address, and the others must
+//! take its requests meanwhile.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::sample::Sample;
+use crate::catalog::{Fields, SERVER};
+use crate::config::edit::{Action, Change};
+use crate::config::{Document, SectionId, grammar};
+use crate::dataplane::ServerStats;
+use crate::node::lock::lock;
+
+/// Changes that are committed together, once there is room for their moves.
+pub struct Wave {
+    pub changes: Vec<Change>,
+    room: Option<(Arc<Semaphore>, u32)>,
+}
+
+impl Wave {
+    /// Changes that need no room.
+    pub fn unlimited(changes: Vec<Change>) -> Wave {
+        Wave {
+            changes,
+            room: None,
+        }
+    }
+
+    /// Waits for room, which is given back when the result is dropped.
+    pub async fn take_room(&self) -> Option<OwnedSemaphorePermit> {
+        let (room, moves) = self.room.clone()?;
+        room.acquire_many_owned(moves).await.ok()
+    }
+}
+
+/// The room of each backend, which all resources share, and its size.
+#[derive(Default)]
+pub struct Waves(Mutex<HashMap<SectionId, (Arc<Semaphore>, usize)>>);
+
+/// Whether the change may give a server another address.
+pub fn may_move(change: &Change) -> bool {
+    let has_address = |patch: &Fields| ADDRESS.iter().any(|it| patch.contains_key(*it));
+    change.key.place.takes_traffic()
+        && matches!(&change.action, Action::Update(patch) if has_address(patch))
+}
+
+const ADDRESS: [&str; 2] = ["address", "port"];
+
+/// Whether the change gives another address to a checked server that serves.
+fn moves_serving(change: &Change, file: &Document, sample: &Sample) -> bool {
+    let (place, Action::Update(patch)) = (&change.key.place, &change.action) else {
+        return false;
+    };
+    let is_checked = |stats: &ServerStats| stats.serves() && !stats.check_status.is_empty();
+    let is_elsewhere = |line: &String| {
+        let old = grammar::read(&SERVER, line);
+        let differs = |key: &&str| {
+            patch
+                .get(*key)
+                .is_some_and(|new| old.get(*key) != Some(new))
+        };
+        ADDRESS.iter().any(differs)
+    };
+    may_move(change)
+        && sample.has_traffic(&place.section.name)
+        && sample.stats(place).is_some_and(is_checked)
+        && file.image(place).iter().any(is_elsewhere)
+}
+
+impl Waves {
+    /// Splits the changes to one section. All that is no move goes with the first wave.
+    pub fn split(&self, changes: Vec<Change>, file: &Document, sample: &Sample) -> Vec<Wave> {
+        let is_move = |change: &Change| moves_serving(change, file, sample);
+        let moves: Vec<_> = changes
+            .iter()
+            .filter(|it| is_move(it))
+            .map(|it| it.key.place.clone())
+            .collect();
+        let Some(section) = moves.first().map(|place| &place.section) else {
+            return vec![Wave::unlimited(changes)];
+        };
+        let measure = || {
+            let serving = sample.servers(&section.name).filter(|(_, it)| it.serves());
+            let size = (serving.count() / 2).max(1);
+            (Arc::new(Semaphore::new(size)), size)
+        };
+        let (room, size) = lock(&self.0)
+            .entry(section.clone())
+            .or_insert_with(measure)
+            .clone();
+        let empty = |moves: &[_]| Wave {
+            changes: Vec::new(),
+            room: Some((room.clone(), moves.len().try_into().unwrap_or_default())),
+        };
+        let mut waves: Vec<Wave> = moves.chunks(size).map(empty).collect();
+        let turns: HashMap<_, _> = moves.iter().zip(0_usize..).collect();
+        for change in changes {
+            let at = turns.get(&change.key.place).map_or(0, |turn| turn / size);
+            if let Some(wave) = waves.get_mut(at) {
+                wave.changes.push(change);
+            }
+        }
+        waves
+    }
+}
