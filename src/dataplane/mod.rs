@@ -22,10 +22,10 @@ pub use endpoint::Endpoint;
 pub use error::Error;
 pub use http::Http;
 pub use objects::Collection;
-pub use transport::{Reply, Request, Transport, Upload};
 pub use runtime::{
     AdminState, ReloadTimer, Removal, RunningServer, RuntimeAction, RuntimeSetting, ServerStats,
     WorkerInfo,
 };
+pub use transport::{Reply, Request, Transport, Upload};
 
 pub use crate::catalog::Fields;

@@ -81,7 +81,7 @@ impl Node {
         } = settings;
         let api = Arc::new(RetryingClient::new(Client::new(transport), timeouts, stop));
         let config = Arc::new(ConfigReader::new(api.clone()));
-        let monitor = Arc::new(Monitor::new(api.clone()));
+        let monitor = Arc::new(Monitor::new(api.clone(), config.clone()));
         let publisher = publisher::Publisher::new(api.clone(), config.clone(), is_one_of_several);
         let activator = activator::Activator::new(api.clone(), monitor.clone(), publisher);
         let committer = writer::Committer::new(

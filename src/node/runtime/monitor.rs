@@ -16,14 +16,14 @@ use crate::config::reload_notes::ReloadNotes;
 use crate::dataplane::{self, ReloadTimer, RunningServer, WorkerInfo};
 use crate::node::error::Error;
 use crate::node::lock::lock;
-use crate::node::reads::{Freshness, SharedReads};
+use crate::node::reads::{ConfigReader, Freshness, SharedReads};
 use crate::node::retry::RetryingClient;
 
 /// How often a socket that fails is asked again, a tenth of a second apart. It does fail for a
 /// moment during a reload.
 const SOCKET_RETRIES: u32 = 25;
 
-/// How long HAProxy is taken to be stopped, once its socket has stayed closed for all those tries.
+/// How long the API is taken to have no socket that works, before it is asked again.
 const SILENCE: Duration = Duration::from_secs(10);
 
 /// What is known of the API's runtime socket.
@@ -32,10 +32,8 @@ enum Socket {
     #[default]
     Unknown,
     Works,
-    /// The API says that it has none.
-    Absent,
-    /// Nothing has listened on it since this time.
-    Closed(Instant),
+    /// At this time the API had none, or nothing listened on it.
+    Silent(Instant),
 }
 
 /// The time from which an answer about the traffic still says what it is like now.
@@ -47,6 +45,7 @@ pub fn recently() -> Instant {
 /// Watches one running HAProxy. Where there is no runtime socket, its answers are `None`.
 pub struct Monitor {
     api: Arc<RetryingClient>,
+    config: Arc<ConfigReader>,
     workers: SharedReads<(), Option<WorkerInfo>>,
     samples: SharedReads<(), Option<Arc<Sample>>>,
     lists: SharedReads<String, Arc<HashMap<String, RunningServer>>>,
@@ -58,9 +57,10 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub(in crate::node) fn new(api: Arc<RetryingClient>) -> Monitor {
+    pub(in crate::node) fn new(api: Arc<RetryingClient>, config: Arc<ConfigReader>) -> Monitor {
         Monitor {
             api,
+            config,
             workers: SharedReads::default(),
             samples: SharedReads::default(),
             lists: SharedReads::default(),
@@ -272,27 +272,36 @@ impl Monitor {
     where
         F: Future<Output = Result<Option<T>, dataplane::Error>>,
     {
-        match *lock(&self.socket) {
-            Socket::Absent => return Ok(None),
-            Socket::Closed(since) if since.elapsed() < SILENCE => return Ok(None),
-            _ => {}
+        if matches!(*lock(&self.socket), Socket::Silent(since) if since.elapsed() < SILENCE) {
+            return Ok(None);
         }
         let mut answer = self.ask_once(&request).await?;
+        // The API also says that it has no socket if it could not open one just now.
+        let is_final = matches!(answer, Ok(None)) && !self.expects_socket().await?;
         for _ in 0..SOCKET_RETRIES {
-            let has_worked = matches!(*lock(&self.socket), Socket::Works);
-            // The API drops its socket for a moment while it reads its settings again.
-            if matches!(answer, Ok(Some(_))) || (answer.is_ok() && !has_worked) {
+            if is_final || matches!(answer, Ok(Some(_))) {
                 break;
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
             answer = self.ask_once(&request).await?;
         }
-        *lock(&self.socket) = match answer {
-            Ok(Some(answer)) => return Ok(Some(answer)),
-            Ok(None) => Socket::Absent,
-            Err(error) if error.is_socket_closed() => Socket::Closed(Instant::now()),
-            Err(error) => return Err(Error::SocketFails(error)),
-        };
-        Ok(None)
+        match answer {
+            Ok(Some(answer)) => Ok(Some(answer)),
+            Err(error) if !error.is_socket_closed() => Err(Error::SocketFails(error)),
+            _ => {
+                *lock(&self.socket) = Socket::Silent(Instant::now());
+                Ok(None)
+            }
+        }
+    }
+
+    /// Whether a socket has worked, or the file declares one.
+    async fn expects_socket(&self) -> Result<bool, Error> {
+        if matches!(*lock(&self.socket), Socket::Works) {
+            return Ok(true);
+        }
+        let is_socket = |line: &str| line.split_whitespace().take(2).eq(["stats", "socket"]);
+        let file = self.api.retrying(|| self.config.document()).await?;
+        Ok(file.lines().any(|(_, line)| is_socket(line)))
     }
 }

@@ -120,7 +120,11 @@ fn an_endless_reply_is_not_fetched_again() -> Result<()> {
     // An apply tries again after any other 503.
     let mock = impostor(|out| flood(out, 503))?;
     assert_too_large(&mock, &servers("s", 30, ""), 192)?;
-    assert_eq!(fetches(&mock), 1);
+    // The file, the statistics, the worker and the reloads are each asked for at the start.
+    let mut targets = mock.requests();
+    targets.retain(|target| target != "/v3/info");
+    let distinct = std::collections::BTreeSet::from_iter(&targets);
+    assert_eq!(distinct.len(), targets.len(), "{targets:?}");
     Ok(())
 }
 
