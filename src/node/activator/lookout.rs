@@ -10,23 +10,33 @@ use tokio::time::Instant;
 use super::overrides;
 use crate::clock;
 use crate::config::servers::ServerId;
-use crate::dataplane::{AdminState, ReloadTimer};
+use crate::dataplane::{AdminState, ReloadTimer, WorkerInfo};
 use crate::node::error::Error;
 use crate::node::runtime::{Monitor, Sample};
 
-/// One look at the worker.
+/// The worker and the timer at one moment, which are cheap to ask for.
+#[derive(Clone)]
+pub struct Glance {
+    pub worker: WorkerInfo,
+    timer: ReloadTimer,
+    /// Any read since this time goes with it.
+    began_at: Instant,
+}
+
+/// All of the worker's servers.
 pub struct Look {
     pub sample: Arc<Sample>,
     /// The servers that are both down and draining. The statistics show only the first.
     pub hidden_drains: BTreeSet<ServerId>,
-    timer: ReloadTimer,
 }
 
 pub struct Lookout {
     monitor: Arc<Monitor>,
-    last: Option<Arc<Look>>,
-    /// When the last look ended, unless something has outdated it since.
-    fresh_at: Option<Instant>,
+    last: Option<Glance>,
+    /// Something has happened since the last glance that outdates it.
+    is_outdated: bool,
+    /// How long the last sample took.
+    sample_time: Duration,
     /// The API's reload command has been seen to return before the new worker runs, as one does
     /// that only sends a signal.
     pub is_lagging: bool,
@@ -41,78 +51,127 @@ impl Lookout {
         Lookout {
             monitor,
             last: None,
-            fresh_at: None,
+            is_outdated: false,
+            sample_time: Duration::ZERO,
             is_lagging: false,
             found_reload_queued: false,
             timer_is_in_play: false,
         }
     }
 
-    /// Makes the next look ask the node.
+    /// Makes the next glance ask the node.
     pub fn forget(&mut self) {
-        self.fresh_at = None;
+        self.is_outdated = true;
     }
 
-    /// A look that is recent enough for a reload now, or else for one that is only queued. Gives
+    /// The first glance, together with a sample that is not waited for.
+    pub async fn read_ahead(&mut self) {
+        let (monitor, now) = (self.monitor.clone(), Instant::now());
+        tokio::spawn(async move { monitor.sample(now).await });
+        // The first commit meets any error again, and reports it.
+        let _ = self.glance_since(now).await;
+    }
+
+    /// A glance that is recent enough for a reload now, or else for one that is only queued. Gives
     /// `None` if no worker can be seen.
-    pub async fn look(&mut self, reloads_now: bool) -> Result<Option<Arc<Look>>, Error> {
-        if let Some((look, at)) = self.last.as_ref().zip(self.fresh_at) {
-            let longest = match (reloads_now, self.timer_is_in_play) {
-                (true, true) => Duration::ZERO,
-                (true, false) => Duration::from_millis(250),
-                // The statistics of a large file must not take more than a twentieth of an apply.
-                (false, _) => Duration::from_secs(1).max(20 * look.sample.took),
-            };
-            if at.elapsed() < longest {
-                return Ok(Some(look.clone()));
-            }
-        }
-        let monitor = self.monitor.clone();
-        let sample = || monitor.sample(Instant::now());
-        // The timer answers only after its reload, so the sample then shows that reload's worker.
-        let (timer, sample) = match self.timer_is_in_play {
-            true => (monitor.reload_timer().await?, sample().await?),
-            false => tokio::try_join!(monitor.reload_timer(), sample())?,
+    pub async fn glance(&mut self, reloads_now: bool) -> Result<Option<Glance>, Error> {
+        let longest = match (reloads_now, self.timer_is_in_play) {
+            _ if self.is_outdated => Duration::ZERO,
+            (true, true) => Duration::ZERO,
+            (true, false) => Duration::from_millis(250),
+            // The statistics of a large file must not take more than a twentieth of an apply.
+            (false, _) => Duration::from_secs(1).max(20 * self.sample_time),
         };
-        let Some(sample) = sample else {
+        match &self.last {
+            Some(last) if last.began_at.elapsed() < longest => Ok(Some(last.clone())),
+            _ => self.glance_since(Instant::now()).await,
+        }
+    }
+
+    async fn glance_since(&mut self, mut began_at: Instant) -> Result<Option<Glance>, Error> {
+        let monitor = self.monitor.clone();
+        // The timer answers only after its reload, so what is read then is of that reload's worker.
+        let (timer, worker) = if self.timer_is_in_play {
+            let timer = monitor.reload_timer().await?;
+            began_at = Instant::now();
+            (timer, monitor.worker(began_at).await?)
+        } else {
+            tokio::try_join!(monitor.reload_timer(), monitor.worker(began_at))?
+        };
+        let Some(worker) = worker else {
             return Ok(None);
         };
-        self.learn_from(&timer, &sample);
-        let look = Arc::new(Look {
-            hidden_drains: self.hidden_drains(&sample).await?,
-            sample,
+        self.learn_from(&timer, &worker);
+        self.is_outdated = false;
+        self.last = Some(Glance {
+            worker,
             timer,
+            began_at,
         });
-        (self.last, self.fresh_at) = (Some(look.clone()), Some(Instant::now()));
-        Ok(Some(look))
+        Ok(self.last.clone())
     }
 
-    fn learn_from(&mut self, timer: &ReloadTimer, sample: &Sample) {
+    fn learn_from(&mut self, timer: &ReloadTimer, worker: &WorkerInfo) {
         // A reload that takes longer than this to bring its worker is rare.
         const LOADING_SECONDS: u64 = 5;
         self.timer_is_in_play |= timer.is_pending;
         let Some(last) = &self.last else {
             let is_loading = |(_, at): &(String, u64)| {
                 let age = clock::now().saturating_sub(*at);
-                age <= LOADING_SECONDS && age < sample.worker.uptime
+                age <= LOADING_SECONDS && age < worker.uptime
             };
             self.timer_is_in_play |= timer.last_run.as_ref().is_some_and(is_loading);
             self.found_reload_queued = timer.is_pending;
             return;
         };
         let has_run = self.timer_is_in_play && timer.last_run != last.timer.last_run;
-        self.is_lagging |= has_run && !sample.worker.succeeds(&last.sample.worker);
+        self.is_lagging |= has_run && !worker.succeeds(&last.worker);
     }
 
-    async fn hidden_drains(&self, sample: &Sample) -> Result<BTreeSet<ServerId>, Error> {
+    /// The servers, as they were at the glance or later.
+    pub async fn look(&mut self, glance: &Glance) -> Result<Option<Look>, Error> {
+        let Some(sample) = self.monitor.sample(glance.began_at).await? else {
+            return Ok(None);
+        };
+        self.sample_time = sample.took;
         let down = sample.all().filter(|(_, stats)| overrides::is_down(stats));
         let backends = BTreeSet::from_iter(down.map(|(id, _)| id.backend));
-        let now = Instant::now();
-        let lists = backends
-            .iter()
-            .map(|it| self.monitor.running_servers(it, now));
+        Ok(Some(Look {
+            hidden_drains: self.hidden_drains(glance, backends).await?,
+            sample,
+        }))
+    }
+
+    /// The same, for a reload that need not wait for the result. HAProxy answers at once, and it is
+    /// the API that takes long to convert the statistics. So only the lists of these backends are
+    /// waited for, which ask HAProxy after the statistics have.
+    pub async fn begin_look(
+        &self,
+        glance: &Glance,
+        backends: BTreeSet<String>,
+    ) -> Result<impl Future<Output = Result<Option<Look>, Error>> + use<>, Error> {
+        let (monitor, since) = (self.monitor.clone(), glance.began_at);
+        let sample = tokio::spawn(async move { monitor.sample(since).await });
+        tokio::task::yield_now().await;
+        let hidden_drains = self.hidden_drains(glance, backends).await?;
+        Ok(async move {
+            let sample = sample.await.map_err(|_| Error::WriterGone)??;
+            Ok(sample.map(|sample| Look {
+                sample,
+                hidden_drains,
+            }))
+        })
+    }
+
+    async fn hidden_drains(
+        &self,
+        glance: &Glance,
+        backends: BTreeSet<String>,
+    ) -> Result<BTreeSet<ServerId>, Error> {
+        let list = |backend| self.monitor.running_servers(backend, glance.began_at);
+        let lists = try_join_all(backends.iter().map(|it| list(it))).await?;
         let mut found = BTreeSet::new();
-        for (backend, list) in backends.iter().zip(try_join_all(lists).await?) {
+        for (backend, list) in backends.iter().zip(lists) {
             let draining = list
                 .iter()
                 .filter(|(_, it)| it.is_down() && it.admin_state() == Some(AdminState::Drain));

@@ -8,8 +8,8 @@ use crate::clock;
 use crate::config::Document;
 use crate::config::reload_notes::{ReloadNotes, Unloaded};
 use crate::config::servers::{ServerId, Servers};
-use crate::dataplane::{AdminState, RuntimeAction, RuntimeSetting};
-use crate::node::runtime::running_check;
+use crate::dataplane::{AdminState, RuntimeAction, RuntimeSetting, WorkerInfo};
+use crate::node::runtime::{Sample, running_check};
 
 /// How long the file keeps word of a busy backend, which is the longest drain that can use it.
 const BUSY_NOTE_SECONDS: u64 = 24 * 60 * 60;
@@ -93,10 +93,12 @@ impl Memory {
         overrides::carried_over(&seen, &self.loaded, (file, next))
     }
 
-    /// `file` with the notes that a later apply needs about the reload that is to come.
+    /// `file` with the notes that a later apply needs about the reload that is to come. A worker
+    /// that no client has used needs no sample.
     pub fn with_notes(
         &self,
-        look: &Look,
+        worker: &WorkerInfo,
+        sample: Option<&Sample>,
         (file, next): (&Document, &Servers),
         reloads_now: bool,
     ) -> Document {
@@ -104,10 +106,13 @@ impl Memory {
         notes
             .busy
             .retain(|_, at| now.saturating_sub(*at) < BUSY_NOTE_SECONDS);
-        let busy = look.sample.all().filter(|(_, it)| it.scur + it.qcur > 0);
+        let busy = sample
+            .into_iter()
+            .flat_map(Sample::all)
+            .filter(|(_, it)| it.scur + it.qcur > 0);
         notes.busy.extend(busy.map(|(id, _)| (id.backend, now)));
 
-        let worker = look.sample.worker.pid;
+        let worker = worker.pid;
         let earlier = notes
             .unloaded_in(worker)
             .into_iter()

@@ -4,6 +4,7 @@
 //! the old worker knew, and reads the result back. Nothing above it sees a held-out line.
 
 mod admission;
+mod commander;
 mod lookout;
 mod memory;
 mod overrides;
@@ -11,26 +12,30 @@ mod readback;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
-use self::lookout::{Look, Lookout};
+use self::commander::{Commander, Forced};
+use self::lookout::{Glance, Look, Lookout};
 use self::memory::Memory;
-use self::overrides::{Override, Overrides};
-use self::readback::Expectation;
+use self::overrides::Overrides;
 use super::error::{Error, Warning};
 use super::operation::Move;
-use super::publisher::{Base, Publisher, Standing};
+use super::publisher::Publisher;
 use super::retry::RetryingClient;
-use super::runtime::running_check::{self, action, target};
-use super::runtime::{Monitor, Sample, health, recently};
+use super::runtime::running_check::target;
+use super::runtime::{Monitor, Sample, recently};
 use crate::config::Document;
 use crate::config::edit::LineEdit;
 use crate::config::reload_notes::ReloadNotes;
 use crate::config::servers::{self, ServerId, Servers};
 use crate::dataplane::{self, AdminState, Reload, RuntimeAction, RuntimeSetting, WorkerInfo};
+
+/// Past this many servers, the statistics take the API longer than the rest of a commit.
+const MANY_SERVERS: usize = 150;
+
+/// Up to this many backends, their lists can be read in less time than that.
+const MOST_BACKENDS_TO_LIST: usize = 100;
 
 /// A commit that has gone through.
 #[derive(Default)]
@@ -41,6 +46,15 @@ pub struct Posted {
     pub needs_reload: bool,
     /// The healthy servers of backends with traffic that it gives a new address.
     pub moves: BTreeMap<ServerId, Move>,
+}
+
+impl From<Option<Document>> for Posted {
+    fn from(stored: Option<Document>) -> Posted {
+        Posted {
+            stored,
+            ..Posted::default()
+        }
+    }
 }
 
 pub struct Activator {
@@ -87,14 +101,21 @@ impl Activator {
 
     /// Reads what the first commit needs. That commit meets any error again, and reports it.
     pub async fn read_ahead(&mut self, may_reload: bool) {
-        let look = async { may_reload && self.lookout.look(true).await.is_ok() };
+        let look = async {
+            if may_reload {
+                self.lookout.read_ahead().await;
+            }
+        };
         tokio::join!(self.publisher.read_ahead(), look);
     }
 
     /// Notes what a reload would forget that the API is about to queue by itself. Gives whether
     /// there is anything, in which case a reload of ours must follow.
     pub async fn expect_queued_reload(&mut self) -> bool {
-        let Ok(Some(look)) = self.lookout.look(false).await else {
+        let Ok(Some(glance)) = self.lookout.glance(false).await else {
+            return false;
+        };
+        let Ok(Some(look)) = self.lookout.look(&glance).await else {
             return false;
         };
         if self.publisher.first_read().is_none() {
@@ -103,6 +124,7 @@ impl Activator {
         let Some(file) = self.publisher.first_read().cloned() else {
             return false;
         };
+        self.note_first_file(&file, &glance.worker);
         let overrides = self.overrides(&look, &file, &servers::all(&file));
         (self.owes_overrides, self.lookout.timer_is_in_play) = (true, true);
         !overrides.is_empty()
@@ -205,7 +227,7 @@ impl Activator {
         let finish = async {
             let needs_reload = self.may_use_old_address(&moved, before.as_deref()).await?;
             if !needs_reload {
-                self.admit(file, &held).await?;
+                self.commander().admit(file, &held).await?;
             }
             Ok(needs_reload)
         };
@@ -255,10 +277,29 @@ impl Activator {
         if is_forced {
             self.publisher.await_turn_to_reload().await;
         }
-        let Some(look) = self.lookout.look(is_forced).await? else {
+        let Some(glance) = self.lookout.glance(is_forced).await? else {
             return self.post_blind(file, version, is_forced).await;
         };
         let next = servers::all(file);
+        self.note_first_file(file, &glance.worker);
+        let backends = BTreeSet::from_iter(next.keys().map(|id| id.backend.clone()));
+        let is_idle = glance.worker.is_unused() && !self.monitor.has_seen_traffic();
+        if is_idle && self.memory.loaded.len() > MANY_SERVERS {
+            let noted = self
+                .memory
+                .with_notes(&glance.worker, None, (file, &next), is_forced);
+            if !is_forced && !self.publisher.has_queued_reload() {
+                return Ok(self.postpone(&noted, version).await?.into());
+            } else if is_forced && backends.len() <= MOST_BACKENDS_TO_LIST {
+                return Ok(self
+                    .reload_idle(&noted, version, &glance, backends)
+                    .await?
+                    .into());
+            }
+        }
+        let Some(look) = self.lookout.look(&glance).await? else {
+            return self.post_blind(file, version, is_forced).await;
+        };
         let overrides = self.overrides(&look, file, &next);
         let moves = self.hold_unproven(&look.sample, &next, &overrides);
         // The timer reloads when we are not looking, so it gets only a reload that needs no help.
@@ -268,22 +309,121 @@ impl Activator {
             || servers::loads_state_file(file);
         let beats_timer = self.publisher.has_queued_reload() && !overrides.is_empty();
         let reloads_now = is_forced || beats_timer;
-        let noted = self.memory.with_notes(&look, (file, &next), reloads_now);
+        let (worker, sample) = (&look.sample.worker, Some(&*look.sample));
+        let noted = self
+            .memory
+            .with_notes(worker, sample, (file, &next), reloads_now);
         let stored = if reloads_now {
             self.reload(&noted, version, &look, overrides).await?
         } else if needs_help {
-            self.has_postponed = true;
-            let no_reload = Reload::Skip(Vec::new());
-            self.publisher.post(&noted, version, &no_reload).await?
+            self.postpone(&noted, version).await?
         } else {
             self.lookout.timer_is_in_play = true;
             self.publisher.post(&noted, version, &Reload::Queue).await?
         };
         Ok(Posted {
-            stored,
             moves,
-            needs_reload: false,
+            ..stored.into()
         })
+    }
+
+    /// Commits `file`, and leaves its reload to the end of the apply.
+    async fn postpone(&mut self, file: &Document, version: u64) -> Result<Option<Document>, Error> {
+        self.has_postponed = true;
+        self.publisher
+            .post(file, version, &Reload::Skip(Vec::new()))
+            .await
+    }
+
+    /// Commits `file` with a reload, and returns once the new worker is known to be right.
+    async fn reload(
+        &mut self,
+        file: &Document,
+        version: u64,
+        look: &Look,
+        mut overrides: Overrides,
+    ) -> Result<Option<Document>, Error> {
+        for id in self.publisher.held() {
+            overrides
+                .entry(id.clone())
+                .and_modify(|it| it.is_down = false);
+        }
+        let old = &look.sample.worker;
+        let forced = self.commander().force(file, version, old, &overrides).await;
+        self.finish_reload(forced, (file, version), (old, look), overrides)
+            .await
+    }
+
+    /// The same for a worker that no client has used. Nothing is held out there, and what is put
+    /// back is in no hurry, so the commit does not wait for the statistics.
+    async fn reload_idle(
+        &mut self,
+        file: &Document,
+        version: u64,
+        glance: &Glance,
+        backends: BTreeSet<String>,
+    ) -> Result<Option<Document>, Error> {
+        let look = self.lookout.begin_look(glance, backends).await?;
+        let none = Overrides::new();
+        let forced = self
+            .commander()
+            .force(file, version, &glance.worker, &none)
+            .await;
+        let look = match look
+            .await
+            .and_then(|look| look.ok_or(Error::NoRuntimeSocket))
+        {
+            Ok(look) => look,
+            Err(error) => return forced.and(Err(after_commit(error))),
+        };
+        let overrides = self.overrides(&look, file, &servers::all(file));
+        self.finish_reload(forced, (file, version), (&glance.worker, &look), overrides)
+            .await
+    }
+
+    async fn finish_reload(
+        &mut self,
+        forced: Result<Forced, Error>,
+        (file, version): (&Document, u64),
+        (old, look): (&WorkerInfo, &Look),
+        overrides: Overrides,
+    ) -> Result<Option<Document>, Error> {
+        self.owes_overrides |= !matches!(forced, Err(Error::Api(dataplane::Error::Conflict)));
+        let forced = forced?;
+        let finish = async {
+            let (worker, has_lagged) = self
+                .commander()
+                .await_worker(&forced, old, &overrides)
+                .await?;
+            self.lookout.is_lagging |= has_lagged;
+            let may_be_stale =
+                self.lookout.is_lagging && self.lookout.timer_is_in_play && !self.has_witness;
+            let (held, mut commander) = (self.publisher.held().clone(), self.commander());
+            let worker = commander
+                .confirm(worker, (look, &overrides), may_be_stale)
+                .await?;
+            commander.admit(file, &held).await?;
+            Ok(worker)
+        };
+        let worker = finish.await.map_err(after_commit)?;
+        self.memory
+            .note_reload(servers::all(file), overrides, worker.pid);
+        (self.has_postponed, self.owes_overrides) = (false, false);
+        self.lookout.timer_is_in_play = false;
+        self.lookout.forget();
+        self.publisher.note_loaded(version + 1);
+        Ok(forced.stored)
+    }
+
+    fn commander(&mut self) -> Commander<'_> {
+        Commander {
+            api: &self.api,
+            monitor: &self.monitor,
+            publisher: &mut self.publisher,
+            written: &self.memory.written,
+            warnings: &mut self.warnings,
+            is_runtime_refused: &mut self.is_runtime_refused,
+        }
     }
 
     /// With no worker to be seen, the API's word on a reload is all there is.
@@ -305,28 +445,29 @@ impl Activator {
             self.publisher.note_loaded(version + 1);
             self.monitor.forget_silence();
         }
-        Ok(Posted {
-            stored,
-            ..Posted::default()
-        })
+        Ok(stored.into())
+    }
+
+    /// Takes the file as this apply first read it for what the worker has loaded.
+    fn note_first_file(&mut self, file: &Document, worker: &WorkerInfo) {
+        if std::mem::replace(&mut self.has_first_file, true) {
+            return;
+        }
+        let first = self.publisher.first_read().unwrap_or(file);
+        self.memory.loaded = servers::all(first);
+        // The changes for which another client has queued a reload cannot be told from an
+        // operator's, and that reload was about to end the operator's anyway.
+        let is_explained = self.may_have_queued_by_storage
+            || ReloadNotes::read(first).unloaded_in(worker.pid).is_some();
+        if self.lookout.found_reload_queued && !is_explained {
+            for id in Vec::from_iter(self.memory.loaded.keys().cloned()) {
+                self.memory.note_unloaded(id);
+            }
+        }
     }
 
     /// What is to be put back once `file` is loaded.
     fn overrides(&mut self, look: &Look, file: &Document, next: &Servers) -> Overrides {
-        if !std::mem::replace(&mut self.has_first_file, true) {
-            let first = self.publisher.first_read().unwrap_or(file);
-            self.memory.loaded = servers::all(first);
-            // The changes for which another client has queued a reload cannot be told from an
-            // operator's, and that reload was about to end the operator's anyway.
-            let is_explained = self.may_have_queued_by_storage
-                || ReloadNotes::read(first)
-                    .unloaded_in(look.sample.worker.pid)
-                    .is_some();
-            if self.lookout.found_reload_queued && !is_explained {
-                next.keys()
-                    .for_each(|id| self.memory.note_unloaded(id.clone()));
-            }
-        }
         let may_have_lost_some = self.owes_overrides || self.publisher.has_queued_reload();
         self.memory
             .overrides(look, (file, next), may_have_lost_some)
@@ -357,326 +498,6 @@ impl Activator {
             .filter(|id| is_moved(id) && is_watched(id, Some(sample)));
         moved.map(|id| (id, Move::CheckedAfresh)).collect()
     }
-
-    /// Commits `file` with a reload, and returns once the new worker is known to be right.
-    async fn reload(
-        &mut self,
-        file: &Document,
-        version: u64,
-        look: &Look,
-        mut overrides: Overrides,
-    ) -> Result<Option<Document>, Error> {
-        for id in self.publisher.held() {
-            overrides
-                .entry(id.clone())
-                .and_modify(|it| it.is_down = false);
-        }
-        let (stored, worker) = self
-            .force(file, version, &look.sample.worker, &overrides)
-            .await?;
-        let finish = async {
-            let worker = self.confirm(worker, look, &overrides).await?;
-            let held = self.publisher.held().clone();
-            self.admit(file, &held).await?;
-            Ok(worker)
-        };
-        let worker = finish.await.map_err(after_commit)?;
-        self.memory
-            .note_reload(servers::all(file), overrides, worker.pid);
-        (self.has_postponed, self.owes_overrides) = (false, false);
-        self.lookout.timer_is_in_play = false;
-        self.lookout.forget();
-        self.publisher.note_loaded(version + 1);
-        Ok(stored)
-    }
-
-    /// Commits with a reload, and gives the worker that replaces `old`. The states are put back the
-    /// moment that it appears, since the reload command may take much longer to return.
-    async fn force(
-        &mut self,
-        file: &Document,
-        version: u64,
-        old: &WorkerInfo,
-        overrides: &Overrides,
-    ) -> Result<(Option<Document>, WorkerInfo), Error> {
-        const POLL: Duration = Duration::from_millis(3);
-        let (api, mut restored) = (self.api.clone(), None);
-        let watch = async {
-            while !overrides.is_empty() && restored.is_none() {
-                tokio::time::sleep(POLL).await;
-                if let Ok(Some(worker)) = api.client.worker().await
-                    && worker.succeeds(old)
-                    && put_states_back(&api, overrides).await.is_ok()
-                {
-                    restored = Some(worker.pid);
-                }
-            }
-            std::future::pending().await
-        };
-        let posted = tokio::select! {
-            posted = self.publisher.post(file, version, &Reload::Force) => posted,
-            never = watch => never,
-        };
-        self.owes_overrides |= !matches!(posted, Err(Error::Api(dataplane::Error::Conflict)));
-        let stored = posted?;
-        let finish = async {
-            let (worker, has_lagged) = self.monitor.await_new_worker(old).await?;
-            self.lookout.is_lagging |= has_lagged;
-            if restored != Some(worker.pid) {
-                put_states_back(&api, overrides).await?;
-            }
-            Ok(worker)
-        };
-        Ok((stored, finish.await.map_err(after_commit)?))
-    }
-
-    /// The running check after a reload. It reloads once more if that may help, and gives the
-    /// worker that has passed.
-    async fn confirm(
-        &mut self,
-        mut worker: WorkerInfo,
-        look: &Look,
-        overrides: &Overrides,
-    ) -> Result<WorkerInfo, Error> {
-        // The new worker may be the timer's, which has read the file before our commit.
-        let is_in_doubt = self.lookout.is_lagging && self.lookout.timer_is_in_play;
-        if (!is_in_doubt || self.has_witness) && self.correct(look, overrides, false).await? {
-            return Ok(worker);
-        }
-        let api = self.api.clone();
-        let mut retries = api.retries();
-        worker = loop {
-            let attempt = async {
-                let base = self.current_base().await?;
-                let old = self.monitor.worker(Instant::now()).await?;
-                self.force(
-                    &base.document,
-                    base.version,
-                    old.as_ref().unwrap_or(&worker),
-                    overrides,
-                )
-                .await
-            };
-            match attempt.await {
-                Ok((_, worker)) => break worker,
-                Err(error) => retries.wait(error).await?,
-            }
-        };
-        self.correct(look, overrides, true).await?;
-        Ok(worker)
-    }
-
-    /// Reads the worker back and corrects it. Gives false if it needs another reload, or fails for
-    /// that if this `is_last_try`.
-    async fn correct(
-        &mut self,
-        look: &Look,
-        overrides: &Overrides,
-        is_last_try: bool,
-    ) -> Result<bool, Error> {
-        self.put_weights_back(overrides).await?;
-        for has_corrected in [false, true] {
-            let base = self.current_base().await?;
-            let has_state_file = servers::loads_state_file(&base.document);
-            let (written, held) = (&self.memory.written, self.publisher.held());
-            let backends = BTreeSet::from_iter(written.iter().map(|id| id.backend.as_str()));
-            let running = running_check::read(&self.monitor, backends, has_state_file).await?;
-            let expectation = Expectation {
-                written,
-                held,
-                overrides,
-                before_state_file: has_state_file.then_some(&look.sample),
-            };
-            let next = servers::all(&base.document);
-            let mut findings = expectation.compare(&next, &running);
-            if has_state_file && !has_corrected {
-                // The API does not show which port a server is checked on.
-                let port = |id| Some((id, next.get(id)?.check_port?));
-                let ports = written
-                    .iter()
-                    .filter(|id| id.fits_command())
-                    .filter_map(port);
-                let commands = ports.map(|(id, port)| action(id, RuntimeSetting::CheckPort(port)));
-                findings.corrections.extend(commands);
-            }
-            self.publisher.keep(base);
-            if findings.needs_reload || (has_corrected && !findings.faults.is_empty()) {
-                // Another client may have changed these servers since our commit.
-                if !is_last_try {
-                    self.publisher.take_recent();
-                    return Ok(false);
-                }
-                let report = format!(
-                    "The reload command succeeded, but the running HAProxy is not as the file says. Check that it loads the file that the API manages.\n{}",
-                    findings.faults.join("\n")
-                );
-                return Err(dataplane::Error::ReloadFailed(report).into());
-            }
-            if findings.corrections.is_empty() {
-                break;
-            }
-            self.run(findings.corrections).await?;
-            let is_in_use = async || {
-                Ok::<_, Error>(self.monitor.sample_if_used(Instant::now()).await?.is_some())
-            };
-            if findings.moves_live_server
-                && look.sample.worker.keeps_old_connections()
-                && is_in_use().await?
-            {
-                if !is_last_try {
-                    return Ok(false);
-                }
-                self.warnings.push(Warning::StaleStateFile);
-            }
-        }
-        Ok(true)
-    }
-
-    /// The API sets a weight only as part of a commit.
-    async fn put_weights_back(&mut self, overrides: &Overrides) -> Result<(), Error> {
-        let weights = overrides.iter().filter(|(id, _)| id.fits_command());
-        let command =
-            |(id, it): (_, &Override)| Some(action(id, RuntimeSetting::Weight(it.weight?)));
-        let commands: Vec<RuntimeAction> = weights.filter_map(command).collect();
-        let names = commands.iter().map(|it| target(it).to_string()).collect();
-        match self.run(commands).await {
-            Err(error) if is_refusal(&error) => {
-                let cause = error.to_string();
-                self.warnings
-                    .push(Warning::WeightsForgotten { names, cause });
-                Ok(())
-            }
-            other => other,
-        }
-    }
-
-    /// Has each of these held servers checked, and then gives it its traffic. One that has failed
-    /// is down by then, and takes none.
-    async fn admit(&mut self, file: &Document, held: &BTreeSet<ServerId>) -> Result<(), Error> {
-        if held.is_empty() {
-            return Ok(());
-        }
-        let all = servers::all(file);
-        let intervals = held
-            .iter()
-            .filter_map(|id| Some(all.get(id)?.check_interval));
-        let interval = intervals.max().unwrap_or_default();
-        let mut sample = self.monitor.sample(Instant::now()).await?;
-        let in_state = |sample: &Option<Arc<Sample>>, status: &str| -> Vec<&ServerId> {
-            let is_so = |id: &&ServerId| {
-                let stats = sample.as_ref().and_then(|sample| sample.of(id));
-                stats.is_some_and(|stats| stats.status.starts_with(status))
-            };
-            held.iter().filter(is_so).collect()
-        };
-        let to = |state, ids: Vec<&ServerId>| {
-            Vec::from_iter(
-                ids.iter()
-                    .map(|id| action(id, RuntimeSetting::State(state))),
-            )
-        };
-        // Each reload by another client puts them back into maintenance, where they are not checked.
-        for _ in 0..3 {
-            self.run(to(AdminState::Drain, in_state(&sample, "MAINT")))
-                .await?;
-            sample = health::await_first_checks(&self.monitor, held, interval).await?;
-            if in_state(&sample, "MAINT").is_empty() {
-                break;
-            }
-        }
-        // One that has no result yet starts as down, and its checks bring it up.
-        let is_unchecked = |id: &&ServerId| {
-            let stats = sample.as_ref().and_then(|sample| sample.of(id));
-            stats.is_some_and(|stats| stats.awaits_first_check())
-        };
-        let down = Override {
-            is_down: true,
-            ..Override::default()
-        };
-        let unchecked = Overrides::from_iter(
-            held.iter()
-                .filter(is_unchecked)
-                .map(|id| (id.clone(), down)),
-        );
-        put_states_back(&self.api, &unchecked).await?;
-        if !unchecked.is_empty() {
-            let names = unchecked.keys().map(ServerId::to_string).collect();
-            self.warnings.push(Warning::NotCheckedYet(names));
-        }
-        self.publisher.release(held);
-        let released = self.run(to(AdminState::Ready, in_state(&sample, ""))).await;
-        if released.is_err() {
-            self.publisher.hold(held.iter().cloned());
-        }
-        released
-    }
-
-    /// Commits the file as it is, for the sake of these commands.
-    async fn run(&mut self, commands: Vec<RuntimeAction>) -> Result<(), Error> {
-        if commands.is_empty() {
-            return Ok(());
-        }
-        let (api, reload) = (self.api.clone(), Reload::Skip(commands));
-        let mut retries = api.retries();
-        loop {
-            let attempt = async {
-                let base = self.current_base().await?;
-                self.publisher
-                    .post(&base.document, base.version, &reload)
-                    .await
-            };
-            let Err(error) = attempt.await else {
-                return Ok(());
-            };
-            self.publisher.note_failure(&error);
-            if is_refusal(&error) {
-                self.is_runtime_refused |=
-                    !matches!(error, Error::Api(dataplane::Error::RuntimeAction(_)));
-                return Err(error);
-            }
-            retries.wait(error).await?;
-        }
-    }
-
-    /// The file with everyone's changes. A node that has lost our commit is left to the writer,
-    /// which knows what that held.
-    async fn current_base(&mut self) -> Result<Base, Error> {
-        if let Some(base) = self.publisher.take_recent() {
-            return Ok(base);
-        }
-        match self.publisher.read().await? {
-            (base, Standing::InStep) => Ok(base),
-            _ => Err(Error::NotLive(Box::new(dataplane::Error::Conflict.into()))),
-        }
-    }
-}
-
-/// Gives servers their state and their failed health again, with no commit.
-async fn put_states_back(api: &RetryingClient, overrides: &Overrides) -> Result<(), Error> {
-    const AT_ONCE: usize = 8;
-    let mut requests = Vec::new();
-    for (id, it) in overrides
-        .iter()
-        .filter(|(_, it)| it.state.is_some() || it.is_down)
-    {
-        requests.push(api.retrying(move || async move {
-            let mut is_down = it.is_down;
-            if let Some(address) = it.looked_up.filter(|_| is_down) {
-                let list = api
-                    .client
-                    .running_servers(&id.backend)
-                    .await?
-                    .unwrap_or_default();
-                is_down = list.get(&id.name).and_then(|it| it.address()) == Some(address);
-            }
-            let server = (&*id.backend, &*id.name);
-            api.client.set_server_state(server, it.state, is_down).await
-        }));
-    }
-    stream::iter(requests)
-        .buffer_unordered(AT_ONCE)
-        .try_collect()
-        .await
 }
 
 /// Whether this server is healthy by a check, in a backend with traffic.
@@ -687,22 +508,6 @@ fn is_watched(id: &ServerId, sample: Option<&Sample>) -> bool {
             .is_some_and(|it| it.is_up() && !it.check_status.is_empty());
         is_healthy && sample.has_traffic(&id.backend)
     })
-}
-
-/// Whether HAProxy, or a proxy in front of the API, will not take runtime commands.
-fn is_refusal(error: &Error) -> bool {
-    use dataplane::Error::{Api, NotTheApi, RuntimeAction};
-    matches!(
-        error,
-        Error::Api(
-            RuntimeAction(_)
-                | NotTheApi(_)
-                | Api {
-                    status: 400..500,
-                    ..
-                }
-        )
-    )
 }
 
 /// The error of a step that follows a stored commit, which must not be taken for a refused one.

@@ -202,7 +202,8 @@ impl Monitor {
             .await
     }
 
-    fn has_seen_traffic(&self) -> bool {
+    /// Whether this run has seen any server with requests, in any worker.
+    pub(in crate::node) fn has_seen_traffic(&self) -> bool {
         let last = lock(&self.last_sample);
         last.as_ref().is_some_and(|last| last.saw_traffic)
     }
