@@ -64,14 +64,6 @@ impl Lookout {
         self.is_outdated = true;
     }
 
-    /// The first glance, together with a sample that is not waited for.
-    pub async fn read_ahead(&mut self) {
-        let (monitor, now) = (self.monitor.clone(), Instant::now());
-        tokio::spawn(async move { monitor.sample(now).await });
-        // The first commit meets any error again, and reports it.
-        let _ = self.glance_since(now).await;
-    }
-
     /// A glance that is recent enough for a reload now, or else for one that is only queued. Gives
     /// `None` if no worker can be seen.
     pub async fn glance(&mut self, reloads_now: bool) -> Result<Option<Glance>, Error> {
@@ -84,12 +76,12 @@ impl Lookout {
         };
         match &self.last {
             Some(last) if last.began_at.elapsed() < longest => Ok(Some(last.clone())),
-            _ => self.glance_since(Instant::now()).await,
+            _ => self.new_glance().await,
         }
     }
 
-    async fn glance_since(&mut self, mut began_at: Instant) -> Result<Option<Glance>, Error> {
-        let monitor = self.monitor.clone();
+    async fn new_glance(&mut self) -> Result<Option<Glance>, Error> {
+        let (monitor, mut began_at) = (self.monitor.clone(), Instant::now());
         // The timer answers only after its reload, so what is read then is of that reload's worker.
         let (timer, worker) = if self.timer_is_in_play {
             let timer = monitor.reload_timer().await?;
@@ -144,16 +136,17 @@ impl Lookout {
 
     /// The same, for a reload that need not wait for the result. HAProxy answers at once, and it is
     /// the API that takes long to convert the statistics. So only the lists of these backends are
-    /// waited for, which ask HAProxy after the statistics have.
+    /// waited for. The statistics are asked for ahead of the commit, which must also pass
+    /// `haproxy -c` before it reloads.
     pub async fn begin_look(
         &self,
         glance: &Glance,
         backends: BTreeSet<String>,
     ) -> Result<impl Future<Output = Result<Option<Look>, Error>> + use<>, Error> {
+        let hidden_drains = self.hidden_drains(glance, backends).await?;
         let (monitor, since) = (self.monitor.clone(), glance.began_at);
         let sample = tokio::spawn(async move { monitor.sample(since).await });
         tokio::task::yield_now().await;
-        let hidden_drains = self.hidden_drains(glance, backends).await?;
         Ok(async move {
             let sample = sample.await.map_err(|_| Error::WriterGone)??;
             Ok(sample.map(|sample| Look {
@@ -163,7 +156,8 @@ impl Lookout {
         })
     }
 
-    async fn hidden_drains(
+    /// The servers of these backends that are both down and draining.
+    pub async fn hidden_drains(
         &self,
         glance: &Glance,
         backends: BTreeSet<String>,

@@ -13,6 +13,7 @@ mod readback;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 
 use self::commander::{Commander, Forced};
@@ -100,13 +101,30 @@ impl Activator {
     }
 
     /// Reads what the first commit needs. That commit meets any error again, and reports it.
-    pub async fn read_ahead(&mut self, may_reload: bool) {
-        let look = async {
-            if may_reload {
-                self.lookout.read_ahead().await;
-            }
+    pub async fn read_ahead(&mut self, may_reload: bool, is_alone: bool) {
+        let glance = async { self.lookout.glance(true).await.ok().flatten() };
+        let glance = OptionFuture::from(may_reload.then_some(glance));
+        let (_, glance) = tokio::join!(self.publisher.read_ahead(), glance);
+        let Some((glance, file)) = glance.flatten().zip(self.publisher.first_read().cloned())
+        else {
+            return;
         };
-        tokio::join!(self.publisher.read_ahead(), look);
+        self.note_first_file(&file, &glance.worker);
+        // The results are kept for the commit. One among many only puts its reload off.
+        match self.idle_backends(&glance) {
+            Some(backends) if is_alone && backends.len() <= MOST_BACKENDS_TO_LIST => {
+                drop(self.lookout.hidden_drains(&glance, backends).await)
+            }
+            Some(_) => {}
+            None => drop(self.lookout.look(&glance).await),
+        }
+    }
+
+    /// The backends of a worker that no client has used, if its statistics are costly.
+    fn idle_backends(&self, glance: &Glance) -> Option<BTreeSet<String>> {
+        let is_idle = glance.worker.is_unused() && !self.monitor.has_seen_traffic();
+        let backends = self.memory.loaded.keys().map(|id| id.backend.clone());
+        (is_idle && self.memory.loaded.len() > MANY_SERVERS).then(|| backends.collect())
     }
 
     /// Notes what a reload would forget that the API is about to queue by itself. Gives whether
@@ -282,9 +300,7 @@ impl Activator {
         };
         let next = servers::all(file);
         self.note_first_file(file, &glance.worker);
-        let backends = BTreeSet::from_iter(next.keys().map(|id| id.backend.clone()));
-        let is_idle = glance.worker.is_unused() && !self.monitor.has_seen_traffic();
-        if is_idle && self.memory.loaded.len() > MANY_SERVERS {
+        if let Some(backends) = self.idle_backends(&glance) {
             let noted = self
                 .memory
                 .with_notes(&glance.worker, None, (file, &next), is_forced);

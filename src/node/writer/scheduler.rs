@@ -86,7 +86,7 @@ impl Scheduler {
                 () = std::future::ready(()), if self.expects_commit() && !self.has_read_ahead => {
                     self.has_read_ahead = true;
                     let may_reload = !self.queue.iter().all(Job::may_run_at_runtime);
-                    self.committer.read_ahead(may_reload).await;
+                    self.committer.read_ahead(may_reload, self.most_open == 1).await;
                 }
                 () = tokio::time::sleep_until(self.last_event + gap.unwrap_or_default()), if gap.is_some() => {
                     self.act().await;
