@@ -31,6 +31,8 @@ pub enum RuntimeSetting {
     Address(SocketAddr),
     CheckPort(u16),
     State(AdminState),
+    /// Its agent is not asked again until the next reload.
+    NoAgent,
 }
 
 /// Whether a server may get traffic, whatever its health.
@@ -215,13 +217,13 @@ pub enum Removal {
 impl fmt::Display for RuntimeAction {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let (command, value) = match self.setting {
-            RuntimeSetting::Weight(weight) => ("Weight", weight.to_string()),
-            RuntimeSetting::Address(to) => ("Addr", format!("{} {}", to.ip(), to.port())),
-            RuntimeSetting::CheckPort(port) => ("CheckPort", port.to_string()),
-            RuntimeSetting::State(state) => ("State", state.to_string()),
+            RuntimeSetting::Weight(weight) => ("SetServerWeight", format!(" {weight}")),
+            RuntimeSetting::Address(to) => ("SetServerAddr", format!(" {} {}", to.ip(), to.port())),
+            RuntimeSetting::CheckPort(port) => ("SetServerCheckPort", format!(" {port}")),
+            RuntimeSetting::State(state) => ("SetServerState", format!(" {state}")),
+            RuntimeSetting::NoAgent => ("DisableAgentCheck", String::new()),
         };
-        let (backend, server) = (&self.backend, &self.server);
-        write!(out, "SetServer{command} {backend} {server} {value}")
+        write!(out, "{command} {} {}{value}", self.backend, self.server)
     }
 }
 

@@ -227,13 +227,8 @@ fn a_server_in_a_listen_section_changes_and_drains_without_a_reload() -> Result<
         )
     };
     site.apply(hcl(1))?;
-    assert_eq!(
-        (
-            site.reloads_for(hcl(7))?,
-            site.stat("a", "weight")?.as_str()
-        ),
-        (0, "7")
-    );
+    site.assert_weights_change(hcl(7));
+    assert_eq!(site.stat("a", "weight")?, "7");
     let port = site.bed.port(1);
     let request = std::thread::spawn(move || http_get(port, "/slow?ms=3000"));
     wait_until("the request arrives", || {

@@ -19,13 +19,12 @@ fn weight_address_port_and_maintenance_need_no_reload() -> Result<()> {
         .replace("127.0.0.1", ip)
     };
     site.apply(at("127.0.0.1", first.port(), "weight = 1"))?;
-    site.bed.command("set table shop key 127.0.0.9")?;
-    let pid = site.bed.worker_pid()?;
-
     for weight in ["0", "30"] {
-        site.apply(at("127.0.0.1", first.port(), &format!("weight = {weight}")))?;
+        site.assert_weights_change(at("127.0.0.1", first.port(), &format!("weight = {weight}")));
         assert_eq!(site.stat("a", "weight")?, weight);
     }
+    site.bed.command("set table shop key 127.0.0.9")?;
+    let pid = site.bed.worker_pid()?;
     let moved = |more| at("127.0.0.2", second.port(), &format!("weight = 30\n{more}"));
     site.apply(moved(""))?;
     first.stop();
@@ -71,7 +70,7 @@ fn many_changes_share_commits_and_need_no_reload() -> Result<()> {
     let site = Site::start(SHOP)?;
     site.apply(servers("s", 60, "weight = 1"))?;
     site.proxy.clear();
-    assert_eq!(site.reloads_for(servers("s", 60, "weight = 2"))?, 0);
+    site.assert_weights_change(servers("s", 60, "weight = 2"));
     assert!(
         site.bed
             .servers("shop")?
@@ -91,17 +90,9 @@ fn what_does_not_take_at_runtime_costs_one_reload() -> Result<()> {
         SHOP.replace("roundrobin", "source")
     ))?;
     site.apply(server("a", 9, "weight = 1"))?;
-    assert_eq!(
-        (
-            site.reloads_for(server("a", 9, "weight = 5"))?,
-            site.stat("a", "weight")?.as_str()
-        ),
-        (1, "5")
-    );
-    assert_eq!(
-        site.reloads_for(server("a", 10, "weight = 5").replace("127.0.0.1", "localhost"))?,
-        1
-    );
+    site.assert_one_reload(server("a", 9, "weight = 5"));
+    assert_eq!(site.stat("a", "weight")?, "5");
+    site.assert_one_reload(server("a", 10, "weight = 5").replace("127.0.0.1", "localhost"));
     assert_contains(
         &site.bed.command("show servers state shop")?,
         &["localhost 10"],
@@ -151,13 +142,8 @@ fn a_proxy_that_refuses_runtime_commands_costs_one_reload() -> Result<()> {
             .contains("skip_reload")
             .then(|| too_large.clone())
     });
-    assert_eq!(
-        (
-            site.reloads_for(server("a", 9, "weight = 2"))?,
-            site.stat("a", "weight")?.as_str()
-        ),
-        (1, "2")
-    );
+    site.assert_one_reload(server("a", 9, "weight = 2"));
+    assert_eq!(site.stat("a", "weight")?, "2");
     Ok(())
 }
 

@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 
 pub use anyhow::Result;
 pub use serde_json::{Value, json};
-pub use testbed::{Bed, Cli, Fault, Load, Machine, Options, Proxy, Seen, Workspace, http_get};
+pub use testbed::{
+    Bed, Cli, Fault, Load, Machine, Options, Proxy, Seen, Setup, Workspace, http_get,
+};
 
 /// Another owner's frontend, and its backend with no servers yet.
 pub const SHOP: &str = "frontend www\n  bind 127.0.0.1:{port}\n  default_backend shop\n\nbackend shop\n  balance roundrobin\n";
@@ -86,6 +88,27 @@ impl Site {
         Ok(self.bed.reloads()? - before)
     }
 
+    /// Applies `hcl`, which must cost one reload. A command that only sends a signal may need a
+    /// second, to tell our worker from the timer's, which may have made a third.
+    #[track_caller]
+    pub fn assert_one_reload(&self, hcl: impl AsRef<str>) {
+        let more = [Setup::Signal, Setup::SlowReload].map(|it| u64::from(self.bed.has(it)));
+        let reloads = self.reloads_for(hcl).unwrap();
+        assert!(
+            (1..=1 + more[0] + more[1]).contains(&reloads),
+            "{reloads} reloads"
+        );
+    }
+
+    /// Applies `hcl`, which changes weights. Only under an agent does that cost any reload.
+    #[track_caller]
+    pub fn assert_weights_change(&self, hcl: impl AsRef<str>) {
+        match self.bed.has(Setup::Agent) {
+            true => self.assert_one_reload(hcl),
+            false => assert_eq!(self.reloads_for(hcl).unwrap(), 0),
+        }
+    }
+
     #[track_caller]
     pub fn assert_plan(&self, expected: &[(&str, &str)]) {
         let expected: BTreeMap<_, _> = expected
@@ -112,10 +135,15 @@ impl Site {
 
     /// Another owner's edit.
     pub fn replace_in_file(&self, from: &str, to: &str) -> Result<()> {
+        let old = self.bed.worker_pid()?;
         self.bed.api().edit_raw(|text| {
             assert!(text.contains(from), "{from:?} is not in\n{text}");
             text.replacen(from, to, 1)
-        })
+        })?;
+        if self.bed.has(Setup::Signal) {
+            wait_until("it is loaded", || self.bed.worker_pid().unwrap() != old);
+        }
+        Ok(())
     }
 
     pub fn commits(&self) -> usize {

@@ -13,7 +13,13 @@ const RUNS: [&str; 4] = [
     "agent,no-inotify",
 ];
 
-const TESTS: [&str; 3] = ["lifecycle::", "draining::", "reloads::"];
+/// Without a runtime socket nothing is read back, so no set-up changes what that test shows.
+const TESTS: [&str; 4] = [
+    "lifecycle::",
+    "draining::",
+    "reloads::",
+    "--skip=without_a_runtime_socket",
+];
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -110,7 +110,8 @@ impl Lookout {
         let Some(last) = &self.last else {
             let is_loading = |(_, at): &(String, u64)| {
                 let age = clock::now().saturating_sub(*at);
-                age <= LOADING_SECONDS && age < worker.uptime
+                // Both are whole seconds, so a difference of one says nothing.
+                age <= LOADING_SECONDS && age + 1 < worker.uptime
             };
             self.timer_is_in_play |= timer.last_run.as_ref().is_some_and(is_loading);
             self.found_reload_queued = timer.is_pending;

@@ -49,7 +49,8 @@ impl Memory {
                 self.own_maintenance.insert(id.clone());
                 self.own_drains.insert(id);
             }
-            RuntimeSetting::Address(_) | RuntimeSetting::CheckPort(_) => {}
+            RuntimeSetting::Address(_) | RuntimeSetting::CheckPort(_) | RuntimeSetting::NoAgent => {
+            }
         }
     }
 

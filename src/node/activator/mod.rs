@@ -304,7 +304,7 @@ impl Activator {
             let noted = self
                 .memory
                 .with_notes(&glance.worker, None, (file, &next), is_forced);
-            if !is_forced && !self.publisher.has_queued_reload() {
+            if !is_forced && !self.publisher.has_queued_reload() && !self.is_runtime_refused {
                 return Ok(self.postpone(&noted, version).await?.into());
             } else if is_forced && backends.len() <= MOST_BACKENDS_TO_LIST {
                 return Ok(self
@@ -324,7 +324,8 @@ impl Activator {
             || self.lookout.is_lagging
             || servers::loads_state_file(file);
         let beats_timer = self.publisher.has_queued_reload() && !overrides.is_empty();
-        let reloads_now = is_forced || beats_timer;
+        // Whatever refuses runtime commands may refuse any commit that skips its reload.
+        let reloads_now = is_forced || beats_timer || (needs_help && self.is_runtime_refused);
         let (worker, sample) = (&look.sample.worker, Some(&*look.sample));
         let noted = self
             .memory

@@ -201,7 +201,7 @@ pub async fn took_effect(
                 RuntimeSetting::Address(address) => running.address == Some(address),
                 RuntimeSetting::Weight(weight) => running.weight == Some(weight),
                 RuntimeSetting::State(state) => running.state.unwrap_or(AdminState::Ready) == state,
-                RuntimeSetting::CheckPort(_) => true,
+                RuntimeSetting::CheckPort(_) | RuntimeSetting::NoAgent => true,
             })
     };
     let Some(action) = checked().find(|action| !has_effect(action)) else {

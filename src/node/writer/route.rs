@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 
 use crate::catalog::{Fields, SERVER};
 use crate::config::edit::{LineEdit, without_hold};
+use crate::config::marks::Mark;
 use crate::config::servers::ServerId;
 use crate::config::{Document, grammar, words};
 use crate::dataplane::{AdminState, RuntimeAction, RuntimeSetting};
@@ -84,17 +85,27 @@ fn actions(edit: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
     }
     let old_line = edit.before.first()?;
     let old = grammar::read(&SERVER, old_line);
-    // A removed server stops getting traffic here, and is deleted once it has none.
-    let Some(new) = edit.after.first().map(|text| grammar::read(&SERVER, text)) else {
-        return Some(vec![action(&id, RuntimeSetting::Weight(0))]);
+    // An agent's `100%` is of the weight that the worker loaded, so it undoes any other.
+    let agent = old.get("agent-check").map(|it| it == "enabled");
+    let has_agent = agent.unwrap_or(allowed.has_agents);
+    let no_traffic = || {
+        let silence = has_agent.then_some(RuntimeSetting::NoAgent);
+        let settings = silence.into_iter().chain([RuntimeSetting::Weight(0)]);
+        Some(settings.map(|setting| action(&id, setting)).collect())
     };
+    // A removed server stops getting traffic here, and is deleted once it has none.
+    let Some(new_line) = edit.after.first() else {
+        return no_traffic();
+    };
+    // So does one that is drained. If that is called off, a reload starts its agent again.
+    if Mark::Held.is_on(new_line) && !Mark::Held.is_on(old_line) {
+        return no_traffic();
+    }
+    let new = grammar::read(&SERVER, new_line);
     // An apply that was killed while it held the server out may not have loaded it at all.
     if without_hold(old_line).is_some() {
         return None;
     }
-    // An agent's `100%` is of the weight that the worker loaded, so it undoes any other.
-    let agent = new.get("agent-check").map(|it| it == "enabled");
-    let keeps_weight = !agent.unwrap_or(allowed.has_agents);
 
     let changed: BTreeSet<&str> = old
         .keys()
@@ -107,7 +118,7 @@ fn actions(edit: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
         let setting = match key {
             "metadata" => continue,
             // Without a weight of its own it inherits one, which only HAProxy works out.
-            "weight" if keeps_weight => RuntimeSetting::Weight(new.get(key)?.as_i64()?),
+            "weight" if !has_agent => RuntimeSetting::Weight(new.get(key)?.as_i64()?),
             // A server that had a host name would be resolved again.
             "address" | "port" if allowed.moves && socket_address(&old).is_some() => {
                 RuntimeSetting::Address(socket_address(&new)?)

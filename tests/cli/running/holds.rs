@@ -3,8 +3,6 @@
 use std::net::TcpListener;
 use std::time::Duration;
 
-use testbed::Setup;
-
 use super::*;
 
 #[test]
@@ -61,7 +59,7 @@ fn an_agent_does_not_undo_a_weight() -> Result<()> {
     site.apply(weighs(10))?;
     let load = Load::start(site.bed.port(1), &["/slow?ms=500"], 4);
     wait_until("it serves", || machine.requests() > 0);
-    site.tf.destroy()?;
+    assert_eq!(site.reloads_for("")?, 0);
     machine.stop();
     assert_none_lost(load);
     Ok(())
