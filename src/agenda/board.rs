@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -45,6 +46,8 @@ pub(super) struct Progress {
     pub still_going: usize,
     /// When the last of them ended.
     pub last_gone: Option<Instant>,
+    /// How long the written servers may take to pass a health check.
+    pub time_for_health: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -62,6 +65,8 @@ pub(super) struct Board {
     pub gone: HashSet<ItemId>,
     /// How many changes with each effect are under way, and how many have succeeded.
     pub effects: HashMap<Effect, (usize, usize)>,
+    /// The sections that the file shows to have been renamed.
+    pub former_names: HashSet<ItemId>,
     pub open_tickets: usize,
     /// The sections that stay closed, or unsorted, until all their rules have come.
     pub held: Vec<SectionId>,

@@ -36,6 +36,16 @@ impl Effect {
         Effect(digest(&format!("route {backend}")))
     }
 
+    /// A resource has fewer routes to this backend than before.
+    pub fn lost_route(backend: &str) -> Effect {
+        Effect(digest(&format!("lost route {backend}")))
+    }
+
+    /// A resource has more routes to some backend than before.
+    pub fn gained_route() -> Effect {
+        Effect(digest("gained route"))
+    }
+
     /// A group gains the rule that this text stands for.
     pub fn new_rule(rule: &str) -> Effect {
         Effect(digest(&format!("rule {rule}")))

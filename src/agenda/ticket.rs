@@ -260,10 +260,12 @@ impl<'a> Ticket<'a> {
         progress.is_some_and(|it| it.writes.contains_key(&id.name))
     }
 
-    /// The servers that this run adds to a section, and the name that this has by then.
-    pub fn new_servers(&self, section: &SectionId) -> (SectionId, Forecast) {
-        let name = self.new_name(&ItemId::from(&Place::from(section.clone())));
-        let renamed = SectionId::new(&section.keyword, name.as_ref().unwrap_or(&section.name));
+    /// The servers that this run adds to a section, and the name that this has by then. `current`
+    /// is its name in the file, which an earlier apply may have given it.
+    pub fn new_servers(&self, section: &SectionId, current: &str) -> (SectionId, Forecast) {
+        let name = self.new_name(&ItemId::from(&SectionId::new(&section.keyword, current)));
+        let name = name.or_else(|| self.new_name(&section.into()));
+        let renamed = SectionId::new(&section.keyword, name.as_deref().unwrap_or(current));
         let (former, topic) = (Topic::servers(section), Topic::servers(&renamed));
         let mut board = self.agenda.board();
         let mut forecast = board.forecast_since_rename(&former, &topic, true);
@@ -279,6 +281,35 @@ impl<'a> Ticket<'a> {
             forecast.is_blocked = own > 0;
         }
         (renamed, forecast)
+    }
+
+    /// Notes how long the servers that it writes to a section may take to pass a health check.
+    pub fn allow_for_health(&self, section: &SectionId, time: Duration) {
+        let mut board = self.agenda.board();
+        let progress = board.progress.entry(Topic::servers(section)).or_default();
+        progress.time_for_health = progress.time_for_health.max(Some(time));
+    }
+
+    /// The longest such time. It is `None` if this run has written no server to the section.
+    pub fn time_for_health(&self, section: &SectionId) -> Option<Duration> {
+        let board = self.agenda.board();
+        board
+            .progress
+            .get(&Topic::servers(section))?
+            .time_for_health
+    }
+
+    /// Whether the plan takes a route from this section and makes another, while it leaves the
+    /// section no server. The new route may then be what replaces those servers.
+    pub fn is_deserted(&self, section: &SectionId) -> bool {
+        let (id, topic) = (ItemId::from(section), Topic::servers(section));
+        self.has_effect(&Effect::lost_route(&section.name))
+            && self.has_effect(&Effect::gained_route())
+            && self.new_name(&id).is_none()
+            && !self.is_displaced(&id)
+            && !self.is_unplanned
+            && !self.adds_to(&topic)
+            && self.staying(&topic).is_empty()
     }
 
     /// Whether this run adds the item, and has not yet made it or failed to.
@@ -368,7 +399,14 @@ impl<'a> Ticket<'a> {
 
     /// Whether this run removes the object at `place`.
     pub fn removes(&self, place: &Place) -> bool {
-        self.agenda.board().any(|it| &it.leaving, &place.into())
+        let (board, id) = (self.agenda.board(), ItemId::from(place));
+        board.any(|it| &it.leaving, &id) || board.former_names.contains(&id)
+    }
+
+    /// Notes that a section has been renamed, whether or not the plan shows that. What is left
+    /// under its old name counts as removed by this run.
+    pub fn note_former_name(&self, section: &SectionId) {
+        self.agenda.board().former_names.insert(section.into());
     }
 
     /// Whether this run changes or removes the lines at `place`. It is `None` if the plan is not
@@ -400,8 +438,15 @@ impl<'a> Ticket<'a> {
     }
 
     /// Asks to remove the servers `own` although their replacements have not begun. That is allowed
-    /// while half of those stay that were `healthy` when the first removal asked.
-    pub fn ask_to_go(&self, topic: &Topic, own: &[&str], healthy: &[&str]) -> bool {
+    /// while half of those stay that were `healthy` when the first removal asked, and half of
+    /// `full_size`.
+    pub fn ask_to_go(
+        &self,
+        topic: &Topic,
+        own: &[&str],
+        healthy: &[&str],
+        full_size: usize,
+    ) -> bool {
         if self.let_go.get().is_some() {
             // Another node has agreed already.
             return true;
@@ -411,7 +456,7 @@ impl<'a> Ticket<'a> {
         let at_first = *progress.healthy_at_first.get_or_insert(healthy.len());
         let own: HashSet<&str> = own.iter().copied().collect();
         let stays = |name: &&&str| !own.contains(**name) && !progress.let_go.contains(**name);
-        if 2 * healthy.iter().filter(stays).count() < at_first {
+        if 2 * healthy.iter().filter(stays).count() < at_first.max(full_size) {
             return false;
         }
         progress.let_go.extend(own.into_iter().map(str::to_owned));

@@ -25,7 +25,7 @@ use crate::dataplane::Http;
 pub use crate::dataplane::{Connection, Endpoint, Fields, SetupError};
 use crate::node::NodeSettings;
 pub use crate::node::{
-    Difference, Error, Item, Node, Receipt, ServerStatus, Timeouts, Warning, storage,
+    Difference, Error, Item, Node, Receipt, ServerStatus, Switch, Timeouts, Warning, storage,
 };
 
 /// The balancers that one provider block manages.

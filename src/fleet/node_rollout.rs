@@ -6,6 +6,7 @@ use super::step::Step;
 use crate::agenda::Ticket;
 use crate::catalog::{ApiLine, SERVER};
 use crate::config::edit::{Action, Change, Key};
+use crate::config::retired;
 use crate::node::storage::{
     PendingId, StorageChange, StorageError, StorageKind, StorageReceipt, StoredFile,
 };
@@ -88,6 +89,17 @@ impl<'a> NodeRollout<'a> {
         }
         if self.assignment.awaits_reload {
             self.operation.await_live().await?;
+        }
+        for switch in &self.assignment.switches {
+            switch
+                .await_clearance(self.node.monitor(), &self.operation)
+                .await?;
+        }
+        if let Rollout::Servers(servers) = &self.assignment.rollout
+            && !servers.writes.is_empty()
+        {
+            self.ticket
+                .allow_for_health(&servers.section, servers.waits.drain);
         }
         match std::mem::take(&mut self.assignment.rollout) {
             Rollout::Storage(file, change) => self.store(file, change).await,
@@ -248,6 +260,13 @@ impl<'a> NodeRollout<'a> {
     async fn prepare_removal(&mut self) -> Result<(), Error> {
         let lines = self.assignment.rollout.removed_lines().to_vec();
         let timeout = self.assignment.rollout.waits().drain;
+        // A removal from a retired copy is made in the renamed section too, so the check and the
+        // drain must follow an earlier apply's rename as they follow one of this run.
+        if let Some(Key { place, .. }) = lines.first().filter(|it| it.kind.takes_traffic)
+            && retired::successor(&*self.node.config().document().await?, &place.section).is_some()
+        {
+            self.ticket.note_former_name(&place.section);
+        }
         self.leaving = self
             .node
             .drainer()

@@ -7,6 +7,7 @@ use crate::config::SectionId;
 use crate::config::edit::{Action, Change, Key};
 use crate::config::marks::Mark;
 use crate::config::servers::ServerId;
+use crate::node::Switch;
 use crate::node::storage::{StorageChange, StoredFile};
 
 /// All that one resource changes on one node in one apply.
@@ -91,6 +92,8 @@ pub struct Assignment {
     pub servers: Vec<ServerId>,
     /// The rollout starts only once all that this run has saved is live.
     pub awaits_reload: bool,
+    /// It also waits until the backends that its routes turn to are healthy.
+    pub switches: Vec<Switch>,
     /// These come before the writes, in the same commit.
     pub preparations: Vec<Change>,
     /// These follow the writes in the same commit, and take off the marks of an unfinished apply.

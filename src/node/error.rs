@@ -59,6 +59,15 @@ pub enum Error {
     #[error("The {place} was not removed, since {shortage}")]
     NoCapacity { place: Place, shortage: Shortage },
     #[error(
+        "This would turn requests from the backend {from:?}, which serves, to the backend {to:?}, which has no healthy server. So the route was not changed. The last check of its server {server:?}: {last}. Bring a server up, and apply again. If they are only slow to start, set their `wait_for_healthy_timeout`."
+    )]
+    RouteToDead {
+        from: String,
+        to: String,
+        server: String,
+        last: String,
+    },
+    #[error(
         "Health shows only in HAProxy's statistics, and the API has no runtime socket. Nothing was changed. Add a `stats socket` with `level admin` to the global section."
     )]
     NoRuntimeSocket,
@@ -91,7 +100,7 @@ pub enum Shortage {
         last: String,
     },
     #[error(
-        "Terraform has not begun {0} of the servers that this plan adds, and its backend would lose more than half of its healthy servers. If this apply has added them since, apply again. Otherwise Terraform is waiting for this very destroy, and applying again would only remove more. Put the old configuration back, with `create_before_destroy` on the servers or as a `haproxy_servers` pool, and apply that. Then make the change again."
+        "Terraform has not begun {0} of the servers that this plan adds, and its backend would lose more than half of its healthy servers. If this apply has added them since, apply again. Otherwise Terraform is waiting for this very destroy, and applying again does not help. Put the old configuration back, with `create_before_destroy` on the servers or as a `haproxy_servers` pool, and apply that. Then make the change again."
     )]
     NotBegun(usize),
     #[error("most of the servers that stay are down:{}\n\nBring them up first. To remove it all the same, give it `drain_timeout = \"0s\"`, and apply that before you remove it.", listed(.0))]

@@ -32,7 +32,7 @@ use self::retry::RetryingClient;
 pub use self::retry::Timeouts;
 use self::runtime::Survey;
 pub use self::runtime::running_check::Difference;
-pub use self::runtime::{Drainer, Leaving, Monitor, ServerStatus, health};
+pub use self::runtime::{Drainer, Leaving, Monitor, ServerStatus, Switch, health};
 use self::storage::Storage;
 use crate::catalog::ApiLine;
 use crate::config::edit::EditError;

@@ -54,7 +54,31 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effec
     if routes != resource.routes(planned) {
         effects.extend(BTreeSet::from_iter(routes).into_iter().map(Effect::reroute));
     }
+    let lost = routes_only_in(resource, prior, planned).into_iter();
+    effects.extend(lost.map(Effect::lost_route));
+    if !routes_only_in(resource, planned, prior).is_empty() {
+        effects.insert(Effect::gained_route());
+    }
     Vec::from_iter(effects)
+}
+
+/// The backends to which a resource has more routes in `values` than in `others`.
+pub fn routes_only_in<'a>(
+    resource: &dyn Resource,
+    values: &'a Value,
+    others: &Value,
+) -> Vec<&'a str> {
+    let mut surplus: BTreeMap<&str, usize> = BTreeMap::new();
+    for name in resource.routes(values) {
+        *surplus.entry(name).or_default() += 1;
+    }
+    for name in resource.routes(others) {
+        if let Some(count) = surplus.get_mut(name) {
+            *count = count.saturating_sub(1);
+        }
+    }
+    surplus.retain(|_, count| *count > 0);
+    surplus.into_keys().collect()
 }
 
 /// The rules that a group has in `values` and lacks in `others`. Any other resource has none.

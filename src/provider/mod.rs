@@ -184,7 +184,15 @@ impl Provider for HaproxyProvider {
         let Some(state) = PerNodeState::open(&prior, report) else {
             return prior;
         };
+        let before = planned.is_null().then(|| state.clone());
         let applied = apply::apply(entry, &session, state, &planned, report).await;
+        // Terraform forgets `create_before_destroy` if a failed destroy returns a state, and would
+        // order the next apply without it. Given none, it keeps the prior one whole.
+        if let Some(before) = before.filter(|_| report.has_errors())
+            && applied.as_ref().is_none_or(|after| after.is_like(&before))
+        {
+            return Instance::default();
+        }
         let mut new = applied.map_or(prior, PerNodeState::into_instance);
         if !report.has_errors() {
             new.state.set(OUT_OF_SYNC, planned.get(OUT_OF_SYNC).clone());

@@ -43,6 +43,7 @@ fn summary(error: &Error) -> String {
         Error::Unhealthy { .. } | Error::MovedToDead { .. } | Error::NoRuntimeSocket => {
             "Server is not known to be healthy".into()
         }
+        Error::RouteToDead { .. } => "Backend has no healthy server".into(),
         Error::NoCapacity { .. } => "Server is still needed".into(),
         Error::NotUndone { cause, .. } => summary(cause),
         Error::FailedOnAnotherNode => "A change was not undone".into(),

@@ -261,6 +261,14 @@ impl Retirer<'_> {
         Ok(users)
     }
 
+    /// Whether a line or a map names a section, which is not the old copy of a renamed one.
+    pub async fn is_used(&self, section: &SectionId) -> Result<bool, Error> {
+        let file = self.config.document().await?;
+        let target = Retired::Lines(section.clone().into());
+        Ok(retired::successor(&file, section).is_none()
+            && !self.users_of(&file, &target).await?.is_empty())
+    }
+
     /// Whether anything is retired that nothing uses any more.
     pub async fn has_unused(&self) -> Result<bool, Error> {
         let (file, retired) = self.config.with_retired().await?;

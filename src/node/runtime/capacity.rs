@@ -1,13 +1,13 @@
 //! The capacity check: no server that serves goes while its replacement is failed, unhealthy or
-//! still on its way.
+//! still on its way, and no route leaves it for a backend that is.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::health;
+use super::health::{self, ServerStatus};
 use super::monitor::Monitor;
 use super::sample::Sample;
 use crate::agenda::{Forecast, Ticket, Topic};
@@ -28,6 +28,9 @@ const PLANNED_WAIT: Duration = Duration::from_secs(10);
 /// The same in a backend without traffic, and the time that Terraform gets to fill a free slot.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
 
+/// How long a route waits at least for servers that have had no check yet.
+const UNCHECKED_WAIT: Duration = Duration::from_secs(10);
+
 const POLL: Duration = Duration::from_millis(25);
 
 /// One node's check before a drain.
@@ -44,7 +47,7 @@ pub struct CapacityCheck {
 pub struct Departure<'a> {
     /// The section as their resource knows it.
     pub section: &'a SectionId,
-    /// Its name in the file, which differs once this run has renamed it.
+    /// Its name in the file, which differs once it has been renamed.
     pub current_name: &'a str,
     pub servers: Vec<&'a str>,
     /// How long a new server may take to pass a health check. At zero, health is not looked at.
@@ -64,11 +67,98 @@ impl Departure<'_> {
         }
     }
 
+    /// The servers that this run adds beside these, and the name of their section by then.
+    fn new_servers(&self, ticket: &Ticket) -> (SectionId, Forecast) {
+        ticket.new_servers(self.section, self.current_name)
+    }
+
+    /// The servers that this run keeps or adds, under any name of the section.
+    fn staying(&self, ticket: &Ticket) -> BTreeSet<String> {
+        let (renamed, _) = self.new_servers(ticket);
+        let mut staying = ticket.staying(&Topic::servers(self.section));
+        staying.extend(ticket.staying(&Topic::servers(&renamed)));
+        staying
+    }
+
     fn refuse(&self, shortage: Shortage) -> Error {
         Error::NoCapacity {
             place: self.place(self.servers.first().unwrap_or(&"")),
             shortage,
         }
+    }
+}
+
+/// Requests that a route turns to another backend.
+#[derive(Clone, Debug)]
+pub struct Switch {
+    /// The backends that may be getting those requests now.
+    pub from: Vec<String>,
+    /// The backend that is to get them.
+    pub to: String,
+    /// How long its servers may take to pass a check, if this run has written any.
+    pub timeout: Option<Duration>,
+    /// It is one backend under two names, so only its first checks are waited for.
+    pub is_rename: bool,
+}
+
+impl Switch {
+    /// Waits until the new backend is fit for requests: one of its servers is healthy, and HAProxy
+    /// has found out which are not. If nothing serves those requests now, there is nothing to lose
+    /// and no wait.
+    pub async fn await_clearance(
+        &self,
+        monitor: &Monitor,
+        operation: &Operation,
+    ) -> Result<(), Error> {
+        match self.timeout {
+            Some(Duration::ZERO) => return Ok(()),
+            Some(_) => operation.await_live().await?,
+            None => {}
+        }
+        let start = Instant::now();
+        let mut next = monitor.sample(start).await?;
+        while let Some(sample) = &next {
+            let serves = |name: &&String| sample.servers(name).any(|(_, stats)| stats.serves());
+            let Some(from) = self.from.iter().find(serves) else {
+                break;
+            };
+            let servers = health::statuses(monitor, &self.to).await?;
+            if self.is_clear(from, servers, start.elapsed())? {
+                break;
+            }
+            next = monitor.next_sample(sample).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the route may turn to these servers now. It fails once their time is up.
+    fn is_clear(
+        &self,
+        from: &str,
+        mut servers: Vec<(String, ServerStatus)>,
+        waited: Duration,
+    ) -> Result<bool, Error> {
+        servers.retain(|(_, it)| it.stats.status != "MAINT");
+        let Some((server, status)) = servers.iter().min_by_key(|(name, _)| name) else {
+            return Ok(true);
+        };
+        let timeout = self.timeout.unwrap_or_default();
+        let is_undecided = servers.iter().any(|(_, it)| it.stats.awaits_first_check());
+        if is_undecided && waited < timeout.max(UNCHECKED_WAIT) {
+            return Ok(false);
+        }
+        // Servers that were there before this run are trusted until a check has failed.
+        let is_trusted = self.is_rename || (is_undecided && self.timeout.is_none());
+        let is_fit = is_trusted || servers.iter().any(|(_, it)| it.healthy);
+        if is_fit || waited < timeout {
+            return Ok(is_fit);
+        }
+        Err(Error::RouteToDead {
+            from: from.to_owned(),
+            to: self.to.clone(),
+            server: server.clone(),
+            last: status.last_check.clone(),
+        })
     }
 }
 
@@ -90,13 +180,17 @@ impl CapacityCheck {
         departure: &Departure<'_>,
     ) -> Result<bool, Error> {
         let topic = Topic::servers(departure.section);
-        let is_replacement = !ticket.new_servers(departure.section).1.is_empty();
+        let is_replacement = !departure.new_servers(ticket).1.is_empty();
         if is_replacement && self.may_serve(departure).await? {
             while !self.look(operation, ticket, departure, &topic).await? {
                 self.api.policy.pause(POLL).await?;
             }
         }
-        self.require_healthy_rest(ticket, departure, &topic).await?;
+        self.require_healthy_rest(ticket, departure).await?;
+        if ticket.is_deserted(departure.section) {
+            // A drain needs no reload, so it would overtake the route that has turned away.
+            operation.await_live().await?;
+        }
         Ok(is_replacement)
     }
 
@@ -122,7 +216,7 @@ impl CapacityCheck {
         departure: &Departure<'_>,
         topic: &Topic,
     ) -> Result<bool, Error> {
-        let (renamed, forecast) = ticket.new_servers(departure.section);
+        let (renamed, forecast) = departure.new_servers(ticket);
         if let Some(name) = forecast.failed {
             return Err(departure.refuse(Shortage::Failed(name)));
         }
@@ -151,7 +245,8 @@ impl CapacityCheck {
         else {
             return Ok(stalled_for >= PLANNED_WAIT);
         };
-        if !sample.has_traffic(departure.backend(&sample)) {
+        let names = [departure.current_name, &departure.section.name];
+        if !names.iter().any(|name| sample.has_traffic(name)) {
             return Ok(true);
         }
         if stalled_for < PLANNED_WAIT {
@@ -160,7 +255,14 @@ impl CapacityCheck {
         let servers = sample.servers(departure.backend(&sample));
         let healthy = servers.filter(|(_, stats)| stats.serves());
         let healthy: Vec<&str> = healthy.map(|(name, _)| name.as_str()).collect();
-        if ticket.ask_to_go(topic, &departure.servers, &healthy) {
+        // If every healthy server is to go, the plan tells how many the backend needs. Its present
+        // size would not do, since each new apply would halve that again.
+        let staying = departure.staying(ticket);
+        let full_size = match healthy.iter().any(|name| staying.contains(*name)) {
+            true => 0,
+            false => forecast.awaited,
+        };
+        if ticket.ask_to_go(topic, &departure.servers, &healthy, full_size) {
             return Ok(true);
         }
         match ticket.is_making_room(topic, BRIEF_WAIT) {
@@ -222,9 +324,8 @@ impl CapacityCheck {
         &self,
         ticket: &Ticket<'_>,
         departure: &Departure<'_>,
-        topic: &Topic,
     ) -> Result<(), Error> {
-        let staying = ticket.staying(topic);
+        let staying = departure.staying(ticket);
         if staying.is_empty()
             || departure.timeout.is_zero()
             || !self.monitor.has_runtime_socket().await?
@@ -234,7 +335,12 @@ impl CapacityCheck {
         let backend = departure.current_name;
         let recent = Instant::now().checked_sub(BRIEF_WAIT);
         let recent = recent.unwrap_or_else(Instant::now);
-        let running = self.monitor.running_servers(backend, recent).await?;
+        let mut running = self.monitor.running_servers(backend, recent).await?;
+        if running.is_empty() {
+            // HAProxy has not loaded the new name yet.
+            let former = &departure.section.name;
+            running = self.monitor.running_servers(former, recent).await?;
+        }
         let in_service = |name: &str| running.get(name).filter(|it| !it.in_maintenance());
         let (down, up): (Vec<&String>, Vec<&String>) = staying
             .iter()

@@ -12,6 +12,7 @@ mod survey;
 mod under_way;
 mod waves;
 
+pub use capacity::Switch;
 pub use drain::{Drainer, Leaving};
 pub use health::ServerStatus;
 pub use monitor::Monitor;

@@ -4,6 +4,7 @@ mod early_rename;
 mod prerequisites;
 mod reused_names;
 mod round;
+mod switches;
 mod takeover;
 mod wait;
 
@@ -95,6 +96,7 @@ async fn change(
     let has_waited = reused_names::require_free(apply, &prior.shared.values, report).await?;
     apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
     apply.readiness.awaits_reload |= has_waited;
+    apply.readiness.switches = switches::await_all(apply, &prior.shared.values, report).await?;
     let handed_over = apply.ticket.hand_over().await;
     session.notes.hand_over(&handed_over);
     let mut before = starting_points(apply, &prior, &handed_over, report).await?;

@@ -74,7 +74,7 @@ async fn await_sections(apply: &Apply<'_>, items: &[Item]) -> Result<(), String>
 
 /// Waits until a section that this apply adds has been made, has failed, or has stalled for
 /// `patience`. A rename that Terraform has not begun is made here.
-async fn await_section(apply: &Apply<'_>, section: &SectionId, patience: Duration) {
+pub async fn await_section(apply: &Apply<'_>, section: &SectionId, patience: Duration) {
     let id = ItemId::from(section);
     let look = || apply.ticket.writes(&id.topic);
     let has_come = |_: &Forecast| !apply.ticket.is_still_to_come(&id);
@@ -172,7 +172,7 @@ async fn is_taken_over(apply: &Apply<'_>, backend: &SectionId) -> bool {
 }
 
 /// Waits until a backend has servers. With `is_switch`, the route serves now.
-async fn await_servers(
+pub async fn await_servers(
     apply: &Apply<'_>,
     backend: &SectionId,
     is_switch: bool,

@@ -9,7 +9,7 @@ use crate::config::servers::ServerId;
 use crate::config::{Extent, Place, SectionId};
 use crate::fleet::{
     Action, Assignment, Change, EditError, Error, Fleet, Item, Key, Node, Outcome, Progress,
-    Rollout,
+    Rollout, Switch,
 };
 use crate::plugin::{Attribute, Diagnostics, Path, Value};
 use crate::provider::intent::rules_only_in;
@@ -38,6 +38,8 @@ pub struct Apply<'a> {
 pub struct Readiness {
     /// The change leads to a new backend, which must be live first.
     pub awaits_reload: bool,
+    /// The backends that its routes turn to, from others that may be serving.
+    pub switches: Vec<Switch>,
     /// The rules of the new bind's section are still to come, so that section is kept closed.
     pub holds_section: bool,
     /// The section that is to be opened once its rules have come.
@@ -166,7 +168,14 @@ impl Apply<'_> {
             true => self.session.agenda.knows_whole_plan(),
             false => self.ticket.has_successor(&key.place) || !self.moving_rules(state).is_empty(),
         };
-        if !keys.iter().any(is_replaced) {
+        // The last servers of a backend serve on until its routes have turned to another one.
+        let awaits_routes = match keys.first().filter(|key| key.kind.takes_traffic) {
+            Some(Key { place, .. }) if self.ticket.is_deserted(&place.section) => {
+                node.retirer().is_used(&place.section).await?
+            }
+            _ => false,
+        };
+        if !awaits_routes && !keys.iter().any(is_replaced) {
             return Ok(Vec::new());
         }
         // A single ACL, and a group that has never been written, cannot be found by a mark.
@@ -254,6 +263,7 @@ impl Apply<'_> {
                 .map(ServerId::at)
                 .collect(),
             awaits_reload: self.readiness.awaits_reload,
+            switches: self.readiness.switches.clone(),
             preparations: held.map(hold).collect(),
             repairs,
             is_move: former.has_object(),

@@ -43,7 +43,7 @@ impl NodeState {
 }
 
 /// A resource's state on all nodes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PerNodeState {
     /// What Terraform shows.
     pub shared: ResourceState,
@@ -93,6 +93,11 @@ impl PerNodeState {
                 None
             }
         }
+    }
+
+    /// Whether both say the same of every node.
+    pub fn is_like(&self, other: &PerNodeState) -> bool {
+        self.shared == other.shared && self.deviations == other.deviations
     }
 
     /// What Terraform is to store.

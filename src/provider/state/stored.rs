@@ -33,7 +33,7 @@ pub struct StoredPrivate {
 }
 
 /// How one node differs from the shared state.
-#[derive(Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Deviation<P = Private> {
     /// The attributes that have another value there, or `None` if the node lacks the object.
     pub attributes: Option<BTreeMap<String, Json>>,

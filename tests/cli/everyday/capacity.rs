@@ -240,3 +240,52 @@ fn the_check_follows_a_backend_that_the_same_apply_renames() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_refused_deploy_with_a_rename_can_be_tried_again_and_rolled_forward() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    let (site, old, new, dead) = (
+        Site::start(&format!("  retries 20\n  option redispatch 1\n\n{EDGE}"))?,
+        Machine::start("old")?,
+        Machine::start("new")?,
+        dead_machine()?,
+    );
+    let hcl = |backend: &str, prefix: &str, machine: &Machine| {
+        format!(
+            r#"resource "haproxy_backend" "app" {{
+                 name = "{backend}"
+               }}
+               resource "terraform_data" "machine" {{
+                 for_each = toset(["{prefix}0", "{prefix}1", "{prefix}2"])
+                 input    = {}
+               }}
+               resource "haproxy_server" "web" {{
+                 for_each    = terraform_data.machine
+                 name        = each.key
+                 parent_name = haproxy_backend.app.name
+                 address     = "127.0.0.1"
+                 port        = each.value.output
+                 check       = true
+                 inter       = 200
+                 {BRIEF}
+                 lifecycle {{ create_before_destroy = true }}
+               }}
+               {}"#,
+            machine.port(),
+            routes("r", &["app"])
+        )
+    };
+    site.apply(hcl("shop", "old", &old))?;
+    without_loss(&site, "/app", || {
+        for _ in 0..2 {
+            let refusal = site.refused(hcl("store", "dead", &dead))?;
+            assert_contains(&refusal, &["was not removed"]);
+            assert!(site.running("store")?.is_superset(&names("old", 3)));
+        }
+        site.apply(hcl("store", "new", &new))
+    })?;
+    assert_eq!(site.running("store")?, names("new", 3));
+    assert_converged(&site);
+    Ok(())
+}

@@ -12,3 +12,4 @@ mod retiring;
 mod reused_names;
 mod serial;
 mod support;
+mod switches;

@@ -112,3 +112,20 @@ fn the_advice_for_new_keys_with_new_machines_and_a_new_backend_name_converges() 
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn trying_a_blocked_replacement_again_removes_no_more_servers() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    let (site, machine) = (Site::start(EDGE)?, Machine::start("m")?);
+    let hcl = |backend, keys| on_machines(backend, keys, machine.port(), "");
+    site.apply(hcl("shop", r#"["a", "b", "c"]"#))?;
+    without_loss(&site, "/app", || {
+        for _ in 0..2 {
+            let refusal = site.refused(hcl("store", r#"["d", "e", "f"]"#))?;
+            assert_contains(&refusal, &["was not removed"]);
+            assert_eq!(site.running("shop")?.len(), 2);
+        }
+        Ok(())
+    })
+}

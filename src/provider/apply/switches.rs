@@ -1,0 +1,105 @@
+//! Finds the routes of a change that take requests from one backend to another, and waits for that
+//! one's servers. Each node then checks their health before it changes the route.
+
+use std::collections::BTreeSet;
+
+use super::prerequisites::{await_section, await_servers};
+use super::round::Apply;
+use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, watch};
+use crate::agenda::{Effect, Forecast, ItemId, Topic};
+use crate::catalog::BACKEND;
+use crate::config::retired::{self, Retired};
+use crate::config::{Document, SectionId};
+use crate::fleet::Switch;
+use crate::plugin::{Diagnostics, Path, Value};
+use crate::provider::intent::routes_only_in;
+use crate::provider::problems::or_fail;
+
+/// Gives the switches that the change makes. It reports an error, and gives `None`, if the servers
+/// of one have failed or have not come.
+pub async fn await_all(
+    apply: &Apply<'_>,
+    prior: &Value,
+    report: &mut Diagnostics,
+) -> Option<Vec<Switch>> {
+    let (ticket, canary) = (apply.ticket, apply.session.fleet.canary());
+    let (mut switches, gained) = (
+        Vec::new(),
+        routes_only_in(apply.resource, apply.planned, prior),
+    );
+    if gained.is_empty() {
+        return Some(switches);
+    }
+    let (file, retired) = or_fail(canary, canary.config().with_retired().await, report)?;
+    let lost = routes_only_in(apply.resource, prior, apply.planned);
+    let (mut origins, is_replacement) = (
+        BTreeSet::from_iter(lost.iter().map(|it| backend(it))),
+        !lost.is_empty(),
+    );
+    if !is_replacement {
+        // The route may stand in for that of another resource, as when a `for_each` key changes.
+        origins = outgoing_backends(apply, &file, &retired);
+    }
+    origins.retain(|origin| file.section(origin).is_some());
+    for name in gained {
+        let to = backend(name);
+        let is_renamed = |origin: &&SectionId| {
+            ticket.new_name(&ItemId::from(*origin)).as_deref() == Some(name)
+                || retired::successor(&file, origin) == Some(&to)
+        };
+        let former = origins.iter().find(is_renamed);
+        let is_backend = file.section(&to).is_some() || ticket.is_added(&ItemId::from(&to));
+        let only_changes_hands = !is_replacement && ticket.has_effect(&Effect::lost_route(name));
+        if origins.is_empty() || origins.contains(&to) || !is_backend || only_changes_hands {
+            continue;
+        }
+        if let Some(former) = former {
+            // It has brought its servers along, but new ones count as up until their first check.
+            let look = || ticket.new_servers(former, name).1;
+            if watch(apply, PLANNED_WAIT, look, Forecast::is_complete)
+                .await
+                .done
+                .is_empty()
+            {
+                continue;
+            }
+        } else {
+            await_section(apply, &to, SWITCH_WAIT).await;
+            if ticket.is_added(&ItemId::from(&to)) || ticket.adds_to(&Topic::servers(&to)) {
+                await_servers(apply, &to, true)
+                    .await
+                    .map_err(|detail| report.error(Path::default(), SUMMARY, detail))
+                    .ok()?;
+            }
+            // The same apply may mend servers that are down now.
+            let look = || ticket.writes(&Topic::servers(&to));
+            watch(apply, PLANNED_WAIT, look, Forecast::is_complete).await;
+        }
+        switches.push(Switch {
+            from: origins.iter().map(|it| it.name.clone()).collect(),
+            to: name.to_owned(),
+            timeout: ticket.time_for_health(&to),
+            is_rename: former.is_some(),
+        });
+    }
+    Some(switches)
+}
+
+fn backend(name: &str) -> SectionId {
+    SectionId::new(BACKEND.keyword, name)
+}
+
+/// The backends that this apply or an unfinished one takes away, or leaves with no server.
+fn outgoing_backends(apply: &Apply<'_>, file: &Document, all: &[Retired]) -> BTreeSet<SectionId> {
+    let destroyed = apply.ticket.destroyed(&ItemId::from(&backend("")).topic);
+    let destroyed = destroyed.iter().map(|name| backend(name));
+    let left_in_service = all.iter().filter_map(|it| match it {
+        Retired::Lines(place) if place.takes_traffic() => Some(place.section.clone()),
+        _ => None,
+    });
+    destroyed
+        .filter(|section| apply.ticket.is_deserted(section))
+        .chain(left_in_service)
+        .filter(|section| retired::successor(file, section).is_none())
+        .collect()
+}
