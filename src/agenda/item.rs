@@ -50,6 +50,36 @@ impl Effect {
     pub fn new_rule(rule: &str) -> Effect {
         Effect(digest(&format!("rule {rule}")))
     }
+
+    /// Any rule or map entry is added, which may take the place of one that goes.
+    pub fn new_decision() -> Effect {
+        Effect(digest("decision"))
+    }
+
+    /// Any group gains a rule that turns requests away.
+    pub fn new_guard() -> Effect {
+        Effect(digest("guard"))
+    }
+
+    /// This section gains a rule that turns requests away.
+    pub fn new_guard_in(section: &SectionId) -> Effect {
+        Effect(digest(&format!("guard in {section}")))
+    }
+
+    /// This group loses or changes a rule.
+    pub fn shrink(group: &ItemId) -> Effect {
+        Effect(digest(&format!("shrink {group}")))
+    }
+
+    /// A map that left its entries to others comes to list this one itself.
+    pub fn enlist(entry: &ItemId) -> Effect {
+        Effect(digest(&format!("enlist {entry}")))
+    }
+
+    /// A map that listed this entry leaves its entries to others.
+    pub fn release(entry: &ItemId) -> Effect {
+        Effect(digest(&format!("release {entry}")))
+    }
 }
 
 impl Topic {
@@ -66,6 +96,11 @@ impl Topic {
     /// The servers of a section.
     pub fn servers(section: &SectionId) -> Topic {
         Topic::within("server", section)
+    }
+
+    /// The entries of a map.
+    pub fn entries(map: &impl fmt::Display) -> Topic {
+        Topic::within("entry", map)
     }
 
     /// The groups of rules and the single ACLs of a section.

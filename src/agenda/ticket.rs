@@ -123,6 +123,7 @@ impl<'a> Ticket<'a> {
                     board.seen.arriving.contains(id)
                 }
                 true => board.any(|it| &it.arriving, id),
+                false if board.planned.effects.contains_key(&Effect::enlist(id)) => true,
                 false if may_find_no_owner && !board.has_stage(id, Stage::Done) => false,
                 false if self.intent.wanted.is_empty() => {
                     let mut names = board
@@ -156,8 +157,9 @@ impl<'a> Ticket<'a> {
                 must_wait |= custody == Some(Custody::Removing);
                 let former = board.across_rename(id, false);
                 let was_destroyed = former.is_some_and(|it| board.any(|all| &all.destroyed, &it));
-                let is_given_up =
-                    board.any(|it| &it.leaving, id) || board.planned.replaced.contains(id);
+                let is_given_up = board.any(|it| &it.leaving, id)
+                    || board.planned.replaced.contains(id)
+                    || board.planned.effects.contains_key(&Effect::release(id));
                 if custody.is_some() || was_destroyed || is_given_up {
                     claimed.insert(id.clone());
                 }
@@ -328,6 +330,22 @@ impl<'a> Ticket<'a> {
         let names = board.planned.destroyed.names(topic);
         let unwanted = names.filter(|name| !board.any(|it| &it.wanted, &topic.item(name)));
         unwanted.cloned().collect()
+    }
+
+    /// The groups in a topic that lose or change rules in this run.
+    pub fn shrinking(&self, topic: &Topic) -> Vec<String> {
+        let plan = &self.agenda.board().planned;
+        let shrinks = |name: &&String| {
+            plan.effects
+                .contains_key(&Effect::shrink(&topic.item(name)))
+        };
+        let names = plan.changing.names(topic).chain(plan.leaving.names(topic));
+        names.filter(shrinks).cloned().collect()
+    }
+
+    /// Whether this is a planned change, in a run that adds any rule or map entry.
+    pub fn is_beside_new_decisions(&self) -> bool {
+        !self.is_unplanned && self.has_effect(&Effect::new_decision())
     }
 
     /// Whether the plan has something new that may take the place of the line or group at `place`.

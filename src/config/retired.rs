@@ -22,6 +22,17 @@ pub enum Retired {
     Lines(Place),
     /// A file in the API's storage.
     File(RetiredFile),
+    /// One key of a map.
+    Entry(RetiredEntry),
+}
+
+/// An entry cannot bear a mark either, so a comment line in `global` names it.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, Hash, Serialize)]
+pub struct RetiredEntry {
+    /// The name of its map in the storage.
+    pub map: String,
+    /// The digest of its key, since a key may be a secret.
+    pub key_digest: String,
 }
 
 /// A stored file cannot bear a mark, so a comment line in `global` names it.
@@ -38,6 +49,7 @@ impl fmt::Display for Retired {
         match self {
             Retired::Lines(place) => place.fmt(out),
             Retired::File(RetiredFile { kind, name }) => write!(out, "{kind} {name:?}"),
+            Retired::Entry(RetiredEntry { map, .. }) => write!(out, "entry of the map {map:?}"),
         }
     }
 }
@@ -51,6 +63,9 @@ pub fn all(file: &Document) -> Vec<Retired> {
         }
         let extent = match words::split(line).words.as_slice() {
             [] if mark == true => Extent::Settings,
+            [] if mark.get("map").is_some() => {
+                return serde_json::from_value(mark).ok().map(Retired::Entry);
+            }
             [] => return serde_json::from_value(mark).ok().map(Retired::File),
             ["acl", name, ..] => Extent::Line(LineId {
                 keyword: "acl",

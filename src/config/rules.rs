@@ -97,6 +97,14 @@ pub fn is_in_order(list: &[&String], (first, last): (usize, usize), own: i64) ->
     list.iter().enumerate().all(stands_right)
 }
 
+/// Whether a rule with this action is a guard, which turns requests away.
+pub fn is_guard(action: &str) -> bool {
+    matches!(
+        action,
+        "auth" | "deny" | "reject" | "silent-drop" | "tarpit"
+    )
+}
+
 /// The lines with this keyword.
 pub fn list<'a>(lines: &'a [String], keyword: &str) -> Vec<&'a String> {
     lines

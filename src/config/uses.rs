@@ -53,6 +53,7 @@ pub fn of(file: &Document, target: &Retired) -> Vec<Place> {
     let name = match target {
         Retired::Lines(place) => place.name(),
         Retired::File(stored) => &stored.name,
+        Retired::Entry(_) => return Vec::new(),
     };
     // A line of a renamed section may be used through the retired copy of that section.
     let in_copies: Vec<Place> = match target {
@@ -67,6 +68,7 @@ pub fn of(file: &Document, target: &Retired) -> Vec<Place> {
     let names_it = |(section, line): &(&Section, &str)| {
         let words = words::split(line).words;
         match target {
+            Retired::Entry(_) => false,
             Retired::File(_) => words
                 .iter()
                 .flat_map(|word| word.split(['/', '(', ')', ',', '@', '"', '\'']))
@@ -185,7 +187,8 @@ pub fn dynamic_routes<'a>(file: &'a Document, backend: &'a str) -> Vec<DynamicRo
     candidates.filter_map(route).collect()
 }
 
-fn map_arguments(line: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+/// The path, and perhaps the default value, of each `map` converter in this text.
+pub fn map_arguments(line: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     line.split(",map").skip(1).filter_map(|call| {
         let (_, arguments) = call.split(')').next()?.split_once('(')?;
         let mut arguments = arguments.split(',');

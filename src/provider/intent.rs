@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use crate::agenda::{Effect, Intent, ItemId};
 use crate::catalog::RULE_LISTS;
-use crate::config::Extent;
+use crate::config::{Extent, rules, uses};
 use crate::fleet::Item;
 use crate::plugin::{Attribute, Usage, Value};
 use crate::provider::registry::ResourceType;
@@ -25,6 +25,10 @@ pub struct Rule {
     pub position: usize,
     /// The effect of a change that gives it to a group.
     pub gain: Effect,
+    /// Whether it turns requests away.
+    pub is_guard: bool,
+    /// The paths of the maps that it reads.
+    pub maps: Vec<String>,
 }
 
 /// The names of the items that a resource with these values owns.
@@ -48,8 +52,8 @@ pub fn intent_of(entry: &ResourceType, prior: &Value, planned: &Value) -> Intent
 }
 
 fn effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {
-    let gained = rules_only_in(resource, planned, prior).into_iter();
-    let mut effects: BTreeSet<Effect> = gained.map(|rule| rule.gain).collect();
+    let mut effects = rule_effects(resource, prior, planned);
+    effects.extend(entry_effects(resource, prior, planned));
     let routes = resource.routes(prior);
     if routes != resource.routes(planned) {
         effects.extend(BTreeSet::from_iter(routes).into_iter().map(Effect::reroute));
@@ -81,6 +85,49 @@ pub fn routes_only_in<'a>(
     surplus.into_keys().collect()
 }
 
+fn rule_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> BTreeSet<Effect> {
+    let [old, new] = [prior, planned].map(|values| resource.items(values));
+    let section_of = |items: &[Item]| match items.first() {
+        Some(item @ Item::Lines(key)) if is_group(item) => Some(key.place.section.clone()),
+        _ => None,
+    };
+    let (mut effects, section) = (BTreeSet::new(), section_of(&new));
+    let gained = rules_only_in(resource, planned, prior);
+    let gains_guard = gained.iter().any(|rule| rule.is_guard);
+    effects.extend((!gained.is_empty()).then(Effect::new_decision));
+    effects.extend(gains_guard.then(Effect::new_guard));
+    effects.extend(gained.into_iter().map(|rule| rule.gain));
+
+    let is_moved = section != section_of(&old);
+    if gains_guard || (is_moved && rules_of(planned).any(|rule| rule.is_guard)) {
+        effects.extend(section.as_ref().map(Effect::new_guard_in));
+    }
+    if is_moved || !rules_only_in(resource, prior, planned).is_empty() {
+        // A group that is renamed too may bear either name when another one looks for it.
+        let names = old.iter().chain(new.iter().filter(|_| !is_moved));
+        effects.extend(names.map(|group| Effect::shrink(&group.id())));
+    }
+    effects
+}
+
+fn entry_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {
+    let ids = |entries: Vec<Item>| entries.into_iter().map(|entry| entry.id());
+    let is_entry = matches!(resource.items(planned).first(), Some(Item::Entry(..)));
+    match [prior, planned].map(|values| resource.listed_entries(values)) {
+        [None, None] => Vec::from_iter((is_entry && prior.is_null()).then(Effect::new_decision)),
+        [Some(old), None] => ids(old).map(|id| Effect::release(&id)).collect(),
+        [None, Some(new)] => ids(new).map(|id| Effect::enlist(&id)).collect(),
+        [Some(_), Some(_)] => Vec::new(),
+    }
+}
+
+/// The entries that a map has listed, and now leaves on the nodes for others to take over.
+pub fn released_entries(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<ItemId> {
+    let stays = !planned.is_null() && resource.listed_entries(planned).is_none();
+    let released = stays.then(|| resource.listed_entries(prior)).flatten();
+    released.iter().flatten().map(Item::id).collect()
+}
+
 /// The rules that a group has in `values` and lacks in `others`. Any other resource has none.
 pub fn rules_only_in(resource: &dyn Resource, values: &Value, others: &Value) -> Vec<Rule> {
     if !resource.items(values).iter().any(is_group) {
@@ -106,10 +153,15 @@ fn rules_of(values: &Value) -> impl Iterator<Item = Rule> {
             let attributes = rule
                 .entries()
                 .filter(|(name, value)| !is_implied(name, value));
+            let text = text_of(attributes);
+            let actions = ["type", "action"].map(|name| rule.get(name).as_str());
+            let maps = uses::map_arguments(&text).map(|(path, _)| path.to_owned());
             Rule {
                 keyword: kind.keyword,
                 position,
-                gain: Effect::new_rule(&format!("{list} {}", text_of(attributes))),
+                gain: Effect::new_rule(&format!("{list} {text}")),
+                is_guard: actions.into_iter().flatten().any(rules::is_guard),
+                maps: maps.collect(),
             }
         })
     })

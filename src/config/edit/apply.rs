@@ -7,7 +7,7 @@ use super::change::{Action, Change, Key};
 use super::error::{EditError, MAX_LINE_BYTES};
 use super::line_edit::LineEdit;
 use super::marking::{self, Replacement};
-use super::{order, rename, side_effects};
+use super::{order, rename, side_effects, succession};
 use crate::catalog::{Fields, Layout};
 use crate::config::directive::{directive_of, same_lines};
 use crate::config::document::Document;
@@ -214,6 +214,14 @@ fn line_edit(file: &Document, change: &Change, inputs: Inputs) -> Result<LineEdi
         Action::Delete { .. } | Action::GiveWayTo(_) => Image::new(),
         Action::Drain => Vec::from_iter(before.first().map(|line| marking::drained(key, line))),
         Action::SortRules => order::sorted_by_priority(&before),
+        Action::CopyGuards {
+            from,
+            shrinking_groups,
+        } if has_parent => {
+            let former = file.image(&from.place(Extent::AllRules));
+            succession::with_guards_of(&before, &former, shrinking_groups)
+        }
+        Action::CopyGuards { .. } => before.clone(),
         Action::Hold => marking::hold_section(file, place),
         Action::Mark(mark, value) => marking::marked(file, place, *mark, value),
         Action::Unmark(mark, value) => marking::unmarked(file, key, *mark, value.as_ref()),

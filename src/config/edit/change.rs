@@ -62,6 +62,13 @@ pub enum Action {
     Rules(GroupEdit),
     /// Sorts each list of a section's rules by priority.
     SortRules,
+    /// Gives a backend retired copies of the guards that are leaving another one.
+    CopyGuards {
+        /// The backend that had its requests until now.
+        from: SectionId,
+        /// The groups there that lose rules in the same apply.
+        shrinking_groups: Vec<String>,
+    },
     /// Changes one ACL line.
     Acl(AclEdit),
 }

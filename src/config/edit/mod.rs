@@ -11,6 +11,7 @@ mod order;
 mod rename;
 mod rules;
 mod side_effects;
+mod succession;
 #[cfg(test)]
 mod tests;
 

@@ -5,16 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::error::EditError;
 use super::line_edit::LineEdit;
 use super::order;
+use super::succession::{self, Donors, MOVING, retired_acl};
 use crate::catalog::{ACL, Fields, Kind, RULE_LISTS};
 use crate::config::directive::same_lines;
 use crate::config::document::Document;
 use crate::config::marks::Mark;
-use crate::config::place::{Extent, Place};
+use crate::config::place::{Extent, Place, SectionId};
 use crate::config::{rules, words};
-
-/// The lines that a group keeps for another one are marked with its own name and this ending, which
-/// no resource's name can have.
-const MOVING: &str = " (moving)";
 
 /// A change to a group of rules.
 #[derive(Clone, Debug, Default)]
@@ -29,9 +26,13 @@ pub struct GroupEdit {
     pub create: bool,
     /// The name that the group's lines are marked with now, if the edit renames it.
     pub former_name: Option<String>,
-    /// The groups of the section that the same apply destroys. A new group replaces one of them
-    /// that has any of its rules or ACL names, and takes its place.
+    /// The groups of the section that the same apply destroys. A new group takes over those of
+    /// their rules and ACL names that it has too.
     pub doomed_groups: Vec<String>,
+    /// The groups of the section that lose or change rules in the same apply.
+    pub shrinking_groups: Vec<String>,
+    /// The sections that a new group's rules may come from. They keep the order that they had there.
+    pub former_sections: Vec<SectionId>,
     /// The ACLs with these names stay as retired lines, since other rules use them.
     pub retired_acls: Vec<String>,
     /// The rules that another group is about to gain, each as its keyword and its position among
@@ -110,45 +111,91 @@ impl GroupEdit {
         Place::rules(&place.section, name)
     }
 
-    /// The doomed or retired groups among `all` rules that a new group with the lines `rendered`
-    /// replaces.
-    fn predecessors(&self, all: &[String], rendered: &[String]) -> Vec<String> {
-        let names = acl_names(rendered);
-        let new: BTreeSet<Vec<&str>> = rendered.iter().map(|it| words::split(it).words).collect();
-        let is_replaced = |group: &String| {
-            let lines = rules::marked(all, group);
-            lines
-                .iter()
-                .any(|line| new.contains(&words::split(line).words))
-                || acl_names(&lines).iter().any(|name| names.contains(name))
+    /// Whether a new group with the lines `rendered` takes this line over from a doomed or retired
+    /// group. The other lines of that group serve on, since another new group may want them.
+    fn takes_over(&self, line: &String, rendered: &[String]) -> bool {
+        let is_leaving = |group: String| {
+            self.doomed_groups.contains(&group)
+                || (Mark::Retired.is_on(line) && !group.ends_with(MOVING))
         };
-        let retired = all.iter().filter(|line| Mark::Retired.is_on(line));
-        let retired = retired.filter_map(|line| rules::group_of(line));
-        let retired = retired.filter(|group| !group.ends_with(MOVING));
-        let doomed: BTreeSet<String> = retired.chain(self.doomed_groups.clone()).collect();
-        doomed
-            .into_iter()
-            .filter(|group| self.create && is_replaced(group))
-            .collect()
+        let is_written = || match acl_names(std::slice::from_ref(line)).first() {
+            Some(name) => acl_names(rendered).contains(name),
+            None => rendered.iter().any(|it| rules::same_words(&[it], &[line])),
+        };
+        self.create && rules::group_of(line).is_some_and(is_leaving) && is_written()
     }
 
-    /// Adds the moving ones of a list's `old` lines to its `new` ones. Each follows the nearest old
-    /// line above it that stays, so that it goes on deciding the same requests.
-    fn keep_moving(&self, group: &str, keyword: &str, old: &[&String], new: &mut Vec<String>) {
-        if self.moving.is_empty() {
+    /// Where the first lines that the group gets in `list` go, if they succeed other rules.
+    fn successor_position(
+        &self,
+        file: &Document,
+        list: &[&String],
+        (group, lines): (&str, &[&String]),
+    ) -> Option<usize> {
+        let keyword = words::keyword_of(lines.first()?);
+        if self.placement.first || keyword == ACL.keyword {
+            return None;
+        }
+        let donors = Donors {
+            doomed: &self.doomed_groups,
+            shrinking: &self.shrinking_groups,
+        };
+        let as_in = |section: &SectionId| {
+            let former = file.image(&section.place(Extent::AllRules));
+            succession::former_position(list, (group, lines), &rules::list(&former, keyword))
+        };
+        succession::inherited_position(list, lines, donors)
+            .or_else(|| self.former_sections.iter().find_map(as_in))
+    }
+
+    /// Adds to a list's `new` lines those that stay among them: the moving ones of the lines
+    /// `owned`, and other groups' lines between those. Each follows the nearest old line above it
+    /// that stays or is edited, so that it goes on deciding the same requests.
+    fn keep_in_place(
+        &self,
+        (group, keyword): (&str, &str),
+        (list, owned): (&[&String], &mut BTreeSet<usize>),
+        new: &mut Vec<String>,
+    ) {
+        let (Some(first), Some(last)) = (owned.first().copied(), owned.last().copied()) else {
+            return;
+        };
+        if self.moving.is_empty() && owned.len() > last - first {
             return;
         }
-        let mut next = 0;
-        for (at, line) in old.iter().enumerate() {
+        let span = list.get(first..=last).unwrap_or_default();
+        let (mut next, mut own_position) = (0, 0);
+        for (at, line) in (first..).zip(span) {
+            if !owned.contains(&at) {
+                if !self.placement.moves && rules::group_of(line).is_some() {
+                    new.insert(next, (*line).clone());
+                    owned.insert(at);
+                    next += 1;
+                }
+                continue;
+            }
             let is_same = |other: &String| rules::same_words(&[other], &[line]);
-            if self.moving.contains(&(keyword, at)) {
-                let line = rules::with_mark(line, &format!("{group}{MOVING}"));
-                new.insert(next, Mark::Retired.put(&line, true));
+            let is_new = |other: &String| !span.iter().any(|it| rules::same_words(&[other], &[it]));
+            if self.moving.contains(&(keyword, own_position)) {
+                new.insert(next, succession::kept(line, group));
                 next += 1;
             } else if let Some(offset) = new.iter().skip(next).position(is_same) {
                 next += offset + 1;
+            } else if new.get(next).is_some_and(is_new) {
+                next += 1;
             }
+            own_position += 1;
         }
+    }
+
+    /// The rules among `all` that stay as moving ones. Their ACLs must stay with them.
+    fn moving_lines<'a>(&self, owner: &Place, all: &'a [String]) -> Vec<&'a String> {
+        let line = |(keyword, position): &(&'static str, usize)| {
+            let list = rules::list(all, keyword);
+            let owned = self.claim.locate(owner, &list, keyword).ok()?;
+            list.get(*owned.iter().nth(*position)?).copied()
+        };
+        self.moving.iter().filter_map(line).collect()
     }
 
     /// `rendered` holds the lines of `self.lists`. A new list goes where the file `model` has it.
@@ -175,13 +222,14 @@ impl GroupEdit {
         let mut after = before.clone();
         let new_acls = acl_names(rendered);
         after.retain(|line| !is_retired_acl(line, &new_acls));
-        let (current, predecessors) = (after.clone(), self.predecessors(&after, rendered));
+        let current = after.clone();
+        let moving = self.moving_lines(&owner, &current);
         for (_, kind) in RULE_LISTS {
             let list = rules::list(&current, kind.keyword);
             let mut owned = self.claim.locate(&owner, &list, kind.keyword)?;
-            for predecessor in &predecessors {
-                owned.extend(rules::locate(&list, predecessor, &[]).unwrap_or_default());
-            }
+            let taken_over = list.iter().enumerate();
+            let taken_over = taken_over.filter(|(_, line)| self.takes_over(line, rendered));
+            owned.extend(taken_over.map(|(at, _)| at));
             let is_rewritten = self.create
                 || self
                     .lists
@@ -199,9 +247,12 @@ impl GroupEdit {
             }
             let model = rules::list(&model, kind.keyword);
             let in_model = rules::locate(&model, group, &lines).unwrap_or_default();
-            let own_position = owned.first().filter(|_| !placement.moves);
+            let own_position = match owned.first() {
+                Some(own) => Some(*own).filter(|_| !placement.moves),
+                None => self.successor_position(file, &list, (group, &lines)),
+            };
             let position = match (own_position, in_model.first().filter(|_| owned.is_empty())) {
-                (Some(own), _) => *own,
+                (Some(own), _) => own,
                 (None, Some(there)) => order::position_like(&list, &model, *there, placement.first),
                 (None, None) if placement.first => 0,
                 (None, None) => list.len(),
@@ -212,16 +263,20 @@ impl GroupEdit {
             let mut own: Vec<String> = lines.into_iter().map(mark).collect();
             let is_retired = |line: &&String| {
                 let names = acl_names(std::slice::from_ref(line));
-                self.retired_acls.iter().any(|name| names == [name])
+                let is_needed = |name: &&str| {
+                    is_rewritten
+                        && !new_acls.contains(name)
+                        && !moving.contains(line)
+                        && moving.iter().any(|rule| succession::tests_acl(rule, name))
+                };
+                self.retired_acls.iter().any(|name| names == [name]) || names.iter().any(is_needed)
             };
-            let old_lines = Vec::from_iter(owned.iter().filter_map(|at| list.get(*at).copied()));
-            self.keep_moving(group, kind.keyword, &old_lines, &mut own);
-            own.extend(
-                old_lines
-                    .into_iter()
-                    .filter(is_retired)
-                    .map(|it| retired_acl(it)),
-            );
+            let old_lines = owned.iter().filter_map(|at| list.get(*at).copied());
+            let retired = Vec::from_iter(old_lines.filter(is_retired).map(|it| retired_acl(it)));
+            if !self.create {
+                self.keep_in_place((group, kind.keyword), (&list, &mut owned), &mut own);
+            }
+            own.extend(retired);
             let mut lines = rules::splice(&list, &owned, own, position);
             if !placement.stays_for_now {
                 order::sort_by_priority(&mut lines, group);
@@ -255,11 +310,6 @@ pub(super) fn is_retired_acl(line: &str, names: &[&str]) -> bool {
     Mark::Retired.is_on(line)
         && rules::group_of(line).is_none()
         && matches!(words::split(line).words.as_slice(), ["acl", name, ..] if names.contains(name))
-}
-
-/// An ACL line of a group, as it stays after the group has gone.
-fn retired_acl(line: &str) -> String {
-    Mark::Retired.put(&rules::without_mark(line), true)
 }
 
 /// HAProxy joins all ACL lines of one name, so each owner's rules would match the other's traffic.

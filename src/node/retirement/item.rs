@@ -4,9 +4,9 @@ use crate::agenda::{ItemId, Topic, digest};
 use crate::catalog::{ACL, GLOBAL};
 use crate::config::edit::{Action, Change, Key};
 use crate::config::marks::Mark;
-use crate::config::retired::{Retired, RetiredFile};
+use crate::config::retired::{Retired, RetiredEntry, RetiredFile};
 use crate::config::{Document, Place, SectionId, words};
-use crate::node::storage::{StorageKind, StoredFile};
+use crate::node::storage::{MapView, StorageKind, StoredFile};
 
 /// One thing that a resource owns.
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ impl Item {
             Item::Entry(map, key) if key.is_empty() || map.name() == ".map" => {
                 Topic::of("entry").item("")
             }
-            Item::Entry(map, key) => Topic::within("entry", map).item(&digest(key)),
+            Item::Entry(map, key) => Topic::entries(map).item(&digest(key)),
         }
     }
 
@@ -67,7 +67,20 @@ impl Item {
             Item::File(stored) if retired.contains(&Retired::File(record_of(stored))) => {
                 vec![file_mark(stored, false)]
             }
-            _ => Vec::new(),
+            Item::Entry(map, key) => {
+                let record = entry_record(map, key);
+                let is_retired = retired.contains(&Retired::Entry(record.clone()));
+                Vec::from_iter(is_retired.then(|| mark_in_global(&record, false)))
+            }
+            Item::File(_) => Vec::new(),
+        }
+    }
+
+    /// The change that retires it, if it is a map entry.
+    pub fn entry_retirement(&self) -> Option<Change> {
+        match self {
+            Item::Entry(map, key) => Some(mark_in_global(&entry_record(map, key), true)),
+            _ => None,
         }
     }
 
@@ -90,6 +103,20 @@ pub(super) fn record_of(file: &StoredFile) -> RetiredFile {
     }
 }
 
+fn entry_record(map: &StoredFile, key: &str) -> RetiredEntry {
+    RetiredEntry {
+        map: map.name().to_owned(),
+        key_digest: digest(key),
+    }
+}
+
+/// The key that `record` stands for, if the map has it on disk or in memory.
+pub(super) fn key_of(record: &RetiredEntry, map: &MapView) -> Option<String> {
+    let sides = map.running.iter().chain([&map.stored]);
+    let mut keys = sides.flat_map(|side| &side.entries).map(|(key, _)| key);
+    keys.find(|key| digest(key) == record.key_digest).cloned()
+}
+
 pub(super) fn file_of(record: &RetiredFile) -> Option<StoredFile> {
     let kinds = [
         StorageKind::Certificates,
@@ -102,7 +129,12 @@ pub(super) fn file_of(record: &RetiredFile) -> Option<StoredFile> {
 
 /// The change that says in `global` whether a stored file is retired.
 pub(super) fn file_mark(file: &StoredFile, is_retired: bool) -> Change {
-    let value = serde_json::to_value(record_of(file)).unwrap_or_default();
+    mark_in_global(&record_of(file), is_retired)
+}
+
+/// The change that says in `global` whether the file or entry that `record` names is retired.
+pub(super) fn mark_in_global(record: &impl serde::Serialize, is_retired: bool) -> Change {
+    let value = serde_json::to_value(record).unwrap_or_default();
     Key::section(&GLOBAL, "").change(match is_retired {
         true => Action::Mark(Mark::Retired, value),
         false => Action::Unmark(Mark::Retired, Some(value)),

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use futures_util::future::join_all;
 
-use super::item::{file_mark, file_of, record_of};
+use super::item::{file_mark, file_of, key_of, mark_in_global, record_of};
 use crate::agenda::Ticket;
 use crate::catalog::{ACL, BACKEND};
 use crate::config::edit::{Action, Change, Key, acl_names};
@@ -40,9 +40,15 @@ enum Prospect {
     Stays,
 }
 
+fn is_retired_group(file: &Document, place: &Place) -> bool {
+    matches!(place.extent, Extent::RuleGroup(_))
+        && file.image(place).iter().all(|it| Mark::Retired.is_on(it))
+}
+
 fn prospect(file: &Document, ticket: &Ticket, users: &[Place]) -> Prospect {
     let of_one = |user: &Place| match ticket.touches(user) {
         _ if file.section(&user.section).is_some_and(retired::is_retired) => Prospect::Ends,
+        _ if is_retired_group(file, user) => Prospect::Ends,
         Some(true) => Prospect::Ends,
         Some(false) => Prospect::Stays,
         None => Prospect::Unknown,
@@ -311,8 +317,13 @@ impl Retirer<'_> {
     /// The retired objects that nothing uses, and that this run has not yet tried to remove.
     async fn take_unused(&self) -> Result<Vec<Retired>, Error> {
         let ((file, retired), mut unused) = (self.config.with_retired().await?, Vec::new());
+        // Entries go before their map can.
+        let is_due_entry =
+            |it: &Retired| matches!(it, Retired::Entry(_)) && !lock(self.swept).contains(it);
+        let has_entries = retired.iter().any(is_due_entry);
         for target in retired.iter() {
-            if !goes_with_section(&file, target)
+            if (!has_entries || is_due_entry(target))
+                && !goes_with_section(&file, target)
                 && self.users_of(&file, target).await?.is_empty()
                 && lock(self.swept).insert(target.clone())
             {
@@ -327,6 +338,20 @@ impl Retirer<'_> {
         match target {
             Retired::Lines(place) => {
                 changes.extend(Key::at(place).map(|it| it.change(Action::Sweep)))
+            }
+            Retired::Entry(record) => {
+                // The removal is live at once, so the rules that replace the entry must be too.
+                operation.await_live().await?;
+                let map = StoredFile::new(StorageKind::Maps, &record.map);
+                let view = self.storage.map(&map).await?;
+                if let Some(key) = view.and_then(|view| key_of(record, &view)) {
+                    let delete = StorageChange::DeleteEntry { key };
+                    let receipt = &mut StorageReceipt::default();
+                    self.storage
+                        .store(operation, &map, &delete, receipt)
+                        .await?;
+                }
+                changes.push(mark_in_global(record, false));
             }
             Retired::File(record) => {
                 if let Some(file) = file_of(record) {

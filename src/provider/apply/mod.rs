@@ -1,6 +1,7 @@
 //! Creates, updates, moves or destroys a resource on every node, and says what is true afterwards.
 
 mod early_rename;
+mod guards;
 mod prerequisites;
 mod reused_names;
 mod round;
@@ -19,7 +20,7 @@ use crate::config::SectionId;
 use crate::config::marks::Mark;
 use crate::fleet::{Action, Assignment, Change, Error, Key, Node, Outcome, Progress, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
-use crate::provider::intent::intent_of;
+use crate::provider::intent::{intent_of, released_entries};
 use crate::provider::left_behind::{self, Remains};
 use crate::provider::problems::{fail, or_fail, warn};
 use crate::provider::registry::ResourceType;
@@ -97,8 +98,11 @@ async fn change(
     apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
     apply.readiness.awaits_reload |= has_waited;
     apply.readiness.switches = switches::await_all(apply, &prior.shared.values, report).await?;
+    apply.readiness.awaits_reload |= guards::await_all(apply, &prior.shared.values, report).await?;
     let handed_over = apply.ticket.hand_over().await;
     session.notes.hand_over(&handed_over);
+    let released = released_entries(apply.resource, &prior.shared.values, apply.planned);
+    session.notes.hand_over(&HashSet::from_iter(released));
     let mut before = starting_points(apply, &prior, &handed_over, report).await?;
     for (node, state) in fleet.nodes().zip(&before) {
         if apply.relocation(state) == Relocation::Copy {

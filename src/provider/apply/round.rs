@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::agenda::{Effect, ItemId, Ticket, Topic};
-use crate::catalog::FRONTEND;
+use crate::catalog::{BACKEND, FRONTEND};
 use crate::config::marks::Mark;
 use crate::config::servers::ServerId;
 use crate::config::{Extent, Place, SectionId};
@@ -12,7 +12,7 @@ use crate::fleet::{
     Rollout, Switch,
 };
 use crate::plugin::{Attribute, Diagnostics, Path, Value};
-use crate::provider::intent::rules_only_in;
+use crate::provider::intent::{Rule, rules_only_in};
 use crate::provider::problems::{fail, or_fail, warn};
 use crate::provider::resources::resource::{Relocation, Resource};
 use crate::provider::session::Session;
@@ -142,11 +142,70 @@ impl Apply<'_> {
         self.session.agenda.knows_whole_plan() && (goes_with_section || is_deserted())
     }
 
-    /// The rules that a group loses, and that another group of this apply has yet to gain.
+    /// The rules that a group loses, and that another group of this apply has yet to gain. A guard
+    /// may be edited on its way, so it counts while any new guard is still to come.
     fn moving_rules(&self, state: &NodeState) -> Vec<(&'static str, usize)> {
         let lost = rules_only_in(self.resource, &state.resource.values, self.planned).into_iter();
-        let moving = lost.filter(|rule| !self.ticket.backlog(&rule.gain).is_empty());
+        let is_to_come = |effect: &Effect| !self.ticket.backlog(effect).is_empty();
+        let is_moving = |rule: &Rule| {
+            is_to_come(&rule.gain) || (rule.is_guard && is_to_come(&Effect::new_guard()))
+        };
+        let moving = lost.filter(is_moving);
         moving.map(|rule| (rule.keyword, rule.position)).collect()
+    }
+
+    /// Whether a destroyed group or map entry goes on deciding requests until the end of the apply,
+    /// since a new rule or entry may take its place. A route does not outlast its backend.
+    fn outlasts_additions(&self, values: &Value) -> bool {
+        let (ticket, routes) = (self.ticket, self.resource.routes(values).into_iter());
+        let mut backends = routes.map(|name| ItemId::from(&SectionId::new(BACKEND.keyword, name)));
+        let changes_hands = |id: &ItemId| ticket.is_displaced(id) || ticket.gets_new_contents(id);
+        let mut containers = ticket.intent().containers.iter();
+        ticket.is_beside_new_decisions()
+            && !backends.any(|id| ticket.drops(&id) || changes_hands(&id))
+            && !containers.any(|(id, _)| ticket.is_displaced(id))
+    }
+
+    /// The sections that a new group's rules may come from: the one that it moves out of, and the
+    /// destroyed ones, if its own is new.
+    fn former_sections(&self, section: &SectionId, prior: [&NodeState; 2]) -> Vec<SectionId> {
+        let items = prior.map(|state| self.resource.items(&state.resource.values));
+        let section_of = |item| match item {
+            Item::Lines(key) => Some(key.place.section),
+            _ => None,
+        };
+        let mut sections = Vec::from_iter(items.into_iter().flatten().filter_map(section_of));
+        let id = ItemId::from(section);
+        if self.ticket.is_added(&id) {
+            let destroyed = self.ticket.destroyed(&id.topic).into_iter();
+            sections.extend(destroyed.map(|name| SectionId::new(&section.keyword, &name)));
+        }
+        sections.retain(|other| other != section);
+        sections
+    }
+
+    /// A frontend's new guard may come from the backend that a route turns away from, and Terraform
+    /// sends that guard only after the route. Until then, the new backend gets a copy.
+    fn guard_copy(&self, state: &NodeState) -> Option<Change> {
+        let Some(Item::Lines(own)) = self.resource.items(self.planned).pop() else {
+            return None;
+        };
+        let [old, new] = [&state.resource.values, self.planned].map(|it| self.resource.routes(it));
+        let only_in = |these: &[&str], others: &[&str]| {
+            let name = these.iter().find(|name| !others.contains(name))?;
+            Some(SectionId::new(BACKEND.keyword, name))
+        };
+        let (from, to) = (only_in(&old, &new)?, only_in(&new, &old)?);
+        let guards = self
+            .ticket
+            .backlog(&Effect::new_guard_in(&own.place.section));
+        let [groups, _] = Topic::rules(&from);
+        let shrinking_groups = self.ticket.shrinking(&groups);
+        let copy = Action::CopyGuards {
+            from,
+            shrinking_groups,
+        };
+        (!guards.is_empty()).then(|| Key::rules(&to, "").change(copy))
     }
 
     /// The changes that retire a destroyed resource's lines in place of removing them. They go on
@@ -161,11 +220,17 @@ impl Apply<'_> {
             Item::Lines(key) if key.place.is_child() => Some(key),
             _ => None,
         };
-        let items = self.resource.items(&state.resource.values).into_iter();
-        let keys: Vec<Key> = items.filter_map(key_of).collect();
+        let items = self.resource.items(&state.resource.values);
+        let outlasts_additions = || !is_move && self.outlasts_additions(&state.resource.values);
+        if let Some(mark) = items.first().and_then(Item::entry_retirement) {
+            return Ok(Vec::from_iter(outlasts_additions().then_some(mark)));
+        }
+        let keys: Vec<Key> = items.into_iter().filter_map(key_of).collect();
+        let is_group = |key: &Key| matches!(key.place.extent, Extent::RuleGroup(_));
         let is_replaced = |key: &Key| match is_move {
             true if key.kind.takes_traffic => self.must_serve_on(&key.place),
             true => self.session.agenda.knows_whole_plan(),
+            false if is_group(key) && outlasts_additions() => true,
             false => self.ticket.has_successor(&key.place) || !self.moving_rules(state).is_empty(),
         };
         // The last servers of a backend serve on until its routes have turned to another one.
@@ -223,6 +288,9 @@ impl Apply<'_> {
                 if let Action::Rules(edit) = action {
                     let topic = ItemId::from(&key.place).topic;
                     edit.doomed_groups = self.ticket.destroyed(&topic);
+                    edit.shrinking_groups = self.ticket.shrinking(&topic);
+                    edit.former_sections =
+                        self.former_sections(&key.place.section, [state, former]);
                     if !edit.create {
                         edit.moving = self.moving_rules(state);
                     }
@@ -243,6 +311,7 @@ impl Apply<'_> {
             let items = resource.items(planned).into_iter();
             repairs.extend(items.flat_map(|item| item.repairs(&file, &retired)));
         }
+        repairs.extend(self.guard_copy(state));
         let held = self
             .readiness
             .opens

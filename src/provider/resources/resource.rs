@@ -77,6 +77,12 @@ pub trait Resource: Send + Sync {
         Vec::new()
     }
 
+    /// The entries that a map with these values lists itself. It is `None` for a map that leaves
+    /// them to others, and for any other resource.
+    fn listed_entries(&self, _values: &Value) -> Option<Vec<Item>> {
+        None
+    }
+
     /// How the object gets from the name and parent in `prior` to those in `planned`.
     fn relocation(&self, prior: &Value, planned: &Value) -> Relocation {
         match self.identity() {

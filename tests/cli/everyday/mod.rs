@@ -2,6 +2,7 @@
 //! it.
 
 mod capacity;
+mod guards;
 mod handover;
 mod kills;
 mod order;

@@ -117,6 +117,15 @@ pub fn validate(config: &Value, report: &mut Diagnostics) {
     }
 }
 
+/// The keys that are known, or `None` if the resource leaves the entries to others.
+pub fn keys(value: &Value) -> Option<Vec<&str>> {
+    let unordered = value.get("entries").entries().map(|(key, _)| key);
+    let ordered = value.get("ordered_entries").elements().iter();
+    let keys = unordered.chain(ordered.filter_map(|pair| pair.get("key").as_str()));
+    let lists_them = FORMS.iter().any(|form| !value.get(form).is_null());
+    lists_them.then(|| keys.collect())
+}
+
 /// `None` if the resource leaves the entries to others.
 pub fn content(value: &Value) -> Option<MapContent> {
     let pair =

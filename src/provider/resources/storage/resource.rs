@@ -160,6 +160,14 @@ impl Resource for Stored {
         entries.chain(pairs).filter_map(Value::as_str).collect()
     }
 
+    fn listed_entries(&self, values: &Value) -> Option<Vec<Item>> {
+        let (map, keys) = (self.file(values), map::keys(values)?.into_iter());
+        Some(
+            keys.map(|key| Item::Entry(map.clone(), key.into()))
+                .collect(),
+        )
+    }
+
     fn naming_values(&self, values: &Value) -> Value {
         only(values, [self.naming(), "key"])
     }

@@ -1,0 +1,177 @@
+//! Keeps a rule in force, and in its place, while it passes from one group or section to another.
+//!
+//! The first rule that matches wins, so a `deny` that went last could end below an `allow`.
+
+use std::collections::BTreeSet;
+
+use crate::catalog::{ACL, RULE_LISTS};
+use crate::config::marks::Mark;
+use crate::config::{rules, words};
+
+/// The lines that are kept for another group are marked with their own group's name and this
+/// ending, which no resource's name can have.
+pub const MOVING: &str = " (moving)";
+
+/// The actions that end a list and let the request in.
+const ADMISSIONS: [&str; 2] = ["allow", "accept"];
+
+/// The words of a condition that say nothing about what it tests.
+const SYNTAX: [&str; 9] = ["if", "unless", "{", "}", "!", "||", "or", "-i", "-m"];
+
+/// How much one rule has in common with another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Likeness {
+    /// Both turn away some requests in the same way.
+    SameGuard,
+    /// They do the same, and their conditions have this many terms in common.
+    SharedTerms(usize),
+    SameCondition,
+    SameWords,
+}
+
+/// A rule's words, cut where its condition starts.
+struct Parts<'a> {
+    deed: Vec<&'a str>,
+    condition: Vec<&'a str>,
+}
+
+impl<'a> Parts<'a> {
+    fn of(line: &'a str) -> Parts<'a> {
+        let mut deed = words::split(line).words;
+        let start = deed.iter().position(|it| matches!(*it, "if" | "unless"));
+        let condition = deed.split_off(start.unwrap_or(deed.len()));
+        Parts { deed, condition }
+    }
+
+    /// The word that says what it does. In a `tcp-` list, that follows the stage.
+    fn action(&self) -> &'a str {
+        let has_stage = self.deed.first().is_some_and(|it| it.starts_with("tcp-"));
+        let word = self.deed.get(1 + usize::from(has_stage));
+        word.copied().unwrap_or_default()
+    }
+
+    fn is_guard(&self) -> bool {
+        rules::is_guard(self.action())
+    }
+
+    fn likeness(&self, other: &Parts) -> Option<Likeness> {
+        if self.condition == other.condition && self.deed == other.deed {
+            return Some(Likeness::SameWords);
+        }
+        if self.condition.is_empty() != other.condition.is_empty() {
+            return None;
+        }
+        if !self.condition.is_empty() && self.condition == other.condition {
+            return Some(Likeness::SameCondition);
+        }
+        let is_shared = |word: &&&str| !SYNTAX.contains(word) && other.condition.contains(word);
+        match self.condition.iter().filter(is_shared).count() {
+            _ if self.action() != other.action() => None,
+            0 => self.is_guard().then_some(Likeness::SameGuard),
+            // One term is only the fetch, which is too little to let an `allow` pass a `deny`.
+            1 if ADMISSIONS.contains(&self.action()) => None,
+            terms => Some(Likeness::SharedTerms(terms)),
+        }
+    }
+}
+
+/// The groups of a section that lose rules in the same apply.
+#[derive(Clone, Copy)]
+pub struct Donors<'a> {
+    /// These are destroyed.
+    pub doomed: &'a [String],
+    /// These stay, and have rules that go or change.
+    pub shrinking: &'a [String],
+}
+
+/// The position of the line that is most like any of `new`, among those that `counts` accepts.
+fn likest(
+    list: &[&String],
+    new: &[&String],
+    counts: impl Fn(&String, Likeness) -> bool,
+) -> Option<usize> {
+    let new: Vec<Parts> = new.iter().map(|line| Parts::of(line)).collect();
+    let rated = list.iter().enumerate().filter_map(|(at, line)| {
+        counts(line, Likeness::SameWords).then_some(())?;
+        let old = Parts::of(line);
+        let likeness = new.iter().filter_map(|it| it.likeness(&old)).max()?;
+        counts(line, likeness).then_some((std::cmp::Reverse(likeness), at))
+    });
+    rated.min().map(|(_, at)| at)
+}
+
+/// Where in `list` the rule stands that the lines `new` succeed, if the apply takes one away.
+pub fn inherited_position(list: &[&String], new: &[&String], donors: Donors) -> Option<usize> {
+    likest(list, new, |line, likeness| {
+        let group = rules::group_of(line).unwrap_or_default();
+        // Most rules of a group that stays are not leaving, so a mere likeness says less there.
+        let may_leave = || likeness == Likeness::SameWords || Parts::of(line).is_guard();
+        Mark::Retired.is_on(line)
+            || donors.doomed.contains(&group)
+            || (donors.shrinking.contains(&group) && may_leave())
+    })
+}
+
+/// Where in `list` the lines `new` of `group` go, so that the rules which come from the list
+/// `former` of another section keep their order.
+pub fn former_position(
+    list: &[&String],
+    (group, new): (&str, &[&String]),
+    former: &[&String],
+) -> Option<usize> {
+    let rank = |group: &str, lines: &[&String]| {
+        let namesake = former.iter().position(|it| rules::is_marked(it, group));
+        namesake.or_else(|| likest(former, lines, |_, _| true))
+    };
+    let own = rank(group, new)?;
+    list.iter().position(|line| {
+        let group = rules::group_of(line).unwrap_or_default();
+        rank(&group, &[line]).is_some_and(|other| other > own)
+    })
+}
+
+/// `line` as a retired rule that is kept for another group than `group`.
+pub fn kept(line: &str, group: &str) -> String {
+    let name = format!("{}{MOVING}", group.trim_end_matches(MOVING));
+    Mark::Retired.put(&rules::with_mark(line, &name), true)
+}
+
+/// `all` rules of a backend, followed by retired copies of the guards that are leaving the rules
+/// `former` of another. The exceptions above those guards, and the ACLs of both, come along.
+pub fn with_guards_of(all: &[String], former: &[String], shrinking: &[String]) -> Vec<String> {
+    let is_leaving_guard = |line: &&String| {
+        let is_in_donor = rules::group_of(line).is_some_and(|group| shrinking.contains(&group));
+        Parts::of(line).is_guard() && (is_in_donor || Mark::Retired.is_on(line))
+    };
+    let mut copies: Vec<&String> = Vec::new();
+    for (_, kind) in RULE_LISTS {
+        let mut list = rules::list(former, kind.keyword);
+        let last = list.iter().rposition(is_leaving_guard);
+        list.truncate(last.map_or(0, |at| at + 1));
+        list.retain(|it| is_leaving_guard(it) || ADMISSIONS.contains(&Parts::of(it).action()));
+        copies.extend(list);
+    }
+    let acls_of = |lines| rules::list(lines, ACL.keyword).into_iter();
+    let defined: BTreeSet<&str> = acls_of(all).map(|it| Parts::of(it).action()).collect();
+    let is_needed = |acl: &&String| {
+        let name = Parts::of(acl).action();
+        !defined.contains(name) && copies.iter().any(|rule| tests_acl(rule, name))
+    };
+    let acls = acls_of(former).filter(is_needed);
+    let mut result = all.to_vec();
+    result.extend(acls.map(|line| retired_acl(line)));
+    let copy = |line: &&String| rules::with_priority(&kept(line, "guards"), None);
+    result.extend(copies.iter().map(copy));
+    result.sort_by(|one, other| words::keyword_of(one).cmp(words::keyword_of(other)));
+    result
+}
+
+/// Whether the condition of `rule` names this ACL.
+pub fn tests_acl(rule: &str, name: &str) -> bool {
+    crate::config::uses::condition_has(&words::split(rule).words, name)
+}
+
+/// An ACL line of a group, as it stays after the group has gone.
+pub fn retired_acl(line: &str) -> String {
+    Mark::Retired.put(&rules::without_mark(line), true)
+}

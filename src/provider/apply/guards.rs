@@ -1,0 +1,100 @@
+//! Holds a change back until the rules and map entries that must decide its requests are there.
+
+use std::collections::BTreeSet;
+
+use super::round::Apply;
+use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
+use crate::agenda::{Effect, Forecast, ItemId, Topic};
+use crate::catalog::BACKEND;
+use crate::config::SectionId;
+use crate::fleet::Item;
+use crate::fleet::storage::{StorageKind, StoredFile};
+use crate::plugin::{Diagnostics, Path, Value};
+use crate::provider::intent::rules_only_in;
+
+/// Gives whether HAProxy must be reloaded before the change, which would otherwise go live ahead of
+/// the rules. It reports an error, and gives `None`, if what the change needs has not come.
+pub async fn await_all(apply: &Apply<'_>, prior: &Value, report: &mut Diagnostics) -> Option<bool> {
+    let wait = async {
+        await_entries(apply, prior).await?;
+        await_backend_rules(apply, prior).await
+    };
+    let report_it = |detail: String| report.error(Path::default(), SUMMARY, detail);
+    let has_rules = wait.await.map_err(report_it).ok()?;
+    let items = apply.resource.items(apply.planned);
+    let is_live_at_once =
+        |item: &Item| !matches!(item, Item::Lines(_)) && !is_in_new_container(apply, item);
+    Some(has_rules && items.iter().any(is_live_at_once))
+}
+
+/// Waits for the rules that this apply gives the backends to which the change newly leads. Gives
+/// whether there are any.
+async fn await_backend_rules(apply: &Apply<'_>, prior: &Value) -> Result<bool, String> {
+    let [old, new]: [BTreeSet<&str>; 2] =
+        [prior, apply.planned].map(|values| apply.resource.routes(values).into_iter().collect());
+    let (ticket, mut has_any) = (apply.ticket, false);
+    let items = apply.resource.items(apply.planned);
+    for name in new.difference(&old) {
+        let backend = SectionId::new(BACKEND.keyword, name);
+        // A renamed backend has brought its rules along.
+        if ticket.former(&ItemId::from(&backend)).is_some() {
+            continue;
+        }
+        let guards = Effect::new_guard_in(&backend);
+        for topic in Topic::rules(&backend) {
+            let has_failed = |it: &Forecast| it.failed.is_some();
+            let rules = watch(apply, PLANNED_WAIT, || ticket.writes(&topic), has_failed).await;
+            if has_failed(&rules) {
+                return Err(format!(
+                    "The rules that this apply gives the {backend} have failed, so no requests were sent there. Correct them, and apply again."
+                ));
+            }
+            has_any |= !rules.is_empty();
+        }
+        if !items.iter().any(|item| is_in_new_container(apply, item))
+            && !await_backlog(apply, SWITCH_WAIT, || ticket.backlog(&guards)).await
+        {
+            return Err(format!(
+                "This would send requests to the {backend}, which still lacks a rule that turns some of them away, so nothing was changed. Apply again once it has that. With `depends_on` on its rules, one apply is enough."
+            ));
+        }
+    }
+    Ok(has_any)
+}
+
+/// Whether the item is, or stands in, a section or a map that this apply makes from nothing.
+fn is_in_new_container(apply: &Apply<'_>, item: &Item) -> bool {
+    let container = match item {
+        Item::Lines(key) => ItemId::from(&key.place.section),
+        Item::File(map) | Item::Entry(map, _) => Item::File(map.clone()).id(),
+    };
+    apply.ticket.is_added(&container) && apply.ticket.former(&container).is_none()
+}
+
+/// Where a group gives up rules for some that read a map, this waits for the entries that the apply
+/// adds to that map.
+async fn await_entries(apply: &Apply<'_>, prior: &Value) -> Result<(), String> {
+    let (resource, ticket) = (apply.resource, apply.ticket);
+    if rules_only_in(resource, prior, apply.planned).is_empty() {
+        return Ok(());
+    }
+    let gained = rules_only_in(resource, apply.planned, prior);
+    let paths = gained.iter().flat_map(|rule| &rule.maps);
+    let names: BTreeSet<&str> = paths.filter_map(|path| path.rsplit('/').next()).collect();
+    for name in names {
+        let map = StoredFile::new(StorageKind::Maps, name);
+        // A renamed map has brought its entries along.
+        if ticket.former(&Item::File(map.clone()).id()).is_some() {
+            continue;
+        }
+        let topic = Topic::entries(&map);
+        let look = || ticket.additions(&topic);
+        let entries = watch(apply, SWITCH_WAIT, look, |it| it.failed.is_some()).await;
+        if !entries.is_complete() {
+            return Err(format!(
+                "These rules read the {map}, which still lacks entries that this apply adds, so the old rules stay. Apply again once it has them. With `depends_on` on those entries, one apply is enough."
+            ));
+        }
+    }
+    Ok(())
+}

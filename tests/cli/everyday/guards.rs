@@ -1,0 +1,234 @@
+//! A rule stays in force, and in its place, while it passes to another group, section or map.
+
+use super::support::*;
+
+const ALLOW: &str = r#"{ type = "allow", cond_test = "{ src 127.0.0.0/8 }" }"#;
+const IN_WWW: &str = "parent_name = \"www\"";
+/// HAProxy refuses this rule, so a group with it never comes.
+const BROKEN: &str = r#"{ type = "deny", cond_test = "{ path_begg /admin }" }"#;
+
+fn deny(paths: &str) -> String {
+    format!(r#"{{ type = "deny", cond_test = "{{ path_beg {paths} }}" }}"#)
+}
+
+fn group(name: &str, rules: &str, more: &str) -> String {
+    format!(
+        "resource \"haproxy_rules\" \"{name}\" {{\n name = \"{name}\"\n http_request = [{rules}]\n {more}\n}}\n"
+    )
+}
+
+fn after(group: &str) -> String {
+    format!("{IN_WWW}\n depends_on = [haproxy_rules.{group}]")
+}
+
+/// Applies each configuration, and demands that `/admin` is denied throughout.
+fn assert_stays_denied(site: &Site, steps: &[String]) -> Result<()> {
+    for hcl in steps {
+        let answers = answers_during(site.bed.port(1), &["/admin"], || site.apply(hcl).map(drop))?;
+        assert_eq!(answers, ["/admin 403"], "{hcl}\n{}", site.bed.file()?);
+        assert_converged(site);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_deny_keeps_its_place_in_a_new_group() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    site.apply(group("a", &deny("/admin"), IN_WWW) + &group("open", ALLOW, &after("a")))?;
+    let open = group("open", ALLOW, IN_WWW);
+    let both = format!("{}, {}", deny("/p"), deny("/admin /y"));
+    let steps = [
+        group("b", &deny("/admin /x"), IN_WWW),
+        group("b", &deny("/p"), IN_WWW) + &group("c", &deny("/admin /x"), &after("b")),
+        group("c", &deny("/q"), &after("d")) + &group("d", &deny("/admin /y"), IN_WWW),
+        group("e", &both, IN_WWW),
+        group("f", &deny("/p"), IN_WWW) + &group("g", &deny("/admin /y"), &after("f")),
+    ];
+    assert_stays_denied(&site, &steps.map(|hcl| hcl + &open))
+}
+
+#[test]
+fn a_rule_that_leaves_the_middle_of_a_group_stays_between_its_neighbours() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    let public = r#"{ type = "allow", cond_test = "{ path /admin/public }" }"#;
+    site.apply(group(
+        "a",
+        &format!("{public}, {}, {ALLOW}", deny("/admin")),
+        IN_WWW,
+    ))?;
+    let split = group("a", &format!("{public}, {ALLOW}"), &after("b"))
+        + &group("b", &deny("/admin"), IN_WWW);
+    let edited = split.replace("/admin/public", "/admin/public /admin/help");
+    assert_stays_denied(&site, &[split, edited])?;
+    assert_eq!(status(&site, "/admin/public"), 404);
+    Ok(())
+}
+
+#[test]
+fn groups_keep_their_order_in_a_frontend_that_replaces_theirs() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start("backend nothing\n  http-request return status 404\n")?;
+    let port = site.bed.port(1);
+    let hcl = |name: &str, [guard, open]: [&str; 2], is_guard_first: bool| {
+        let parent = format!("parent_name = haproxy_frontend.{name}.name");
+        let behind = |other| format!("{parent}\n depends_on = [haproxy_rules.{other}]");
+        let groups = match is_guard_first {
+            true => group(guard, &deny("/admin"), &parent) + &group(open, ALLOW, &behind(guard)),
+            false => group(guard, &deny("/admin"), &behind(open)) + &group(open, ALLOW, &parent),
+        };
+        format!(
+            r#"resource "haproxy_frontend" "{name}" {{
+                 name            = "{name}"
+                 default_backend = "nothing"
+               }}
+               resource "haproxy_bind" "http" {{
+                 name    = "http"
+                 address = "127.0.0.1"
+                 port    = {port}
+                 {parent}
+               }}
+               {groups}"#
+        )
+    };
+    site.apply(hcl("one", ["a", "b"], true))?;
+    for step in [
+        hcl("two", ["a", "b"], false),
+        hcl("three", ["c", "d"], false),
+    ] {
+        site.apply(step)?;
+        assert_eq!(status(&site, "/admin"), 403, "{}", site.bed.file()?);
+        assert_converged(&site);
+    }
+    Ok(())
+}
+
+/// A map `name`, an entry of it under the same label, and a group that denies its keys.
+fn denied_by_map(name: &str, entry_more: &str) -> String {
+    let test = format!("{{ path,map(${{haproxy_map.{name}.path}}) -m found }}");
+    let rule = format!(r#"{{ type = "deny", cond_test = "{test}" }}"#);
+    format!(
+        r#"resource "haproxy_map" "{name}" {{
+             name = "{name}.map"
+           }}
+           resource "haproxy_map_entry" "{name}" {{
+             map   = haproxy_map.{name}.name
+             key   = "/admin"
+             value = "1"
+             {entry_more}
+           }}
+           {}"#,
+        group("guard", &rule, IN_WWW)
+    )
+}
+
+#[test]
+fn an_entry_stays_until_what_replaces_it_is_live() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    site.apply(denied_by_map("a", ""))?;
+    site.refused(group("guard", BROKEN, IN_WWW))?;
+    assert_eq!(status(&site, "/admin"), 403);
+    let steps = [
+        denied_by_map("a", ""),
+        denied_by_map("b", ""),
+        group("guard", &deny("/admin"), IN_WWW),
+    ];
+    assert_stays_denied(&site, &steps)?;
+    assert!(!site.bed.dir().join("maps/b.map").exists());
+
+    site.apply(denied_by_map("c", ""))?;
+    let other_key = denied_by_map("c", "")
+        .replace("entry\" \"c\"", "entry\" \"d\"")
+        .replace("/admin", "/other");
+    site.apply(other_key)?;
+    assert_eq!(
+        [status(&site, "/admin"), status(&site, "/other")],
+        [404, 403]
+    );
+    assert_converged(&site);
+    Ok(())
+}
+
+#[test]
+fn a_rule_does_not_turn_to_a_map_that_lacks_its_entries() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    site.apply(group("guard", &deny("/admin"), IN_WWW))?;
+    let refusal = site.refused(denied_by_map("a", "depends_on = [haproxy_rules.guard]"))?;
+    assert_contains(&refusal, &["lacks entries"]);
+    assert_eq!(status(&site, "/admin"), 403);
+    assert_stays_denied(&site, &[denied_by_map("a", "")])
+}
+
+/// A frontend whose default backend is `name`, beside the backends `one` and `two`.
+fn routed_to(site: &Site, name: &str) -> String {
+    let port = site.bed.port(1);
+    format!(
+        r#"resource "haproxy_frontend" "www" {{
+             name            = "www"
+             default_backend = "{name}"
+           }}
+           resource "haproxy_bind" "http" {{
+             name        = "http"
+             parent_name = haproxy_frontend.www.name
+             address     = "127.0.0.1"
+             port        = {port}
+           }}
+           "#
+    )
+}
+
+const TWO_BACKENDS: &str = "backend one\n  retries 1\n\nbackend two\n  retries 1\n";
+
+fn in_backend(name: &str) -> String {
+    format!("parent_type = \"backend\"\n parent_name = \"{name}\"")
+}
+
+#[test]
+fn a_route_does_not_turn_to_a_backend_whose_rules_have_failed() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(TWO_BACKENDS)?;
+    let old = group("a", &deny("/admin"), &in_backend("one"));
+    site.apply(routed_to(&site, "one") + &old)?;
+    let hcl = |rule: &str| routed_to(&site, "two") + &old + &group("b", rule, &in_backend("two"));
+    assert_contains(&site.refused(hcl(BROKEN))?, &["no requests were sent"]);
+    assert_eq!(status(&site, "/admin"), 403);
+    assert_stays_denied(&site, &[hcl(&deny("/admin"))])
+}
+
+#[test]
+fn a_deny_holds_while_it_moves_to_the_frontend_and_the_route_turns() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(TWO_BACKENDS)?;
+    let with_acl = in_backend("one")
+        + "\n acls = [{ name = \"admin\", criterion = \"path_beg\", value = \"/admin\" }]";
+    let by_acl = r#"{ type = "deny", cond_test = "admin" }"#;
+    site.apply(routed_to(&site, "one") + &group("a", by_acl, &with_acl))?;
+    let parent = "parent_name = haproxy_frontend.www.name";
+    let hcl = |rule: &str| routed_to(&site, "two") + &group("b", rule, parent);
+    site.refused(hcl(BROKEN))?;
+    assert_contains(&site.bed.file()?, &["default_backend two"]);
+    assert_eq!(status(&site, "/admin"), 403);
+    assert_stays_denied(&site, &[hcl(&deny("/admin"))])
+}
+
+#[test]
+fn the_entries_of_a_map_pass_to_single_resources_and_back() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    let single = denied_by_map("a", "");
+    let map = "resource \"haproxy_map\" \"a\" {\n name = \"a.map\"\n entries = { \"/admin\" = \"2\" }\n}\n";
+    let guard = single.find("resource \"haproxy_rules\"").unwrap();
+    let whole = format!("{map}{}", &single[guard..]);
+    site.apply(&whole)?;
+    assert_stays_denied(&site, &[single, whole])
+}
