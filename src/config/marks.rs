@@ -32,6 +32,8 @@ pub enum Mark {
     Busy,
     /// The file has changes that the worker in the mark lacks.
     Unloaded,
+    /// A reload has begun, after which what is in the mark is to be put back.
+    PutBack,
 }
 
 impl Mark {
@@ -44,6 +46,7 @@ impl Mark {
             Mark::LeftBehind => "terraform_left_behind",
             Mark::Busy => "terraform_busy",
             Mark::Unloaded => "terraform_unloaded",
+            Mark::PutBack => "terraform_put_back",
         }
     }
 

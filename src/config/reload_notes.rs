@@ -19,6 +19,32 @@ pub struct ReloadNotes {
     /// The backends that had requests in flight at a reload, each with the time of that reload in
     /// seconds since 1970. The old worker goes on serving those, and no statistics show them.
     pub busy: BTreeMap<String, u64>,
+    /// What operators had set in the worker that a reload replaces, by `backend/name`. The apply
+    /// takes the note out once it has put that back. Until then any other apply can.
+    pub put_back: BTreeMap<String, PutBack>,
+}
+
+/// What an operator had set on one server.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct PutBack {
+    /// The process id of the worker that had it.
+    pub worker: u64,
+    /// When the reload began, in seconds since 1970.
+    pub at: u64,
+    /// `maint` or `drain`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+    /// The weight.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<i64>,
+}
+
+impl PutBack {
+    /// Whether the worker with this process id may still lack it at the time `now`. After an hour,
+    /// the operator is taken to have seen to it.
+    pub fn is_owed(&self, worker: u64, now: u64) -> bool {
+        self.worker != worker && now.saturating_sub(self.at) < 60 * 60
+    }
 }
 
 /// Changes that wait for a reload. The note means nothing once another worker runs.
@@ -41,6 +67,10 @@ impl ReloadNotes {
             if let Some(Ok::<BTreeMap<String, u64>, _>(busy)) = busy {
                 notes.busy.extend(busy);
             }
+            let put_back = Mark::PutBack.read(line).map(serde_json::from_value);
+            if let Some(Ok::<BTreeMap<String, PutBack>, _>(put_back)) = put_back {
+                notes.put_back.extend(put_back);
+            }
             let unloaded = Mark::Unloaded.read(line).map(serde_json::from_value);
             if let Some(Ok(Unloaded { worker, servers })) = unloaded {
                 let all = notes.unloaded.get_or_insert_default();
@@ -61,13 +91,21 @@ impl ReloadNotes {
         if *self == ReloadNotes::read(file) {
             return;
         }
-        let is_note = |line: &str| Mark::Busy.is_on(line) || Mark::Unloaded.is_on(line);
+        let is_note = |line: &str| {
+            [Mark::Busy, Mark::Unloaded, Mark::PutBack]
+                .iter()
+                .any(|it| it.is_on(line))
+        };
         let others = file.opening_lines().filter(|line| !is_note(line));
         let mut lines: Vec<String> = others.map(str::to_owned).collect();
         let mut notes = Vec::new();
         for part in Vec::from_iter(&self.busy).chunks(NAMES_PER_LINE) {
             let part = BTreeMap::from_iter(part.iter().copied());
             notes.push(Mark::Busy.comment_line(json!(part)));
+        }
+        for part in Vec::from_iter(&self.put_back).chunks(NAMES_PER_LINE) {
+            let part = BTreeMap::from_iter(part.iter().copied());
+            notes.push(Mark::PutBack.comment_line(json!(part)));
         }
         if let Some(Unloaded { worker, servers }) = &self.unloaded {
             let names = Vec::from_iter(servers.iter().cloned());
@@ -98,6 +136,7 @@ mod tests {
                 servers: names().collect(),
             }),
             busy: names().zip(0..).collect(),
+            put_back: names().map(|name| (name, PutBack::default())).collect(),
         };
         let mut file = Document::parse(TEXT);
         notes.write(&mut file);

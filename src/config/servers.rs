@@ -69,6 +69,11 @@ pub struct Server {
     pub check_interval: Duration,
     /// One failed check takes it down.
     pub falls_at_once: bool,
+    /// At a reload, it takes the address that a state file has for it in place of looking up its
+    /// host name.
+    pub prefers_last_address: bool,
+    /// It looks up its host name again while HAProxy runs.
+    pub has_resolvers: bool,
     /// An agent on the machine may set its weight and its state.
     pub has_agent: bool,
     /// It takes its state from another server.
@@ -99,6 +104,8 @@ impl Default for Server {
             is_checked: false,
             check_interval: Duration::from_secs(2),
             falls_at_once: false,
+            prefers_last_address: true,
+            has_resolvers: false,
             has_agent: false,
             tracks: false,
             starts_slowly: false,
@@ -146,6 +153,8 @@ impl Server {
                     self.check_interval = count.map_or(self.check_interval, Duration::from_millis);
                 }
                 "fall" => self.falls_at_once = argument == "1",
+                "init-addr" => self.prefers_last_address = argument.starts_with("last"),
+                "resolvers" => self.has_resolvers = true,
                 "track" => self.tracks = true,
                 "slowstart" => self.starts_slowly = argument != "0",
                 "on-marked-down" => self.kills_sessions = argument == "shutdown-sessions",
@@ -205,6 +214,12 @@ pub fn loads_state_file(file: &Document) -> bool {
     })
 }
 
+/// The numbers of a template's servers, from its `<num>` or `<first>-<last>`.
+fn slots(range: &str) -> std::ops::RangeInclusive<u16> {
+    let (first, last) = range.split_once('-').unwrap_or(("1", range));
+    first.parse().unwrap_or(1)..=last.parse().unwrap_or(0)
+}
+
 /// A section that is disabled runs no server. One inside `.if` may or may not run, and is left out.
 fn of(file: &Document, section: &Section) -> Vec<(ServerId, Server)> {
     let (mut inherited, mut found) = (Server::default(), Vec::new());
@@ -220,9 +235,15 @@ fn of(file: &Document, section: &Section) -> Vec<(ServerId, Server)> {
             ".if" => open_conditions += 1,
             ".endif" => open_conditions = open_conditions.saturating_sub(1),
             "default-server" => inherited.take_settings(rest()),
-            "server" if open_conditions == 0 => {
+            keyword @ ("server" | "server-template") if open_conditions == 0 => {
                 let (mut rest, mut server) = (rest(), inherited.clone());
                 let name = words::unquote_word(rest.next().unwrap_or_default());
+                let names = match keyword {
+                    "server" => vec![name.into_owned()],
+                    _ => slots(rest.next().unwrap_or_default())
+                        .map(|n| format!("{name}{n}"))
+                        .collect(),
+                };
                 let address = grammar::read_address(rest.next().unwrap_or_default());
                 let host = address.get("address").and_then(|it| it.as_str());
                 let port = address.get("port").and_then(|it| it.as_u64());
@@ -230,7 +251,10 @@ fn of(file: &Document, section: &Section) -> Vec<(ServerId, Server)> {
                 server.port = port.and_then(|it| it.try_into().ok());
                 server.is_held = Mark::Held.is_on(line);
                 server.take_settings(rest);
-                found.push((ServerId::new(&section.id.name, &name), server));
+                let ids = names
+                    .iter()
+                    .map(|name| ServerId::new(&section.id.name, name));
+                found.extend(ids.map(|id| (id, server.clone())));
             }
             _ => {}
         }

@@ -113,7 +113,7 @@ pub async fn refresh(
             }
         }
         if lacks_reload {
-            let detail = "An apply was killed or is still running, so HAProxy may not have loaded all that it saved. The update of this resource reloads it.";
+            let detail = "An apply was killed or is still running, so HAProxy may lack what it saved, or what operators had set at the socket before its reload. The update of this resource reloads it and puts that back.";
             report.warning(Path::default(), "An earlier apply did not finish", detail);
         }
     }

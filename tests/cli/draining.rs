@@ -195,7 +195,7 @@ fn at_drain_timeout_the_destroy_goes_ahead_with_a_warning() -> Result<()> {
         &site.tf.destroy()?.text,
         &["still had 1 session(s) after 300ms"],
     );
-    assert!(site.running("shop")?.is_empty() && !site.bed.file()?.contains("server a"));
+    assert!(site.running("shop")?.is_empty() && !site.bed.file()?.contains("server a "));
     assert_eq!(request.join().unwrap()?.0, 200);
     Ok(())
 }

@@ -9,15 +9,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use super::lookout::Look;
-use super::overrides::{Override, Overrides};
+use super::overrides::{self, Override, Overrides};
 use super::readback::Expectation;
 use crate::config::Document;
-use crate::config::servers::{self, ServerId};
+use crate::config::servers::{self, ServerId, Servers};
 use crate::dataplane::{self, AdminState, Reload, RuntimeAction, RuntimeSetting, WorkerInfo};
 use crate::node::error::{Error, Warning};
 use crate::node::publisher::{Base, Publisher, Standing};
 use crate::node::retry::RetryingClient;
-use crate::node::runtime::running_check::{self, action, target};
+use crate::node::runtime::running_check::{self, action};
 use crate::node::runtime::{Monitor, Sample, health};
 
 pub struct Commander<'a> {
@@ -26,6 +26,8 @@ pub struct Commander<'a> {
     pub publisher: &'a mut Publisher,
     /// The servers that are read back.
     pub written: &'a BTreeSet<ServerId>,
+    /// The servers of the file that the old worker had loaded.
+    pub loaded: &'a Servers,
     pub warnings: &'a mut Vec<Warning>,
     /// This is set if something on the way to the API refuses runtime commands.
     pub is_runtime_refused: &'a mut bool,
@@ -132,6 +134,8 @@ impl Commander<'_> {
             let running = running_check::read(self.monitor, backends, has_state_file).await?;
             let expectation = Expectation {
                 written,
+                loaded: self.loaded,
+                has_corrected,
                 held,
                 overrides,
                 before_state_file: has_state_file.then_some(&look.sample),
@@ -156,7 +160,7 @@ impl Commander<'_> {
                     return Ok(false);
                 }
                 let report = format!(
-                    "The reload command succeeded, but the running HAProxy is not as the file says. Check that it loads the file that the API manages.\n{}",
+                    "The reload command succeeded, but the running HAProxy is not as the file says. If it lacks a server, check that it loads the file that the API manages.\n{}",
                     findings.faults.join("\n")
                 );
                 return Err(dataplane::Error::ReloadFailed(report).into());
@@ -181,21 +185,48 @@ impl Commander<'_> {
         Ok(true)
     }
 
-    /// The API sets a weight only as part of a commit.
+    /// The API sets a weight only as part of a commit. That commit also takes out the note of what
+    /// was to be put back.
     async fn put_weights_back(&mut self, overrides: &Overrides) -> Result<(), Error> {
-        let weights = overrides.iter().filter(|(id, _)| id.fits_command());
-        let command =
-            |(id, it): (_, &Override)| Some(action(id, RuntimeSetting::Weight(it.weight?)));
-        let commands: Vec<RuntimeAction> = weights.filter_map(command).collect();
-        let names = commands.iter().map(|it| target(it).to_string()).collect();
-        match self.run(commands).await {
+        if overrides
+            .values()
+            .all(|it| it.state.is_none() && it.weight.is_none())
+        {
+            return Ok(());
+        }
+        let (mut commands, mut names, mut stand_ins) = (Vec::new(), Vec::new(), Overrides::new());
+        for (id, it) in overrides.iter().filter(|(id, _)| id.fits_command()) {
+            if let Some(weight) = it.weight.map(RuntimeSetting::Weight) {
+                // The statistics do not show a weight that is set during maintenance, so the next
+                // reload would forget it.
+                let [drain, maint] =
+                    [AdminState::Drain, AdminState::Maint].map(RuntimeSetting::State);
+                let settings = match it.state {
+                    Some(AdminState::Maint) => vec![drain, weight, maint],
+                    _ => vec![weight],
+                };
+                commands.extend(settings.into_iter().map(|setting| action(id, setting)));
+            }
+            names.extend(it.weight.map(|_| id.to_string()));
+            if it.first_state() != it.state {
+                let ready = Override {
+                    state: Some(AdminState::Ready),
+                    ..Override::default()
+                };
+                stand_ins.insert(id.clone(), ready);
+            }
+        }
+        let without_note = |file: &mut Document| overrides::write_note(file, &Overrides::new(), 0);
+        match self.commit(commands, without_note).await {
+            Ok(()) => put_states_back(self.api, &stand_ins).await,
+            // Those that were to get weight 0 stay draining, which comes to the same.
             Err(error) if is_refusal(&error) => {
                 let cause = error.to_string();
                 self.warnings
                     .push(Warning::WeightsForgotten { names, cause });
                 Ok(())
             }
-            other => other,
+            Err(error) => Err(error),
         }
     }
 
@@ -225,14 +256,22 @@ impl Commander<'_> {
             )
         };
         // Each reload by another client puts them back into maintenance, where they are not checked.
+        let worker = |sample: &Option<Arc<Sample>>| sample.as_ref().map(|it| it.worker.pid);
+        let mut is_reloaded = false;
         for _ in 0..3 {
+            let drained_in = worker(&sample);
             self.run(to(AdminState::Drain, in_state(&sample, "MAINT")))
                 .await?;
             sample = health::await_first_checks(self.monitor, held, interval).await?;
-            if in_state(&sample, "MAINT").is_empty() {
+            is_reloaded = worker(&sample) != drained_in;
+            if !is_reloaded {
                 break;
             }
         }
+        // With no reload, it is an operator who has put one into maintenance meanwhile.
+        let by_operator = BTreeSet::from_iter(in_state(&sample, "MAINT"));
+        let mut opened = in_state(&sample, "");
+        opened.retain(|id| is_reloaded || !by_operator.contains(id));
         // One that has no result yet starts as down, and its checks bring it up.
         let is_unchecked = |id: &&ServerId| {
             let stats = sample.as_ref().and_then(|sample| sample.of(id));
@@ -253,7 +292,7 @@ impl Commander<'_> {
             self.warnings.push(Warning::NotCheckedYet(names));
         }
         self.publisher.release(held);
-        let released = self.run(to(AdminState::Ready, in_state(&sample, ""))).await;
+        let released = self.commit(to(AdminState::Ready, opened), |_| ()).await;
         if released.is_err() {
             self.publisher.hold(held.iter().cloned());
         }
@@ -265,11 +304,20 @@ impl Commander<'_> {
         if commands.is_empty() {
             return Ok(());
         }
+        self.commit(commands, |_| ()).await
+    }
+
+    async fn commit(
+        &mut self,
+        commands: Vec<RuntimeAction>,
+        edit: impl Fn(&mut Document),
+    ) -> Result<(), Error> {
         let (api, reload) = (self.api, Reload::Skip(commands));
         let mut retries = api.retries();
         loop {
             let attempt = async {
-                let base = self.current_base().await?;
+                let mut base = self.current_base().await?;
+                edit(&mut base.document);
                 self.publisher
                     .post(&base.document, base.version, &reload)
                     .await
@@ -306,7 +354,7 @@ async fn put_states_back(api: &RetryingClient, overrides: &Overrides) -> Result<
     let mut requests = Vec::new();
     for (id, it) in overrides
         .iter()
-        .filter(|(_, it)| it.state.is_some() || it.is_down)
+        .filter(|(_, it)| it.first_state().is_some() || it.is_down)
     {
         requests.push(api.retrying(move || async move {
             let mut is_down = it.is_down;
@@ -319,7 +367,9 @@ async fn put_states_back(api: &RetryingClient, overrides: &Overrides) -> Result<
                 is_down = list.get(&id.name).and_then(|it| it.address()) == Some(address);
             }
             let server = (&*id.backend, &*id.name);
-            api.client.set_server_state(server, it.state, is_down).await
+            api.client
+                .set_server_state(server, it.first_state(), is_down)
+                .await
         }));
     }
     stream::iter(requests)

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::admission;
 use super::lookout::Look;
 use super::overrides::{self, Override, Overrides};
 use crate::clock;
 use crate::config::Document;
 use crate::config::reload_notes::{ReloadNotes, Unloaded};
-use crate::config::servers::{ServerId, Servers};
+use crate::config::servers::{Server, ServerId, Servers};
 use crate::dataplane::{AdminState, RuntimeAction, RuntimeSetting, WorkerInfo};
 use crate::node::runtime::{Sample, running_check};
 
@@ -60,6 +61,19 @@ impl Memory {
         self.own_maintenance.insert(id);
     }
 
+    /// Takes in the servers that other clients have added, moved or admitted since our first read.
+    fn catch_up(&mut self, sample: &Sample, next: &Servers) {
+        for (id, new) in next.iter().filter(|(id, _)| !self.written.contains(id)) {
+            let is_outdated = |old: &Server| old.is_held || !old.has_address_of(new);
+            let runs_so = sample
+                .of(id)
+                .is_some_and(|it| !admission::is_moved(None, new, it));
+            if self.loaded.get(id).is_none_or(is_outdated) && runs_so {
+                self.loaded.insert(id.clone(), new.clone());
+            }
+        }
+    }
+
     /// What is to be put back once `file`, whose servers are `next`, is loaded. With
     /// `may_have_lost_some`, a reload since the last look may have been ours.
     pub fn overrides(
@@ -69,6 +83,7 @@ impl Memory {
         may_have_lost_some: bool,
     ) -> Overrides {
         let worker = &look.sample.worker;
+        self.catch_up(&look.sample, next);
         let mut seen = overrides::observe(&look.sample, &self.loaded, &look.hidden_drains);
         // Another apply that has only just reloaded may be about to put them back.
         if self.seen.1 != worker.pid && (may_have_lost_some || worker.uptime <= 1) {
@@ -76,9 +91,17 @@ impl Memory {
                 seen.entry(id).or_insert(earlier);
             }
         }
+        let notes = ReloadNotes::read(file);
+        for (id, owed) in overrides::owed(&notes, worker.pid) {
+            let found = seen.entry(id).or_default();
+            // A drain may be only what stands in for the weight.
+            found.state = owed
+                .state
+                .or(found.state.filter(|it| Some(*it) != owed.first_state()));
+            found.weight = owed.weight.or(found.weight);
+        }
         self.seen = (seen.clone(), worker.pid);
 
-        let notes = ReloadNotes::read(file);
         let unloaded = notes.unloaded_in(worker.pid).map(|it| &it.servers);
         for (id, found) in &mut seen {
             let is_unloaded = unloaded.is_some_and(|names| names.contains(&id.to_string()));

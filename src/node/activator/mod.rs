@@ -45,6 +45,8 @@ pub struct Posted {
     pub stored: Option<Document>,
     /// Its runtime commands have run, and yet only a reload makes them hold.
     pub needs_reload: bool,
+    /// It has brought its reload, even if it was only to queue one.
+    pub has_reloaded: bool,
     /// The healthy servers of backends with traffic that it gives a new address.
     pub moves: BTreeMap<ServerId, Move>,
 }
@@ -261,6 +263,7 @@ impl Activator {
         Ok(Posted {
             stored,
             needs_reload,
+            has_reloaded: false,
             moves: watched.map(how).collect(),
         })
     }
@@ -327,9 +330,12 @@ impl Activator {
         // Whatever refuses runtime commands may refuse any commit that skips its reload.
         let reloads_now = is_forced || beats_timer || (needs_help && self.is_runtime_refused);
         let (worker, sample) = (&look.sample.worker, Some(&*look.sample));
-        let noted = self
+        let mut noted = self
             .memory
             .with_notes(worker, sample, (file, &next), reloads_now);
+        if reloads_now {
+            overrides::write_note(&mut noted, &overrides, worker.pid);
+        }
         let stored = if reloads_now {
             self.reload(&noted, version, &look, overrides).await?
         } else if needs_help {
@@ -340,6 +346,7 @@ impl Activator {
         };
         Ok(Posted {
             moves,
+            has_reloaded: reloads_now,
             ..stored.into()
         })
     }
@@ -438,6 +445,7 @@ impl Activator {
             monitor: &self.monitor,
             publisher: &mut self.publisher,
             written: &self.memory.written,
+            loaded: &self.memory.loaded,
             warnings: &mut self.warnings,
             is_runtime_refused: &mut self.is_runtime_refused,
         }

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 
+use crate::clock;
+use crate::config::reload_notes::{PutBack, ReloadNotes};
 use crate::config::servers::{self, Server, ServerId, Servers};
 use crate::config::{Document, SectionId, retired};
 use crate::dataplane::{AdminState, ServerStats};
@@ -39,7 +41,10 @@ pub fn observe(sample: &Sample, loaded: &Servers, hidden_drains: &BTreeSet<Serve
         ..Server::default()
     };
     let of_server = |id: &ServerId, stats: &ServerStats| {
-        let (server, mut running) = (loaded.get(id).unwrap_or(&unknown), Running::from(stats));
+        let (server, mut running) = (
+            loaded.get(id).unwrap_or(&unknown),
+            Running::in_sample(sample, stats),
+        );
         if hidden_drains.contains(id) {
             running.state = Some(AdminState::Drain);
         }
@@ -69,7 +74,55 @@ pub fn observe(sample: &Sample, loaded: &Servers, hidden_drains: &BTreeSet<Serve
         .collect()
 }
 
+/// Leaves word in `file` of what operators have set in this worker, in case the apply is killed or
+/// another one reloads before it is put back. A check finds again by itself who is down.
+pub fn write_note(file: &mut Document, overrides: &Overrides, worker: u64) {
+    let mut notes = ReloadNotes::read(file);
+    let set = overrides
+        .iter()
+        .filter(|(_, it)| it.state.is_some() || it.weight.is_some());
+    let note = |(id, it): (&ServerId, &Override)| {
+        let (at, state, weight) = (clock::now(), it.state.map(|it| it.to_string()), it.weight);
+        (
+            id.to_string(),
+            PutBack {
+                worker,
+                at,
+                state,
+                weight,
+            },
+        )
+    };
+    notes.put_back = set.map(note).collect();
+    notes.write(file);
+}
+
+/// What the notes say that this worker has not been given yet.
+pub fn owed(notes: &ReloadNotes, worker: u64) -> impl Iterator<Item = (ServerId, Override)> {
+    let due = notes
+        .put_back
+        .iter()
+        .filter(move |(_, it)| it.is_owed(worker, clock::now()));
+    due.filter_map(|(name, note)| {
+        let (backend, name) = name.split_once('/')?;
+        let mut states = [AdminState::Maint, AdminState::Drain].into_iter();
+        let owed = Override {
+            state: states.find(|state| note.state == Some(state.to_string())),
+            weight: note.weight,
+            ..Override::default()
+        };
+        Some((ServerId::new(backend, name), owed))
+    })
+}
+
 impl Override {
+    /// The state that it gets first. A weight takes a commit, so a drain stands in for weight 0
+    /// until that has gone through.
+    pub fn first_state(self) -> Option<AdminState> {
+        self.state
+            .or((self.weight == Some(0)).then_some(AdminState::Drain))
+    }
+
     /// What still holds once the server's line has changed from `old` to `new`. A change to a
     /// setting is the later word on it.
     fn after_change(self, old: &Server, new: &Server) -> Override {

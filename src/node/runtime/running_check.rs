@@ -22,9 +22,22 @@ pub const MOST_LISTS: usize = 16;
 #[derive(Clone, Debug)]
 pub struct Running {
     pub address: Option<SocketAddr>,
-    /// Its own state. One that an agent, a tracked server or DNS gives it does not count.
+    /// A state that an agent or DNS gives it does not count.
     pub state: Option<AdminState>,
     pub weight: Option<i64>,
+    /// The state is known not to be that of a server which it tracks.
+    is_state_its_own: bool,
+}
+
+impl Running {
+    /// The statistics do not say whose drain it is, but the sample has the tracked server too.
+    pub fn in_sample(sample: &Sample, stats: &ServerStats) -> Running {
+        let mut running = Running::from(stats);
+        let tracked = stats.tracked.split_once('/');
+        let tracked = tracked.and_then(|(backend, name)| sample.named(backend, name));
+        running.is_state_its_own |= tracked.is_some_and(|it| !it.status.starts_with("DRAIN"));
+        running
+    }
 }
 
 pub type RunningServers = HashMap<ServerId, Running>;
@@ -34,7 +47,7 @@ impl From<&ServerStats> for Running {
         let status = stats.status.as_str();
         let state = match status.split(' ').next() {
             _ if status == "MAINT" => Some(AdminState::Maint),
-            _ if status.contains('(') || !stats.tracked.is_empty() => None,
+            _ if status.contains('(') => None,
             Some("DRAIN") => Some(AdminState::Drain),
             // Being down hides a drain.
             Some("DOWN" | "NOLB") => None,
@@ -44,6 +57,7 @@ impl From<&ServerStats> for Running {
             address: stats.addr.parse().ok(),
             state,
             weight: stats.weight,
+            is_state_its_own: status == "MAINT",
         }
     }
 }
@@ -55,6 +69,7 @@ impl From<&RunningServer> for Running {
             // A name that does not resolve leaves a server in maintenance and without an address.
             state: server.admin_state().filter(|_| server.address().is_some()),
             weight: server.uweight,
+            is_state_its_own: false,
         }
     }
 }
@@ -127,8 +142,10 @@ pub fn compare(server: &Server, running: Option<&Running>) -> Vec<Difference> {
         true => AdminState::Maint,
         false => AdminState::Ready,
     };
-    let is_own =
-        |runs: &AdminState| !server.tracks && (!server.has_agent || *runs == AdminState::Maint);
+    let is_own = |runs: &AdminState| {
+        (!server.tracks || running.is_state_its_own)
+            && (!server.has_agent || *runs == AdminState::Maint)
+    };
     if let Some(runs) = running.state.filter(is_own) {
         all.extend((runs != file).then_some(Difference::State { runs, file }));
     }
@@ -155,7 +172,7 @@ pub fn target(action: &RuntimeAction) -> ServerId {
 
 /// Every server of a sample.
 pub fn of_sample(sample: &Sample) -> RunningServers {
-    let running = |(id, stats): (ServerId, &ServerStats)| (id, stats.into());
+    let running = |(id, stats): (ServerId, &ServerStats)| (id, Running::in_sample(sample, stats));
     sample.all().map(running).collect()
 }
 

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::monitor::Monitor;
 use super::running_check::{self, Difference, MOST_LISTS, Running};
+use crate::clock;
 use crate::config::reload_notes::ReloadNotes;
 use crate::config::servers::{self, ServerId, Servers};
 use crate::config::{Document, Place};
@@ -85,21 +86,34 @@ impl Survey {
                 .as_ref()
                 .and_then(|it| it.get(&id.name))
                 .map(Running::from);
-            let running = listed.or_else(|| sample.as_ref()?.of(&id).map(Running::from));
+            let running = listed.or_else(|| {
+                let sample = sample.as_ref()?;
+                Some(Running::in_sample(sample, sample.of(&id)?))
+            });
             let differences = running_check::compare(server, running.as_ref());
             found.extend(differences.into_iter().map(|it| (place.clone(), it)));
         }
         Ok(found)
     }
 
-    /// Whether `file` says that the current worker lacks changes, and no reload is queued.
+    /// Whether `file` says that the current worker lacks changes and no reload is queued, or that
+    /// it lacks what operators had set.
     pub async fn lacks_reload(&self, file: &Document) -> Result<bool, Error> {
         let notes = ReloadNotes::read(file);
-        if notes.unloaded.is_none() {
+        if notes.unloaded.is_none() && notes.put_back.is_empty() {
             return Ok(false);
         }
-        let worker = self.monitor.worker(self.started_at).await?;
-        let is_unloaded = worker.is_some_and(|worker| notes.unloaded_in(worker.pid).is_some());
+        let Some(worker) = self.monitor.worker(self.started_at).await? else {
+            return Ok(false);
+        };
+        if notes
+            .put_back
+            .values()
+            .any(|it| it.is_owed(worker.pid, clock::now()))
+        {
+            return Ok(true);
+        }
+        let is_unloaded = notes.unloaded_in(worker.pid).is_some();
         Ok(is_unloaded && !self.monitor.reload_timer().await?.is_pending)
     }
 }

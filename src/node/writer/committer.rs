@@ -364,6 +364,7 @@ impl Committer {
         let edits = included.iter().flat_map(|entry| &entry.edits);
         self.activator.expect(&intended, edits);
         let (reload, posted) = match self.activator.post(&intended, base.version, &reload).await {
+            Ok(posted) if posted.has_reloaded => (Reload::Force, posted),
             Ok(posted) => (reload, posted),
             Err(reason @ (Error::Api(dataplane::Error::RuntimeAction(_)) | Error::NotLive(_))) => {
                 tracing::info!(%reason, "the commit is stored, and is left to the next reload");

@@ -88,7 +88,7 @@ impl Helpers {
                     helpers.slow_file = Some(SlowFile::start(dir.join("slow.list"))?);
                     options.reload_delay = 1;
                     options.unchecked_sections +=
-                        "defaults slow-to-load\n  acl listed src -f {dir}/slow.list\n";
+                        "defaults slow-to-load\n  acl listed dst -f {dir}/slow.list\n";
                 }
                 Setup::StateFile => {
                     let path = format!("server-state-file {{dir}}/{STATE_FILE}");

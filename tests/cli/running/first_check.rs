@@ -156,6 +156,33 @@ fn an_apply_that_is_killed_while_it_holds_a_server_out_is_finished_by_the_next()
 }
 
 #[test]
+fn a_maintenance_that_an_operator_sets_on_a_held_server_stays() -> Result<()> {
+    real_api_only!();
+    let (site, _steady, _load, _) = with_traffic("roundrobin")?;
+    let machine = Machine::start("a")?;
+    site.tf.write(server("a", machine.port(), CHECKED))?;
+    // The first look at the statistics after the second commit waits for the operator.
+    let ((tell, told), (resume, resumed)) =
+        (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
+    let mut commits = 0;
+    site.proxy.set_fault(move |seen| {
+        commits += usize::from(is_commit(seen));
+        if commits == 2 && seen.target.contains("stats/native") && tell.send(()).is_ok() {
+            resumed.recv().ok();
+        }
+        None
+    });
+    let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+    told.recv()?;
+    site.bed.command("set server shop/a state maint")?;
+    drop(resume);
+    assert!(apply.wait_with_output()?.status.success());
+    assert_eq!(site.stat("a", "status")?, "MAINT");
+    assert!(!site.bed.file()?.contains("disabled"));
+    Ok(())
+}
+
+#[test]
 fn an_idle_backend_takes_its_server_in_one_commit() -> Result<()> {
     real_api_only!();
     let steady = Machine::start("steady")?;

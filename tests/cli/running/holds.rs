@@ -45,6 +45,40 @@ fn a_state_file_brings_no_old_port_or_health_back() -> Result<()> {
 }
 
 #[test]
+fn a_host_name_that_a_state_file_keeps_from_being_looked_up_fails_with_the_cure() -> Result<()> {
+    real_api_only!();
+    let site = Site::with(Options::with(SHOP).under(&[Setup::StateFile]))?;
+    let new = Machine::start("new")?;
+    let _old = Machine::start_at("old", "127.0.0.2", new.port())?;
+    let at = |host, more: &str| {
+        let settings = format!("drain_timeout = \"0s\"\n{more}");
+        server("a", new.port(), &settings).replace("127.0.0.1", host)
+    };
+    site.apply(at("127.0.0.2", ""))?;
+    assert_contains(&site.refused(at("localhost", ""))?, &["init_addr"]);
+    assert_eq!(site.visit()?, "old");
+    site.apply(at("ipv4@localhost", "init_addr = \"libc\""))?;
+    assert_eq!(site.visit()?, "new");
+    Ok(())
+}
+
+#[test]
+fn a_server_that_was_held_out_can_move_under_a_state_file_with_kept_connections() -> Result<()> {
+    real_api_only!();
+    let [steady, old, new] = ["steady", "old", "new"].map(|name| Machine::start(name).unwrap());
+    let options = Options::with(&shop_with(&steady));
+    let site = Site::with(options.under(&[Setup::StateFile, Setup::KeepAlive]))?;
+    let load = load_on(&site, &steady);
+    site.apply(server("a", old.port(), CHECKED))?;
+    site.apply(server("a", new.port(), &format!("{CHECKED}maxconn = 9")))?;
+    let (at_exit, so_far) = (old.requests(), new.requests());
+    wait_until("the new machine serves", || new.requests() > so_far + 40);
+    assert_eq!(old.requests(), at_exit);
+    assert_none_lost(load);
+    Ok(())
+}
+
+#[test]
 fn an_agent_does_not_undo_a_weight() -> Result<()> {
     real_api_only!();
     let (steady, machine) = (Machine::start("steady")?, Machine::start("a")?);

@@ -98,13 +98,90 @@ fn the_reload_that_api_2_queues_after_a_certificate_forgets_nothing_for_good() -
 }
 
 #[test]
+fn a_tracking_server_and_a_template_s_slot_keep_their_own_overrides() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&format!(
+        "{SHOP}  server lead 127.0.0.1:9 check inter 1h\n  server one 127.0.0.1:9 track lead\n  \
+         server two 127.0.0.1:9 track lead\n  server-template slot 2 127.0.0.1:9\n"
+    ))?;
+    wait_until("it has had its check", || {
+        site.stat("lead", "status").unwrap() == "DOWN"
+    });
+    for command in [
+        "lead health up",
+        "one state maint",
+        "two state drain",
+        "slot1 weight 7",
+        "slot2 weight 0",
+    ] {
+        site.bed.command(&format!("set server shop/{command}"))?;
+    }
+    site.apply(unrelated("other"))?;
+    site.bed.command("set server shop/lead health up")?;
+    let seen = |name| ["status", "weight"].map(|column| site.stat(name, column).unwrap());
+    assert_eq!(
+        ["one", "two", "slot1", "slot2"].map(seen),
+        [
+            ["MAINT", "1"],
+            ["DRAIN", "1"],
+            ["no check", "7"],
+            ["no check", "0"]
+        ]
+    );
+    Ok(())
+}
+
+#[test]
+fn the_next_apply_puts_back_what_a_killed_one_could_not() -> Result<()> {
+    real_api_only!();
+    let (site, _machine) = overridden(|options| options)?;
+    let (tell, told) = std::sync::mpsc::channel();
+    site.proxy.set_fault(move |seen| {
+        (seen.method == "PUT" && seen.target.contains("/runtime/"))
+            .then(|| tell.send(()).ok())
+            .map(|_| Fault::LoseRequest)
+    });
+    site.tf.write(server("a", 9, ""))?;
+    let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+    told.recv()?;
+    kill(apply)?;
+    assert!(site.stat("maint", "status")?.starts_with("UP"));
+
+    site.proxy.set_fault(|_| None);
+    site.tf.apply()?;
+    assert_eq!(
+        [site.stat("maint", "status")?, site.stat("light", "weight")?],
+        ["MAINT", "7"]
+    );
+    assert!(!site.bed.file()?.contains("terraform_put_back"));
+    Ok(())
+}
+
+#[test]
+fn a_state_file_keeps_the_spare_slots_that_were_filled_at_the_socket() -> Result<()> {
+    real_api_only!();
+    let sections = format!("{SHOP}  server spare 127.0.0.1:9 disabled\n");
+    let site = Site::with(Options::with(&sections).under(&[Setup::StateFile]))?;
+    let machine = Machine::start("m")?;
+    let fill = format!(
+        "set server shop/spare addr 127.0.0.1 port {}",
+        machine.port()
+    );
+    site.bed
+        .command(&format!("{fill}; set server shop/spare state ready"))?;
+    site.apply(unrelated("other"))?;
+    assert_eq!(site.visit()?, "m");
+    Ok(())
+}
+
+#[test]
 fn the_plan_names_an_override_and_a_change_to_its_attribute_ends_it() -> Result<()> {
     real_api_only!();
     let site = Site::start(SHOP)?;
     let hcl = |more: &str| server("a", 9, more);
     site.apply(hcl("weight = 1"))?;
     site.bed
-        .command("set server shop/a state maint; set server shop/a weight 9")?;
+        .command("set server shop/a weight 9; set server shop/a state maint")?;
     let plan = site.tf.run(&["plan"])?.text;
     assert_contains(
         &plan,
@@ -123,6 +200,8 @@ fn the_plan_names_an_override_and_a_change_to_its_attribute_ends_it() -> Result<
         ]
     };
     assert_eq!(site.reloads_for(hcl("weight = 1\nmaxconn = 5"))?, 1);
+    assert_eq!(running(), ["MAINT", "9"]);
+    site.apply(hcl("weight = 1\nmaxconn = 4"))?;
     assert_eq!(running(), ["MAINT", "9"]);
     site.apply(hcl("weight = 2\nmaxconn = 6"))?;
     assert_eq!(running(), ["MAINT", "2"]);
