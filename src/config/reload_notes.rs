@@ -1,6 +1,7 @@
 //! What one apply tells later ones about its reloads, in comments at the top of the file.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -56,6 +57,9 @@ pub struct Unloaded {
     /// has for these is the old value, and not an operator's.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub servers: BTreeSet<String>,
+    /// When the reload was asked for, in seconds since 1970, if other applies must wait for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reloading_since: Option<u64>,
 }
 
 impl ReloadNotes {
@@ -72,10 +76,10 @@ impl ReloadNotes {
                 notes.put_back.extend(put_back);
             }
             let unloaded = Mark::Unloaded.read(line).map(serde_json::from_value);
-            if let Some(Ok(Unloaded { worker, servers })) = unloaded {
+            if let Some(Ok::<Unloaded, _>(part)) = unloaded {
                 let all = notes.unloaded.get_or_insert_default();
-                all.worker = worker;
-                all.servers.extend(servers);
+                (all.worker, all.reloading_since) = (part.worker, part.reloading_since);
+                all.servers.extend(part.servers);
             }
         }
         notes
@@ -84,6 +88,13 @@ impl ReloadNotes {
     /// The changes that the worker with this process id lacks.
     pub fn unloaded_in(&self, worker: u64) -> Option<&Unloaded> {
         self.unloaded.as_ref().filter(|it| it.worker == worker)
+    }
+
+    /// How much longer it is worth waiting for a reload that is about to replace this worker.
+    pub fn reload_under_way(&self, worker: u64, now: u64) -> Option<Duration> {
+        const LONGEST_SECONDS: u64 = 15;
+        let age = now.saturating_sub(self.unloaded_in(worker)?.reloading_since?);
+        LONGEST_SECONDS.checked_sub(age).map(Duration::from_secs)
     }
 
     /// Puts these notes in place of those that `file` has.
@@ -107,12 +118,12 @@ impl ReloadNotes {
             let part = BTreeMap::from_iter(part.iter().copied());
             notes.push(Mark::PutBack.comment_line(json!(part)));
         }
-        if let Some(Unloaded { worker, servers }) = &self.unloaded {
-            let names = Vec::from_iter(servers.iter().cloned());
+        if let Some(all) = &self.unloaded {
+            let names = Vec::from_iter(all.servers.iter().cloned());
             let no_names = names.is_empty().then_some(names.as_slice());
             for part in names.chunks(NAMES_PER_LINE).chain(no_names) {
-                let (worker, servers) = (*worker, part.iter().cloned().collect());
-                notes.push(Mark::Unloaded.comment_line(json!(Unloaded { worker, servers })));
+                let servers = part.iter().cloned().collect();
+                notes.push(Mark::Unloaded.comment_line(json!(Unloaded { servers, ..*all })));
             }
         }
         // They follow the API's own lines, so that they come between no comment and its section.
@@ -133,6 +144,7 @@ mod tests {
         let notes = ReloadNotes {
             unloaded: Some(Unloaded {
                 worker: 7,
+                reloading_since: Some(1),
                 servers: names().collect(),
             }),
             busy: names().zip(0..).collect(),

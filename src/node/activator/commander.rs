@@ -11,7 +11,9 @@ use tokio::time::Instant;
 use super::lookout::Look;
 use super::overrides::{self, Override, Overrides};
 use super::readback::Expectation;
+use crate::clock;
 use crate::config::Document;
+use crate::config::reload_notes::ReloadNotes;
 use crate::config::servers::{self, ServerId, Servers};
 use crate::dataplane::{self, AdminState, Reload, RuntimeAction, RuntimeSetting, WorkerInfo};
 use crate::node::error::{Error, Warning};
@@ -38,6 +40,16 @@ pub struct Forced {
     pub stored: Option<Document>,
     /// The worker that has been given the overrides' states already.
     restored: Option<u64>,
+}
+
+/// What a commit for runtime commands has to do with a reload.
+#[derive(Clone, Copy)]
+enum Occasion {
+    Any,
+    /// It completes the reload that has replaced this worker.
+    AfterReloadOf(u64),
+    /// It is not made if another apply has begun a reload, whose worker the commands would miss.
+    UnlessReloading,
 }
 
 impl Commander<'_> {
@@ -125,7 +137,8 @@ impl Commander<'_> {
         overrides: &Overrides,
         is_last_try: bool,
     ) -> Result<bool, Error> {
-        self.put_weights_back(overrides).await?;
+        self.put_weights_back(overrides, look.sample.worker.pid)
+            .await?;
         for has_corrected in [false, true] {
             let base = self.current_base().await?;
             let has_state_file = servers::loads_state_file(&base.document);
@@ -185,40 +198,30 @@ impl Commander<'_> {
         Ok(true)
     }
 
-    /// The API sets a weight only as part of a commit. That commit also takes out the note of what
-    /// was to be put back.
-    async fn put_weights_back(&mut self, overrides: &Overrides) -> Result<(), Error> {
-        if overrides
-            .values()
-            .all(|it| it.state.is_none() && it.weight.is_none())
-        {
+    /// The API sets a weight only as part of a commit. That commit also takes out the notes of the
+    /// reload that has replaced the worker `old`.
+    async fn put_weights_back(&mut self, overrides: &Overrides, old: u64) -> Result<(), Error> {
+        if !overrides.values().any(|it| it.is_by_operator()) {
             return Ok(());
         }
-        let (mut commands, mut names, mut stand_ins) = (Vec::new(), Vec::new(), Overrides::new());
+        let [ready, drain, maint] =
+            [AdminState::Ready, AdminState::Drain, AdminState::Maint].map(RuntimeSetting::State);
+        let (mut commands, mut names) = (Vec::new(), Vec::new());
         for (id, it) in overrides.iter().filter(|(id, _)| id.fits_command()) {
-            if let Some(weight) = it.weight.map(RuntimeSetting::Weight) {
+            let Some(weight) = it.weight.map(RuntimeSetting::Weight) else {
+                continue;
+            };
+            let settings = match it.state {
                 // The statistics do not show a weight that is set during maintenance, so the next
                 // reload would forget it.
-                let [drain, maint] =
-                    [AdminState::Drain, AdminState::Maint].map(RuntimeSetting::State);
-                let settings = match it.state {
-                    Some(AdminState::Maint) => vec![drain, weight, maint],
-                    _ => vec![weight],
-                };
-                commands.extend(settings.into_iter().map(|setting| action(id, setting)));
-            }
-            names.extend(it.weight.map(|_| id.to_string()));
-            if it.first_state() != it.state {
-                let ready = Override {
-                    state: Some(AdminState::Ready),
-                    ..Override::default()
-                };
-                stand_ins.insert(id.clone(), ready);
-            }
+                Some(AdminState::Maint) => vec![drain, weight, maint],
+                None if it.first_state().is_some() => vec![weight, ready],
+                _ => vec![weight],
+            };
+            commands.extend(settings.into_iter().map(|setting| action(id, setting)));
+            names.push(id.to_string());
         }
-        let without_note = |file: &mut Document| overrides::write_note(file, &Overrides::new(), 0);
-        match self.commit(commands, without_note).await {
-            Ok(()) => put_states_back(self.api, &stand_ins).await,
+        match self.commit(commands, Occasion::AfterReloadOf(old)).await {
             // Those that were to get weight 0 stay draining, which comes to the same.
             Err(error) if is_refusal(&error) => {
                 let cause = error.to_string();
@@ -226,13 +229,15 @@ impl Commander<'_> {
                     .push(Warning::WeightsForgotten { names, cause });
                 Ok(())
             }
-            Err(error) => Err(error),
+            other => other.map(drop),
         }
     }
 
     /// Has each of these held servers checked, and then gives it its traffic. One that has failed
     /// is down by then, and takes none.
     pub async fn admit(&mut self, file: &Document, held: &BTreeSet<ServerId>) -> Result<(), Error> {
+        // Each reload by another client puts them back into maintenance, where they are not checked.
+        const TRIES: u32 = 5;
         if held.is_empty() {
             return Ok(());
         }
@@ -241,94 +246,155 @@ impl Commander<'_> {
             .iter()
             .filter_map(|id| Some(all.get(id)?.check_interval));
         let interval = intervals.max().unwrap_or_default();
-        let mut sample = self.monitor.sample(Instant::now()).await?;
-        let in_state = |sample: &Option<Arc<Sample>>, status: &str| -> Vec<&ServerId> {
-            let is_so = |id: &&ServerId| {
-                let stats = sample.as_ref().and_then(|sample| sample.of(id));
-                stats.is_some_and(|stats| stats.status.starts_with(status))
-            };
-            held.iter().filter(is_so).collect()
-        };
-        let to = |state, ids: Vec<&ServerId>| {
-            Vec::from_iter(
-                ids.iter()
-                    .map(|id| action(id, RuntimeSetting::State(state))),
-            )
-        };
-        // Each reload by another client puts them back into maintenance, where they are not checked.
-        let worker = |sample: &Option<Arc<Sample>>| sample.as_ref().map(|it| it.worker.pid);
-        let mut is_reloaded = false;
-        for _ in 0..3 {
-            let drained_in = worker(&sample);
-            self.run(to(AdminState::Drain, in_state(&sample, "MAINT")))
-                .await?;
-            sample = health::await_first_checks(self.monitor, held, interval).await?;
-            is_reloaded = worker(&sample) != drained_in;
-            if !is_reloaded {
+        for tries_left in (0..TRIES).rev() {
+            let before = self.monitor.sample(Instant::now()).await?;
+            // A state file may have opened one, with the health of its old address.
+            let opened = with_status(held, &before, &["UP"]);
+            let unchecked = with_status(held, &before, &["UP", "MAINT"]);
+            let commands = [
+                commands(&opened, AdminState::Maint),
+                commands(&unchecked, AdminState::Drain),
+            ];
+            self.run(commands.concat()).await?;
+            let after = health::await_first_checks(self.monitor, held, interval).await?;
+            let is_same_worker = worker_of(&before) == worker_of(&after);
+            if (is_same_worker || tries_left == 0)
+                && self
+                    .release(held, &after, is_same_worker, tries_left > 0)
+                    .await?
+            {
                 break;
             }
         }
-        // With no reload, it is an operator who has put one into maintenance meanwhile.
-        let by_operator = BTreeSet::from_iter(in_state(&sample, "MAINT"));
-        let mut opened = in_state(&sample, "");
-        opened.retain(|id| is_reloaded || !by_operator.contains(id));
-        // One that has no result yet starts as down, and its checks bring it up.
-        let is_unchecked = |id: &&ServerId| {
-            let stats = sample.as_ref().and_then(|sample| sample.of(id));
-            stats.is_some_and(|stats| stats.awaits_first_check())
-        };
+        Ok(())
+    }
+
+    /// Ends the hold on servers whose checks `sample` shows. If it `may_yield`, it gives false and
+    /// does nothing once another apply has begun a reload.
+    async fn release(
+        &mut self,
+        held: &BTreeSet<ServerId>,
+        sample: &Option<Arc<Sample>>,
+        is_same_worker: bool,
+        may_yield: bool,
+    ) -> Result<bool, Error> {
         let down = Override {
             is_down: true,
             ..Override::default()
         };
-        let unchecked = Overrides::from_iter(
-            held.iter()
-                .filter(is_unchecked)
+        // One that has no result yet starts as down, and its checks bring it up.
+        let stats = |id: &ServerId| sample.as_ref()?.of(id);
+        let unchecked = held
+            .iter()
+            .filter(|id| stats(id).is_some_and(|it| it.awaits_first_check()));
+        let mut failed = Overrides::from_iter(unchecked.map(|id| (id.clone(), down)));
+        put_states_back(self.api, &failed).await?;
+        let names = Vec::from_iter(failed.keys().map(ServerId::to_string));
+
+        // With no reload, it is an operator who has put one into maintenance meanwhile.
+        let is_opened =
+            |id: &&ServerId| stats(id).is_some_and(|it| !is_same_worker || it.status != "MAINT");
+        let ready = commands(
+            &Vec::from_iter(held.iter().filter(is_opened)),
+            AdminState::Ready,
+        );
+        let occasion = if may_yield {
+            Occasion::UnlessReloading
+        } else {
+            Occasion::Any
+        };
+        self.publisher.release(held);
+        let is_released = self.commit(ready, occasion).await;
+        if !matches!(is_released, Ok(true)) {
+            self.publisher.hold(held.iter().cloned());
+            return is_released;
+        }
+        self.warnings
+            .extend((!names.is_empty()).then_some(Warning::NotCheckedYet(names)));
+
+        // Another client's reload since the sample would have left these as up.
+        failed.extend(
+            with_status(held, sample, &["DOWN"])
+                .into_iter()
                 .map(|id| (id.clone(), down)),
         );
-        put_states_back(self.api, &unchecked).await?;
-        if !unchecked.is_empty() {
-            let names = unchecked.keys().map(ServerId::to_string).collect();
-            self.warnings.push(Warning::NotCheckedYet(names));
+        if !failed.is_empty() {
+            let now = self.monitor.worker(Instant::now()).await?;
+            if now.map(|it| it.pid) != worker_of(sample) {
+                put_states_back(self.api, &failed).await?;
+            }
         }
-        self.publisher.release(held);
-        let released = self.commit(to(AdminState::Ready, opened), |_| ()).await;
-        if released.is_err() {
-            self.publisher.hold(held.iter().cloned());
+        Ok(true)
+    }
+
+    /// Waits for the reload that `file` says another apply has begun. Gives whether one has come.
+    pub async fn await_other_reload(&self, file: &Document) -> Result<bool, Error> {
+        const POLL: Duration = Duration::from_millis(50);
+        let notes = ReloadNotes::read(file);
+        let Some(old) = notes.unloaded.as_ref().map(|it| it.worker) else {
+            return Ok(false);
+        };
+        let Some(longest) = notes.reload_under_way(old, clock::now()) else {
+            return Ok(false);
+        };
+        let (start, mut has_waited) = (Instant::now(), false);
+        while start.elapsed() < longest {
+            if self
+                .monitor
+                .worker(Instant::now())
+                .await?
+                .is_none_or(|it| it.pid != old)
+            {
+                return Ok(has_waited);
+            }
+            has_waited = true;
+            tokio::time::sleep(POLL).await;
         }
-        released
+        Ok(false)
     }
 
     /// Commits the file as it is, for the sake of these commands.
     async fn run(&mut self, commands: Vec<RuntimeAction>) -> Result<(), Error> {
-        if commands.is_empty() {
-            return Ok(());
+        if !commands.is_empty() {
+            self.commit(commands, Occasion::Any).await?;
         }
-        self.commit(commands, |_| ()).await
+        Ok(())
     }
 
+    /// Gives false if the occasion has passed.
     async fn commit(
         &mut self,
         commands: Vec<RuntimeAction>,
-        edit: impl Fn(&mut Document),
-    ) -> Result<(), Error> {
-        let (api, reload) = (self.api, Reload::Skip(commands));
-        let mut retries = api.retries();
+        occasion: Occasion,
+    ) -> Result<bool, Error> {
+        let (mut retries, reload) = (self.api.retries(), Reload::Skip(commands));
         loop {
             let attempt = async {
                 let mut base = self.current_base().await?;
-                edit(&mut base.document);
+                match occasion {
+                    Occasion::AfterReloadOf(old) => {
+                        overrides::remove_notes(&mut base.document, old)
+                    }
+                    Occasion::UnlessReloading
+                        if self.await_other_reload(&base.document).await? =>
+                    {
+                        return Ok(false);
+                    }
+                    _ => {}
+                }
                 self.publisher
                     .post(&base.document, base.version, &reload)
-                    .await
+                    .await?;
+                Ok(true)
             };
-            let Err(error) = attempt.await else {
-                return Ok(());
+            let error = match attempt.await {
+                Ok(is_made) => return Ok(is_made),
+                Err(error) => error,
             };
             self.publisher.note_failure(&error);
             if is_refusal(&error) {
-                *self.is_runtime_refused |=
-                    !matches!(error, Error::Api(dataplane::Error::RuntimeAction(_)));
+                let is_by_haproxy = matches!(error, Error::Api(dataplane::Error::RuntimeAction(_)));
+                *self.is_runtime_refused |= !is_by_haproxy;
                 return Err(error);
             }
             retries.wait(error).await?;
@@ -346,6 +412,29 @@ impl Commander<'_> {
             _ => Err(Error::NotLive(Box::new(dataplane::Error::Conflict.into()))),
         }
     }
+}
+
+fn worker_of(sample: &Option<Arc<Sample>>) -> Option<u64> {
+    sample.as_ref().map(|sample| sample.worker.pid)
+}
+
+/// Those of `servers` whose status starts with one of these words.
+fn with_status<'a>(
+    servers: &'a BTreeSet<ServerId>,
+    sample: &Option<Arc<Sample>>,
+    words: &[&str],
+) -> Vec<&'a ServerId> {
+    let has_it = |id: &&ServerId| {
+        let stats = sample.as_ref().and_then(|sample| sample.of(id));
+        stats.is_some_and(|stats| words.iter().any(|word| stats.status.starts_with(word)))
+    };
+    servers.iter().filter(has_it).collect()
+}
+
+/// The commands that give these servers a state.
+fn commands(servers: &[&ServerId], state: AdminState) -> Vec<RuntimeAction> {
+    let command = |id: &&ServerId| action(id, RuntimeSetting::State(state));
+    servers.iter().map(command).collect()
 }
 
 /// Gives servers their state and their failed health again, with no commit.

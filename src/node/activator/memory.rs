@@ -88,17 +88,12 @@ impl Memory {
         // Another apply that has only just reloaded may be about to put them back.
         if self.seen.1 != worker.pid && (may_have_lost_some || worker.uptime <= 1) {
             for (id, earlier) in std::mem::take(&mut self.seen.0) {
-                seen.entry(id).or_insert(earlier);
+                seen.entry(id).or_default().absorb(earlier);
             }
         }
         let notes = ReloadNotes::read(file);
         for (id, owed) in overrides::owed(&notes, worker.pid) {
-            let found = seen.entry(id).or_default();
-            // A drain may be only what stands in for the weight.
-            found.state = owed
-                .state
-                .or(found.state.filter(|it| Some(*it) != owed.first_state()));
-            found.weight = owed.weight.or(found.weight);
+            seen.entry(id).or_default().absorb(owed);
         }
         self.seen = (seen.clone(), worker.pid);
 
@@ -124,7 +119,7 @@ impl Memory {
         worker: &WorkerInfo,
         sample: Option<&Sample>,
         (file, next): (&Document, &Servers),
-        reloads_now: bool,
+        (reloads_now, has_overrides): (bool, bool),
     ) -> Document {
         let (mut notes, now) = (ReloadNotes::read(file), clock::now());
         notes
@@ -148,8 +143,17 @@ impl Memory {
             })
         });
         let servers = BTreeSet::from_iter(changed.map(ServerId::to_string).chain(earlier.cloned()));
-        let is_needed = !reloads_now || !servers.is_empty();
-        notes.unloaded = is_needed.then_some(Unloaded { worker, servers });
+        let concerns_others = has_overrides || next.values().any(|server| server.is_held);
+        let under_way = notes.unloaded_in(worker).and_then(|it| it.reloading_since);
+        let reloading_since = (reloads_now && concerns_others)
+            .then_some(now)
+            .or(under_way);
+        let is_needed = !reloads_now || !servers.is_empty() || concerns_others;
+        notes.unloaded = is_needed.then_some(Unloaded {
+            worker,
+            servers,
+            reloading_since,
+        });
 
         let mut file = file.clone();
         notes.write(&mut file);

@@ -297,6 +297,10 @@ impl Activator {
     ) -> Result<Posted, Error> {
         if is_forced {
             self.publisher.await_turn_to_reload().await;
+            // The note of a reload of ours that has failed is no reason to wait.
+            if !self.owes_overrides && self.commander().await_other_reload(file).await? {
+                self.lookout.forget();
+            }
         }
         let Some(glance) = self.lookout.glance(is_forced).await? else {
             return self.post_blind(file, version, is_forced).await;
@@ -304,9 +308,9 @@ impl Activator {
         let next = servers::all(file);
         self.note_first_file(file, &glance.worker);
         if let Some(backends) = self.idle_backends(&glance) {
-            let noted = self
-                .memory
-                .with_notes(&glance.worker, None, (file, &next), is_forced);
+            let noted =
+                self.memory
+                    .with_notes(&glance.worker, None, (file, &next), (is_forced, false));
             if !is_forced && !self.publisher.has_queued_reload() && !self.is_runtime_refused {
                 return Ok(self.postpone(&noted, version).await?.into());
             } else if is_forced && backends.len() <= MOST_BACKENDS_TO_LIST {
@@ -324,15 +328,17 @@ impl Activator {
         // The timer reloads when we are not looking, so it gets only a reload that needs no help.
         let needs_help = !overrides.is_empty()
             || !self.publisher.held().is_empty()
+            || next.values().any(|server| server.is_held)
             || self.lookout.is_lagging
             || servers::loads_state_file(file);
         let beats_timer = self.publisher.has_queued_reload() && !overrides.is_empty();
         // Whatever refuses runtime commands may refuse any commit that skips its reload.
         let reloads_now = is_forced || beats_timer || (needs_help && self.is_runtime_refused);
+        let has_overrides = overrides.values().any(|it| it.is_by_operator());
         let (worker, sample) = (&look.sample.worker, Some(&*look.sample));
-        let mut noted = self
-            .memory
-            .with_notes(worker, sample, (file, &next), reloads_now);
+        let mut noted =
+            self.memory
+                .with_notes(worker, sample, (file, &next), (reloads_now, has_overrides));
         if reloads_now {
             overrides::write_note(&mut noted, &overrides, worker.pid);
         }

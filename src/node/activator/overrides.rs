@@ -67,7 +67,12 @@ pub fn observe(sample: &Sample, loaded: &Servers, hidden_drains: &BTreeSet<Serve
         found.looked_up = running
             .address
             .filter(|_| found.is_down && server.ip().is_none());
-        (!server.is_held && found != Override::default()).then_some(found)
+        // The state and the weight of a held server are another apply's. That may release it just
+        // before our reload reads the file, so being down still counts.
+        if server.is_held {
+            (found.state, found.weight) = (None, None);
+        }
+        (found != Override::default()).then_some(found)
     };
     let all = sample.all();
     all.filter_map(|(id, stats)| of_server(&id, stats).map(|found| (id, found)))
@@ -78,9 +83,7 @@ pub fn observe(sample: &Sample, loaded: &Servers, hidden_drains: &BTreeSet<Serve
 /// another one reloads before it is put back. A check finds again by itself who is down.
 pub fn write_note(file: &mut Document, overrides: &Overrides, worker: u64) {
     let mut notes = ReloadNotes::read(file);
-    let set = overrides
-        .iter()
-        .filter(|(_, it)| it.state.is_some() || it.weight.is_some());
+    let set = overrides.iter().filter(|(_, it)| it.is_by_operator());
     let note = |(id, it): (&ServerId, &Override)| {
         let (at, state, weight) = (clock::now(), it.state.map(|it| it.to_string()), it.weight);
         (
@@ -94,6 +97,14 @@ pub fn write_note(file: &mut Document, overrides: &Overrides, worker: u64) {
         )
     };
     notes.put_back = set.map(note).collect();
+    notes.write(file);
+}
+
+/// Takes out the notes of the reload that has replaced this worker. Those of a later one stay.
+pub fn remove_notes(file: &mut Document, worker: u64) {
+    let mut notes = ReloadNotes::read(file);
+    notes.put_back.retain(|_, it| it.worker != worker);
+    notes.unloaded.take_if(|it| it.worker == worker);
     notes.write(file);
 }
 
@@ -116,6 +127,10 @@ pub fn owed(notes: &ReloadNotes, worker: u64) -> impl Iterator<Item = (ServerId,
 }
 
 impl Override {
+    pub fn is_by_operator(self) -> bool {
+        self.state.is_some() || self.weight.is_some()
+    }
+
     /// The state that it gets first. A weight takes a commit, so a drain stands in for weight 0
     /// until that has gone through.
     pub fn first_state(self) -> Option<AdminState> {
@@ -123,12 +138,25 @@ impl Override {
             .or((self.weight == Some(0)).then_some(AdminState::Drain))
     }
 
+    /// Adds what a server had before a reload, and may not have been given again yet.
+    pub fn absorb(&mut self, earlier: Override) {
+        // A drain may be only what stands in for the weight.
+        let state = self.state.filter(|it| Some(*it) != earlier.first_state());
+        *self = Override {
+            state: earlier.state.or(state),
+            weight: self.weight.or(earlier.weight),
+            is_down: self.is_down || earlier.is_down,
+            looked_up: self.looked_up.or(earlier.looked_up),
+        };
+    }
+
     /// What still holds once the server's line has changed from `old` to `new`. A change to a
     /// setting is the later word on it.
     fn after_change(self, old: &Server, new: &Server) -> Override {
         let keeps_state = old.maintenance == new.maintenance && !new.is_held;
         let keeps_weight = old.weight == new.weight && !new.has_agent;
-        let is_checked_as_before = new.is_checked && !new.is_disabled() && new.has_address_of(old);
+        let may_be_open = new.is_held || !new.is_disabled();
+        let is_checked_as_before = new.is_checked && may_be_open && new.has_address_of(old);
         Override {
             state: self.state.filter(|_| keeps_state),
             weight: self.weight.filter(|_| keeps_weight),

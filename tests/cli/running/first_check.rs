@@ -183,6 +183,47 @@ fn a_maintenance_that_an_operator_sets_on_a_held_server_stays() -> Result<()> {
 }
 
 #[test]
+fn another_apply_s_slow_reload_leaves_no_held_server_in_maintenance() -> Result<()> {
+    real_api_only!();
+    let (steady, machine) = (Machine::start("steady")?, Machine::start("a")?);
+    let options = Options::with(&shop_with(&steady));
+    let site = Site::with(options.under(&[Setup::Signal, Setup::SlowReload]))?;
+    let load = load_on(&site, &steady);
+    site.tf.write(server("a", machine.port(), CHECKED))?;
+    // The other apply asks for its reload while this one waits for the server's first check.
+    let ((tell, told), (resume, resumed)) =
+        (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
+    let mut commits = 0;
+    site.proxy.set_fault(move |seen| {
+        commits += usize::from(is_commit(seen));
+        if commits == 2 && seen.target.contains("stats/native") && tell.send(()).is_ok() {
+            resumed.recv().ok();
+        }
+        None
+    });
+    let (apply, other) = (
+        spawn(&site.tf, &["apply", "-auto-approve"])?,
+        workspace(&site.bed.url())?,
+    );
+    told.recv()?;
+    other.write(server("b", machine.port(), ""))?;
+    let other = spawn(&other, &["apply", "-auto-approve"])?;
+    wait_until("it has committed", || {
+        site.bed.file().unwrap().contains("server b ")
+    });
+    drop(resume);
+    for apply in [apply, other] {
+        assert!(apply.wait_with_output()?.status.success());
+    }
+    assert_eq!(
+        [site.stat("a", "status")?, site.stat("b", "status")?],
+        ["UP", "no check"]
+    );
+    assert_none_lost(load);
+    Ok(())
+}
+
+#[test]
 fn an_idle_backend_takes_its_server_in_one_commit() -> Result<()> {
     real_api_only!();
     let steady = Machine::start("steady")?;
