@@ -290,6 +290,15 @@ impl Agenda {
                 .all(|it| it.changing.iter().all(is_done) && it.destroyed.iter().all(is_gone))
     }
 
+    /// Whether the whole plan is known, and has no change but the one that is open.
+    pub fn has_only_one_change(&self) -> bool {
+        let board = self.board();
+        let has_begun =
+            |(topic, name): (&Topic, &String)| board.has_stage(&topic.item(name), Stage::UnderWay);
+        let is_open = |it: &Outlook| it.changing.iter().all(has_begun) && it.destroyed.is_empty();
+        board.is_whole && board.open_tickets == 1 && board.outlooks().into_iter().all(is_open)
+    }
+
     /// Notes that a section stays closed, or unsorted, until all its rules have come.
     pub fn hold(&self, section: SectionId) {
         self.board().held.push(section);

@@ -404,6 +404,11 @@ impl<'a> Ticket<'a> {
         }
     }
 
+    /// Whether the plan is known to have no other change.
+    pub fn is_alone(&self) -> bool {
+        self.agenda.has_only_one_change()
+    }
+
     /// Whether the plan is known to have other changes that have not been made.
     pub fn is_followed_by_more(&self) -> bool {
         self.agenda.knows_whole_plan() && !self.agenda.is_finished()

@@ -132,6 +132,8 @@ pub struct ServerStats {
     pub lastsess: Option<i64>,
     /// Its address and port, if it has any.
     pub addr: String,
+    /// How far its weight has risen, in percent, while `slowstart` holds it back.
+    pub throttle: Option<u64>,
     /// The server that it takes its state from, if any.
     pub tracked: String,
 }

@@ -32,9 +32,13 @@ impl<'a> NodeRollout<'a> {
         assignment: Assignment,
         outcome: Outcome,
     ) -> NodeRollout<'a> {
+        let operation = node.begin();
+        if ticket.is_alone() {
+            operation.note_alone();
+        }
         NodeRollout {
             node,
-            operation: node.begin(),
+            operation,
             ticket,
             assignment,
             outcome,
@@ -201,11 +205,16 @@ impl<'a> NodeRollout<'a> {
         ];
         let waits = rollout.waits();
         for wave in node.drainer().waves(changes.concat()).await? {
-            let _room = wave.take_room().await;
-            let write = node
-                .drainer()
-                .write(operation, wave.changes, wanted, waits.drain);
-            let verdict = match write.await {
+            let room = node.drainer().make_room(&wave, waits.drain).await;
+            let write = match &room {
+                Ok(_) => {
+                    node.drainer()
+                        .write(operation, wave.changes, wanted, waits.drain)
+                        .await
+                }
+                Err(error) => Err(error.clone()),
+            };
+            let verdict = match write {
                 Ok(receipt) => {
                     outcome.progress = written;
                     outcome.receipt.absorb(receipt.clone());

@@ -56,6 +56,8 @@ pub enum Error {
         "The {place} was healthy, and failed its check at the new address, so the change was undone. Its last check: {last}. Check the machine. If it is only slow to start, set `wait_for_healthy_timeout`."
     )]
     MovedToDead { place: Place, last: String },
+    #[error("The {place} was not given its new address, since it is the last healthy server of its backend. These are down:{}\n\nBring one of them up first. To move it all the same, set `drain_timeout = \"0s\"`.", listed(.down))]
+    LastHealthy { place: Place, down: Vec<String> },
     #[error("The {place} was not removed, since {shortage}")]
     NoCapacity { place: Place, shortage: Shortage },
     #[error(

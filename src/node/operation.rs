@@ -51,6 +51,8 @@ pub enum Message {
     Begin(Instant),
     Commit(Box<Submission>),
     AwaitLive(OperationId, oneshot::Sender<Result<(), Error>>),
+    /// No other operation will come, so none is waited for.
+    Alone,
     RequireReload,
     /// These servers are to be read back after the next reload. The flag says that a write to them
     /// was cut off.
@@ -204,6 +206,11 @@ impl Operation {
     /// Returns once everything committed so far is in effect, after a reload if it takes one.
     pub async fn await_live(&self) -> Result<(), Error> {
         self.ask(|reply| Message::AwaitLive(self.id, reply)).await?
+    }
+
+    /// Says that the plan has no other change, so that the writer waits for none.
+    pub fn note_alone(&self) {
+        let _ = self.writer.send(Message::Alone);
     }
 
     /// Has the next reload happen even if no commit needs one.

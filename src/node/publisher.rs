@@ -13,6 +13,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::error::Error;
@@ -213,7 +214,8 @@ impl Publisher {
     }
 
     /// Reads the file ahead of the first commit. That commit meets any error again, and reports it.
-    pub async fn read_ahead(&mut self) {
+    /// `on_disk` gets the text at once, since checking a hand-written one takes a while.
+    pub async fn read_ahead(&mut self, on_disk: oneshot::Sender<Document>) {
         let has_strays = async {
             self.may_have_strays
                 && !self
@@ -223,7 +225,7 @@ impl Publisher {
                     .await
                     .is_ok_and(|open| open.is_empty())
         };
-        let (read, has_strays) = tokio::join!(self.read(), has_strays);
+        let (read, has_strays) = tokio::join!(self.read_telling(Some(on_disk)), has_strays);
         self.may_have_strays = has_strays;
         match read {
             Ok((base, Standing::InStep)) => self.keep(base),
@@ -234,14 +236,22 @@ impl Publisher {
 
     /// Reads the file that has everyone's changes. It fails if a write would alter what that means.
     pub async fn read(&self) -> Result<(Base, Standing), Error> {
-        let (base, standing) = self.read_either_copy().await?;
+        self.read_telling(None).await
+    }
+
+    async fn read_telling(
+        &self,
+        on_disk: Option<oneshot::Sender<Document>>,
+    ) -> Result<(Base, Standing), Error> {
+        let file = self.api.client.raw(None).await?;
+        let disk = self.without_holds(Document::parse(&file.text));
+        on_disk.map(|it| it.send(disk.clone()));
+        let (base, standing) = self.choose_copy(file, disk).await?;
         self.first_read.get_or_init(|| base.document.clone());
         Ok((base, standing))
     }
 
-    async fn read_either_copy(&self) -> Result<(Base, Standing), Error> {
-        let file = self.api.client.raw(None).await?;
-        let disk = self.without_holds(Document::parse(&file.text));
+    async fn choose_copy(&self, file: RawFile, disk: Document) -> Result<(Base, Standing), Error> {
         if !file.is_rendered() {
             return self.read_hand_written(&file, disk).await;
         }

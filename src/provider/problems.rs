@@ -44,7 +44,7 @@ fn summary(error: &Error) -> String {
             "Server is not known to be healthy".into()
         }
         Error::RouteToDead { .. } => "Backend has no healthy server".into(),
-        Error::NoCapacity { .. } => "Server is still needed".into(),
+        Error::NoCapacity { .. } | Error::LastHealthy { .. } => "Server is still needed".into(),
         Error::NotUndone { cause, .. } => summary(cause),
         Error::FailedOnAnotherNode => "A change was not undone".into(),
         Error::Interrupted => "Interrupted".into(),
@@ -66,6 +66,7 @@ pub fn fail(
         | Error::Edit(EditError::Exists(place))
         | Error::Unhealthy { place, .. }
         | Error::MovedToDead { place, .. }
+        | Error::LastHealthy { place, .. }
         | Error::Edit(EditError::NotKept { place, .. }) => locate(place),
         Error::Refused {
             place: Some(place), ..

@@ -111,7 +111,8 @@ pub fn choose_at_runtime(
         let Some((server, stats)) = next.get(id).zip(sample.of(id)) else {
             return false;
         };
-        let may_be_paused = stats.serves() && !server.kills_sessions;
+        let is_in_service = stats.serves() || stats.status.starts_with("DOWN");
+        let may_be_paused = is_in_service && !server.kills_sessions;
         !server.falls_at_once && (opened.contains(id) || may_be_paused)
     };
     let unproven = moved

@@ -13,7 +13,7 @@ mod readback;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures_util::future::OptionFuture;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use self::commander::{Commander, Forced};
@@ -104,29 +104,26 @@ impl Activator {
 
     /// Reads what the first commit needs. That commit meets any error again, and reports it.
     pub async fn read_ahead(&mut self, may_reload: bool, is_alone: bool) {
-        let glance = async { self.lookout.glance(true).await.ok().flatten() };
-        let glance = OptionFuture::from(may_reload.then_some(glance));
-        let (_, glance) = tokio::join!(self.publisher.read_ahead(), glance);
-        let Some((glance, file)) = glance.flatten().zip(self.publisher.first_read().cloned())
-        else {
-            return;
-        };
-        self.note_first_file(&file, &glance.worker);
-        // The results are kept for the commit. One among many only puts its reload off.
-        match self.idle_backends(&glance) {
-            Some(backends) if is_alone && backends.len() <= MOST_BACKENDS_TO_LIST => {
-                drop(self.lookout.hidden_drains(&glance, backends).await)
+        let (on_disk, file) = oneshot::channel();
+        // The results are kept for the commit.
+        let look = async {
+            if !may_reload {
+                return None;
             }
-            Some(_) => {}
-            None => drop(self.lookout.look(&glance).await),
-        }
-    }
-
-    /// The backends of a worker that no client has used, if its statistics are costly.
-    fn idle_backends(&self, glance: &Glance) -> Option<BTreeSet<String>> {
-        let is_idle = glance.worker.is_unused() && !self.monitor.has_seen_traffic();
-        let backends = self.memory.loaded.keys().map(|id| id.backend.clone());
-        (is_idle && self.memory.loaded.len() > MANY_SERVERS).then(|| backends.collect())
+            let (glance, file) = (self.lookout.glance(true).await.ok()??, file.await.ok()?);
+            match idle_backends(&self.monitor, &glance, &servers::all(&file)) {
+                Some(backends) if is_alone && backends.len() <= MOST_BACKENDS_TO_LIST => self
+                    .lookout
+                    .hidden_drains(&glance, backends)
+                    .await
+                    .map(drop)
+                    .ok(),
+                // One commit among many only puts its reload off.
+                Some(_) => None,
+                None => self.lookout.look(&glance).await.map(drop).ok(),
+            }
+        };
+        tokio::join!(self.publisher.read_ahead(on_disk), look);
     }
 
     /// Notes what a reload would forget that the API is about to queue by itself. Gives whether
@@ -139,7 +136,7 @@ impl Activator {
             return false;
         };
         if self.publisher.first_read().is_none() {
-            self.publisher.read_ahead().await;
+            self.publisher.read_ahead(oneshot::channel().0).await;
         }
         let Some(file) = self.publisher.first_read().cloned() else {
             return false;
@@ -307,7 +304,7 @@ impl Activator {
         };
         let next = servers::all(file);
         self.note_first_file(file, &glance.worker);
-        if let Some(backends) = self.idle_backends(&glance) {
+        if let Some(backends) = idle_backends(&self.monitor, &glance, &self.memory.loaded) {
             let noted =
                 self.memory
                     .with_notes(&glance.worker, None, (file, &next), (is_forced, false));
@@ -529,6 +526,13 @@ impl Activator {
             .filter(|id| is_moved(id) && is_watched(id, Some(sample)));
         moved.map(|id| (id, Move::CheckedAfresh)).collect()
     }
+}
+
+/// The backends of a worker that no client has used, if its statistics are costly.
+fn idle_backends(monitor: &Monitor, glance: &Glance, loaded: &Servers) -> Option<BTreeSet<String>> {
+    let is_idle = glance.worker.is_unused() && !monitor.has_seen_traffic();
+    let backends = loaded.keys().map(|id| id.backend.clone());
+    (is_idle && loaded.len() > MANY_SERVERS).then(|| backends.collect())
 }
 
 /// Whether this server is healthy by a check, in a backend with traffic.

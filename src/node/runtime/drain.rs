@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::capacity::{CapacityCheck, Departure};
@@ -122,6 +123,24 @@ impl Drainer {
             return Ok(self.waves.split(changes, &file, &sample));
         }
         Ok(vec![Wave::unlimited(changes)])
+    }
+
+    /// Waits until the wave's servers may move. The others of their backend stay in place until the
+    /// result is dropped.
+    pub async fn make_room(
+        &self,
+        wave: &Wave,
+        timeout: Duration,
+    ) -> Result<Option<OwnedSemaphorePermit>, Error> {
+        let room = wave.take_room().await;
+        if room.is_some()
+            && !timeout.is_zero()
+            && let Some(sample) = self.monitor.sample(Instant::now()).await?
+            && let Some((place, down)) = wave.last_healthy(&*self.config.document().await?, &sample)
+        {
+            return Err(Error::LastHealthy { place, down });
+        }
+        Ok(room)
     }
 
     /// Commits creates and updates. A server that goes into maintenance is drained first, for up to

@@ -27,6 +27,8 @@ pub struct Running {
     pub weight: Option<i64>,
     /// The state is known not to be that of a server which it tracks.
     is_state_its_own: bool,
+    /// The weight is known not to be what a `slowstart` has made of it.
+    is_weight_settled: bool,
 }
 
 impl Running {
@@ -58,6 +60,9 @@ impl From<&ServerStats> for Running {
             state,
             weight: stats.weight,
             is_state_its_own: status == "MAINT",
+            is_weight_settled: stats.throttle.is_none()
+                && stats.is_up()
+                && !status.starts_with("DRAIN"),
         }
     }
 }
@@ -70,6 +75,7 @@ impl From<&RunningServer> for Running {
             state: server.admin_state().filter(|_| server.address().is_some()),
             weight: server.uweight,
             is_state_its_own: false,
+            is_weight_settled: true,
         }
     }
 }
@@ -149,7 +155,9 @@ pub fn compare(server: &Server, running: Option<&Running>) -> Vec<Difference> {
     if let Some(runs) = running.state.filter(is_own) {
         all.extend((runs != file).then_some(Difference::State { runs, file }));
     }
-    let weight_moves = server.has_agent || server.starts_slowly || server.follows_service_record();
+    let weight_moves = server.has_agent
+        || (server.starts_slowly && !running.is_weight_settled)
+        || server.follows_service_record();
     if let Some((runs, file)) = running.weight.zip(server.weight).filter(|_| !weight_moves) {
         all.extend((runs != file).then_some(Difference::Weight { runs, file }));
     }

@@ -11,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::sample::Sample;
 use crate::catalog::{Fields, SERVER};
 use crate::config::edit::{Action, Change};
-use crate::config::{Document, SectionId, grammar};
+use crate::config::{Document, Place, SectionId, grammar};
 use crate::dataplane::ServerStats;
 use crate::node::lock::lock;
 
@@ -28,6 +28,25 @@ impl Wave {
             changes,
             room: None,
         }
+    }
+
+    /// The server that this wave moves although it is the last healthy one of several, and the
+    /// others that are down. An apply that was killed may have moved those to dead machines.
+    pub fn last_healthy(&self, file: &Document, sample: &Sample) -> Option<(Place, Vec<String>)> {
+        let moves = self
+            .changes
+            .iter()
+            .filter(|it| moves_serving(it, file, sample));
+        let moved: Vec<&Place> = moves.map(|it| &it.key.place).collect();
+        let first = *moved.first()?;
+        let others = || {
+            let all = sample.servers(&first.section.name);
+            all.filter(|(name, _)| !moved.iter().any(|place| place.name() == *name))
+        };
+        let down = others().filter(|(_, it)| it.status.starts_with("DOWN"));
+        let down = Vec::from_iter(down.map(|(name, _)| name.clone()));
+        let is_last = !down.is_empty() && !others().any(|(_, it)| it.serves());
+        is_last.then(|| (first.clone(), down))
     }
 
     /// Waits for room, which is given back when the result is dropped.
@@ -98,12 +117,24 @@ impl Waves {
         };
         let mut waves: Vec<Wave> = moves.chunks(size).map(empty).collect();
         let turns: HashMap<_, _> = moves.iter().zip(0_usize..).collect();
-        for change in changes {
+        // Servers that do not serve move first, since they may then take the others' requests.
+        let (mut first, mut rest): (Vec<_>, Vec<_>) = changes
+            .into_iter()
+            .partition(|it| !turns.contains_key(&it.key.place));
+        let moves_idle_ones = first.iter().any(|it| {
+            may_move(it) && !sample.stats(&it.key.place).is_some_and(ServerStats::serves)
+        });
+        if !moves_idle_ones {
+            first.append(&mut rest);
+            rest = std::mem::take(&mut first);
+        }
+        for change in rest {
             let at = turns.get(&change.key.place).map_or(0, |turn| turn / size);
             if let Some(wave) = waves.get_mut(at) {
                 wave.changes.push(change);
             }
         }
-        waves
+        let first = (!first.is_empty()).then(|| Wave::unlimited(first));
+        first.into_iter().chain(waves).collect()
     }
 }

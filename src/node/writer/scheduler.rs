@@ -31,6 +31,7 @@ pub fn spawn(committer: Committer, is_one_of_several: bool) -> mpsc::UnboundedSe
         committer,
         is_one_of_several,
         has_read_ahead: false,
+        is_alone: false,
         queue: Vec::new(),
         waiting: Vec::new(),
         held: None,
@@ -51,6 +52,8 @@ struct Scheduler {
     committer: Committer,
     is_one_of_several: bool,
     has_read_ahead: bool,
+    /// The plan is known to have only the change that is open.
+    is_alone: bool,
     queue: Vec<Job>,
     /// Operations that cannot go on until everything is live.
     waiting: Vec<(OperationId, oneshot::Sender<Result<(), Error>>)>,
@@ -111,6 +114,7 @@ impl Scheduler {
             // saves.
             Some(match (everyone_waits, all_slots_taken) {
                 (true, true) => Duration::ZERO,
+                (true, _) if self.is_alone => Duration::ZERO,
                 _ if self.can_overlap() => Duration::ZERO,
                 _ if self.can_hurry() => SHORTEST_GAP / 5,
                 _ if self.most_open == 1 => SHORTEST_GAP,
@@ -171,6 +175,7 @@ impl Scheduler {
                 if self.most_open > 0 && wait < LONGEST_HOLD {
                     self.slowest_arrival = self.slowest_arrival.max(wait);
                 }
+                self.is_alone = false;
                 self.open += 1;
                 self.most_open = self.most_open.max(self.open);
                 if let Some(gap) = self
@@ -189,6 +194,7 @@ impl Scheduler {
                 self.waiting.push((id, reply))
             }
             Message::AwaitLive(id, reply) => drop(reply.send(self.committer.ledger.fate_of(id))),
+            Message::Alone => self.is_alone = true,
             Message::RequireReload => {
                 self.committer.activator.may_have_queued_by_storage = true;
                 self.committer.ledger.require_reload();

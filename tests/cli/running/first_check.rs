@@ -117,6 +117,40 @@ fn every_server_can_move_to_a_machine_that_is_dead_or_late_and_no_request_is_los
 }
 
 #[test]
+fn the_last_healthy_server_moves_only_after_another_is_up() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&format!("{SHOP}  retries 0\n"))?;
+    let (old, new, closed) = (
+        Machine::start("old")?,
+        Machine::start("new")?,
+        site.bed.free_port(),
+    );
+    let pool = |a: u16, b: u16| {
+        format!(
+            r#"resource "haproxy_servers" "web" {{
+                 parent_name   = "shop"
+                 drain_timeout = "1s"
+                 servers = {{ for name, port in {{ a = {a}, b = {b} }} : name => {{ address = "127.0.0.1", port = port }} }}
+                 options = {{ check = true, inter = 200 }}
+               }}"#
+        )
+    };
+    // This is what an apply leaves that is killed after its first wave.
+    site.apply(pool(closed, old.port()))?;
+    wait_until("it is down", || site.stat("a", "status").unwrap() == "DOWN");
+    let load = load_on(&site, &old);
+    assert_contains(
+        &site.refused(pool(closed, closed))?,
+        &["last healthy server"],
+    );
+    site.apply(pool(new.port(), new.port()))?;
+    old.stop();
+    assert_eq!(site.visit()?, "new");
+    assert_none_lost(load);
+    Ok(())
+}
+
+#[test]
 fn a_server_that_leaves_maintenance_too_early_costs_no_request() -> Result<()> {
     real_api_only!();
     let (site, _steady, load, closed) = with_traffic("roundrobin")?;

@@ -102,7 +102,7 @@ fn a_tracking_server_and_a_template_s_slot_keep_their_own_overrides() -> Result<
     real_api_only!();
     let site = Site::start(&format!(
         "{SHOP}  server lead 127.0.0.1:9 check inter 1h\n  server one 127.0.0.1:9 track lead\n  \
-         server two 127.0.0.1:9 track lead\n  server-template slot 2 127.0.0.1:9\n"
+         server two 127.0.0.1:9 track lead\n  server-template slot 2 127.0.0.1:9 slowstart 1m\n"
     ))?;
     wait_until("it has had its check", || {
         site.stat("lead", "status").unwrap() == "DOWN"
