@@ -192,6 +192,7 @@ impl Activator {
             Reload::Queue => self.post_for_reload(file, version, false).await,
             Reload::Force => self.post_for_reload(file, version, true).await,
         };
+        self.monitor.note_held(self.publisher.held());
         if posted.is_err() || *reload != Reload::Queue {
             self.lookout.forget();
         }
@@ -229,6 +230,7 @@ impl Activator {
         let actions = admission::held_commands(actions, &held);
         actions.iter().for_each(|it| self.memory.note_action(it));
         self.publisher.hold(held.iter().cloned());
+        self.monitor.note_held(self.publisher.held());
         let posted = self
             .publisher
             .post(file, version, &Reload::Skip(actions))
@@ -517,6 +519,7 @@ impl Activator {
             self.publisher
                 .hold(admission::choose(&unproven, next, sample));
         }
+        self.monitor.note_held(self.publisher.held());
         let is_moved = |id: &ServerId| {
             let both = next.get(id).zip(sample.of(id));
             both.is_some_and(|(new, stats)| admission::is_moved(loaded.get(id), new, stats))

@@ -27,8 +27,12 @@ enum Health {
     NotYet,
 }
 
-fn health(sample: &Sample, place: &Place) -> Health {
-    sample.stats(place).map_or(Health::NotYet, health_of)
+fn health(monitor: &Monitor, sample: &Sample, place: &Place) -> Health {
+    match sample.stats(place).map_or(Health::NotYet, health_of) {
+        // Another change's reload holds a server out again while it is down.
+        Health::InMaintenance if monitor.is_held(&ServerId::at(place)) => Health::NotYet,
+        other => other,
+    }
 }
 
 fn health_of(stats: &ServerStats) -> Health {
@@ -153,9 +157,9 @@ pub(super) async fn watch_checks(
     let (start, mut unchecked) = (Instant::now(), None);
     let mut sample = monitor.sample(start).await?.ok_or(Error::NoRuntimeSocket)?;
     loop {
-        let runs_no_check = |place: &&Place| health(&sample, place) == Health::Unchecked;
+        let runs_no_check = |place: &&Place| health(monitor, &sample, place) == Health::Unchecked;
         unchecked = unchecked.or_else(|| waiting.iter().find(runs_no_check).cloned());
-        waiting.retain(|place| health(&sample, place) == Health::NotYet);
+        waiting.retain(|place| health(monitor, &sample, place) == Health::NotYet);
         let Some(place) = waiting.first() else {
             return Ok(unchecked);
         };

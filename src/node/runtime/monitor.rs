@@ -3,7 +3,7 @@
 //! The statistics cost the API about 0.2 ms for each server in the whole file, however few are
 //! asked for. So none are read while the worker's own counters show no traffic.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use super::sample::Sample;
 use crate::clock;
 use crate::config::Document;
 use crate::config::reload_notes::ReloadNotes;
+use crate::config::servers::ServerId;
 use crate::dataplane::{self, ReloadTimer, RunningServer, WorkerInfo};
 use crate::node::error::Error;
 use crate::node::lock::lock;
@@ -50,6 +51,8 @@ pub struct Monitor {
     samples: SharedReads<(), Option<Arc<Sample>>>,
     lists: SharedReads<String, Arc<HashMap<String, RunningServer>>>,
     socket: Mutex<Socket>,
+    /// The servers that are in maintenance only until their first check.
+    held: Mutex<BTreeSet<ServerId>>,
     /// What the file says of the backends that were busy at the reloads of earlier applies.
     busy_at_reload: Mutex<HashMap<String, Instant>>,
     /// The next sample learns from this one who was busy.
@@ -65,6 +68,7 @@ impl Monitor {
             samples: SharedReads::default(),
             lists: SharedReads::default(),
             socket: Mutex::default(),
+            held: Mutex::default(),
             busy_at_reload: Mutex::default(),
             last_sample: Mutex::default(),
         }
@@ -115,6 +119,15 @@ impl Monitor {
     /// What the API's timer has done and is about to do. This waits for a reload that it is making.
     pub(in crate::node) async fn reload_timer(&self) -> Result<ReloadTimer, Error> {
         self.api.retrying(|| self.api.client.reload_timer()).await
+    }
+
+    /// Takes note of the servers that the writer holds out from now on.
+    pub(in crate::node) fn note_held(&self, servers: &BTreeSet<ServerId>) {
+        lock(&self.held).clone_from(servers);
+    }
+
+    pub(super) fn is_held(&self, id: &ServerId) -> bool {
+        lock(&self.held).contains(id)
     }
 
     /// Takes note of the backends that `file` says were busy at a reload.

@@ -116,25 +116,19 @@ impl Waves {
             room: Some((room.clone(), moves.len().try_into().unwrap_or_default())),
         };
         let mut waves: Vec<Wave> = moves.chunks(size).map(empty).collect();
-        let turns: HashMap<_, _> = moves.iter().zip(0_usize..).collect();
         // Servers that do not serve move first, since they may then take the others' requests.
-        let (mut first, mut rest): (Vec<_>, Vec<_>) = changes
-            .into_iter()
-            .partition(|it| !turns.contains_key(&it.key.place));
-        let moves_idle_ones = first.iter().any(|it| {
-            may_move(it) && !sample.stats(&it.key.place).is_some_and(ServerStats::serves)
-        });
-        if !moves_idle_ones {
-            first.append(&mut rest);
-            rest = std::mem::take(&mut first);
-        }
-        for change in rest {
-            let at = turns.get(&change.key.place).map_or(0, |turn| turn / size);
+        let is_idle = |it: &Change| !sample.stats(&it.key.place).is_some_and(ServerStats::serves);
+        let idle_waves = usize::from(changes.iter().any(|it| may_move(it) && is_idle(it)));
+        waves.splice(..0, (0..idle_waves).map(|_| Wave::unlimited(Vec::new())));
+        let turns: HashMap<_, _> = moves.iter().zip(0_usize..).collect();
+        for change in changes {
+            let at = turns
+                .get(&change.key.place)
+                .map_or(0, |turn| idle_waves + turn / size);
             if let Some(wave) = waves.get_mut(at) {
                 wave.changes.push(change);
             }
         }
-        let first = (!first.is_empty()).then(|| Wave::unlimited(first));
-        first.into_iter().chain(waves).collect()
+        waves
     }
 }

@@ -8,7 +8,8 @@ use super::pem::Bundle;
 pub enum Content {
     Certificate(Bundle),
     Map(MapContent),
-    Text(String),
+    /// The bytes of any other file, or of a map that is copied with its comments.
+    Bytes(Vec<u8>),
 }
 
 /// One change to one file.
@@ -65,11 +66,11 @@ impl StorageChange {
 }
 
 impl Content {
-    pub(super) fn text(&self) -> String {
+    pub(super) fn bytes(&self) -> Vec<u8> {
         match self {
-            Content::Certificate(bundle) => bundle.text(),
-            Content::Map(map) => map.text(),
-            Content::Text(text) => text.clone(),
+            Content::Certificate(bundle) => bundle.text().into_bytes(),
+            Content::Map(map) => map.text().into_bytes(),
+            Content::Bytes(bytes) => bytes.clone(),
         }
     }
 }

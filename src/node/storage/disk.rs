@@ -158,9 +158,9 @@ impl Disk {
         content: &Content,
     ) -> Result<String, StorageError> {
         self.api.policy.check()?;
-        let (text, mut tries, mut lost) = (content.text(), self.api.retries(), None);
+        let (bytes, mut tries, mut lost) = (content.bytes(), self.api.retries(), None);
         loop {
-            match self.api.client.upload(file, text.as_bytes()).await {
+            match self.api.client.upload(file, &bytes).await {
                 Ok(Some(path)) => return Ok(path),
                 Ok(None) => break,
                 Err(error) => {
@@ -185,7 +185,7 @@ impl Disk {
                 info.filter(|info| bundle.is_described_by(info))
                     .map(|info| info.file)
             }
-            _ if self.content(file).await? == text.as_bytes() => self.current_path(file).await?,
+            _ if self.content(file).await? == bytes => self.current_path(file).await?,
             _ => None,
         };
         path.ok_or_else(|| StorageError::Exists(file.clone()))

@@ -37,7 +37,7 @@ impl Files {
         let change = FileChange {
             file: file.clone(),
             before: FileState::Absent,
-            after: FileState::Holds(content.text().into_bytes()),
+            after: FileState::Holds(content.bytes()),
         };
         let judgement = context.judge(&change, &mut guard).await;
         drop(guard);
@@ -91,20 +91,20 @@ impl Files {
         &self,
         operation: &Operation,
         file: &StoredFile,
-        text: &str,
+        bytes: &[u8],
     ) -> Result<Option<PendingId>, StorageError> {
         let Files(context) = self;
         let guard = context.locks.exclusive().await?;
-        if text.is_empty() && context.api.client.line().await.map_err(Error::from)? < ApiLine(3, 0)
+        if bytes.is_empty() && context.api.client.line().await.map_err(Error::from)? < ApiLine(3, 0)
         {
             return Err(StorageError::CannotEmpty(file.clone()));
         }
         let old = context.disk.content_to_replace(file, text).await?;
-        context.disk.overwrite(file, text.as_bytes()).await?;
+        context.disk.overwrite(file, bytes).await?;
         let change = FileChange {
             file: file.clone(),
             before: FileState::Holds(old),
-            after: FileState::Holds(text.into()),
+            after: FileState::Holds(bytes.into()),
         };
         context.check_and_reload(operation, change, guard).await
     }

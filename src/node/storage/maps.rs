@@ -23,6 +23,8 @@ pub struct Maps {
 pub struct MapView {
     /// The file.
     pub stored: MapContent,
+    /// The same as it is on disk, with its comments and in its own encoding.
+    pub bytes: Vec<u8>,
     /// The running map, where it is loaded. The API lists only a value's first word, so a value
     /// that starts like the file's is given as the file's.
     pub running: Option<MapContent>,
@@ -59,7 +61,11 @@ impl Maps {
                 entries: entries.into_iter().map(in_full).collect(),
                 ordered: stored.ordered,
             });
-            Ok(Some(Arc::new(MapView { stored, running })))
+            Ok(Some(Arc::new(MapView {
+                stored,
+                bytes,
+                running,
+            })))
         };
         self.views.get(file.clone(), Freshness::Cached, fetch).await
     }

@@ -177,7 +177,7 @@ impl Storage {
                         .await
                 }
                 Content::Map(map) => self.maps.replace(operation, file, map).await,
-                Content::Text(text) => self.files.replace(operation, file, text).await,
+                Content::Bytes(bytes) => self.files.replace(operation, file, bytes).await,
             },
             StorageChange::Delete { previous } => {
                 self.deleter

@@ -194,6 +194,9 @@ fn a_map_and_a_backend_that_only_its_value_names_are_renamed() -> Result<()> {
     real_api_only!();
     let (site, machine) = (Site::start(EDGE)?, Machine::start("m")?);
     site.apply(routed_by_map("paths.map", "shop", machine.port()))?;
+    let (maps, comment) = (site.bed.dir().join("maps"), b"# Ask Ren\xe9 first.\n");
+    let commented = [comment.to_vec(), std::fs::read(maps.join("paths.map"))?].concat();
+    std::fs::write(maps.join("paths.map"), commented)?;
     for (map, backend) in [
         ("paths.map", "store"),
         ("routes.map", "store"),
@@ -202,7 +205,8 @@ fn a_map_and_a_backend_that_only_its_value_names_are_renamed() -> Result<()> {
         without_loss(&site, "/", || {
             site.apply(routed_by_map(map, backend, machine.port()))
         })?;
-        assert_eq!(std::fs::read_dir(site.bed.dir().join("maps"))?.count(), 1);
+        assert_eq!(std::fs::read_dir(&maps)?.count(), 1);
+        assert!(std::fs::read(maps.join(map))?.starts_with(comment));
         assert_converged(&site);
     }
     Ok(())

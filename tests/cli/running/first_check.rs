@@ -37,6 +37,31 @@ fn a_service_that_starts_late_costs_no_request() -> Result<()> {
 }
 
 #[test]
+fn another_change_s_reload_does_not_end_a_health_wait() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    let (site, _steady, load, closed) = with_traffic("roundrobin")?;
+    let later = r#"resource "terraform_data" "pause" {
+                     provisioner "local-exec" { command = "sleep 2" }
+                   }
+                   resource "haproxy_backend" "other" {
+                     name       = "other"
+                     depends_on = [terraform_data.pause]
+                   }"#;
+    let waits = server(
+        "a",
+        closed,
+        "check = true\ninter = 1000\nwait_for_healthy_timeout = \"8s\"",
+    );
+    assert_contains(
+        &site.refused(waits + later)?,
+        &["was not healthy within 8s"],
+    );
+    assert_none_lost(load);
+    Ok(())
+}
+
+#[test]
 fn many_servers_are_live_at_exit_with_their_weights_under_a_static_balance() -> Result<()> {
     real_api_only!();
     let (site, _steady, load, closed) = with_traffic("static-rr")?;

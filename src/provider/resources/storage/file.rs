@@ -72,7 +72,7 @@ pub async fn read(
 
 pub fn change(prior: &Value, planned: &Value) -> Option<StorageChange> {
     let text = content(planned).filter(|text| Some(*text) != content(prior))?;
-    let content = Content::Text(text.to_owned());
+    let content = Content::Bytes(text.into());
     Some(if prior.is_null() {
         StorageChange::Create(content)
     } else {

@@ -222,7 +222,7 @@ impl Resource for Stored {
         }
         let old = node.storage().map(&self.file(&former.values)).await;
         or_fail(node, old, report).flatten().map_or(rollout, |old| {
-            let content = Content::Map(old.stored.clone());
+            let content = Content::Bytes(old.bytes.clone());
             Rollout::Storage(self.file(planned), StorageChange::Create(content))
         })
     }
