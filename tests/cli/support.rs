@@ -141,7 +141,13 @@ impl Site {
             text.replacen(from, to, 1)
         })?;
         if self.bed.has(Setup::Signal) {
-            wait_until("it is loaded", || self.bed.worker_pid().unwrap() != old);
+            // From 3.1 the master lists a worker before that has loaded the file.
+            let is_new = |info: String| {
+                info.contains("\nPid: ") && !info.contains(&format!("\nPid: {old}\n"))
+            };
+            wait_until("it is loaded", || {
+                self.bed.command("show info").is_ok_and(is_new)
+            });
         }
         Ok(())
     }

@@ -77,10 +77,12 @@ impl Disk {
     pub async fn content_to_replace(
         &self,
         file: &StoredFile,
-        new: &str,
+        new: &[u8],
     ) -> Result<Vec<u8>, StorageError> {
         let old = self.content(file).await?;
-        if str::from_utf8(&old).is_err() && new.contains(char::REPLACEMENT_CHARACTER) {
+        let has_lost_bytes =
+            str::from_utf8(new).is_ok_and(|it| it.contains(char::REPLACEMENT_CHARACTER));
+        if str::from_utf8(&old).is_err() && has_lost_bytes {
             return Err(StorageError::NotUtf8(file.clone()));
         }
         Ok(old)

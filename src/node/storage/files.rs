@@ -99,7 +99,7 @@ impl Files {
         {
             return Err(StorageError::CannotEmpty(file.clone()));
         }
-        let old = context.disk.content_to_replace(file, text).await?;
+        let old = context.disk.content_to_replace(file, bytes).await?;
         context.disk.overwrite(file, bytes).await?;
         let change = FileChange {
             file: file.clone(),

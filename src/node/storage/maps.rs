@@ -94,7 +94,7 @@ impl Maps {
         let (context, text) = (&self.context, new.text());
         let guard = context.locks.exclusive().await?;
         let (old_file, configurations) = tokio::join!(
-            context.disk.content_to_replace(map, &text),
+            context.disk.content_to_replace(map, text.as_bytes()),
             context.checker.configurations()
         );
         let (old_file, configurations) = (old_file?, configurations?);
