@@ -56,7 +56,9 @@ fn a_killed_pool_goes_on_or_goes_back_from_any_directory() -> Result<()> {
             pool((prefix, 1), port, "drain_timeout = \"4s\"")
         };
         site.apply(hcl("old"))?;
-        kill_in_mid_drain(&site, &old, &hcl("new"), "old0")?;
+        // The drain must still be under way when it is looked for, however slow the machine is.
+        let slow = hcl("new").replace("\"4s\"", "\"1m\"");
+        kill_in_mid_drain(&site, &old, &slow, "old0")?;
         std::fs::remove_dir_all(site.tf.dir().join(".terraform/haproxy"))?;
         without_loss(&site, "/", || site.apply(hcl(wanted)))?;
         assert_eq!(site.running("shop")?, names(wanted, 1));
