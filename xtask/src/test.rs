@@ -67,13 +67,6 @@ fn check_api(kind: Kind, expected: &str) -> Result<()> {
     Ok(())
 }
 
-/// Most tests spend half their time waiting for a drain or a health check, so a small machine runs
-/// more of them at once than it has cores.
-fn test_threads() -> String {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    std::env::var("RUST_TEST_THREADS").unwrap_or_else(|_| cores.max(4).to_string())
-}
-
 fn run_suite(
     kind: Kind,
     cli: Cli,
@@ -91,7 +84,6 @@ fn run_suite(
         .args(test_args)
         .env("HAPROXY_TESTBED", kind.to_string())
         .env("HAPROXY_TEST_CLI", cli.to_string())
-        .env("RUST_TEST_THREADS", test_threads())
         .env(testbed::SKIP_LOG_VARIABLE, skip_log.path())
         .stdout(Stdio::piped())
         .spawn()

@@ -187,11 +187,20 @@ impl Activator {
         version: u64,
         reload: &Reload,
     ) -> Result<Posted, Error> {
+        let held_before = self.publisher.held().clone();
         let posted = match reload {
             Reload::Skip(actions) => self.post_commands(file, version, actions).await,
             Reload::Queue => self.post_for_reload(file, version, false).await,
             Reload::Force => self.post_for_reload(file, version, true).await,
         };
+        // A commit that was refused holds nobody out, or the next one would disable them.
+        let may_be_in_effect = |error: &Error| {
+            error.leaves_doubt() || matches!(error, Error::Api(dataplane::Error::RuntimeAction(_)))
+        };
+        if posted.as_ref().is_err_and(|error| !may_be_in_effect(error)) {
+            self.publisher
+                .release(&(self.publisher.held() - &held_before));
+        }
         self.monitor.note_held(self.publisher.held());
         if posted.is_err() || *reload != Reload::Queue {
             self.lookout.forget();
@@ -220,7 +229,7 @@ impl Activator {
             .map(|sample| admission::choose_at_runtime(file, (&moved, &opened), sample))
             .unwrap_or_default();
         // These are held still if the reply to an earlier try was lost.
-        let earlier = self.publisher.held().clone();
+        let earlier = self.publisher.held();
         held.extend(
             moved
                 .union(&opened)
@@ -231,17 +240,10 @@ impl Activator {
         actions.iter().for_each(|it| self.memory.note_action(it));
         self.publisher.hold(held.iter().cloned());
         self.monitor.note_held(self.publisher.held());
-        let posted = self
+        let stored = self
             .publisher
             .post(file, version, &Reload::Skip(actions))
-            .await;
-        let may_be_stored = |error: &Error| {
-            error.leaves_doubt() || matches!(error, Error::Api(dataplane::Error::RuntimeAction(_)))
-        };
-        if posted.as_ref().is_err_and(|error| !may_be_stored(error)) {
-            self.publisher.release(&(&held - &earlier));
-        }
-        let stored = posted?;
+            .await?;
 
         let finish = async {
             let needs_reload = self.may_use_old_address(&moved, before.as_deref()).await?;

@@ -17,7 +17,7 @@ use crate::agenda::Ticket;
 use crate::catalog::{Fields, SERVER};
 use crate::config::edit::{Action, Change, EditError, Key, LineEdit};
 use crate::config::servers::ServerId;
-use crate::config::{Image, Place, SectionId, grammar, retired};
+use crate::config::{Document, Image, Place, SectionId, grammar, retired};
 use crate::node::error::{Error, Warning};
 use crate::node::operation::{Move, Operation, Receipt, Urgency};
 use crate::node::reads::ConfigReader;
@@ -119,7 +119,7 @@ impl Drainer {
         if changes.iter().any(waves::may_move)
             && let Some(sample) = self.monitor.sample_if_used(recently()).await?
         {
-            let file = self.config.document().await?;
+            let file = self.file().await?;
             return Ok(self.waves.split(changes, &file, &sample));
         }
         Ok(vec![Wave::unlimited(changes)])
@@ -136,7 +136,7 @@ impl Drainer {
         if room.is_some()
             && !timeout.is_zero()
             && let Some(sample) = self.monitor.sample(Instant::now()).await?
-            && let Some((place, down)) = wave.last_healthy(&*self.config.document().await?, &sample)
+            && let Some((place, down)) = wave.last_healthy(&*self.file().await?, &sample)
         {
             return Err(Error::LastHealthy { place, down });
         }
@@ -159,7 +159,7 @@ impl Drainer {
         let keys = changes.iter().filter(starts_maintenance);
         let keys: Vec<Key> = keys.map(|change| change.key.clone()).collect();
         let kills_sessions = async || {
-            let file = self.config.document().await?;
+            let file = self.file().await?;
             Ok::<_, Error>(file.lines().any(|(_, it)| it.contains("shutdown-sessions")))
         };
         if keys.is_empty() || timeout.is_zero() || !kills_sessions().await? {
@@ -280,10 +280,13 @@ impl Drainer {
             .await
     }
 
+    async fn file(&self) -> Result<Arc<Document>, Error> {
+        self.api.retrying(|| self.config.document()).await
+    }
+
     /// Whether there is a runtime socket. The file adds word of the sessions that it cannot show.
     async fn can_see_sessions(&self) -> Result<bool, Error> {
-        let (file, has_socket) =
-            tokio::try_join!(self.config.document(), self.monitor.has_runtime_socket())?;
+        let (file, has_socket) = tokio::try_join!(self.file(), self.monitor.has_runtime_socket())?;
         self.monitor.learn_who_was_busy(&file);
         Ok(has_socket)
     }
@@ -313,7 +316,7 @@ impl Drainer {
         };
         let mut current = first.section.clone();
         if ticket.removes(&current.clone().into())
-            && let Some(renamed) = retired::successor(&*self.config.document().await?, &current)
+            && let Some(renamed) = retired::successor(&*self.file().await?, &current)
         {
             current = renamed.clone();
             keys.iter_mut()

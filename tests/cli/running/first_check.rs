@@ -1,6 +1,22 @@
 //! A server gets no traffic before its first health check.
 
+use std::sync::mpsc::{self, Receiver, Sender};
+
 use super::*;
+
+/// Stops the apply at its first look at a held server's check. The receiver hears of that, and the
+/// apply goes on once the sender is dropped.
+fn pause_during_first_check(site: &Site) -> (Receiver<()>, Sender<()>) {
+    let ((tell, told), (resume, resumed), mut commits) = (mpsc::channel(), mpsc::channel(), 0);
+    site.proxy.set_fault(move |seen| {
+        commits += usize::from(is_commit(seen));
+        if commits == 2 && seen.target.contains("stats/native") && tell.send(()).is_ok() {
+            resumed.recv().ok();
+        }
+        None
+    });
+    (told, resume)
+}
 
 /// A site with traffic on another owner's server, and a machine whose service has not started.
 fn with_traffic(balance: &str) -> Result<(Site, Machine, Load, u16)> {
@@ -194,7 +210,7 @@ fn an_apply_that_is_killed_while_it_holds_a_server_out_is_finished_by_the_next()
     let (site, _steady, load, _) = with_traffic("roundrobin")?;
     let machine = Machine::start("a")?;
     site.tf.write(server("a", machine.port(), CHECKED))?;
-    let ((tell, told), mut commits) = (std::sync::mpsc::channel(), 0);
+    let ((tell, told), mut commits) = (mpsc::channel(), 0);
     site.proxy.set_fault(move |seen| {
         commits += usize::from(is_commit(seen));
         (commits > 1)
@@ -220,17 +236,7 @@ fn a_maintenance_that_an_operator_sets_on_a_held_server_stays() -> Result<()> {
     let (site, _steady, _load, _) = with_traffic("roundrobin")?;
     let machine = Machine::start("a")?;
     site.tf.write(server("a", machine.port(), CHECKED))?;
-    // The first look at the statistics after the second commit waits for the operator.
-    let ((tell, told), (resume, resumed)) =
-        (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
-    let mut commits = 0;
-    site.proxy.set_fault(move |seen| {
-        commits += usize::from(is_commit(seen));
-        if commits == 2 && seen.target.contains("stats/native") && tell.send(()).is_ok() {
-            resumed.recv().ok();
-        }
-        None
-    });
+    let (told, resume) = pause_during_first_check(&site);
     let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
     told.recv()?;
     site.bed.command("set server shop/a state maint")?;
@@ -250,16 +256,7 @@ fn another_apply_s_slow_reload_leaves_no_held_server_in_maintenance() -> Result<
     let load = load_on(&site, &steady);
     site.tf.write(server("a", machine.port(), CHECKED))?;
     // The other apply asks for its reload while this one waits for the server's first check.
-    let ((tell, told), (resume, resumed)) =
-        (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
-    let mut commits = 0;
-    site.proxy.set_fault(move |seen| {
-        commits += usize::from(is_commit(seen));
-        if commits == 2 && seen.target.contains("stats/native") && tell.send(()).is_ok() {
-            resumed.recv().ok();
-        }
-        None
-    });
+    let (told, resume) = pause_during_first_check(&site);
     let (apply, other) = (
         spawn(&site.tf, &["apply", "-auto-approve"])?,
         workspace(&site.bed.url())?,
