@@ -75,13 +75,16 @@ async fn with_given_up(
             if items.is_empty() {
                 return Ok::<_, Error>(None);
             }
+            // A node that was lost in the middle of a commit may never have loaded it.
+            let is_in_doubt = items.iter().any(|item| left.contains(&item.id()));
             let taken = apply
                 .resource
                 .take_over(node, &state.resource, apply.planned, &items);
-            taken.await.map(Some)
+            Ok(Some((taken.await?, is_in_doubt)))
         };
-        if let Some(resource) = or_fail(node, take.await, report)? {
+        if let Some((resource, is_in_doubt)) = or_fail(node, take.await, report)? {
             (state.resource, has_any) = (resource, true);
+            state.in_doubt |= is_in_doubt;
         }
     }
     has_any.then_some(states)

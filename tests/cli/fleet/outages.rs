@@ -61,11 +61,8 @@ fn a_create_that_loses_a_node_is_undone_and_the_next_apply_converges() -> Result
         cluster.nodes[lost].come_back();
         let output = cluster.tf.apply()?.text;
         assert_contains(&output, &["3 added", "0 destroyed"]);
-        assert_eq!(
-            output.contains("so it was taken over"),
-            fault == Fault::LoseReply,
-            "{output}"
-        );
+        // The other nodes have noted what the lost one may have, and the create takes that over.
+        assert_contains(&output, &["A node still has what was destroyed"]);
         cluster.assert_running(&["old", "s0", "s1", "s2"]);
         cluster.assert_converged();
     }

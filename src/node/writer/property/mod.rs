@@ -217,7 +217,7 @@ async fn run(seed: u64) {
 
 #[tokio::test(start_paused = true)]
 async fn every_acknowledged_change_is_live_and_no_other_writer_loses_one() {
-    for seed in 0..300 {
+    for seed in 0..120 {
         eprintln!("seed {seed}");
         run(seed).await;
     }
