@@ -1,5 +1,6 @@
 //! One HAProxy and its API, in a scratch directory.
 
+mod helpers;
 mod options;
 mod programs;
 mod reloader;
@@ -15,11 +16,11 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
+use self::helpers::Helpers;
 pub use self::options::{COMMON_DIR, Options};
 use self::programs::{Program, Programs};
 use self::reloader::Reloader;
 use self::settings::Settings;
-use self::setup::Helpers;
 pub use self::setup::{SETUP_VARIABLE, Setup};
 use self::tls::Tls;
 use crate::mutex::lock;

@@ -92,7 +92,9 @@ fn what_does_not_take_at_runtime_costs_one_reload() -> Result<()> {
     site.apply(server("a", 9, "weight = 1"))?;
     site.assert_one_reload(server("a", 9, "weight = 5"));
     assert_eq!(site.stat("a", "weight")?, "5");
-    site.assert_one_reload(server("a", 10, "weight = 5").replace("127.0.0.1", "localhost"));
+    // Under a state file, HAProxy would otherwise not look the name up.
+    let looks_up = "weight = 5\ninit_addr = \"libc\"";
+    site.assert_one_reload(server("a", 10, looks_up).replace("127.0.0.1", "localhost"));
     assert_contains(
         &site.bed.command("show servers state shop")?,
         &["localhost 10"],
