@@ -168,7 +168,14 @@ impl Error {
 
     /// Whether the API could not connect to the runtime socket, as when HAProxy is stopped.
     pub fn is_socket_closed(&self) -> bool {
-        matches!(self, Error::Api { message, .. } if message.contains("dial unix"))
+        self.has_found_no_socket()
+            || matches!(self, Error::Api { message, .. } if message.contains("dial unix"))
+    }
+
+    /// Whether the API has looked for a runtime socket and found none that works. It says the same
+    /// whether none is declared, or the declared one has failed just now.
+    pub fn has_found_no_socket(&self) -> bool {
+        matches!(self, Error::Api { message, .. } if message.contains("unable to configure runtime"))
     }
 
     /// Whether the API itself answered 404.

@@ -229,13 +229,9 @@ impl fmt::Display for RuntimeAction {
     }
 }
 
-/// Whether the API says that it has no runtime socket, or none that it could open.
+/// Whether the API says that it has no runtime socket at all.
 fn lacks_socket(error: &Error) -> bool {
-    const SIGNS: [&str; 3] = [
-        "option is not available",
-        "no valid runtime",
-        "unable to configure runtime client",
-    ];
+    const SIGNS: [&str; 2] = ["option is not available", "no valid runtime"];
     matches!(error, Error::Api { message, .. } if SIGNS.iter().any(|it| message.contains(it)))
 }
 

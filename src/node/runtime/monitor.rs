@@ -290,8 +290,11 @@ impl Monitor {
             return Ok(None);
         }
         let mut answer = self.ask_once(&request).await?;
-        // The API also says that it has no socket if it could not open one just now.
-        let is_final = matches!(answer, Ok(None)) && !self.expects_socket().await?;
+        let is_final = match &answer {
+            Ok(None) => !matches!(*lock(&self.socket), Socket::Works),
+            Err(error) if error.has_found_no_socket() => !self.expects_socket().await?,
+            _ => false,
+        };
         for _ in 0..SOCKET_RETRIES {
             if is_final || matches!(answer, Ok(Some(_))) {
                 break;
