@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::health::{self, ServerStatus};
-use super::monitor::Monitor;
+use super::monitor::{Monitor, ago};
 use super::sample::Sample;
 use crate::agenda::{Forecast, Ticket, Topic};
 use crate::catalog::SERVER;
@@ -27,9 +27,6 @@ const PLANNED_WAIT: Duration = Duration::from_secs(10);
 
 /// The same in a backend without traffic, and the time that Terraform gets to fill a free slot.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
-
-/// How long a route waits at least for servers that have had no check yet.
-const UNCHECKED_WAIT: Duration = Duration::from_secs(10);
 
 const POLL: Duration = Duration::from_millis(25);
 
@@ -144,7 +141,7 @@ impl Switch {
         };
         let timeout = self.timeout.unwrap_or_default();
         let is_undecided = servers.iter().any(|(_, it)| it.stats.awaits_first_check());
-        if is_undecided && waited < timeout.max(UNCHECKED_WAIT) {
+        if is_undecided && waited < timeout.max(health::FIRST_CHECK_WAIT) {
             return Ok(false);
         }
         // Servers that were there before this run are trusted until a check has failed.
@@ -196,8 +193,8 @@ impl CapacityCheck {
 
     /// Whether one of the servers is in service. Without a runtime socket, that is assumed.
     async fn may_serve(&self, departure: &Departure<'_>) -> Result<bool, Error> {
-        let recent = Instant::now().checked_sub(BRIEF_WAIT);
-        let sample = self.monitor.sample(recent.unwrap_or_else(Instant::now));
+        let recent = ago(BRIEF_WAIT);
+        let sample = self.monitor.sample(recent);
         Ok(sample.await?.is_none_or(|sample| {
             let stats = |name: &&str| sample.named(departure.backend(&sample), name);
             departure
@@ -237,12 +234,8 @@ impl CapacityCheck {
         if forecast.awaited == 0 || stalled_for < BRIEF_WAIT {
             return Ok(forecast.awaited == 0);
         }
-        let recent = Instant::now().checked_sub(BRIEF_WAIT);
-        let Some(sample) = self
-            .monitor
-            .sample(recent.unwrap_or_else(Instant::now))
-            .await?
-        else {
+        let recent = ago(BRIEF_WAIT);
+        let Some(sample) = self.monitor.sample(recent).await? else {
             return Ok(stalled_for >= PLANNED_WAIT);
         };
         let names = [departure.current_name, &departure.section.name];
@@ -333,8 +326,7 @@ impl CapacityCheck {
             return Ok(());
         }
         let backend = departure.current_name;
-        let recent = Instant::now().checked_sub(BRIEF_WAIT);
-        let recent = recent.unwrap_or_else(Instant::now);
+        let recent = ago(BRIEF_WAIT);
         let mut running = self.monitor.running_servers(backend, recent).await?;
         if running.is_empty() {
             // HAProxy has not loaded the new name yet.

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::capacity::{CapacityCheck, Departure};
 use super::health;
-use super::monitor::{Monitor, recently};
+use super::monitor::{Monitor, ago, recently};
 use super::purge::{await_quiet, purge};
 use super::under_way::{Counted, UnderWay};
 use super::waves::{self, Wave, Waves};
@@ -336,7 +336,7 @@ impl Drainer {
         // Statistics that are a second old will do, since they only decide whether to drain first.
         // Either way, HAProxy refuses to drop a server that has sessions.
         let age = Duration::from_secs(if clearance.await? { 0 } else { 1 });
-        let recent = Instant::now().checked_sub(age).unwrap_or_else(Instant::now);
+        let recent = ago(age);
         if !leaving.can_drain {
             operation.warn((!timeout.is_zero()).then_some(Warning::NoRuntimeSocket));
             return Ok(Some(leaving));

@@ -15,7 +15,7 @@ use crate::node::error::{Error, Warning};
 use crate::node::operation::{Operation, Receipt};
 
 /// The time that a first check is always given. It begins within `inter`, which is 2 s by default.
-const FIRST_CHECK_WAIT: Duration = Duration::from_secs(10);
+pub(super) const FIRST_CHECK_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
 enum Health {

@@ -39,8 +39,13 @@ enum Socket {
 
 /// The time from which an answer about the traffic still says what it is like now.
 pub fn recently() -> Instant {
+    ago(Duration::from_millis(500))
+}
+
+/// The time from which an answer may be this old. It is now if the clock does not reach that far.
+pub fn ago(age: Duration) -> Instant {
     let now = Instant::now();
-    now.checked_sub(Duration::from_millis(500)).unwrap_or(now)
+    now.checked_sub(age).unwrap_or(now)
 }
 
 /// Watches one running HAProxy. Where there is no runtime socket, its answers are `None`.
