@@ -41,7 +41,7 @@ impl Document {
                     Some(name) => words::unquote_word(name).into_owned(),
                     None if header.keyword == "defaults" => {
                         anonymous_defaults += 1;
-                        format!("unnamed_defaults_{anonymous_defaults}")
+                        SectionId::anonymous_defaults(anonymous_defaults).name
                     }
                     None => String::new(),
                 };

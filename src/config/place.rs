@@ -59,6 +59,11 @@ impl SectionId {
         }
     }
 
+    /// The `defaults` section without a name that has this number in its file, from 1 on.
+    pub fn anonymous_defaults(number: usize) -> Self {
+        SectionId::new("defaults", &format!("unnamed_defaults_{number}"))
+    }
+
     /// Whether it is a `frontend`, a `backend` or a `listen` section.
     pub fn is_proxy(&self) -> bool {
         matches!(self.keyword.as_str(), "frontend" | "backend" | "listen")

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use super::change::{Action, Change, Key};
-use super::error::{EditError, MAX_LINE_BYTES};
+use super::error::EditError;
 use super::line_edit::LineEdit;
 use super::marking::{self, Replacement};
 use super::{order, rename, side_effects, succession};
@@ -15,6 +15,7 @@ use crate::config::lifelines::Login;
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, Image, Place, SectionId};
 use crate::config::secrets::Secrets;
+use crate::config::source::MAX_LINE_BYTES;
 use crate::config::{grammar, retired, words};
 
 /// The lines that the API has rendered for one change.

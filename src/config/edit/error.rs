@@ -9,9 +9,7 @@ use crate::config::document::Document;
 use crate::config::meaning::Hazard;
 use crate::config::place::{Extent, Place, SectionId};
 use crate::config::retired;
-
-/// The API drops the rest of the file after a line of 64 KiB, so our own lines stay under this.
-pub const MAX_LINE_BYTES: usize = 60_000;
+use crate::config::source::MAX_LINE_BYTES;
 
 /// Each message gives the cause and the next step.
 #[derive(Clone, Debug, thiserror::Error)]
