@@ -23,14 +23,43 @@ pub fn is_rule(keyword: &str) -> bool {
     RULES.contains(&keyword)
 }
 
+/// The line that opens the API's verbatim block.
+pub(super) const BLOCK_START: &str = "###_config-snippet_### BEGIN";
+/// The line that closes it.
+pub(super) const BLOCK_END: &str = "###_config-snippet_### END";
+
+/// Whether the API lets a section with this keyword have a verbatim block.
+pub(super) fn has_block(section: &str) -> bool {
+    matches!(section, "global" | "defaults" | "frontend" | "backend")
+}
+
+/// Each line, with whether it stands in the verbatim block. Of the markers, the first counts as
+/// inside.
+pub(super) fn in_block<'a>(
+    lines: impl Iterator<Item = &'a str>,
+) -> impl Iterator<Item = (bool, &'a str)> {
+    lines.scan(false, |is_inside, line| {
+        *is_inside = (*is_inside || is_block_start(line)) && !is_block_end(line);
+        Some((*is_inside, line))
+    })
+}
+
+/// Each line, with whether the API keeps its place among the others. It does so in the verbatim
+/// block and in a `listen` section, so the order there is the user's and may count.
+pub(super) fn with_kept_order(lines: &[String]) -> impl Iterator<Item = (bool, &str)> {
+    let is_listen = lines.iter().any(|line| words::has_keyword(line, "listen"));
+    let lines = in_block(lines.iter().map(String::as_str));
+    lines.map(move |(is_inside, line)| (is_inside || is_listen, line))
+}
+
 /// Whether the line opens the API's verbatim block, whose lines the API keeps as they are.
 pub(super) fn is_block_start(line: &str) -> bool {
-    line.trim() == "###_config-snippet_### BEGIN"
+    line.trim() == BLOCK_START
 }
 
 /// Whether the line closes the API's verbatim block.
 pub(super) fn is_block_end(line: &str) -> bool {
-    line.trim() == "###_config-snippet_### END"
+    line.trim() == BLOCK_END
 }
 
 /// Whether the line is one of those that make others conditional.
@@ -59,6 +88,34 @@ pub fn directive_of(line: &str) -> String {
 /// A line's words with spacing, quoting, units and word order taken out, since the API changes all
 /// four.
 pub(super) fn gist(line: &str) -> Vec<String> {
+    let mut gist = plain_words(line);
+    gist.sort_unstable();
+    gist
+}
+
+/// Like [`gist`], but only a line's options may change places. A number stays with the word before
+/// it, and a condition and an ACL keep their order.
+pub(super) fn sense(line: &str) -> Vec<String> {
+    let mut all: Vec<String> = Vec::new();
+    for word in plain_words(line) {
+        match all.last_mut() {
+            Some(last) if word.parse::<i64>().is_ok() => last.extend([" ", &word]),
+            _ => all.push(word),
+        }
+    }
+    let first_option = match words::keyword_of(line) {
+        "acl" => all.len(),
+        "server" => 3,
+        _ => 1,
+    };
+    let condition = all.iter().position(|it| it == "if" || it == "unless");
+    let options = first_option..condition.unwrap_or(all.len());
+    all.get_mut(options).unwrap_or_default().sort_unstable();
+    all
+}
+
+/// A line's words with spacing, quoting and units taken out.
+pub(super) fn plain_words(line: &str) -> Vec<String> {
     let counts_seconds = matches!(
         directive_of(line).as_str(),
         "stats refresh" | "srvtcpka-idle" | "srvtcpka-intvl" | "clitcpka-idle" | "clitcpka-intvl"
@@ -83,30 +140,26 @@ pub(super) fn gist(line: &str) -> Vec<String> {
             |number| number.to_string(),
         )
     };
-    let mut gist: Vec<String> = all.into_iter().map(plain).collect();
-    gist.sort_unstable();
-    gist
+    all.into_iter().map(plain).collect()
 }
 
-/// Whether two sets of lines say the same. Spacing and the order of different directives do not
-/// count. Nor do lines that are only a comment, unless that is a mark.
+/// Whether two sets of lines say the same. Spacing does not count, nor does the order of different
+/// directives where the API chooses it. Nor do lines that are only a comment, unless that is a mark.
 pub fn same_lines(left: &[String], right: &[String]) -> bool {
     fn all(lines: &[String]) -> Vec<(Vec<&str>, Option<&str>)> {
-        let pieces = lines
-            .iter()
-            .map(|line| (marks::is_comment_line(line), words::split(line)))
-            .filter(|(is_mark, pieces)| *is_mark || !pieces.words.is_empty());
+        let pieces =
+            with_kept_order(lines).map(|(is_kept, line)| (is_kept, line, words::split(line)));
         let mut all: Vec<_> = pieces
-            .map(|(_, pieces)| (pieces.words, pieces.comment))
+            .filter(|(_, line, pieces)| marks::is_comment_line(line) || !pieces.words.is_empty())
             .collect();
         // The API moves comment lines, so marks have no order.
-        all.sort_by_cached_key(|(words, comment)| {
-            (
-                directive_of(&words.join(" ")),
-                comment.filter(|_| words.is_empty()),
-            )
+        all.sort_by_cached_key(|(is_kept, line, pieces)| {
+            let is_mark = pieces.words.is_empty();
+            let directive = (!is_kept && !is_mark).then(|| directive_of(line));
+            (directive, pieces.comment.filter(|_| is_mark))
         });
-        all
+        let pieces = all.into_iter().map(|(_, _, pieces)| pieces);
+        pieces.map(|it| (it.words, it.comment)).collect()
     }
     left == right || all(left) == all(right)
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use super::directive::is_block_end;
+use super::directive::{has_block, is_block_end, is_block_start};
 use super::header::Header;
 use super::place::{Extent, Image, LineId, Place, SectionId};
 use super::section::Section;
@@ -34,9 +34,12 @@ impl Document {
         let mut document = Document::default();
         let (mut id, mut above, mut lines) =
             (SectionId::default(), Vec::new(), Vec::<String>::new());
-        let mut anonymous_defaults = 0;
+        let (mut anonymous_defaults, mut is_verbatim) = (0, false);
         for line in all {
-            if let Some(header) = Header::parse(line) {
+            // The API sees no header inside a verbatim block.
+            is_verbatim |= is_block_start(line) && has_block(&id.keyword);
+            is_verbatim &= !is_block_end(line);
+            if let Some(header) = Header::parse(line).filter(|_| !is_verbatim) {
                 let name = match header.name {
                     Some(name) => words::unquote_word(name).into_owned(),
                     None if header.keyword == "defaults" => {

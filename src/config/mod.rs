@@ -24,6 +24,7 @@ pub mod servers;
 pub mod source;
 pub mod stale;
 pub mod uses;
+pub mod verbatim;
 pub mod words;
 
 pub use directive::{directive_of, is_rule, same_lines};

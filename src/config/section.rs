@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::comments;
-use super::directive::{is_block_end, is_block_start, is_rule};
+use super::directive::{in_block, is_block_start, is_rule};
 use super::header::Header;
 use super::place::{Image, LineId, SectionId};
 use super::words::{self, has_keyword, keyword_of};
@@ -148,9 +148,7 @@ impl Section {
     /// A rule in the API's verbatim block has its place in its list like any other. An ACL there
     /// counts as a setting, so that no new ACL joins it: the block stands below most rules.
     fn classified(&self) -> impl Iterator<Item = (Class, &str)> {
-        let mut is_verbatim = false;
-        self.lines().map(move |line| {
-            is_verbatim = (is_verbatim || is_block_start(line)) && !is_block_end(line);
+        in_block(self.lines()).map(move |(is_verbatim, line)| {
             let class = match keyword_of(line) {
                 "acl" if is_verbatim => Class::Setting,
                 keyword if is_rule(keyword) => Class::Rule,

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::change::Key;
 use super::error::EditError;
 use crate::catalog::{Field, Fields};
-use crate::config::directive::{directive_of, is_block_end, is_block_start};
+use crate::config::directive::{directive_of, in_block};
 use crate::config::keywords::{self, Effect, Role};
 use crate::config::meaning;
 use crate::config::place::Image;
@@ -49,19 +49,13 @@ pub fn lingering<'a>(fields: &'a [Field], patch: &Fields, stored: &Fields) -> Ve
 /// Each line with its directive. Comments have none, and neither have the lines of the API's
 /// verbatim block, which are no field's.
 fn with_directives(image: &[String]) -> Vec<(String, String)> {
-    let mut is_verbatim = false;
-    let label = |line: &String| {
-        is_verbatim = (is_verbatim || is_block_start(line)) && !is_block_end(line);
-        (
-            if is_verbatim {
-                String::new()
-            } else {
-                directive_of(line)
-            },
-            line.clone(),
-        )
+    let label = |(is_verbatim, line): (bool, &str)| match is_verbatim {
+        true => (String::new(), line.to_owned()),
+        false => (directive_of(line), line.to_owned()),
     };
-    image.iter().map(label).collect()
+    in_block(image.iter().map(String::as_str))
+        .map(label)
+        .collect()
 }
 
 fn by_directive(image: &[String]) -> BTreeMap<String, Vec<String>> {

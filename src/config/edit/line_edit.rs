@@ -1,7 +1,7 @@
 //! The record of one edit, from which it can be undone or made again.
 
 use crate::catalog::{Layout, OBJECTS};
-use crate::config::directive::same_lines;
+use crate::config::directive::{same_lines, with_kept_order};
 use crate::config::document::Document;
 use crate::config::place::{Extent, Image, Place, SectionId};
 use crate::config::words::{self, keyword_of};
@@ -73,10 +73,11 @@ impl LineEdit {
     /// Whether nothing but comments changes, which HAProxy need not hear of.
     pub fn changes_only_comments(&self) -> bool {
         fn statements(image: &Image) -> Vec<Vec<&str>> {
-            let lines = image.iter().map(|line| words::split(line).words);
-            let mut lines: Vec<_> = lines.filter(|words| !words.is_empty()).collect();
-            lines.sort_by_key(|words| words.first().copied());
-            lines
+            let lines =
+                with_kept_order(image).map(|(is_kept, it)| (is_kept, words::split(it).words));
+            let mut lines: Vec<_> = lines.filter(|(_, words)| !words.is_empty()).collect();
+            lines.sort_by_key(|(is_kept, words)| words.first().copied().filter(|_| !is_kept));
+            lines.into_iter().map(|(_, words)| words).collect()
         }
         statements(&self.before) == statements(&self.after)
     }

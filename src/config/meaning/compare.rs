@@ -32,6 +32,18 @@ struct Finding<'a> {
 ///
 /// Given the same file twice, it finds what no write can keep.
 pub fn hazards(original: &Document, rendered: &Document) -> Vec<Hazard> {
+    describe(findings(original, rendered), &[original, rendered])
+}
+
+/// The numbers of the lines of `original` that its [`hazards`] are about. It is `None` if there is
+/// no hazard, and empty if `rendered` only has lines too many.
+pub fn lines_at_risk(original: &Document, rendered: &Document) -> Option<Vec<usize>> {
+    let findings = findings(original, rendered);
+    let lines = findings.iter().flat_map(|finding| &finding.lines);
+    (!findings.is_empty()).then(|| lines.map(|line| line.number).collect())
+}
+
+fn findings<'a>(original: &'a Document, rendered: &'a Document) -> Vec<Finding<'a>> {
     let mut branches = Branches::default();
     let (before, _) = body::read(original, &mut branches);
     let (after, _) = body::read(rendered, &mut branches);
@@ -70,7 +82,7 @@ pub fn hazards(original: &Document, rendered: &Document) -> Vec<Hazard> {
             instead: Vec::new(),
         });
     }
-    describe(findings, &[original, rendered])
+    findings
 }
 
 /// Checks an edit of our own against the `.if` lines of the file: each must keep its `.endif`, and

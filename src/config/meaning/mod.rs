@@ -10,5 +10,5 @@ mod hazard;
 #[cfg(test)]
 mod tests;
 
-pub use compare::{conditions_kept, hazards, keeps_settings, undecodable_lines};
+pub use compare::{conditions_kept, hazards, keeps_settings, lines_at_risk, undecodable_lines};
 pub use hazard::{Hazard, Problem};
