@@ -21,6 +21,7 @@ pub mod rules;
 pub mod secrets;
 mod section;
 pub mod servers;
+pub mod settings;
 pub mod source;
 pub mod stale;
 pub mod uses;

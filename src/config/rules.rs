@@ -8,6 +8,8 @@ use serde_json::{Deserializer, Map, Value as Json};
 
 use super::marks;
 use super::words::{self, has_keyword, keyword_of};
+use crate::catalog::RULE_LISTS;
+use crate::catalog::units::{MILLISECOND, Measure};
 
 const MARK: &str = "terraform_rules";
 const PRIORITY: &str = "terraform_priority";
@@ -15,6 +17,16 @@ const PRIORITY: &str = "terraform_priority";
 /// The key that a mark gets if the API has doubled it. That happened only to the lines of a create
 /// that then reported a failure, so no state holds them.
 const LEFTOVER: &str = "leftover";
+
+/// The keyword of the one list of rules that the API does not read, and only text can therefore hold.
+pub const REDIRECT: &str = "redirect";
+
+/// The keyword of each list that a group can have lines in: those of [`RULE_LISTS`] in their order,
+/// and then [`REDIRECT`].
+pub fn keywords() -> impl Iterator<Item = &'static str> + Clone {
+    let typed = RULE_LISTS.iter().map(|(_, kind)| kind.keyword);
+    typed.chain([REDIRECT])
+}
 
 /// The JSON object in a line's comment, if that marks the line as a group's.
 pub(super) fn mark_of(line: &str) -> Option<Map<String, Json>> {
@@ -128,6 +140,57 @@ pub fn same_words(left: &[&String], right: &[&String]) -> bool {
             .iter()
             .zip(right)
             .all(|(left, right)| words::split(left).words == words::split(right).words)
+}
+
+/// A rule's words as HAProxy understands them, so that two spellings of one rule give the same.
+pub fn essence(line: &str) -> Vec<String> {
+    let written = words::split(line).words;
+    let denies = matches!(written.get(1), Some(&("deny" | "tarpit")));
+    let condition = written.iter().position(|it| matches!(*it, "if" | "unless"));
+    let condition = condition.unwrap_or(written.len());
+    let plain = |(at, word): (usize, &&str)| {
+        let previous = at.checked_sub(1).and_then(|at| written.get(at));
+        let is_time = previous == Some(&"inspect-delay");
+        match Measure::Time.parse(word, MILLISECOND).filter(|_| is_time) {
+            Some(milliseconds) => milliseconds.to_string(),
+            None if denies && at < condition && *word == "deny_status" => "status".to_owned(),
+            // A line end cannot be in a word, so it tells `"$A"` from the plain text `'"$A"'`.
+            None if words::is_interpreted(word) => format!("\n{word}"),
+            None => words::unquote_word(word).into_owned(),
+        }
+    };
+    let mut all: Vec<String> = written.iter().enumerate().map(plain).collect();
+    let has_options = matches!(written.get(1), Some(&("return" | "redirect"))) || denies;
+    let is_http = written.first().is_some_and(|it| it.starts_with("http-"));
+    if let Some(options) = all.get_mut(2..condition).filter(|_| is_http && has_options) {
+        sort_options(options);
+    }
+    all
+}
+
+/// Sorts the options of a reply or a redirect, each with its values, since HAProxy takes them in any
+/// order. Headers keep theirs.
+fn sort_options(options: &mut [String]) {
+    let (mut sorted, mut rest) = (Vec::new(), &*options);
+    while let Some(name) = rest.first() {
+        let values = match name.as_str() {
+            "hdr" => 2,
+            "append-slash" | "default-errorfiles" | "drop-query" | "ignore-empty"
+            | "keep-query" => 0,
+            _ => 1,
+        };
+        let (option, later) = rest.split_at(rest.len().min(1 + values));
+        sorted.push(option.to_vec());
+        rest = later;
+    }
+    sorted.sort_by(|one, other| one.first().cmp(&other.first()));
+    options.clone_from_slice(&sorted.concat());
+}
+
+/// Whether two lists have the same rules in the same order, however they are spelled.
+pub fn same_rules(left: &[&String], right: &[&String]) -> bool {
+    let [left, right] = [left, right].map(|list| list.iter().map(|line| essence(line)));
+    left.eq(right)
 }
 
 /// Which lines of one list are a group's. `known` are those that it had when it was last seen.
@@ -253,6 +316,51 @@ mod tests {
         assert_eq!(found("a b a:g b", "a b"), Some(vec![2, 3]));
         assert_eq!(found("a x b", "a b"), Some(vec![]));
         assert_eq!(found("a b a b", "a b"), None);
+    }
+
+    #[test]
+    fn only_the_spelling_of_a_rule_is_left_out_of_its_essence() {
+        for (one, other, is_same) in [
+            ("acl a path \"/x y\"", r"acl  a path /x\ y # note", true),
+            (
+                "http-request deny status 429",
+                "http-request deny deny_status 429",
+                true,
+            ),
+            (
+                "tcp-request inspect-delay 5s",
+                "tcp-request inspect-delay 5000",
+                true,
+            ),
+            (
+                "http-request redirect code 301 scheme https if a",
+                "http-request redirect scheme https code 301 if a",
+                true,
+            ),
+            (
+                "http-request set-header A 5s",
+                "http-request set-header A 5000",
+                false,
+            ),
+            (
+                "http-request set-header A B",
+                "http-request set-header B A",
+                false,
+            ),
+            ("acl a path \"$A\"", "acl a path '$A'", false),
+            (
+                "http-request return hdr A 1 hdr A 2",
+                "http-request return hdr A 2 hdr A 1",
+                false,
+            ),
+            (
+                "http-request deny if a b",
+                "http-request deny if b a",
+                false,
+            ),
+        ] {
+            assert_eq!(essence(one) == essence(other), is_same, "{one}");
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Finds the passwords and keys in a file, and hides them in any text that is shown to a user.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 
 use super::document::Document;
 use super::words;
@@ -47,6 +48,35 @@ pub(super) fn without_credentials(line: &str) -> String {
         _ => (*word).to_owned(),
     };
     Vec::from_iter(words.iter().enumerate().map(show)).join(" ")
+}
+
+/// Where in `line` the passwords and keys stand, as they are written, each with the word before it.
+pub fn in_line(line: &str) -> Vec<(&str, Range<usize>)> {
+    let words = words::split(line).words;
+    let start_of = |word: &str| word.as_ptr().addr() - line.as_ptr().addr();
+    let span = |first: &str, last: &str| start_of(first)..start_of(last) + last.len();
+    if let [keyword @ "acme-vars", first, .., last] = words.as_slice() {
+        return vec![(keyword, span(first, last))];
+    }
+    let is_stats = words.first() == Some(&"stats");
+    let announces = |word: &str| {
+        SECRET_KEYWORDS.contains(&&*words::unquote_word(word)) && (word != "auth" || is_stats)
+    };
+    let pairs = words.iter().zip(words.iter().skip(1));
+    let secret = pairs.filter(|(keyword, _)| announces(keyword));
+    secret
+        .map(|(keyword, value)| (*keyword, span(value, value)))
+        .collect()
+}
+
+/// The words of `line`, without its comment and with its passwords and keys hidden.
+pub fn masked(line: &str) -> String {
+    let mut text = words::join(&words::split(line).words);
+    let spans = Vec::from_iter(in_line(&text).into_iter().map(|(_, span)| span));
+    for span in spans.into_iter().rev() {
+        text.replace_range(span, "(sensitive)");
+    }
+    text
 }
 
 /// The passwords and keys that a file holds.

@@ -104,6 +104,31 @@ pub fn quote(text: &str) -> Cow<'_, str> {
     }
 }
 
+/// Like [`quote`], for a text that may have line ends and other control characters. Each becomes an
+/// escape outside the quotes, so the word stays on its line.
+pub fn quote_with_escapes(text: &str) -> String {
+    if text.is_empty() {
+        return quote(text).into();
+    }
+    let mut word = String::new();
+    for piece in text.split_inclusive(|c: char| c.is_ascii_control()) {
+        let plain = piece.trim_end_matches(|c: char| c.is_ascii_control());
+        word.extend((!plain.is_empty()).then(|| quote(plain)));
+        word.extend(
+            piece
+                .bytes()
+                .skip(plain.len())
+                .map(|control| match control {
+                    b'\n' => r"\n".to_owned(),
+                    b'\r' => r"\r".to_owned(),
+                    b'\t' => r"\t".to_owned(),
+                    other => format!(r"\x{other:02x}"),
+                }),
+        );
+    }
+    word
+}
+
 /// Like [`quote`], but leaves each `\r` and `\n` outside the quotes, where HAProxy reads them as
 /// line ends.
 pub fn quote_around_line_ends(text: &str) -> String {

@@ -19,7 +19,7 @@ pub use self::rollout::{Assignment, Removals, Rollout, ServerRollout, Waits};
 use self::step::{Findings, Step};
 use crate::agenda::Ticket;
 pub use crate::config::edit::{
-    AclEdit, Action, Change, Claim, EditError, GroupEdit, Key, Owned, Placement,
+    AclEdit, Action, Change, Claim, EditError, GroupEdit, Key, Owned, Placement, SettingsEdit,
 };
 use crate::dataplane::Http;
 pub use crate::dataplane::{Connection, Endpoint, Fields, SetupError};

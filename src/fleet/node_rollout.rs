@@ -113,7 +113,7 @@ impl<'a> NodeRollout<'a> {
             }
             Rollout::RenameSection { from, to, update } => {
                 let retirer = self.node.retirer();
-                let rename = retirer.rename(&self.operation, &from, &to, update.as_ref());
+                let rename = retirer.rename(&self.operation, &from, &to, &update);
                 self.outcome.receipt = rename.await?;
                 self.outcome.progress = Progress::Done;
                 Ok(())

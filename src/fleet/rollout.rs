@@ -25,8 +25,8 @@ pub enum Rollout {
         from: SectionId,
         /// The section under its new name.
         to: Key,
-        /// The change to its settings, under the old name.
-        update: Option<Change>,
+        /// The changes to its settings, under the old name.
+        update: Vec<Change>,
     },
     /// Changes servers, whose health and whose requests are waited for.
     Servers(ServerRollout),

@@ -7,6 +7,14 @@ use super::proto::{self, attribute_path::step::Selector};
 pub struct Path(Vec<Selector>);
 
 impl Path {
+    /// The name of the top-level attribute that it leads into, if it has any step.
+    pub fn attribute_name(&self) -> Option<&str> {
+        match self.0.first()? {
+            Selector::Attribute(name) => Some(name),
+            Selector::Key(_) | Selector::Index(_) => None,
+        }
+    }
+
     /// A top-level attribute.
     pub fn to(name: &str) -> Path {
         Path::default().attribute(name)

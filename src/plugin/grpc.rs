@@ -105,6 +105,13 @@ impl<P: Discovery> Service<P> {
             .map(|attribute| attribute.name.as_str())
     }
 
+    fn functions(&self) -> HashMap<String, proto::Function> {
+        let functions = self.0.functions().iter();
+        functions
+            .map(|function| (function.name.to_owned(), function.into()))
+            .collect()
+    }
+
     fn encode_resource(
         &self,
         value: &Value,
@@ -131,6 +138,7 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
             provider: Some((&schemas.provider).into()),
             resources: convert(&schemas.resources),
             data_sources: convert(&schemas.data_sources),
+            functions: self.functions(),
             lists: self
                 .0
                 .identities()
@@ -465,6 +473,39 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
             })
         }));
         Ok(Response::new(stream::iter(events)))
+    }
+
+    async fn get_functions(&self, _: Request<proto::Empty>) -> RpcResult<proto::FunctionsResponse> {
+        Ok(Response::new(proto::FunctionsResponse {
+            functions: self.functions(),
+        }))
+    }
+
+    async fn call_function(
+        &self,
+        request: Request<proto::CallRequest>,
+    ) -> RpcResult<proto::CallResponse> {
+        let proto::CallRequest { name, arguments } = request.into_inner();
+        let mut functions = self.0.functions().iter();
+        let function = functions
+            .find(|function| function.name == name)
+            .ok_or_else(|| Status::not_found(format!("this provider has no function {name}")))?;
+        let arguments = arguments.into_iter().map(|it| decode(&Some(it)));
+        let arguments: Vec<Value> = arguments.collect::<Result<_, _>>()?;
+        let (mut response, mut panics) = (proto::CallResponse::default(), Diagnostics::default());
+        match guard(async { (function.call)(&arguments) }, &mut panics).await {
+            Some(Ok(result)) => {
+                let msgpack = msgpack::encode_plain(&result)?;
+                response.result = Some(proto::DynamicValue { msgpack });
+            }
+            Some(Err(error)) => response.error = Some(error.into()),
+            None => {
+                let text = panics.into_errors().map(|panic| panic.detail).collect();
+                let argument = None;
+                response.error = Some(proto::call_response::Error { text, argument });
+            }
+        }
+        Ok(Response::new(response))
     }
 
     async fn stop_provider(&self, _: Request<proto::Empty>) -> RpcResult<proto::Empty> {

@@ -3,6 +3,7 @@
 
 mod diagnostic;
 mod discovery;
+mod function;
 mod grpc;
 mod logging;
 mod msgpack;
@@ -15,6 +16,7 @@ mod value;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Path, Severity};
 pub use discovery::{Discovery, Found, Identities, IdentitySchema, Query};
+pub use function::{BadArgument, Function, Parameter};
 pub use provider::{Instance, Plan, Provider};
 pub use schema::{Attribute, Lazy, Nesting, Schema, Schemas, Type, Usage, lazy};
 pub use serve::{serve, started_by_terraform};

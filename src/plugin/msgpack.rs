@@ -44,6 +44,13 @@ pub fn encode(value: &Value, attributes: &[Attribute]) -> std::io::Result<Vec<u8
     Ok(bytes)
 }
 
+/// Writes a value that has no nested attributes, such as a function's result.
+pub fn encode_plain(value: &Value) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    rmpv::encode::write_value_ref(&mut bytes, &plain(value))?;
+    Ok(bytes)
+}
+
 fn object<'a>(value: &'a Value, attributes: &'a [Attribute]) -> ValueRef<'a> {
     let Value::Object(_) = value else {
         return plain(value);

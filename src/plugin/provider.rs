@@ -1,6 +1,6 @@
 //! The trait through which Terraform's calls reach a provider.
 
-use super::{Diagnostics, Path, Schemas, Value};
+use super::{Diagnostics, Function, Path, Schemas, Value};
 
 /// A resource's state, and the bytes that Terraform stores beside it for the provider alone.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +30,11 @@ pub struct Plan {
 pub trait Provider: Send + Sync + 'static {
     /// The schemas of the provider block and of every type.
     fn schemas(&self) -> &Schemas;
+
+    /// The functions that configurations can call. By default there are none.
+    fn functions(&self) -> &[Function] {
+        &[]
+    }
 
     /// Checks the provider block, with no I/O.
     fn validate_provider(&self, config: &Value, report: &mut Diagnostics);

@@ -162,9 +162,7 @@ impl From<&Attribute> for proto::Attribute {
         };
         proto::Attribute {
             name: attribute.name.clone(),
-            type_json: type_json(&attribute.ty)
-                .map(|json| json.to_string().into_bytes())
-                .unwrap_or_default(),
+            type_json: attribute.ty.to_wire(),
             description: attribute.description.clone(),
             required: attribute.usage == Usage::Required,
             optional: matches!(
@@ -177,6 +175,14 @@ impl From<&Attribute> for proto::Attribute {
             markdown: true,
             nested,
         }
+    }
+}
+
+impl Type {
+    /// The type as the protocol names it. That is empty for nested attributes, which it describes
+    /// one by one.
+    pub(super) fn to_wire(&self) -> Vec<u8> {
+        type_json(self).map_or_else(Vec::new, |json| json.to_string().into_bytes())
     }
 }
 

@@ -7,10 +7,11 @@ use std::sync::LazyLock;
 use serde_json::Value as Json;
 
 use crate::agenda::{Effect, Intent, ItemId};
-use crate::catalog::RULE_LISTS;
-use crate::config::{Extent, rules, uses};
+use crate::catalog::{ACL, RULE_LISTS};
+use crate::config::{Extent, rules, uses, words};
 use crate::fleet::Item;
 use crate::plugin::{Attribute, Usage, Value};
+use crate::provider::mapping::rule_text;
 use crate::provider::registry::ResourceType;
 use crate::provider::resources::resource::Resource;
 
@@ -23,8 +24,10 @@ pub struct Rule {
     pub keyword: &'static str,
     /// Where it stands among the group's rules in that list.
     pub position: usize,
-    /// The effect of a change that gives it to a group.
-    pub gain: Effect,
+    /// The effects of a change that gives it to a group.
+    gains: [Effect; 2],
+    /// The effects of a change that gives a group the same rule, in this form or in the other.
+    pub succeeded_by: [Effect; 2],
     /// Whether it turns requests away.
     pub is_guard: bool,
     /// The paths of the maps that it reads.
@@ -96,7 +99,7 @@ fn rule_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> BTre
     let gains_guard = gained.iter().any(|rule| rule.is_guard);
     effects.extend((!gained.is_empty()).then(Effect::new_decision));
     effects.extend(gains_guard.then(Effect::new_guard));
-    effects.extend(gained.into_iter().map(|rule| rule.gain));
+    effects.extend(gained.into_iter().flat_map(|rule| rule.gains));
 
     let is_moved = section != section_of(&old);
     if gains_guard || (is_moved && rules_of(planned).any(|rule| rule.is_guard)) {
@@ -133,9 +136,9 @@ pub fn rules_only_in(resource: &dyn Resource, values: &Value, others: &Value) ->
     if !resource.items(values).iter().any(is_group) {
         return Vec::new();
     }
-    let shared: HashSet<Effect> = rules_of(others).map(|rule| rule.gain).collect();
+    let shared: HashSet<Effect> = rules_of(others).flat_map(|rule| rule.gains).collect();
     rules_of(values)
-        .filter(|rule| !shared.contains(&rule.gain))
+        .filter(|rule| !rule.succeeded_by.iter().any(|it| shared.contains(it)))
         .collect()
 }
 
@@ -144,6 +147,48 @@ fn is_group(item: &Item) -> bool {
 }
 
 fn rules_of(values: &Value) -> impl Iterator<Item = Rule> {
+    typed_rules(values).chain(text_rules(values))
+}
+
+/// What a rule of a list and a line of a text can be seen to share before the API has rendered the
+/// former: the list, the action or the name, and the condition.
+fn outline(keyword: &str, action: &str, condition: &str) -> String {
+    // A line joins some arguments to the action, as in `track-sc0` and `set-var(txn.a)`.
+    let action = action.split(['(', '.']).next().unwrap_or_default();
+    let action = action.trim_end_matches(|c: char| c.is_ascii_digit());
+    format!("{keyword} {action} {}", words::unquote(condition))
+}
+
+fn text_rules(values: &Value) -> Vec<Rule> {
+    let lines = rule_text::lines(values);
+    let rule = |keyword: &'static str, position, line: &String| {
+        let all = words::split(line).words;
+        let condition = all.iter().skip_while(|it| !matches!(**it, "if" | "unless"));
+        let condition = Vec::from_iter(condition.skip(1).copied()).join(" ");
+        let [first, second] = [1, 2].map(|at| all.get(at).copied().unwrap_or_default());
+        let outline = outline(keyword, first, &condition);
+        let exact = format!("line {:?}", rules::essence(line));
+        Rule {
+            keyword,
+            position,
+            gains: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
+            succeeded_by: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
+            // In a `tcp-` list, the action follows the stage.
+            is_guard: match keyword.starts_with("tcp-") {
+                true => rules::is_guard(second),
+                false => keyword != ACL.keyword && rules::is_guard(first),
+            },
+            maps: Vec::from_iter(uses::map_arguments(line).map(|(path, _)| path.to_owned())),
+        }
+    };
+    let of_list = |keyword| {
+        let list = rules::list(&lines, keyword).into_iter().enumerate();
+        list.map(move |(position, line)| rule(keyword, position, line))
+    };
+    rules::keywords().flat_map(of_list).collect()
+}
+
+fn typed_rules(values: &Value) -> impl Iterator<Item = Rule> {
     RULE_LISTS.iter().flat_map(move |(list, kind)| {
         let rules = values.get(list).elements().iter().enumerate();
         rules.map(move |(position, rule)| {
@@ -156,10 +201,16 @@ fn rules_of(values: &Value) -> impl Iterator<Item = Rule> {
             let text = text_of(attributes);
             let actions = ["type", "action"].map(|name| rule.get(name).as_str());
             let maps = uses::map_arguments(&text).map(|(path, _)| path.to_owned());
+            let heads = ["type", "name", "target_server"];
+            let head = heads.iter().find_map(|name| rule.get(name).as_str());
+            let condition = rule.get("cond_test").as_str().unwrap_or_default();
+            let outline = outline(kind.keyword, head.unwrap_or_default(), condition);
+            let exact = format!("{list} {text}");
             Rule {
                 keyword: kind.keyword,
                 position,
-                gain: Effect::new_rule(&format!("{list} {text}")),
+                gains: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
+                succeeded_by: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
                 is_guard: actions.into_iter().flatten().any(rules::is_guard),
                 maps: maps.collect(),
             }

@@ -6,6 +6,7 @@
 mod apply;
 mod data_sources;
 pub mod export;
+mod functions;
 mod hcl;
 mod import;
 mod intent;
@@ -29,13 +30,13 @@ use tokio_util::sync::CancellationToken;
 
 use self::data_sources::read::Read;
 use self::export::{Export, query};
-use self::registry::{DATA_SOURCE_TYPES, DataSourceType, RESOURCE_TYPES, ResourceType};
+use self::registry::{DATA_SOURCE_TYPES, DataSourceType, FUNCTIONS, RESOURCE_TYPES, ResourceType};
 use self::session::Session;
 use self::state::per_node::{OUT_OF_SYNC, PerNodeState};
 use self::state::private::ResourceState;
 use crate::plugin::{
-    Diagnostics, Discovery, Found, Identities, Instance, Path, Plan, Provider, Query, Schemas,
-    Value, lazy,
+    Diagnostics, Discovery, Found, Function, Identities, Instance, Path, Plan, Provider, Query,
+    Schemas, Value, lazy,
 };
 
 /// The provider.
@@ -90,6 +91,10 @@ impl HaproxyProvider {
 impl Provider for HaproxyProvider {
     fn schemas(&self) -> &Schemas {
         &self.schemas
+    }
+
+    fn functions(&self) -> &[Function] {
+        &FUNCTIONS
     }
 
     fn validate_provider(&self, config: &Value, report: &mut Diagnostics) {

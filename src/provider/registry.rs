@@ -1,4 +1,4 @@
-//! The one list of resource types and the one list of data sources.
+//! The one list of resource types, the one list of data sources, and the one list of functions.
 //!
 //! Schemas, resource identities, `terraform query` and the `export` command are all made from these
 //! lists. Terraform starts the provider several times for one command, so building an entry must be
@@ -15,6 +15,8 @@ use super::data_sources::data_source::DataSource;
 use super::data_sources::info::Info;
 use super::data_sources::listen::ListenLookup;
 use super::data_sources::rules::RulesLookup;
+use super::functions::quote::{quote, quote_format};
+use super::functions::sections::sections;
 use super::legacy;
 use super::resources::acl::Acl;
 use super::resources::catalog_resource::CatalogResource;
@@ -27,7 +29,7 @@ use super::resources::storage::inventory::{MapEntries, StoredFiles};
 use super::state::per_node::out_of_sync_attribute;
 use crate::catalog::{BACKEND, FRONTEND, Kind, OBJECTS, SERVER};
 use crate::fleet::storage::StorageKind;
-use crate::plugin::{Schema, Value};
+use crate::plugin::{Function, Schema, Value};
 
 pub static RESOURCE_TYPES: LazyLock<Vec<ResourceType>> = LazyLock::new(|| {
     let others = [
@@ -63,6 +65,9 @@ pub static DATA_SOURCE_TYPES: LazyLock<Vec<DataSourceType>> = LazyLock::new(|| {
     let of_catalog = OBJECTS.iter().copied().map(DataSourceType::of_kind);
     of_catalog.chain(others).collect()
 });
+
+pub static FUNCTIONS: LazyLock<Vec<Function>> =
+    LazyLock::new(|| vec![quote(), quote_format(), sections()]);
 
 /// One entry of [`RESOURCE_TYPES`].
 pub struct ResourceType {

@@ -82,6 +82,8 @@ pub enum Feature {
     /// Opening a newer CLI's state that marks sensitive attributes. Terraform 1.3 plans an empty
     /// update for each.
     SensitiveMarks,
+    /// Functions of a provider.
+    Functions,
     /// Write-only attributes.
     WriteOnly,
     /// Resource identities.
@@ -109,6 +111,7 @@ impl Feature {
             } else {
                 (1, 9)
             }),
+            Self::Functions => Some((1, if cli == Cli::Terraform { 8 } else { 7 })),
             Self::WriteOnly => Some((1, 11)),
             Self::Identity => Some((1, 12)),
             Self::Query => (cli == Cli::Terraform).then_some((1, 14)),

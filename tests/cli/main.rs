@@ -17,6 +17,7 @@ mod health;
 mod install;
 mod legacy;
 mod lifecycle;
+mod lines_as_text;
 mod live;
 mod main_job;
 mod ownership;

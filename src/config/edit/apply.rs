@@ -230,10 +230,15 @@ fn line_edit(file: &Document, change: &Change, inputs: Inputs) -> Result<LineEdi
             return Ok(edit.line_edit(place, &[], file, None)?);
         }
         Action::Rules(edit) if has_parent => {
-            return Ok(edit.line_edit(place, &rendered()?, file, inputs.model)?);
+            let lines = edit.needs_rendering().then(rendered).transpose()?;
+            let lines = lines.unwrap_or_default();
+            return Ok(edit.line_edit(place, &lines, file, inputs.model)?);
         }
         Action::Acl(edit) if has_parent || edit.new.is_none() => {
             return Ok(edit.line_edit(place, file)?);
+        }
+        Action::Settings(edit) if exists || kind.layout == Layout::Singleton => {
+            edit.applied_to(&place.section, before.clone())
         }
         Action::Create(_) if exists => return Err(EditError::Exists(place.clone()).into()),
         Action::Create(patch) if has_parent => written(patch)?,

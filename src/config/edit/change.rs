@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use super::rules::{AclEdit, GroupEdit};
+use super::settings::SettingsEdit;
 use crate::catalog::{ACL, Fields, Kind, OBJECTS};
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, LineId, Place, SectionId};
@@ -33,6 +34,8 @@ pub enum Action {
     Create(Fields),
     /// Changes the object, and fails if it does not exist.
     Update(Fields),
+    /// Changes the settings of a section that are given as lines, and fails if it does not exist.
+    Settings(SettingsEdit),
     /// Removes the object, if it exists.
     Delete {
         /// A section goes even if it has servers, binds or rules.
@@ -140,7 +143,7 @@ impl Change {
     pub fn is_removal(&self) -> bool {
         match &self.action {
             Action::Delete { .. } | Action::GiveWayTo(_) | Action::Drain | Action::Sweep => true,
-            Action::Rules(edit) => !edit.lists.is_empty() && !edit.writes_rules(),
+            Action::Rules(edit) => edit.changed_lists().next().is_some() && !edit.writes_rules(),
             Action::Acl(edit) => edit.new.is_none(),
             _ => false,
         }

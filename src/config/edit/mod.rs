@@ -10,6 +10,7 @@ mod marking;
 mod order;
 mod rename;
 mod rules;
+mod settings;
 mod side_effects;
 mod succession;
 #[cfg(test)]
@@ -22,3 +23,4 @@ pub use line_edit::LineEdit;
 pub use marking::{held_until_checked, without_hold};
 pub use order::sort_new_servers;
 pub use rules::{AclEdit, Claim, GroupEdit, Owned, Placement, acl_names};
+pub use settings::SettingsEdit;

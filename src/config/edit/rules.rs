@@ -1,12 +1,12 @@
 //! Rules in a section that others share: finding one owner's, and changing only those.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::error::EditError;
 use super::line_edit::LineEdit;
 use super::order;
 use super::succession::{self, Donors, MOVING, retired_acl};
-use crate::catalog::{ACL, Fields, Kind, RULE_LISTS};
+use crate::catalog::{ACL, Fields, Kind};
 use crate::config::directive::same_lines;
 use crate::config::document::Document;
 use crate::config::marks::Mark;
@@ -16,8 +16,10 @@ use crate::config::{rules, words};
 /// A change to a group of rules.
 #[derive(Clone, Debug, Default)]
 pub struct GroupEdit {
-    /// The lists that change. An empty one is removed.
+    /// The lists that change, and that the API has to render. An empty one is removed.
     pub lists: Vec<(&'static Kind, Vec<Fields>)>,
+    /// The lists that change and are lines already, each with its keyword. An empty one is removed.
+    pub written: Vec<(&'static str, Vec<String>)>,
     /// Which lines are the group's now.
     pub claim: Claim,
     /// Where its lines go in each list.
@@ -101,8 +103,19 @@ impl Claim {
 
 impl GroupEdit {
     /// Whether it has any rule for the API to render.
-    pub fn writes_rules(&self) -> bool {
+    pub fn needs_rendering(&self) -> bool {
         self.lists.iter().any(|(_, rules)| !rules.is_empty())
+    }
+
+    /// Whether it puts any rule into the file.
+    pub fn writes_rules(&self) -> bool {
+        self.needs_rendering() || self.written.iter().any(|(_, lines)| !lines.is_empty())
+    }
+
+    /// The keywords of the lists that change.
+    pub fn changed_lists(&self) -> impl Iterator<Item = &'static str> {
+        let typed = self.lists.iter().map(|(kind, _)| kind.keyword);
+        typed.chain(self.written.iter().map(|(keyword, _)| *keyword))
     }
 
     /// The place whose mark the group's lines bear before the edit.
@@ -120,7 +133,7 @@ impl GroupEdit {
         };
         let is_written = || match acl_names(std::slice::from_ref(line)).first() {
             Some(name) => acl_names(rendered).contains(name),
-            None => rendered.iter().any(|it| rules::same_words(&[it], &[line])),
+            None => rendered.iter().any(|it| rules::same_rules(&[it], &[line])),
         };
         self.create && rules::group_of(line).is_some_and(is_leaving) && is_written()
     }
@@ -207,6 +220,8 @@ impl GroupEdit {
         model: Option<&Document>,
     ) -> Result<LineEdit, EditError> {
         let (group, all_rules) = (place.name(), place.section.place(Extent::AllRules));
+        let written = self.written.iter().flat_map(|(_, lines)| lines);
+        let rendered = &Vec::from_iter(rendered.iter().chain(written).cloned());
         let before = file.image(&all_rules);
         if (self.create || self.former_name.is_some())
             && !rules::marked(&before, group)
@@ -224,28 +239,22 @@ impl GroupEdit {
         after.retain(|line| !is_retired_acl(line, &new_acls));
         let current = after.clone();
         let moving = self.moving_lines(&owner, &current);
-        for (_, kind) in RULE_LISTS {
-            let list = rules::list(&current, kind.keyword);
-            let mut owned = self.claim.locate(&owner, &list, kind.keyword)?;
+        for keyword in rules::keywords() {
+            let list = rules::list(&current, keyword);
+            let mut owned = self.claim.locate(&owner, &list, keyword)?;
             let taken_over = list.iter().enumerate();
             let taken_over = taken_over.filter(|(_, line)| self.takes_over(line, rendered));
             owned.extend(taken_over.map(|(at, _)| at));
-            let is_rewritten = self.create
-                || self
-                    .lists
-                    .iter()
-                    .any(|(changed, _)| changed.keyword == kind.keyword);
+            let is_rewritten = self.create || self.changed_lists().any(|it| it == keyword);
+            let present = owned.iter().filter_map(|at| list.get(*at).copied());
             let lines = match is_rewritten {
-                true => rules::list(rendered, kind.keyword),
-                false => owned
-                    .iter()
-                    .filter_map(|at| list.get(*at).copied())
-                    .collect(),
+                true => in_present_spelling(rules::list(rendered, keyword), present),
+                false => present.collect(),
             };
             if owned.is_empty() && lines.is_empty() {
                 continue;
             }
-            let model = rules::list(&model, kind.keyword);
+            let model = rules::list(&model, keyword);
             let in_model = rules::locate(&model, group, &lines).unwrap_or_default();
             let own_position = match owned.first() {
                 Some(own) => Some(*own).filter(|_| !placement.moves),
@@ -274,14 +283,14 @@ impl GroupEdit {
             let old_lines = owned.iter().filter_map(|at| list.get(*at).copied());
             let retired = Vec::from_iter(old_lines.filter(is_retired).map(|it| retired_acl(it)));
             if !self.create {
-                self.keep_in_place((group, kind.keyword), (&list, &mut owned), &mut own);
+                self.keep_in_place((group, keyword), (&list, &mut owned), &mut own);
             }
             own.extend(retired);
             let mut lines = rules::splice(&list, &owned, own, position);
             if !placement.stays_for_now {
                 order::sort_by_priority(&mut lines, group);
             }
-            rules::put_list(&mut after, kind.keyword, lines);
+            rules::put_list(&mut after, keyword, lines);
         }
         // The section's settings hold the ACLs of its verbatim block.
         let everything = [after.as_slice(), &file.image(&place.section.clone().into())].concat();
@@ -296,6 +305,18 @@ impl GroupEdit {
             },
         )
     }
+}
+
+/// `wanted`, with a line of `present` in place of each that only spells it differently. A group can
+/// therefore pass between its lists and its text with no change to the file.
+fn in_present_spelling<'a>(
+    wanted: Vec<&'a String>,
+    present: impl Iterator<Item = &'a String>,
+) -> Vec<&'a String> {
+    let in_service = present.filter(|line| !Mark::Retired.is_on(line));
+    let by_essence: HashMap<_, _> = in_service.map(|it| (rules::essence(it), it)).collect();
+    let spelled = |line: &'a String| *by_essence.get(&rules::essence(line)).unwrap_or(&line);
+    wanted.into_iter().map(spelled).collect()
 }
 
 /// The names that the ACLs among these lines define.
@@ -318,16 +339,16 @@ fn require_distinct_acls(
     all: &[String],
     written: &[String],
 ) -> Result<(), EditError> {
-    let mut definitions: BTreeMap<(&str, Option<String>), BTreeSet<Vec<&str>>> = BTreeMap::new();
+    let mut definitions: BTreeMap<(&str, Option<String>), BTreeSet<Vec<String>>> = BTreeMap::new();
     let names: BTreeSet<&str> = acl_names(written).into_iter().collect();
     for line in rules::list(all, ACL.keyword) {
-        if let [_, name, definition @ ..] = words::split(line).words.as_slice()
+        if let [_, name, ..] = words::split(line).words.as_slice()
             && names.contains(name)
         {
             definitions
                 .entry((name, rules::group_of(line)))
                 .or_default()
-                .insert(definition.to_vec());
+                .insert(rules::essence(line));
         }
     }
     let group = Some(place.name().to_owned());

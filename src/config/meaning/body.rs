@@ -169,3 +169,24 @@ pub fn effective<'s, 'a>(statements: &'s [Statement<'a>]) -> Vec<&'s Statement<'
     });
     kept
 }
+
+/// Those of a section's `lines` that say something, and that no other is known to override.
+pub fn lines_in_effect<'a>(section: &str, lines: &'a [String]) -> Vec<&'a str> {
+    let line = |(number, text): (usize, &'a String)| Line {
+        number,
+        text,
+        branch: None,
+    };
+    let numbered = lines.iter().enumerate().map(line);
+    let body = Body {
+        lines: numbered
+            .filter(|it| !keyword_of(it.text).is_empty())
+            .collect(),
+        ..Body::default()
+    };
+    let statements = body.statements(section, false);
+    effective(&statements)
+        .iter()
+        .map(|it| it.line.text)
+        .collect()
+}

@@ -10,5 +10,6 @@ mod hazard;
 #[cfg(test)]
 mod tests;
 
+pub use body::lines_in_effect;
 pub use compare::{conditions_kept, hazards, keeps_settings, lines_at_risk, undecodable_lines};
 pub use hazard::{Hazard, Problem};

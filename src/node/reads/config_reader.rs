@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::shared::{Freshness, SharedReads};
-use crate::catalog::{Field, Fields, Kind, Layout, RULE_LISTS};
+use crate::catalog::{Field, Fields, Kind, Layout};
 use crate::config::edit::{AclEdit, Claim, EditError, Key, Owned};
 use crate::config::retired::{self, Retired};
 use crate::config::{Document, Extent, SectionId, directive_of, grammar, rules, stale, words};
@@ -235,17 +235,17 @@ impl ConfigReader {
         Ok(file.image(&section.place(Extent::AllRules)))
     }
 
-    /// The lines of the group that `key` names, for each of [`RULE_LISTS`].
+    /// The lines of the group that `key` names, for each of [`rules::keywords`].
     pub async fn group(&self, key: &Key, claim: &Claim) -> Result<Vec<Owned>, Error> {
         let all = self.rule_lines(key).await?;
-        let owned = |(_, kind): &(&str, &Kind)| {
-            let list = rules::list(&all, kind.keyword);
-            let positions = claim.locate(&key.place, &list, kind.keyword)?.into_iter();
+        let owned = |keyword| {
+            let list = rules::list(&all, keyword);
+            let positions = claim.locate(&key.place, &list, keyword)?.into_iter();
             Ok(positions
                 .filter_map(|at| Some((at, (*list.get(at)?).clone())))
                 .collect())
         };
-        RULE_LISTS.iter().map(owned).collect()
+        rules::keywords().map(owned).collect()
     }
 
     /// Whether the section has this ACL line outside any group.

@@ -181,7 +181,7 @@ impl Retirer<'_> {
         operation: &Operation,
         from: &SectionId,
         to: &Key,
-        update: Option<&Change>,
+        update: &[Change],
     ) -> Result<Receipt, Error> {
         let (file, target) = (
             self.config.document().await?,
@@ -191,7 +191,7 @@ impl Retirer<'_> {
         loop {
             let from = from.clone();
             let rename = to.change(Action::Rename { from, keeps_old });
-            let changes = update.cloned().into_iter().chain([rename]).collect();
+            let changes = update.iter().cloned().chain([rename]).collect();
             match operation.commit(changes, Urgency::Eventually).await {
                 Err(Error::Refused { .. }) if !keeps_old => keeps_old = true,
                 result => return result,

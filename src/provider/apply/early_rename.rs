@@ -32,7 +32,7 @@ pub async fn make(apply: &Apply<'_>, section: &SectionId) -> bool {
             None => Rollout::RenameSection {
                 from: SectionId::new(&section.keyword, &former.name),
                 to: to.clone(),
-                update: None,
+                update: Vec::new(),
             },
         }));
     }

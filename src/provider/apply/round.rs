@@ -148,7 +148,8 @@ impl Apply<'_> {
         let lost = rules_only_in(self.resource, &state.resource.values, self.planned).into_iter();
         let is_to_come = |effect: &Effect| !self.ticket.backlog(effect).is_empty();
         let is_moving = |rule: &Rule| {
-            is_to_come(&rule.gain) || (rule.is_guard && is_to_come(&Effect::new_guard()))
+            rule.succeeded_by.iter().any(is_to_come)
+                || (rule.is_guard && is_to_come(&Effect::new_guard()))
         };
         let moving = lost.filter(is_moving);
         moving.map(|rule| (rule.keyword, rule.position)).collect()

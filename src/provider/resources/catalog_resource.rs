@@ -7,17 +7,23 @@ use async_trait::async_trait;
 use super::inventory::{ExportRole, Importable, Inventory};
 use super::resource::{Relocation, Resource, ResourcePlan};
 use super::{adopt, password, steps};
-use crate::catalog::{Field, Kind, Layout};
-use crate::config::{Document, Place, Section};
-use crate::fleet::{Action, Change, Error, Item, Node, Outcome, Removals, Rollout, ServerRollout};
+use crate::catalog::{Field, Fields, Kind, Layout};
+use crate::config::{Document, Place, Section, meaning, secrets, settings};
+use crate::fleet::{
+    Action, Change, Error, Item, Node, Outcome, Removals, Rollout, ServerRollout, SettingsEdit,
+};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::attribute_mapping::{self, AttributeMapping};
 use crate::provider::mapping::decode::Reading;
 use crate::provider::mapping::encode::{Encoder, Limited};
 use crate::provider::mapping::identity::{self, Identity};
+use crate::provider::mapping::{coverage, extra_lines};
 use crate::provider::problems::or_fail;
 use crate::provider::state::private::ResourceState;
 use crate::provider::timeouts;
+
+/// The import id that also takes the runtime sockets of `global`, which no other import does.
+pub const WITH_SOCKETS: &str = "global/*";
 
 /// A resource that stands for one section or one named line.
 pub struct CatalogResource {
@@ -62,17 +68,80 @@ impl CatalogResource {
         }
     }
 
-    /// The values that own all of the object that `identity` names.
+    fn is_section(&self) -> bool {
+        matches!(self.kind.layout, Layout::Section | Layout::Singleton)
+    }
+
+    /// The fields that `values` own. Its attributes and its `extra_lines` are checked on the way.
+    fn encode(&self, values: &Value, encoder: &mut Encoder) -> Fields {
+        let owned = self.mapping().encode(values, &Path::default(), encoder);
+        extra_lines::check(self.kind, values, &owned, encoder);
+        owned
+    }
+
+    /// The values that own all of the object that `identity` names, apart from any runtime socket.
     async fn read_whole(&self, node: &Node, identity: &Value) -> Result<Value, Error> {
-        let live = node
-            .config()
-            .find(&identity::key_of(self.kind, identity))
-            .await?;
+        self.read_with(node, identity, |line| !settings::is_socket(line))
+            .await
+    }
+
+    /// The same, where `takes` chooses among the settings that may become `extra_lines`.
+    async fn read_with(
+        &self,
+        node: &Node,
+        identity: &Value,
+        takes: fn(&str) -> bool,
+    ) -> Result<Value, Error> {
+        let key = identity::key_of(self.kind, identity);
+        let live = node.config().find(&key).await?;
         let reading = Reading::ForImport(node.api_line().await?);
         let mut values = self.mapping().decode(&live, reading);
         values.set("id", self.kind.name);
         self.identity.copy(identity, &mut values);
-        Ok(values)
+        if !self.is_section() {
+            return Ok(values);
+        }
+        let image = node.config().document().await?.image(&key.place);
+        // What stands under a condition, or in the API's verbatim block, is no plain setting.
+        let plain = settings::plain_lines(&image);
+        let mut lines = meaning::lines_in_effect(self.kind.keyword, &plain);
+        lines.retain(|line| takes(line));
+        Ok(self
+            .with_extra_lines(values.clone(), &lines)
+            .unwrap_or(values))
+    }
+
+    /// `values` with those of the settings `lines` that its attributes do not cover as `extra_lines`.
+    /// An attribute that holds only a part of its lines, or that would be refused, gives way to them.
+    /// It is `None` if no valid configuration can say that.
+    fn with_extra_lines(&self, mut values: Value, lines: &[&str]) -> Option<Value> {
+        let (fields, mut encoder) = (self.kind.fields(), Encoder::default());
+        self.encode(&values, &mut encoder);
+        for error in encoder.report.into_errors() {
+            values.set(error.path.attribute_name()?, Value::Null);
+        }
+        // An attribute that gives way may have had other lines too, which the next round finds.
+        for _ in fields {
+            let owned = self.mapping().owned(&values);
+            let uncovered = coverage::uncovered_settings(fields, &owned, lines);
+            let owners = uncovered
+                .iter()
+                .flat_map(|it| coverage::owners(fields, &owned, it));
+            let partial = Vec::from_iter(owners.filter(|it| !values.get(&it.name).is_null()));
+            if partial.is_empty() {
+                let extra = Vec::from_iter(uncovered.iter().map(|it| secrets::masked(it).into()));
+                if !extra.is_empty() {
+                    values.set(extra_lines::NAME, Value::List(extra));
+                }
+                break;
+            }
+            partial
+                .iter()
+                .for_each(|it| values.set(&it.name, Value::Null));
+        }
+        let mut encoder = Encoder::default();
+        self.encode(&values, &mut encoder);
+        (!encoder.report.has_errors()).then_some(values)
     }
 
     /// Whether a server with a new name or parent is another machine, or serves other requests, so
@@ -93,7 +162,7 @@ impl CatalogResource {
             // A section that is taken over goes on inheriting as it did.
             old.remove("from");
         }
-        let new = self.mapping().encode(planned, &Path::default(), encoder);
+        let new = self.encode(planned, encoder);
         let mut patch = attribute_mapping::patch(self.kind.fields(), &old, &new);
         if self.kind.has_password {
             password::write(prior, planned, &mut patch, encoder);
@@ -110,6 +179,19 @@ impl CatalogResource {
             key: identity::key_of(self.kind, planned),
             action,
         })
+    }
+
+    /// The change to `extra_lines` that follows the one to the attributes, if there is any.
+    fn change_of_lines(&self, prior: &Value, planned: &Value) -> Option<Change> {
+        let [mut old, new] = [prior, planned].map(extra_lines::lines);
+        if old == new {
+            return None;
+        }
+        // A line that passes to an attribute has just been written by that, and must stay.
+        let (fields, owned) = (self.kind.fields(), self.mapping().owned(planned));
+        old.retain(|line| coverage::owners(fields, &owned, line).is_empty());
+        let key = identity::key_of(self.kind, planned);
+        Some(key.change(Action::Settings(SettingsEdit { old, new })))
     }
 }
 
@@ -128,6 +210,9 @@ impl Resource for CatalogResource {
         }
         if self.kind.has_password {
             password::add_attributes(&mut attributes);
+        }
+        if self.is_section() {
+            attributes.push(extra_lines::attribute());
         }
         if self.kind.layout == Layout::Section {
             let description = "Lets a destroy remove the section with whatever servers, binds, rules or other lines it still holds. Default `false`.";
@@ -150,7 +235,7 @@ impl Resource for CatalogResource {
                 identity::check_name("", "", Path::to("from"), &mut encoder.report);
             }
             timeouts::waits(config, &mut encoder.report);
-            self.mapping().encode(config, &Path::default(), encoder);
+            self.encode(config, encoder);
             if self.kind.has_password {
                 password::validate(config, encoder);
             }
@@ -191,7 +276,8 @@ impl Resource for CatalogResource {
     fn routes<'a>(&self, values: &'a Value) -> Vec<&'a str> {
         let names = ["default_backend", "backend"].into_iter();
         let own = names.filter(|_| !self.identity.has_parent());
-        own.filter_map(|name| values.get(name).as_str()).collect()
+        let typed = own.filter_map(|name| values.get(name).as_str());
+        typed.chain(extra_lines::routes(values)).collect()
     }
 
     fn relocation(&self, prior: &Value, planned: &Value) -> Relocation {
@@ -227,6 +313,10 @@ impl Resource for CatalogResource {
         };
         let mut values = prior.values.clone();
         self.mapping().refresh(&mut values, &live);
+        if !values.get(extra_lines::NAME).is_null() {
+            let present = node.config().document().await?.image(&key.place);
+            extra_lines::refresh(self.kind, &mut values, &present);
+        }
         if !values.get("from").is_known() {
             values.set("from", live.get("from").cloned().unwrap_or_default());
         }
@@ -249,20 +339,21 @@ impl Resource for CatalogResource {
         // A line that moves is written afresh, where a section takes its settings along.
         let is_line_moved = former.is_some() && self.identity.has_parent();
         let start = if is_line_moved { &Value::Null } else { prior };
-        let change = if is_destroy {
-            None
-        } else {
-            steps::encode_for(node, report, |encoder| self.change(start, planned, encoder)).await
-        };
+        let mut changes = Vec::new();
+        if !is_destroy {
+            let of_fields = |encoder: &mut Encoder| self.change(start, planned, encoder);
+            changes.extend(steps::encode_for(node, report, of_fields).await);
+            changes.extend(self.change_of_lines(start, planned));
+        }
         if let Some(former) = former.as_ref().filter(|_| !is_line_moved) {
             return Rollout::RenameSection {
                 from: former.place.section.clone(),
                 to: key,
-                update: change.map(|update| former.change(update.action)),
+                update: Vec::from_iter(changes.into_iter().map(|it| former.change(it.action))),
             };
         }
         let gives_way = former.map(|former| former.change(Action::GiveWayTo(key.place.clone())));
-        let writes: Vec<Change> = change.into_iter().chain(gives_way).collect();
+        let writes: Vec<Change> = changes.into_iter().chain(gives_way).collect();
         if self.kind.takes_traffic {
             return Rollout::Servers(ServerRollout {
                 section: self.identity.parent_of(described),
@@ -317,7 +408,11 @@ impl Resource for CatalogResource {
         report: &mut Diagnostics,
     ) -> Option<ResourceState> {
         let identity = self.identity.parse_import_id(id, "name", report)?;
-        or_fail(node, self.read_whole(node, &identity).await, report).map(ResourceState::new)
+        let values = match id {
+            WITH_SOCKETS => self.read_with(node, &identity, |_| true).await,
+            _ => self.read_whole(node, &identity).await,
+        };
+        or_fail(node, values, report).map(ResourceState::new)
     }
 }
 

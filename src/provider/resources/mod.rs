@@ -8,6 +8,7 @@ pub mod inventory;
 pub mod moved;
 mod password;
 pub mod resource;
+mod rule_selection;
 pub mod rules;
 pub mod servers;
 mod steps;

@@ -1,17 +1,15 @@
 //! `haproxy_rules`: one owner's ACLs and rules in a section that others share.
 //!
-//! The private state holds the group's lines as the API rendered them. While the file has those,
+//! The private state holds the group's lines as the API stored them. While the file has those,
 //! nothing has drifted, however the API would read them back.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use serde_json::Value as Json;
 
 use async_trait::async_trait;
 
 use crate::catalog::{Field, Kind, RULE_LISTS};
-use crate::config::words::has_variable;
 use crate::config::{Document, Place, Section, rules};
 use crate::fleet::{
     Action, Change, Claim, EditError, Error, Fields, GroupEdit, Item, Key, Node, Outcome, Owned,
@@ -22,11 +20,13 @@ use crate::provider::mapping::attributes::attribute;
 use crate::provider::mapping::decode::{self, Reading};
 use crate::provider::mapping::encode::{Encoder, quietly};
 use crate::provider::mapping::identity::{self, Identity};
+use crate::provider::mapping::{coverage, rule_text};
 use crate::provider::problems::or_fail;
 use crate::provider::resources::inventory::{
     ExportRole, Importable, Inventory, Selector, numbered,
 };
 use crate::provider::resources::resource::{Resource, ResourcePlan};
+use crate::provider::resources::rule_selection::{Selection, list_names};
 use crate::provider::resources::{adopt, steps};
 use crate::provider::state::private::{Private, ResourceState};
 
@@ -46,7 +46,7 @@ static LISTS: std::sync::LazyLock<Vec<(Field, &'static Kind)>> = std::sync::Lazy
 
 const SELECTOR: Selector = Selector {
     name: "lines",
-    description: "Which lines to import, as in `acls=0-2,http_request=3`, or `*`. Default: those marked with `name`.",
+    description: "Which lines to import, as in `acls=0-2,http_request=3`, or `*`. With `text` among them, they become `text`. Default: those marked with `name`.",
 };
 
 /// The name that a query or an export gives to the group of a section's unmarked rules.
@@ -69,12 +69,14 @@ fn with_lines(values: Value, rule_lines: Vec<String>) -> ResourceState {
 /// The lines that the group owns. `values` says which lists it owns whole.
 fn claim(prior: &ResourceState, values: &Value) -> Claim {
     let is_exclusive = values.get("exclusive").is_true();
-    let whole = LISTS
-        .iter()
-        .filter(|(field, _)| is_exclusive && !values.get(&field.name).is_null());
+    let text = rule_text::lines(values);
+    let is_configured = |(name, keyword): &(&str, &str)| {
+        !values.get(name).is_null() || !rules::list(&text, keyword).is_empty()
+    };
+    let whole = list_names().filter(|list| is_exclusive && is_configured(list));
     Claim {
         known: prior.private.rule_lines.clone(),
-        whole: whole.map(|(_, kind)| kind.keyword).collect(),
+        whole: whole.map(|(_, keyword)| keyword).collect(),
     }
 }
 
@@ -88,15 +90,15 @@ fn priority_in_effect(all: &[String], owned: &[Owned]) -> Value {
     let Some(Some(priority)) = marked.next() else {
         return Value::Null;
     };
-    let is_in_order = |((_, kind), lines): (&(&str, &Kind), &Owned)| {
+    let is_in_order = |(keyword, lines): (&str, &Owned)| {
         let span = lines
             .first()
             .zip(lines.last())
             .map(|(first, last)| (first.0, last.0));
-        span.is_none_or(|span| rules::is_in_order(&rules::list(all, kind.keyword), span, priority))
+        span.is_none_or(|span| rules::is_in_order(&rules::list(all, keyword), span, priority))
     };
     let holds = marked.all(|other| other == Some(priority))
-        && RULE_LISTS.iter().zip(owned).all(is_in_order);
+        && rules::keywords().zip(owned).all(is_in_order);
     if holds {
         Value::Int(priority)
     } else {
@@ -122,7 +124,7 @@ fn placement(prior: &Value, planned: &Value) -> Placement {
 fn claim_everything() -> Claim {
     Claim {
         known: Vec::new(),
-        whole: RULE_LISTS.iter().map(|(_, kind)| kind.keyword).collect(),
+        whole: rules::keywords().collect(),
     }
 }
 
@@ -158,14 +160,85 @@ async fn decode_lists(
     Ok(None)
 }
 
-/// Whether a rule of this list, as the API reads it, could be written again.
-fn is_writable(list: &str, rule: &Fields, reading: Reading) -> bool {
+/// Whether the lists of `state` are valid, and say all that the lines `owned` say.
+fn lists_cover(state: &Value, owned: &[Owned]) -> bool {
     let mut encoder = Encoder::default();
-    for (field, _) in LISTS.iter().filter(|(field, _)| field.name == list) {
-        let value = decode::decode(field, Some(&vec![rule.clone()].into()), reading);
-        encoder.attribute(field, &value, &Path::default());
+    let (lists, mut covered) = (Rules::encode(state, &mut encoder), 0);
+    for (((field, kind), list), lines) in LISTS.iter().zip(&lists).zip(owned) {
+        let objects = list.as_array().into_iter().flatten();
+        let is_covered = |(rule, (_, line)): &(&Fields, &(usize, String))| {
+            coverage::covers_line(kind.keyword, &field.fields, rule, line)
+        };
+        let pairs = objects.filter_map(Json::as_object).zip(lines);
+        covered += pairs.filter(is_covered).count();
     }
-    !encoder.report.has_errors()
+    covered == owned.iter().flatten().count() && !encoder.report.has_errors()
+}
+
+/// Brings each list of a typed group in line with the lines that it has `owned`.
+async fn refresh_lists(
+    node: &Node,
+    (key, claim): (&Key, &Claim),
+    owned: &[Owned],
+    state: &mut Value,
+) -> Result<(), Error> {
+    for ((field, kind), owned) in LISTS.iter().zip(owned) {
+        let lines: Vec<&String> = owned.iter().map(|(_, line)| line).collect();
+        let before = state.get(&field.name);
+        // A node that was never written to has no known lines, so its empty list is compared
+        // with the values.
+        let is_as_known = match lines.is_empty() {
+            true => quietly(field, before).is_none(),
+            false => rules::same_words(&lines, &rules::list(&claim.known, kind.keyword)),
+        };
+        if is_as_known && !decode::lacks_a_condition(before, &lines) {
+            continue;
+        }
+        // If the API cannot read the lines, the list becomes null, so the plan writes it again.
+        let live = node.config().rule_objects(key, kind, owned).await?;
+        let live = live.map(Json::from);
+        if live.is_none() || !decode::same(field, quietly(field, before).as_ref(), live.as_ref()) {
+            let decoded = decode::decode(field, live.as_ref(), Reading::Everything);
+            state.set(&field.name, decoded);
+        }
+    }
+    Ok(())
+}
+
+/// Brings the text of a group in line with the lines that it has `owned`.
+fn refresh_text(claim: &Claim, owned: &[Owned], state: &mut Value) {
+    let declared = rule_text::lines(state);
+    for (keyword, owned) in rules::keywords().zip(owned) {
+        let lines: Vec<&String> = owned.iter().map(|(_, line)| line).collect();
+        let [known, declared] = [&claim.known, &declared].map(|all| rules::list(all, keyword));
+        let is_as_known = !lines.is_empty() && rules::same_words(&lines, &known);
+        if !is_as_known && !rules::same_rules(&lines, &declared) {
+            rule_text::put_list(state, keyword, &lines);
+        }
+    }
+}
+
+/// The lines that a text gives to each list that changes, where either form is text.
+fn changed_text(prior: &ResourceState, planned: &Value) -> Vec<(&'static str, Vec<String>)> {
+    if !rule_text::is_set(&prior.values) && !rule_text::is_set(planned) {
+        return Vec::new();
+    }
+    let [old, new] = [&prior.values, planned].map(rule_text::lines);
+    let [claim, claimed] = [planned, &prior.values].map(|values| claim(prior, values));
+    let change = |(name, keyword): (&str, &'static str)| {
+        let [old, new, known] = [&old, &new, &claim.known].map(|all| rules::list(all, keyword));
+        let is_newly_whole = claim.whole.contains(&keyword) && !claimed.whole.contains(&keyword);
+        // The API may have respelled the known lines, so a text that stays has not changed either.
+        let is_kept = match new.is_empty() {
+            true => known.is_empty() && old.is_empty() && prior.values.get(name).is_null(),
+            false => {
+                rules::same_rules(&new, &known)
+                    || (new.len() == known.len() && rules::same_rules(&new, &old))
+            }
+        };
+        (is_newly_whole || !is_kept).then(|| (keyword, new.into_iter().cloned().collect()))
+    };
+    list_names().filter_map(change).collect()
 }
 
 /// Every ACL and rule of a section, for the data source.
@@ -194,60 +267,6 @@ fn report_unreadable(list: Option<&str>, report: &mut Diagnostics) {
     }
 }
 
-/// The positions that a selection such as `acls=0-2,http_request=3` names for the list `name`.
-/// `*` takes every line. Gives `None` if the selection cannot be read.
-fn selected(selection: &str, name: &str) -> Option<Vec<RangeInclusive<usize>>> {
-    let mut ranges = Vec::new();
-    for part in selection.split(',') {
-        let (list, range) = part.split_once('=').unwrap_or((name, part));
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let range = if range == "*" {
-            0..=usize::MAX
-        } else {
-            first.parse().ok()?..=last.parse().ok()?
-        };
-        LISTS
-            .iter()
-            .find(|(field, _)| field.name == list)
-            .filter(|_| part == "*" || part.contains('='))?;
-        ranges.extend((list == name).then_some(range));
-    }
-    Some(ranges)
-}
-
-/// Narrows the lines of `list` to `ranges`. The error says why `group` cannot take those lines.
-fn keep_selected(
-    lines: &mut Owned,
-    ranges: &[RangeInclusive<usize>],
-    list: &str,
-    group: &str,
-) -> Result<(), String> {
-    let is_past_end = ranges
-        .iter()
-        .any(|range| *range.end() != usize::MAX && *range.end() >= lines.len());
-    lines.retain(|(at, _)| ranges.iter().any(|range| range.contains(at)));
-    let has_gap = lines
-        .iter()
-        .zip(lines.iter().skip(1))
-        .any(|(one, next)| one.0 + 1 != next.0);
-    let mut owners = lines.iter().filter_map(|(_, line)| rules::group_of(line));
-    let is_unmarked_variable = |line: &str| rules::group_of(line).is_none() && has_variable(line);
-    if let Some(other) = owners.find(|owner| owner != group) {
-        Err(format!(
-            "takes a line of `{list}` that belongs to the group {other:?}."
-        ))
-    } else if lines.iter().any(|(_, line)| is_unmarked_variable(line)) {
-        let problem = "with an environment variable, which a write would turn into plain text";
-        Err(format!("takes a line of `{list}` {problem}."))
-    } else if is_past_end || has_gap {
-        Err(format!(
-            "must name one unbroken run of the lines that `{list}` has."
-        ))
-    } else {
-        Ok(())
-    }
-}
-
 impl Rules {
     /// The change within one section that leads from `prior` to `planned`, whose lists are `new`.
     fn change(prior: &ResourceState, planned: &Value, new: Vec<Json>) -> Option<Change> {
@@ -262,14 +281,17 @@ impl Rules {
                 lists.push((*kind, serde_json::from_value(new).unwrap_or_default()));
             }
         }
+        lists.retain(|_| !rule_text::is_set(planned));
+        let written = changed_text(prior, planned);
         let is_renamed = IDENTITY.differs(&prior.values, planned);
         let placement = placement(&prior.values, planned);
         let is_reordered = !planned.is_null() && (placement.moves || placement.is_new_priority);
-        if lists.is_empty() && !is_renamed && !is_reordered {
+        if lists.is_empty() && written.is_empty() && !is_renamed && !is_reordered {
             return None;
         }
         let edit = GroupEdit {
             lists,
+            written,
             claim,
             placement,
             create: prior.values.is_null(),
@@ -280,8 +302,11 @@ impl Rules {
         Some(key.change(Action::Rules(edit)))
     }
 
-    /// Each list, or null where it has no rules.
+    /// Each list, or null where it has no rules. The text is checked on the way.
     fn encode(value: &Value, encoder: &mut Encoder) -> Vec<Json> {
+        let parent = IDENTITY.parent_of(value).keyword;
+        let parent = value.get("parent_type").is_known().then_some(&*parent);
+        rule_text::check(value, parent, encoder);
         let encode = |(field, _): &'static (Field, _)| {
             encoder
                 .attribute(field, value.get(&field.name), &Path::to(&field.name))
@@ -296,12 +321,13 @@ impl Resource for Rules {
     fn schema(&self) -> Schema {
         let position = "Where the group goes among the lines of the same priority: `first` or `last`. Default `last`. Changing it moves the group once, and a later group may pass it.";
         let priority = "Declares the group's place in each list: lower numbers come first, and lines without one count as 0. A wrong order shows as drift.";
-        let exclusive = "Owns each configured list whole, and removes every other line from it. Default `false`.";
+        let exclusive = "Owns each list whole that is configured or that `text` has lines in, and removes every other line from it. Default `false`.";
         let mut attributes = vec![
             identity::id_attribute("The name."),
             Attribute::new("position", Type::String, Usage::Optional, position),
             Attribute::new("priority", Type::Number, Usage::Optional, priority),
             Attribute::new("exclusive", Type::Bool, Usage::Optional, exclusive),
+            rule_text::attribute(),
         ];
         attributes.extend(IDENTITY.attributes(
             "The group's name, unique in its section. Each of its lines is marked with it.",
@@ -356,6 +382,10 @@ impl Resource for Rules {
     ) -> ResourcePlan {
         IDENTITY.complete(config, &mut state);
         steps::keep_spellings(LISTS.iter().map(|(field, _)| field), prior, &mut state);
+        let is_text = |values: &Value| values.get(rule_text::NAME).as_str().is_some();
+        if is_text(prior) && is_text(&state) && rule_text::same(prior, &state) {
+            state.set(rule_text::NAME, prior.get(rule_text::NAME).clone());
+        }
         steps::plan(state, Rules::encode)
     }
 
@@ -369,7 +399,8 @@ impl Resource for Rules {
 
     fn routes<'a>(&self, values: &'a Value) -> Vec<&'a str> {
         let rules = values.get("use_backend").elements().iter();
-        rules.filter_map(|rule| rule.get("name").as_str()).collect()
+        let typed = rules.filter_map(|rule| rule.get("name").as_str());
+        typed.chain(rule_text::routes(values)).collect()
     }
 
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {
@@ -388,32 +419,9 @@ impl Resource for Rules {
         if owned.iter().any(|lines| !lines.is_empty()) {
             state.set("priority", priority_in_effect(&all, &owned));
         }
-        for ((field, kind), owned) in LISTS.iter().zip(&owned) {
-            let lines: Vec<&String> = owned.iter().map(|(_, line)| line).collect();
-            let before = state.get(&field.name);
-            // A node that was never written to has no known lines, so its empty list is compared
-            // with the values.
-            let is_as_known = match lines.is_empty() {
-                true => quietly(field, before).is_none(),
-                false => rules::same_words(&lines, &rules::list(&claim.known, kind.keyword)),
-            };
-            if is_as_known && !decode::lacks_a_condition(before, &lines) {
-                continue;
-            }
-            // If the API cannot read the lines, the list becomes null, so the plan writes it again.
-            let live = node
-                .config()
-                .rule_objects(&key, kind, owned)
-                .await?
-                .map(Json::from);
-            if live.is_none()
-                || !decode::same(field, quietly(field, before).as_ref(), live.as_ref())
-            {
-                state.set(
-                    &field.name,
-                    decode::decode(field, live.as_ref(), Reading::Everything),
-                );
-            }
+        match rule_text::is_set(&state) {
+            true => refresh_text(&claim, &owned, &mut state),
+            false => refresh_lists(node, (&key, &claim), &owned, &mut state).await?,
         }
         Ok(with_lines(
             state,
@@ -459,7 +467,7 @@ impl Resource for Rules {
         id: &str,
         report: &mut Diagnostics,
     ) -> Option<ResourceState> {
-        const FORM: &str = "name for the lines marked with that name, or name/acls=0-2,http_request=3 by position from 0, or name/* for all";
+        const FORM: &str = "name for the lines marked with that name, or name/acls=0-2,http_request=3 by position from 0, or name/* for all. Add `text` to the selection to get `text`";
         let mut identity = IDENTITY.parse_import_id(id, FORM, report)?;
         let last = IDENTITY.name_of(&identity).to_owned();
         let (name, selection) = last
@@ -477,25 +485,18 @@ impl Resource for Rules {
             )
         };
 
+        let Some(selection) = selection.map_or(Some(Selection::default()), Selection::parse) else {
+            invalid(report, "cannot be read.");
+            return None;
+        };
         let key = key_of(&identity);
-        let claim = match selection {
-            Some(_) => claim_everything(),
-            None => Claim {
-                known: Vec::new(),
-                whole: Default::default(),
-            },
+        let claim = match selection.goes_by_position() {
+            true => claim_everything(),
+            false => Claim::default(),
         };
         let mut owned = or_fail(node, node.config().group(&key, &claim).await, report)?;
-        if let Some(selection) = selection {
-            for ((field, _), lines) in LISTS.iter().zip(&mut owned) {
-                let Some(ranges) = selected(selection, &field.name) else {
-                    invalid(report, "cannot be read.");
-                    return None;
-                };
-                if let Err(problem) = keep_selected(lines, &ranges, &field.name, name) {
-                    invalid(report, &problem);
-                }
-            }
+        for problem in selection.narrow(&mut owned, name) {
+            invalid(report, &problem);
         }
         if owned.iter().all(Vec::is_empty) {
             invalid(report, "takes no line.");
@@ -505,8 +506,17 @@ impl Resource for Rules {
         let all = or_fail(node, node.config().rule_lines(&key).await, report)?;
         state.set("priority", priority_in_effect(&all, &owned));
         let reading = Reading::ForImport(or_fail(node, node.api_line().await, report)?);
-        let decoded = decode_lists(node, &key, &owned, reading, &mut state).await;
-        report_unreadable(or_fail(node, decoded, report)?, report);
+        let mut typed = state.clone();
+        if !selection.is_text {
+            let decoded = decode_lists(node, &key, &owned, reading, &mut typed).await;
+            or_fail(node, decoded, report)?;
+        }
+        if lists_cover(&typed, &owned) {
+            state = typed;
+        } else {
+            let lines = owned.iter().flatten().map(|(_, line)| line);
+            state.set(rule_text::NAME, rule_text::of_lines(lines));
+        }
         (!report.has_errors()).then(|| {
             with_lines(
                 state,
@@ -557,32 +567,22 @@ impl Inventory for Rules {
             return Ok(Vec::new());
         }
         let key = Key::rules(&section.id, "");
-        let reading = Reading::ForImport(node.api_line().await?);
+        let owned = node.config().group(&key, &claim_everything()).await?;
+        // Asking the API now makes an outage an error, where a failed import would only pass over
+        // these rules.
+        for ((_, kind), lines) in RULE_LISTS.iter().zip(&owned) {
+            node.config().rule_objects(&key, kind, lines).await?;
+        }
         let mut marked: BTreeMap<String, Vec<String>> = BTreeMap::new();
         let mut unmarked: BTreeMap<usize, (Vec<String>, Vec<String>)> = BTreeMap::new();
-        for ((list, kind), mut lines) in RULE_LISTS
-            .iter()
-            .zip(node.config().group(&key, &claim_everything()).await?)
-        {
+        for ((list, _), mut lines) in list_names().zip(owned) {
             for (group, line) in lines
                 .iter()
                 .filter_map(|(_, line)| Some((rules::group_of(line)?, line)))
             {
                 marked.entry(group).or_default().push(line.clone());
             }
-            let objects = if section.id.keyword == "listen" {
-                None
-            } else {
-                node.config().rule_objects(&key, kind, &lines).await?
-            };
-            let Some(objects) = objects else { continue };
-            // A group writes a list whole, and would turn a variable into plain text.
-            lines.retain(|(at, line)| {
-                let writable = objects
-                    .get(*at)
-                    .is_some_and(|rule| is_writable(list, rule, reading));
-                writable && rules::group_of(line).is_none() && !has_variable(line)
-            });
+            lines.retain(|(_, line)| rules::group_of(line).is_none());
             for (number, run) in lines.chunk_by(|one, next| one.0 + 1 == next.0).enumerate() {
                 let (ranges, lines) = unmarked.entry(number).or_default();
                 ranges.extend(

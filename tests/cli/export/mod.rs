@@ -164,9 +164,7 @@ listen stats
     exported.assert_imports_only();
     let expected = [
         r#"log-tag "${TAG-lb}""#,
-        "redirect scheme https if { path /a }",
         r#"http-request set-header B "${B-b}""#,
-        r#"http-request auth realm "Staff only" if { path /b }"#,
         "server offset 127.0.0.1:+100",
         r#"server variable "127.0.0.1:${PORT-9}""#,
         "listen stats",
@@ -175,21 +173,13 @@ listen stats
     assert_eq!(exported.left_out(), expected, "{}", exported.stderr);
     assert_contains(
         &exported.hcl,
-        &[
-            "= haproxy_backend.shop.name",
-            "= \"2m\"",
-            "ignore_changes = [log_tag]",
-        ],
+        &["= haproxy_backend.shop.name", "= \"2m\"", "extra_lines"],
     );
     assert!(!exported.hcl.contains("haproxy_defaults") && !exported.stderr.contains("hunter"));
 
     let before = site.bed.file()?;
     exported.tf.apply()?;
     assert_eq!((exported.tf.plan()?.len(), site.bed.file()?), (0, before));
-
-    let all = "import {\n to = haproxy_rules.all\n id = \"frontend/www/all/*\"\n}\n\
-               resource \"haproxy_rules\" \"all\" {\n name = \"all\"\n parent_name = \"www\"\n}\n";
-    assert_contains(&site.refused(all)?, &["with an environment variable"]);
 
     let unknown = run(&site, &["--section", "shp"])?;
     assert!(!unknown.status.success() && unknown.stdout.is_empty());

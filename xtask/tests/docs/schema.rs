@@ -1,7 +1,9 @@
 //! A schema as Markdown.
 
 use terraform_provider_haproxy::catalog::{Field, SERVER, Shape, Text, Unit};
-use terraform_provider_haproxy::plugin::{Attribute, Nesting, Schema, Type, Usage};
+use terraform_provider_haproxy::plugin::{
+    Attribute, Function, Nesting, Parameter, Schema, Type, Usage,
+};
 
 /// The resource whose page describes what a data source only names.
 pub struct Twin<'a> {
@@ -110,6 +112,25 @@ fn type_name(ty: &Type) -> String {
         Type::Nested(Nesting::Map, _) => "Map of Object".into(),
         Type::Nested(Nesting::Blocks, _) => "Block".into(),
     }
+}
+
+pub fn signature(function: &Function) -> String {
+    let declaration = |it: &Parameter| format!("{} {}", it.name, type_name(&it.ty));
+    let item = |it: &Parameter| {
+        format!(
+            "1. `{}` ({}) {}",
+            it.name,
+            type_name(&it.ty),
+            it.description
+        )
+    };
+    format!(
+        "## Signature\n\n```text\n{}({}) {}\n```\n\n## Arguments\n\n{}",
+        function.name,
+        Vec::from_iter(function.parameters.iter().map(declaration)).join(", "),
+        type_name(&function.returns),
+        Vec::from_iter(function.parameters.iter().map(item)).join("\n"),
+    )
 }
 
 pub fn identity(attributes: &[Attribute]) -> String {

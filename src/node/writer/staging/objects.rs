@@ -60,6 +60,10 @@ pub async fn unreadable(reader: &ConfigReader, changes: &[Change]) -> Option<Err
     let renamed = changes
         .iter()
         .find(|change| matches!(change.action, Action::Rename { .. }));
+    // A setting may pass from a field to a line of text, which the API then reads as that field.
+    let adds_text = changes.iter().any(|change| {
+        matches!(&change.action, Action::Settings(edit) if edit.new.iter().any(|it| !edit.old.contains(it)))
+    });
     for Change { key, action } in changes
         .iter()
         .filter(|change| change.key.kind.layout != Layout::Line)
@@ -78,10 +82,9 @@ pub async fn unreadable(reader: &ConfigReader, changes: &[Change]) -> Option<Err
             what: format!("the removal of `{}`", field.name),
         };
         let lacking = EditError::not_kept(&key.place, patch, &stored);
-        if let Some(error) = lacking.or(lingering(key.kind.fields(), patch, &stored)
-            .first()
-            .map(still_set))
-        {
+        let lingering = lingering(key.kind.fields(), patch, &stored);
+        let lingering = lingering.first().filter(|_| !adds_text);
+        if let Some(error) = lacking.or(lingering.map(still_set)) {
             return Some(error.into());
         }
     }

@@ -25,12 +25,12 @@ struct List<'a> {
 }
 
 impl<'a> Group<'a> {
-    /// `None` if the change writes no rule.
+    /// `None` if the change has no rule to render.
     pub fn new(job: usize, Change { key, action }: &'a Change) -> Option<Self> {
         let Action::Rules(edit) = action else {
             return None;
         };
-        edit.writes_rules().then_some(Group {
+        edit.needs_rendering().then_some(Group {
             job,
             place: &key.place,
             lists: &edit.lists,
