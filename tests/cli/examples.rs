@@ -129,6 +129,80 @@ fn https() -> Result<()> {
 }
 
 #[test]
+fn production_edge() -> Result<()> {
+    real_api_only!();
+    cli_with!(WriteOnly);
+    let bed = Bed::start(Options::default())?;
+    let (shop, api) = (Machine::start("the shop")?, Machine::start("the api")?);
+    let root = Root::new(&bed, "production-edge")?;
+    let [http, https, metrics] = ["port", "https_port", "metrics_port"].map(|it| root.port(it));
+    let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+    std::fs::write(root.tf.dir().join("chain.pem"), pair.cert.pem())?;
+    std::fs::write(
+        root.tf.dir().join("key.pem"),
+        pair.signing_key.serialize_pem(),
+    )?;
+    let services = |shop_hosts: &[&str]| {
+        json!({
+            "shop": {"hosts": shop_hosts, "servers": pool(&shop)},
+            "api": {"hosts": ["api.test"], "servers": pool(&api)},
+        })
+    };
+    root.set("services", services(&["shop.test"]));
+    root.set("staff_password", "secret")
+        .set("logins_per_minute", 2)
+        .apply()?;
+
+    let get = |host: &str, path: &str, headers: &str| -> Result<String> {
+        let mut stream = https::connect(https, "localhost", pair.cert.der())?;
+        write!(
+            stream,
+            "GET {path} HTTP/1.1\r\nHost: {host}\r\n{headers}Connection: close\r\n\r\n"
+        )?;
+        let mut reply = Vec::new();
+        std::io::Read::read_to_end(&mut stream, &mut reply)?;
+        Ok(String::from_utf8_lossy(&reply).into_owned())
+    };
+    let login = "Authorization: Basic b3BzOnNlY3JldA==\r\n";
+    let moved = format!("location: https://shop.test:{https}/cart");
+    assert_contains(
+        &exchange(http, "/cart", "Host: shop.test\r\n")?,
+        &[" 308", &moved],
+    );
+    assert_contains(
+        &get("Shop.test", "/", "")?,
+        &["the shop", "max-age=31536000; include"],
+    );
+    assert_contains(&get("api.test", "/", "")?, &["the api"]);
+    assert_contains(
+        &get("api.test", "/", "Accept-Encoding: gzip\r\n")?,
+        &["encoding: gzip"],
+    );
+    assert_contains(&get("store.test", "/", "")?, &[" 503", "back shortly"]);
+    assert_contains(&get("shop.test", "/admin", "")?, &[" 401"]);
+    assert_contains(&get("shop.test", "/admin", login)?, &["the shop"]);
+    for status in [" 200", " 200", " 429"] {
+        assert_contains(&get("shop.test", "/login", "")?, &[status]);
+    }
+    assert_eq!(
+        [
+            http_get(metrics, "/alive")?.0,
+            http_get(metrics, "/stats")?.0
+        ],
+        [200, 401]
+    );
+    assert_contains(&exchange(metrics, "/stats;csv", login)?, &["\nshop,one,"]);
+
+    root.set("services", services(&["shop.test", "store.test"]));
+    assert_eq!(root.apply()?, 0);
+    assert_contains(&get("store.test", "/", "")?, &["the shop"]);
+    root.set("blocked_networks", json!(["127.0.0.0/8"]))
+        .apply()?;
+    assert_contains(&get("shop.test", "/", "")?, &[" 403"]);
+    root.finish_last(https)
+}
+
+#[test]
 fn shared_frontend() -> Result<()> {
     real_api_only!();
     let bed = Bed::start(Options::default())?;
