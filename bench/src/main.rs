@@ -71,6 +71,9 @@ struct Args {
     /// Only the jobs on servers, with steady requests to their backend and a check every 2 s
     #[arg(long, conflicts_with = "nodes")]
     traffic: bool,
+    /// Print each request to the API with its start and its duration, to see where the time goes
+    #[arg(long)]
+    timeline: bool,
     /// The provider to time, which xtask builds
     #[arg(long, hide = true)]
     provider: PathBuf,
@@ -139,6 +142,7 @@ fn run(args: &Args) -> Result<()> {
                     program,
                     rtt,
                     has_traffic: args.traffic,
+                    prints_timeline: args.timeline,
                 };
                 for series in Job::series(jobs.iter().filter_map(|job| contender.job_for(*job))) {
                     for (job, sample) in trial.run(&series).with_context(|| trial.to_string())? {

@@ -114,6 +114,17 @@ impl Site {
         Ok(())
     }
 
+    /// Prints when each request of the command that began at `start` came, and how long it took.
+    pub fn print_timeline(&self, start: Instant) {
+        let mut spans = Vec::from_iter(self.nodes.iter().flat_map(|node| node.proxy.spans()));
+        spans.sort_by_key(|(_, span)| span.start);
+        for (Seen { method, target, .. }, span) in spans {
+            let (at, took) = (span.start - start, span.end - span.start);
+            let (at, took) = (at.as_millis(), took.as_millis());
+            eprintln!("{at:>6} ms {took:>+5}  {method} {target}");
+        }
+    }
+
     /// Follows up a command that began at `start` and has just ended. Fails unless it leaves
     /// `wanted` both running and on disk. Returns once no reload is queued, so that none falls in
     /// the next job.
@@ -132,7 +143,7 @@ impl Site {
                 .context("after the last reload")?;
             wanted.check_saved(&node.bed)?;
             requests.extend(node.proxy.requests());
-            spans.extend(node.proxy.spans());
+            spans.extend(node.proxy.spans().into_iter().map(|(_, span)| span));
             node.proxy.clear();
         }
         let counted = std::mem::replace(&mut self.reloads_counted, reloads(&self.nodes)?);

@@ -29,6 +29,7 @@ pub struct Trial<'a> {
     pub program: &'a Path,
     pub rtt: Duration,
     pub has_traffic: bool,
+    pub prints_timeline: bool,
 }
 
 /// One run of one job.
@@ -154,6 +155,9 @@ impl Trial<'_> {
                 .take(1)
                 .try_for_each(|objects| objects.check_exported(&printed))?,
             _ => {}
+        }
+        if let Some(site) = site.as_deref().filter(|_| self.prints_timeline) {
+            site.print_timeline(start);
         }
         let effect = site.map(|site| site.conclude(start, wanted)).transpose()?;
         Ok(Sample {

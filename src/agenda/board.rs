@@ -68,6 +68,8 @@ pub(super) struct Board {
     /// The sections that the file shows to have been renamed.
     pub former_names: HashSet<ItemId>,
     pub open_tickets: usize,
+    /// How many of those have not begun a rollout yet.
+    pub preparing_tickets: usize,
     /// The sections that stay closed, or unsorted, until all their rules have come.
     pub held: Vec<SectionId>,
 }
@@ -185,6 +187,37 @@ impl Board {
         write.is_some_and(|(reached, _)| *reached == stage)
     }
 
+    /// Whether the whole plan is known, and no rollout will begin beside those that have.
+    pub fn expects_no_rollout(&mut self) -> bool {
+        let plan = &self.planned;
+        // A move and a handover take a second rollout, which can share the reload of another change.
+        let takes_one_each =
+            plan.changing.is_empty() || (plan.leaving.is_empty() && plan.replaced.is_empty());
+        if !self.is_whole
+            || self.preparing_tickets > 0
+            || !self.held.is_empty()
+            || !(takes_one_each || self.open_tickets == 1)
+        {
+            return false;
+        }
+        let is_written = |(topic, name): (&Topic, &String)| {
+            let progress = self.progress.get(topic);
+            progress.is_some_and(|it| it.writes.contains_key(name))
+        };
+        let is_given_up = |(topic, name): (&Topic, &String)| {
+            let id = topic.item(name);
+            self.custody.contains_key(&id) || self.gone.contains(&id)
+        };
+        let has_begun = |it: &Outlook| {
+            it.changing.iter().all(is_written) && it.destroyed.iter().all(is_given_up)
+        };
+        let unnamed = Vec::from_iter(plan.unnamed.keys().cloned());
+        self.outlooks().into_iter().all(has_begun)
+            && unnamed
+                .iter()
+                .all(|topic| self.forecast(topic, false).awaited == 0)
+    }
+
     /// The planned changes with this effect that have not been made.
     pub fn backlog(&self, effect: &Effect) -> Backlog {
         let planned = self.planned.effects.get(effect).copied();
@@ -288,15 +321,6 @@ impl Agenda {
         board.open_tickets <= 1
             && outlooks
                 .all(|it| it.changing.iter().all(is_done) && it.destroyed.iter().all(is_gone))
-    }
-
-    /// Whether the whole plan is known, and has no change but the one that is open.
-    pub fn has_only_one_change(&self) -> bool {
-        let board = self.board();
-        let has_begun =
-            |(topic, name): (&Topic, &String)| board.has_stage(&topic.item(name), Stage::UnderWay);
-        let is_open = |it: &Outlook| it.changing.iter().all(has_begun) && it.destroyed.is_empty();
-        board.is_whole && board.open_tickets == 1 && board.outlooks().into_iter().all(is_open)
     }
 
     /// Notes that a section stays closed, or unsorted, until all its rules have come.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -29,6 +30,7 @@ pub struct Ticket<'a> {
     is_unplanned: bool,
     /// The topic in which it was let go without its replacements.
     let_go: OnceLock<Topic>,
+    has_begun_rollout: AtomicBool,
 }
 
 impl<'a> Ticket<'a> {
@@ -39,9 +41,11 @@ impl<'a> Ticket<'a> {
             intent,
             is_unplanned,
             let_go: OnceLock::new(),
+            has_begun_rollout: AtomicBool::new(false),
         };
         agenda.board().started.get_or_insert_with(Instant::now);
         agenda.board().open_tickets += 1;
+        agenda.board().preparing_tickets += 1;
         for effect in &ticket.intent.effects {
             let mut board = agenda.board();
             let (under_way, _) = board.effects.entry(effect.clone()).or_default();
@@ -404,9 +408,17 @@ impl<'a> Ticket<'a> {
         }
     }
 
-    /// Whether the plan is known to have no other change.
-    pub fn is_alone(&self) -> bool {
-        self.agenda.has_only_one_change()
+    /// Notes that a rollout of it has begun, and gives whether that is known to be the apply's last.
+    pub fn begin_rollout(&self) -> bool {
+        self.end_preparation();
+        self.agenda.board().expects_no_rollout()
+    }
+
+    fn end_preparation(&self) {
+        if !self.has_begun_rollout.swap(true, Ordering::Relaxed) {
+            let mut board = self.agenda.board();
+            board.preparing_tickets = board.preparing_tickets.saturating_sub(1);
+        }
     }
 
     /// Whether the plan is known to have other changes that have not been made.
@@ -499,6 +511,7 @@ impl<'a> Ticket<'a> {
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
+        self.end_preparation();
         let mut board = self.agenda.board();
         board.open_tickets = board.open_tickets.saturating_sub(1);
         for effect in &self.intent.effects {

@@ -24,7 +24,7 @@ pub use http::Http;
 pub use objects::Collection;
 pub use runtime::{
     AdminState, ReloadTimer, Removal, RunningServer, RuntimeAction, RuntimeSetting, ServerStats,
-    WorkerInfo,
+    Statistics, WorkerInfo,
 };
 pub use transport::{Reply, Request, Transport, Upload};
 

@@ -108,6 +108,15 @@ impl WorkerInfo {
     }
 }
 
+/// What the current worker runs.
+#[derive(Debug, Default)]
+pub struct Statistics {
+    /// Each server, with its backend and its name.
+    pub servers: Vec<(String, String, ServerStats)>,
+    /// The names of the frontends and backends.
+    pub proxies: BTreeSet<String>,
+}
+
 /// One server in the current worker.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -269,49 +278,52 @@ impl Client {
         self.runtime(request).await?.map(answer).transpose()
     }
 
-    /// Every running server, with its backend and name. Asking for fewer costs the API just as
-    /// much.
-    pub async fn server_stats(&self) -> Result<Option<Vec<(String, String, ServerStats)>>, Error> {
+    /// All statistics. Asking for fewer costs the API just as much.
+    pub async fn statistics(&self) -> Result<Option<Statistics>, Error> {
+        #[derive(Deserialize)]
+        struct Table {
+            stats: Option<Vec<Row>>,
+        }
         #[derive(Deserialize)]
         struct Row {
+            #[serde(default)]
+            r#type: String,
+            #[serde(default)]
             backend_name: String,
+            #[serde(default)]
             name: String,
             stats: ServerStats,
         }
-        let rows = self.stats::<Row>("server").await?;
-        let flatten = |row: Row| (row.backend_name, row.name, row.stats);
-        Ok(rows.map(|rows| rows.into_iter().map(flatten).collect()))
+        let request = Request::new(Method::GET, &["stats", "native"]);
+        let Some(Table { stats }) = self.runtime(request).await? else {
+            return Ok(None);
+        };
+        let mut all = Statistics::default();
+        for row in stats.into_iter().flatten() {
+            match row.r#type.as_str() {
+                "server" => all.servers.push((row.backend_name, row.name, row.stats)),
+                "frontend" | "backend" => drop(all.proxies.insert(row.name)),
+                _ => {}
+            }
+        }
+        Ok(Some(all))
     }
 
     /// The names of the running frontends and backends. There are none without a runtime socket, or
     /// while HAProxy is stopped.
     pub async fn running_proxies(&self) -> Result<BTreeSet<String>, Error> {
-        #[derive(Deserialize)]
-        struct Row {
-            name: String,
+        match self.statistics().await {
+            Err(error) if error.is_socket_closed() => Ok(BTreeSet::new()),
+            all => Ok(all?.unwrap_or_default().proxies),
         }
-        let mut names = BTreeSet::new();
-        for side in ["frontend", "backend"] {
-            match self.stats::<Row>(side).await {
-                Err(error) if error.is_socket_closed() => {}
-                rows => names.extend(rows?.into_iter().flatten().map(|row| row.name)),
-            }
-        }
-        Ok(names)
     }
 
-    /// The rows of the statistics that are of this type.
-    async fn stats<Row: DeserializeOwned>(
-        &self,
-        row_type: &str,
-    ) -> Result<Option<Vec<Row>>, Error> {
-        #[derive(Deserialize)]
-        struct Table<Row> {
-            stats: Option<Vec<Row>>,
-        }
-        let request = Request::new(Method::GET, &["stats", "native"]).query("type", row_type);
-        let table = self.runtime::<Table<Row>>(request).await?;
-        Ok(table.map(|table| table.stats.unwrap_or_default()))
+    /// The running servers of all backends, with nothing that says whose each is. HAProxy lists
+    /// them all when the backend's name is blank, and the API passes the name on as it is.
+    pub async fn all_running_servers(&self) -> Result<Vec<RunningServer>, Error> {
+        let request = self.servers_request(Method::GET, " ").await?;
+        let servers: Option<Vec<RunningServer>> = parse(&self.send(request).await?)?;
+        Ok(servers.unwrap_or_default())
     }
 
     /// The running servers of a backend, by name. Far cheaper than the statistics. There are none

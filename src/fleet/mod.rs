@@ -96,6 +96,9 @@ impl Fleet {
         let begin =
             |(node, assignment)| NodeRollout::begin(node, ticket, assignment, Outcome::default());
         let mut rollouts: Vec<NodeRollout> = self.nodes().zip(assignments).map(begin).collect();
+        if ticket.begin_rollout() {
+            rollouts.iter().for_each(|it| it.operation.note_last());
+        }
         follow_the_fullest(&mut rollouts);
         self.run(Step::Write, rollouts, ticket).await
     }

@@ -32,13 +32,9 @@ impl<'a> NodeRollout<'a> {
         assignment: Assignment,
         outcome: Outcome,
     ) -> NodeRollout<'a> {
-        let operation = node.begin();
-        if ticket.is_alone() {
-            operation.note_alone();
-        }
         NodeRollout {
             node,
-            operation,
+            operation: node.begin(),
             ticket,
             assignment,
             outcome,

@@ -51,8 +51,8 @@ pub enum Message {
     Begin(Instant),
     Commit(Box<Submission>),
     AwaitLive(OperationId, oneshot::Sender<Result<(), Error>>),
-    /// No other operation will come, so none is waited for.
-    Alone,
+    /// No other operation will begin, so none is waited for.
+    Last,
     RequireReload,
     /// These servers are to be read back after the next reload. The flag says that a write to them
     /// was cut off.
@@ -208,9 +208,9 @@ impl Operation {
         self.ask(|reply| Message::AwaitLive(self.id, reply)).await?
     }
 
-    /// Says that the plan has no other change, so that the writer waits for none.
-    pub fn note_alone(&self) {
-        let _ = self.writer.send(Message::Alone);
+    /// Says that every change of the plan has begun, so that the writer waits for no more.
+    pub fn note_last(&self) {
+        let _ = self.writer.send(Message::Last);
     }
 
     /// Has the next reload happen even if no commit needs one.

@@ -63,7 +63,9 @@ pub async fn plan_destroy(
     mut prior: PerNodeState,
 ) -> Plan {
     let intent = intent_of(entry, &prior.shared.values, &Value::Null);
-    prior.plan_excerpt = Some(session.note_destroy_plan(&intent).await);
+    let items = entry.resource.items(&prior.shared.values);
+    let has_servers = items.iter().any(|item| item.server().is_some());
+    prior.plan_excerpt = Some(session.note_destroy_plan(&intent, has_servers).await);
     Plan {
         private: Some(prior.into_instance().private),
         ..Plan::default()

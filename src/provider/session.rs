@@ -111,16 +111,17 @@ impl Session {
         }
     }
 
-    /// Notes the plan of a destroy, and gives what that destroy must know of the other plans. It
-    /// waits a moment for those that Terraform asks for at the same time.
-    pub async fn note_destroy_plan(&self, intent: &Intent) -> Outlook {
+    /// Notes the plan of a destroy, and gives what that destroy must know of the other plans. With
+    /// `has_servers`, it waits a moment for those that Terraform asks for at the same time, since
+    /// the capacity check must work without the plan's note too.
+    pub async fn note_destroy_plan(&self, intent: &Intent, has_servers: bool) -> Outlook {
         self.agenda
             .note_plan(intent, Origin::State(&intent.leaving));
         let first = *self.first_destroy_plan.get_or_init(Instant::now);
         loop {
             let last = self.last_other_plan.lock().ok().and_then(|last| *last);
             let end = (last.unwrap_or(first).max(first) + QUIET).min(first + LONGEST_HOLD);
-            if Instant::now() >= end {
+            if !has_servers || Instant::now() >= end {
                 return self.agenda.with_seen(|seen| seen.excerpt(&intent.leaving));
             }
             tokio::time::sleep_until(end).await;

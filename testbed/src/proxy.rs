@@ -59,7 +59,7 @@ struct Shared {
     upstream: String,
     /// An entry is shared with its connection, which fills in the status even after a `clear`.
     seen: Mutex<Vec<Arc<Mutex<Seen>>>>,
-    spans: Mutex<Vec<Range<Instant>>>,
+    spans: Mutex<Vec<(Seen, Range<Instant>)>>,
     delay: Mutex<Duration>,
     rule: Mutex<FaultRule>,
 }
@@ -106,7 +106,7 @@ impl Proxy {
     }
 
     /// When each request that was answered since the last `clear` arrived, and when its reply left.
-    pub fn spans(&self) -> Vec<Range<Instant>> {
+    pub fn spans(&self) -> Vec<(Seen, Range<Instant>)> {
         lock(&self.shared.spans).clone()
     }
 
@@ -158,7 +158,7 @@ impl Shared {
             lock(&entry).status = Some(response.status().as_u16());
             std::thread::sleep(one_way);
 
-            lock(&self.spans).push(arrived..Instant::now());
+            lock(&self.spans).push((seen, arrived..Instant::now()));
             let bytes = http::encode(&response);
             match fault {
                 Some(Fault::StallReply) => return stall(reader),

@@ -182,12 +182,9 @@ impl Commander<'_> {
                 break;
             }
             self.run(findings.corrections).await?;
-            let is_in_use = async || {
-                Ok::<_, Error>(self.monitor.sample_if_used(Instant::now()).await?.is_some())
-            };
             if findings.moves_live_server
                 && look.sample.worker.keeps_old_connections()
-                && is_in_use().await?
+                && self.monitor.is_used(Instant::now()).await?
             {
                 if !is_last_try {
                     return Ok(false);

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::overrides;
 use crate::clock;
 use crate::config::servers::ServerId;
-use crate::dataplane::{AdminState, ReloadTimer, WorkerInfo};
+use crate::dataplane::{AdminState, ReloadTimer, RunningServer, WorkerInfo};
 use crate::node::error::Error;
 use crate::node::runtime::{Monitor, Sample};
 
@@ -30,12 +30,16 @@ pub struct Look {
     pub hidden_drains: BTreeSet<ServerId>,
 }
 
+fn is_hidden_drain(server: &RunningServer) -> bool {
+    server.is_down() && server.admin_state() == Some(AdminState::Drain)
+}
+
 pub struct Lookout {
     monitor: Arc<Monitor>,
     last: Option<Glance>,
     /// Something has happened since the last glance that outdates it.
     is_outdated: bool,
-    /// How long the last sample took.
+    /// How long the last sample took, or the one under way is expected to take.
     sample_time: Duration,
     /// The API's reload command has been seen to return before the new worker runs, as one does
     /// that only sends a signal.
@@ -70,7 +74,7 @@ impl Lookout {
         let longest = match (reloads_now, self.timer_is_in_play) {
             _ if self.is_outdated => Duration::ZERO,
             (true, true) => Duration::ZERO,
-            (true, false) => Duration::from_millis(250),
+            (true, false) => Duration::from_millis(250) + self.sample_time,
             // The statistics of a large file must not take more than a twentieth of an apply.
             (false, _) => Duration::from_secs(1).max(20 * self.sample_time),
         };
@@ -135,8 +139,20 @@ impl Lookout {
         }))
     }
 
-    /// The same, for a reload that need not wait for the result. HAProxy answers at once, and it is
-    /// the API that takes long to convert the statistics. So only the lists of these backends are
+    /// Starts the reads of [`Lookout::begin_look`] for a worker with this many servers, so that
+    /// they run while the commit is prepared.
+    pub fn look_ahead(&mut self, glance: &Glance, servers: usize) {
+        const TIME_FOR_EACH: Duration = Duration::from_micros(200);
+        self.sample_time = TIME_FOR_EACH.saturating_mul(servers.try_into().unwrap_or(u32::MAX));
+        let (monitor, since) = (self.monitor.clone(), glance.began_at);
+        tokio::spawn(async move {
+            // The monitor keeps the answers, and a failure is met again.
+            let _ = tokio::join!(monitor.all_running_servers(since), monitor.sample(since));
+        });
+    }
+
+    /// A look for a reload that need not wait for the result. HAProxy answers at once, and it is
+    /// the API that takes long to convert the statistics. So only the list of the servers is
     /// waited for. The statistics are asked for ahead of the commit, which must also pass
     /// `haproxy -c` before it reloads.
     pub async fn begin_look(
@@ -144,7 +160,13 @@ impl Lookout {
         glance: &Glance,
         backends: BTreeSet<String>,
     ) -> Result<impl Future<Output = Result<Option<Look>, Error>> + use<>, Error> {
-        let hidden_drains = self.hidden_drains(glance, backends).await?;
+        let all = self.monitor.all_running_servers(glance.began_at).await;
+        // That list does not say whose a server is, so it can only show that there is none to find.
+        let has_none = all.is_ok_and(|all| !all.is_empty() && !all.iter().any(is_hidden_drain));
+        let hidden_drains = match has_none {
+            true => BTreeSet::new(),
+            false => self.hidden_drains(glance, backends).await?,
+        };
         let (monitor, since) = (self.monitor.clone(), glance.began_at);
         let sample = tokio::spawn(async move { monitor.sample(since).await });
         tokio::task::yield_now().await;
@@ -158,7 +180,7 @@ impl Lookout {
     }
 
     /// The servers of these backends that are both down and draining.
-    pub async fn hidden_drains(
+    async fn hidden_drains(
         &self,
         glance: &Glance,
         backends: BTreeSet<String>,
@@ -167,9 +189,7 @@ impl Lookout {
         let lists = try_join_all(backends.iter().map(|it| list(it))).await?;
         let mut found = BTreeSet::new();
         for (backend, list) in backends.iter().zip(lists) {
-            let draining = list
-                .iter()
-                .filter(|(_, it)| it.is_down() && it.admin_state() == Some(AdminState::Drain));
+            let draining = list.iter().filter(|(_, it)| is_hidden_drain(it));
             found.extend(draining.map(|(name, _)| ServerId::new(backend, name)));
         }
         Ok(found)

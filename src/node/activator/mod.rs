@@ -35,9 +35,6 @@ use crate::dataplane::{self, AdminState, Reload, RuntimeAction, RuntimeSetting, 
 /// Past this many servers, the statistics take the API longer than the rest of a commit.
 const MANY_SERVERS: usize = 150;
 
-/// Up to this many backends, their lists can be read in less time than that.
-const MOST_BACKENDS_TO_LIST: usize = 100;
-
 /// A commit that has gone through.
 #[derive(Default)]
 pub struct Posted {
@@ -102,8 +99,9 @@ impl Activator {
         }
     }
 
-    /// Reads what the first commit needs. That commit meets any error again, and reports it.
-    pub async fn read_ahead(&mut self, may_reload: bool, is_alone: bool) {
+    /// Reads what the first commit needs. That commit meets any error again, and reports it. With
+    /// `brings_reload`, it is known to be the last, and so will not put its reload off.
+    pub async fn read_ahead(&mut self, may_reload: bool, brings_reload: bool) {
         let (on_disk, file) = oneshot::channel();
         // The results are kept for the commit.
         let look = async {
@@ -111,17 +109,13 @@ impl Activator {
                 return None;
             }
             let (glance, file) = (self.lookout.glance(true).await.ok()??, file.await.ok()?);
-            match idle_backends(&self.monitor, &glance, &servers::all(&file)) {
-                Some(backends) if is_alone && backends.len() <= MOST_BACKENDS_TO_LIST => self
-                    .lookout
-                    .hidden_drains(&glance, backends)
-                    .await
-                    .map(drop)
-                    .ok(),
-                // One commit among many only puts its reload off.
-                Some(_) => None,
-                None => self.lookout.look(&glance).await.map(drop).ok(),
+            let servers = servers::all(&file);
+            if idle_backends(&self.monitor, &glance, &servers).is_none() {
+                self.lookout.look(&glance).await.ok();
+            } else if brings_reload {
+                self.lookout.look_ahead(&glance, servers.len());
             }
+            Some(())
         };
         tokio::join!(self.publisher.read_ahead(on_disk), look);
     }
@@ -187,6 +181,7 @@ impl Activator {
         version: u64,
         reload: &Reload,
     ) -> Result<Posted, Error> {
+        self.monitor.learn_renames(file);
         let held_before = self.publisher.held().clone();
         let posted = match reload {
             Reload::Skip(actions) => self.post_commands(file, version, actions).await,
@@ -202,7 +197,8 @@ impl Activator {
                 .release(&(self.publisher.held() - &held_before));
         }
         self.monitor.note_held(self.publisher.held());
-        if posted.is_err() || *reload != Reload::Queue {
+        let leaves_worker_alone = [Reload::Queue, Reload::Skip(Vec::new())].contains(reload);
+        if posted.is_err() || !leaves_worker_alone {
             self.lookout.forget();
         }
         posted
@@ -314,9 +310,9 @@ impl Activator {
                     .with_notes(&glance.worker, None, (file, &next), (is_forced, false));
             if !is_forced && !self.publisher.has_queued_reload() && !self.is_runtime_refused {
                 return Ok(self.postpone(&noted, version).await?.into());
-            } else if is_forced && backends.len() <= MOST_BACKENDS_TO_LIST {
+            } else if is_forced {
                 return Ok(self
-                    .reload_idle(&noted, version, &glance, backends)
+                    .reload_idle((&noted, &next), version, &glance, backends)
                     .await?
                     .into());
             }
@@ -389,7 +385,7 @@ impl Activator {
     /// back is in no hurry, so the commit does not wait for the statistics.
     async fn reload_idle(
         &mut self,
-        file: &Document,
+        (file, next): (&Document, &Servers),
         version: u64,
         glance: &Glance,
         backends: BTreeSet<String>,
@@ -407,7 +403,7 @@ impl Activator {
             Ok(look) => look,
             Err(error) => return forced.and(Err(after_commit(error))),
         };
-        let overrides = self.overrides(&look, file, &servers::all(file));
+        let overrides = self.overrides(&look, file, next);
         self.finish_reload(forced, (file, version), (&glance.worker, &look), overrides)
             .await
     }

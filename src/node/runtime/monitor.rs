@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::sample::Sample;
+use super::sample::{Hearsay, Sample};
 use crate::clock;
-use crate::config::Document;
 use crate::config::reload_notes::ReloadNotes;
 use crate::config::servers::ServerId;
+use crate::config::{Document, retired};
 use crate::dataplane::{self, ReloadTimer, RunningServer, WorkerInfo};
 use crate::node::error::Error;
 use crate::node::lock::lock;
@@ -54,12 +54,12 @@ pub struct Monitor {
     config: Arc<ConfigReader>,
     workers: SharedReads<(), Option<WorkerInfo>>,
     samples: SharedReads<(), Option<Arc<Sample>>>,
+    whole_list: SharedReads<(), Arc<Vec<RunningServer>>>,
     lists: SharedReads<String, Arc<HashMap<String, RunningServer>>>,
     socket: Mutex<Socket>,
     /// The servers that are in maintenance only until their first check.
     held: Mutex<BTreeSet<ServerId>>,
-    /// What the file says of the backends that were busy at the reloads of earlier applies.
-    busy_at_reload: Mutex<HashMap<String, Instant>>,
+    hearsay: Mutex<Hearsay>,
     /// The next sample learns from this one who was busy.
     last_sample: Mutex<Option<Arc<Sample>>>,
 }
@@ -71,10 +71,11 @@ impl Monitor {
             config,
             workers: SharedReads::default(),
             samples: SharedReads::default(),
+            whole_list: SharedReads::default(),
             lists: SharedReads::default(),
             socket: Mutex::default(),
             held: Mutex::default(),
-            busy_at_reload: Mutex::default(),
+            hearsay: Mutex::default(),
             last_sample: Mutex::default(),
         }
     }
@@ -121,6 +122,16 @@ impl Monitor {
         self.lists.get(backend.to_owned(), freshness, fetch).await
     }
 
+    /// The running servers of all backends, as they were at `not_before` or later. It is tried once.
+    pub(in crate::node) async fn all_running_servers(
+        &self,
+        not_before: Instant,
+    ) -> Result<Arc<Vec<RunningServer>>, Error> {
+        let fetch = async { Ok(Arc::new(self.api.client.all_running_servers().await?)) };
+        let freshness = Freshness::Since(not_before);
+        self.whole_list.get((), freshness, fetch).await
+    }
+
     /// What the API's timer has done and is about to do. This waits for a reload that it is making.
     pub(in crate::node) async fn reload_timer(&self) -> Result<ReloadTimer, Error> {
         self.api.retrying(|| self.api.client.reload_timer()).await
@@ -135,11 +146,27 @@ impl Monitor {
         lock(&self.held).contains(id)
     }
 
+    /// Takes note of the backends that `file` has under an old name too.
+    pub(in crate::node) fn learn_renames(&self, file: &Document) {
+        let mut former_names: HashMap<String, Vec<String>> = HashMap::new();
+        for old in file.sections().filter(|it| retired::is_retired(it)) {
+            if let Some(new) = retired::successor(file, &old.id) {
+                let names = former_names.entry(new.name.clone()).or_default();
+                names.push(old.id.name.clone());
+            }
+        }
+        let mut hearsay = lock(&self.hearsay);
+        if hearsay.former_names != former_names {
+            hearsay.former_names = former_names;
+            self.samples.clear();
+        }
+    }
+
     /// Takes note of the backends that `file` says were busy at a reload.
     pub(super) fn learn_who_was_busy(&self, file: &Document) {
         // The note is written just before the reload, which the API's timer may put off.
         const DELAY_SECONDS: u64 = 10;
-        let mut known = lock(&self.busy_at_reload);
+        let known = &mut lock(&self.hearsay).busy_at_reload;
         for (backend, at) in ReloadNotes::read(file).busy {
             let age = clock::now().saturating_sub(at.saturating_add(DELAY_SECONDS));
             let at = Instant::now().checked_sub(Duration::from_secs(age));
@@ -187,7 +214,8 @@ impl Monitor {
             worker.max_conn_rate == 0 || Duration::from_secs(worker.uptime) >= drain_timeout;
         let was_busy = self.has_seen_traffic();
         let is_noted = Duration::from_secs(worker.uptime) < drain_timeout
-            && lock(&self.busy_at_reload)
+            && lock(&self.hearsay)
+                .busy_at_reload
                 .values()
                 .any(|at| at.elapsed() < drain_timeout);
         Ok(worker.curr_conns == 0 && is_old_worker_done && !was_busy && !is_noted)
@@ -200,24 +228,30 @@ impl Monitor {
     ) -> Result<Option<Arc<Sample>>, Error> {
         let fetch = async {
             let asked_at = Instant::now();
-            let stats = self.ask(|| self.api.client.server_stats());
-            let (rows, mut worker) = tokio::try_join!(stats, self.worker(asked_at))?;
+            let stats = self.ask(|| self.api.client.statistics());
+            let (statistics, mut worker) = tokio::try_join!(stats, self.worker(asked_at))?;
             // The rows must not be of a later worker than the one that they are noted for. The
             // other way round, a reload counts as before both, which errs towards waiting.
-            if rows.iter().flatten().any(|(.., it)| it.stot > 0) || self.has_seen_traffic() {
+            let mut rows = statistics.iter().flat_map(|it| &it.servers);
+            if rows.any(|(.., it)| it.stot > 0) || self.has_seen_traffic() {
                 worker = self.worker(Instant::now()).await?;
             }
-            let Some((rows, worker)) = rows.zip(worker) else {
+            let Some((statistics, worker)) = statistics.zip(worker) else {
                 return Ok(None);
             };
-            let (mut last, busy) = (lock(&self.last_sample), lock(&self.busy_at_reload));
-            let sample = Sample::new(asked_at, &worker, rows, last.as_deref(), &busy);
+            let (mut last, hearsay) = (lock(&self.last_sample), lock(&self.hearsay));
+            let sample = Sample::new(asked_at, &worker, statistics, last.as_deref(), &hearsay);
             *last = Some(Arc::new(sample));
             Ok(last.clone())
         };
         self.samples
             .get((), Freshness::Since(not_before), fetch)
             .await
+    }
+
+    /// The last sample that this run has taken, however old it is.
+    pub(in crate::node) fn last_sample(&self) -> Option<Arc<Sample>> {
+        lock(&self.last_sample).clone()
     }
 
     /// Whether this run has seen any server with requests, in any worker.
@@ -231,10 +265,16 @@ impl Monitor {
         &self,
         not_before: Instant,
     ) -> Result<Option<Arc<Sample>>, Error> {
-        match self.worker(not_before).await? {
-            Some(worker) if !worker.is_unused() => self.sample(Instant::now()).await,
-            _ => Ok(None),
+        match self.is_used(not_before).await? {
+            true => self.sample(Instant::now()).await,
+            false => Ok(None),
         }
+    }
+
+    /// Whether any client had connected to the worker by `not_before` or later.
+    pub(in crate::node) async fn is_used(&self, not_before: Instant) -> Result<bool, Error> {
+        let worker = self.worker(not_before).await?;
+        Ok(worker.is_some_and(|it| !it.is_unused()))
     }
 
     /// The next sample of a wait. The pause leaves the API at least as much time as a sample takes

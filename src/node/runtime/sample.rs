@@ -3,14 +3,14 @@
 //! After a reload the old worker goes on serving its requests, and the statistics show only the new
 //! worker. So each sample takes over from the one before it who was busy.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::config::Place;
 use crate::config::servers::ServerId;
-use crate::dataplane::{ServerStats, WorkerInfo};
+use crate::dataplane::{ServerStats, Statistics, WorkerInfo};
 
 /// Every server at one moment.
 pub struct Sample {
@@ -20,8 +20,20 @@ pub struct Sample {
     pub saw_traffic: bool,
     /// The worker that runs them.
     pub worker: WorkerInfo,
+    /// The names of its frontends and backends.
+    pub proxies: BTreeSet<String>,
     worker_started: Option<Instant>,
+    former_names: HashMap<String, Vec<String>>,
     backends: HashMap<String, HashMap<String, Observed>>,
+}
+
+/// What the file says of the traffic that the statistics do not show.
+#[derive(Default)]
+pub struct Hearsay {
+    /// The latest time at which a reload by another apply may have hidden sessions of a backend.
+    pub busy_at_reload: HashMap<String, Instant>,
+    /// The old names under which a renamed backend still runs.
+    pub former_names: HashMap<String, Vec<String>>,
 }
 
 #[derive(Default)]
@@ -74,8 +86,14 @@ impl Sample {
             .max()
     }
 
-    /// Whether a backend has had a request in the last few minutes, in any worker.
+    /// Whether a backend has had a request in the last few minutes, in any worker. A renamed one has
+    /// the traffic of its old name too, since its routes may turn at any moment.
     pub fn has_traffic(&self, backend: &str) -> bool {
+        let mut former_names = self.former_names.get(backend).into_iter().flatten();
+        self.has_own_traffic(backend) || former_names.any(|name| self.has_own_traffic(name))
+    }
+
+    fn has_own_traffic(&self, backend: &str) -> bool {
         const RECENT_SECONDS: u16 = 300;
         let is_recent = |stats: &ServerStats| {
             let since_last = stats.lastsess.unwrap_or(-1);
@@ -101,15 +119,14 @@ impl Sample {
                 .is_some_and(|since| since.elapsed() < drain_timeout)
     }
 
-    /// `busy_at_reload` has the latest time at which a reload by another apply may have hidden
-    /// sessions of a backend.
     pub fn new(
         asked_at: Instant,
         worker: &WorkerInfo,
-        rows: Vec<(String, String, ServerStats)>,
+        statistics: Statistics,
         previous: Option<&Sample>,
-        busy_at_reload: &HashMap<String, Instant>,
+        hearsay: &Hearsay,
     ) -> Sample {
+        let (rows, proxies) = (statistics.servers, statistics.proxies);
         let now = Instant::now();
         let same_worker = previous.filter(|previous| previous.worker.pid == worker.pid);
         // This is `None` for a worker that is older than this machine's clock can express. Whatever
@@ -150,7 +167,7 @@ impl Sample {
             // Traffic in this worker suggests traffic in the last one, whoever reloaded it. A
             // server's turn may not have come yet, so that of its backend counts.
             let may_have_served = stats.stot > 0 || (used.contains(&backend) && stats.is_up());
-            let noted = busy_at_reload.get(&backend).zip(worker_started);
+            let noted = hearsay.busy_at_reload.get(&backend).zip(worker_started);
             let noted = noted.map(|(at, started)| started.min(*at));
             let server = backends
                 .entry(backend)
@@ -171,7 +188,9 @@ impl Sample {
             took: now - asked_at,
             saw_traffic,
             worker: worker.clone(),
+            proxies,
             worker_started,
+            former_names: hearsay.former_names.clone(),
             backends,
         }
     }

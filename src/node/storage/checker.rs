@@ -1,6 +1,7 @@
 //! Runs `haproxy -c` on the node's configuration, with the stored files as they are.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -17,6 +18,10 @@ pub struct Checker {
     api: Arc<RetryingClient>,
     configurations: SharedReads<(), Arc<Vec<References>>>,
     checks: SharedReads<(), Option<Arc<Complaint>>>,
+    /// Each change that is under way holds a clone.
+    changes: Arc<()>,
+    /// Each of those that waits for a check holds a clone.
+    waiting: Arc<()>,
 }
 
 /// What HAProxy said against a configuration. It may quote any file, so it is never shown as it is.
@@ -51,7 +56,14 @@ impl Checker {
             api,
             configurations: SharedReads::default(),
             checks: SharedReads::default(),
+            changes: Arc::default(),
+            waiting: Arc::default(),
         }
+    }
+
+    /// Has checks wait a moment for one more change, until the result is dropped.
+    pub fn expect_change(&self) -> Arc<()> {
+        self.changes.clone()
     }
 
     /// Each configuration that HAProxy may load next. After a failed reload there are two: a
@@ -76,7 +88,23 @@ impl Checker {
 
     /// HAProxy's complaint, if it would refuse a configuration with the files as they are now.
     pub async fn check(&self) -> Result<Checked, Error> {
-        let began_at = Instant::now();
+        self.check_since(Instant::now()).await
+    }
+
+    /// The same, after a moment's wait for the changes that are about to need a check too. The first
+    /// would otherwise take one for itself, and the others would wait for that and then their own.
+    pub async fn check_with_others(&self) -> Result<Checked, Error> {
+        const LONGEST_WAIT: Duration = Duration::from_millis(25);
+        let (began_at, _waiting) = (Instant::now(), self.waiting.clone());
+        while Arc::strong_count(&self.waiting) < Arc::strong_count(&self.changes)
+            && began_at.elapsed() < LONGEST_WAIT
+        {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        self.check_since(began_at).await
+    }
+
+    async fn check_since(&self, began_at: Instant) -> Result<Checked, Error> {
         let configurations = self.configurations().await?;
         let fetch = async {
             for References(text) in configurations.iter() {

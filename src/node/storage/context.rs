@@ -32,7 +32,7 @@ impl Context {
         Context {
             disk: Disk::new(api.clone()),
             checker: Checker::new(api.clone()),
-            loaded: LoadedFiles::new(api.clone()),
+            loaded: LoadedFiles::new(api.clone(), monitor.clone()),
             locks: WriteLocks::new(api.clone()),
             pending: PendingChanges::new(monitor),
             api,

@@ -10,7 +10,7 @@ use super::judge::{FileChange, Judgement};
 use super::pending::Undo;
 use super::references::References;
 use crate::catalog::ApiLine;
-use crate::dataplane::storage::{StorageKind, StoredFile};
+use crate::dataplane::storage::{FileListing, StorageKind, StoredFile};
 use crate::node::error::Error;
 use crate::node::operation::Operation;
 
@@ -39,7 +39,10 @@ impl Files {
             before: FileState::Absent,
             after: FileState::Holds(content.bytes()),
         };
-        let judgement = context.judge(&change, &mut guard).await;
+        let judgement = match self.configurations_that_ignore(file).await {
+            Some(configurations) => Ok(Judgement::Accepted(configurations)),
+            None => context.judge(&change, &mut guard).await,
+        };
         drop(guard);
         let configurations = match judgement {
             Ok(Judgement::Accepted(texts) | Judgement::Undecided(texts)) => texts,
@@ -61,6 +64,21 @@ impl Files {
         }
         receipt.created = Some(path);
         Ok(())
+    }
+
+    /// The node's configurations, if it is certain that none loads this new file, which then cannot
+    /// make a check fail. The running HAProxy shows the TLS of other `-f` files.
+    async fn configurations_that_ignore(&self, file: &StoredFile) -> Option<Arc<Vec<References>>> {
+        let Files(context) = self;
+        let (texts, certificates, lists) = tokio::try_join!(
+            context.checker.configurations(),
+            context.loaded.list(FileListing::Certificates),
+            context.loaded.list(FileListing::CertificateLists)
+        )
+        .ok()?;
+        let may_load_it = |text: &References| text.mentions(file) || text.may_load_unnamed_files();
+        let runs_no_tls = certificates?.is_empty() && lists?.is_empty();
+        (runs_no_tls && !texts.iter().any(may_load_it)).then_some(texts)
     }
 
     /// Most new files are loaded by the commit that first names them. No such commit comes for a

@@ -95,7 +95,11 @@ impl Judge<'_> {
         change: &FileChange,
         guard: &mut WriteGuard<'_>,
     ) -> Result<Judgement, Error> {
-        let first = match self.checker.check().await {
+        let first = match guard.is_exclusive() {
+            true => self.checker.check().await,
+            false => self.checker.check_with_others().await,
+        };
+        let first = match first {
             Ok(checked) => checked,
             Err(cause) => return Err(change.abandon(self.disk, cause).await),
         };

@@ -11,19 +11,22 @@ use crate::dataplane::storage::{FileListing, RunningCertificate, StorageKind, St
 use crate::node::error::Error;
 use crate::node::reads::{Freshness, SharedReads};
 use crate::node::retry::RetryingClient;
+use crate::node::runtime::Monitor;
 
 /// The running HAProxy's listings. They show files whichever link or `-f` file leads to them.
 pub struct LoadedFiles {
     api: Arc<RetryingClient>,
+    monitor: Arc<Monitor>,
     listings: SharedReads<FileListing, Option<Arc<Vec<String>>>>,
     proxies: SharedReads<(), Arc<BTreeSet<String>>>,
     has_other_file: SharedReads<(), bool>,
 }
 
 impl LoadedFiles {
-    pub fn new(api: Arc<RetryingClient>) -> LoadedFiles {
+    pub fn new(api: Arc<RetryingClient>, monitor: Arc<Monitor>) -> LoadedFiles {
         LoadedFiles {
             api,
+            monitor,
             listings: SharedReads::default(),
             proxies: SharedReads::default(),
             has_other_file: SharedReads::default(),
@@ -91,7 +94,14 @@ impl LoadedFiles {
     /// Whether HAProxy runs a proxy that none of these configurations has, which shows a second
     /// `-f` file. A proxy whose removal waits for a reload counts too, and the answer is kept.
     pub async fn may_have_other_file(&self, texts: &[References]) -> Result<bool, Error> {
-        let fetch = async { Ok(!without_proxies_of(texts, &*self.proxies().await?).is_empty()) };
+        let has_others =
+            |proxies: &BTreeSet<String>| !without_proxies_of(texts, proxies).is_empty();
+        let fetch = async {
+            // A worker keeps its `-f` files through reloads, so an earlier sample can rule one out.
+            let earlier = self.monitor.last_sample();
+            Ok(earlier.is_none_or(|it| has_others(&it.proxies))
+                && has_others(&*self.proxies().await?))
+        };
         self.has_other_file.get((), Freshness::Cached, fetch).await
     }
 

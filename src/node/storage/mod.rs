@@ -157,6 +157,7 @@ impl Storage {
         change: &StorageChange,
         receipt: &mut StorageReceipt,
     ) -> Result<(), StorageError> {
+        let _change = self.context.checker.expect_change();
         let write_entry = |key: &String, value: Option<&String>, is_new| {
             let change = EntryChange {
                 key: key.clone(),

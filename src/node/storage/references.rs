@@ -98,6 +98,14 @@ impl References {
             .any(|it| Path::new(&it).extension().is_none())
     }
 
+    /// Whether it may load a file that it does not name. Only TLS and Lua do, as with a directory
+    /// of certificates, the key beside one, or a script's module.
+    pub fn may_load_unnamed_files(&self) -> bool {
+        let signs = ["ssl", "crt", "ca-", "issuers", "lua", "httpclient"];
+        let has_sign = |word: &str| !word.contains('/') && signs.iter().any(|it| word.contains(it));
+        self.0.split_whitespace().any(has_sign)
+    }
+
     /// Whether a converter takes the first line of the map that matches.
     pub fn takes_first_match(&self, map: &StoredFile) -> bool {
         let reads_it = |call: &str| {

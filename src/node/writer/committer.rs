@@ -84,8 +84,8 @@ impl Committer {
     }
 
     /// Reads the file ahead of the first commit.
-    pub async fn read_ahead(&mut self, may_reload: bool, is_alone: bool) {
-        self.activator.read_ahead(may_reload, is_alone).await;
+    pub async fn read_ahead(&mut self, may_reload: bool, brings_reload: bool) {
+        self.activator.read_ahead(may_reload, brings_reload).await;
     }
 
     /// Answers every job. With `reload_now`, a reload that is needed is part of the last commit.

@@ -1,7 +1,8 @@
 //! Decides when to commit, when to reload and when to answer.
 //!
-//! Terraform never says which change is its last, nor how many it runs at once. So the scheduler
-//! watches the pace at which operations begin.
+//! Terraform never says which change is its last, nor how many it runs at once. The plan's note
+//! tells the first, if there is one. Otherwise the scheduler watches the pace at which operations
+//! begin.
 
 use std::time::Duration;
 
@@ -31,7 +32,7 @@ pub fn spawn(committer: Committer, is_one_of_several: bool) -> mpsc::UnboundedSe
         committer,
         is_one_of_several,
         has_read_ahead: false,
-        is_alone: false,
+        has_all: false,
         queue: Vec::new(),
         waiting: Vec::new(),
         held: None,
@@ -52,8 +53,8 @@ struct Scheduler {
     committer: Committer,
     is_one_of_several: bool,
     has_read_ahead: bool,
-    /// The plan is known to have only the change that is open.
-    is_alone: bool,
+    /// Every change of the plan is known to have begun.
+    has_all: bool,
     queue: Vec<Job>,
     /// Operations that cannot go on until everything is live.
     waiting: Vec<(OperationId, oneshot::Sender<Result<(), Error>>)>,
@@ -89,7 +90,7 @@ impl Scheduler {
                 () = std::future::ready(()), if self.expects_commit() && !self.has_read_ahead => {
                     self.has_read_ahead = true;
                     let may_reload = !self.queue.iter().all(Job::may_run_at_runtime);
-                    self.committer.read_ahead(may_reload, self.most_open == 1).await;
+                    self.committer.read_ahead(may_reload, self.has_all).await;
                 }
                 () = tokio::time::sleep_until(self.last_event + gap.unwrap_or_default()), if gap.is_some() => {
                     self.act().await;
@@ -114,7 +115,7 @@ impl Scheduler {
             // saves.
             Some(match (everyone_waits, all_slots_taken) {
                 (true, true) => Duration::ZERO,
-                (true, _) if self.is_alone => Duration::ZERO,
+                (true, _) if self.has_all => Duration::ZERO,
                 _ if self.can_overlap() => Duration::ZERO,
                 _ if self.can_hurry() => SHORTEST_GAP / 5,
                 _ if self.most_open == 1 => SHORTEST_GAP,
@@ -129,6 +130,8 @@ impl Scheduler {
         {
             // Nobody waits for this answer, so the next change can have all the time it needs.
             Some(LONGEST_HOLD)
+        } else if self.held.is_some() && self.has_all {
+            Some(Duration::ZERO)
         } else if self.held.is_some() {
             let expected = if self.slots_were_full {
                 2 * SHORTEST_GAP + 4 * self.slowest_arrival
@@ -175,7 +178,7 @@ impl Scheduler {
                 if self.most_open > 0 && wait < LONGEST_HOLD {
                     self.slowest_arrival = self.slowest_arrival.max(wait);
                 }
-                self.is_alone = false;
+                self.has_all = false;
                 self.open += 1;
                 self.most_open = self.most_open.max(self.open);
                 if let Some(gap) = self
@@ -194,7 +197,7 @@ impl Scheduler {
                 self.waiting.push((id, reply))
             }
             Message::AwaitLive(id, reply) => drop(reply.send(self.committer.ledger.fate_of(id))),
-            Message::Alone => self.is_alone = true,
+            Message::Last => self.has_all = true,
             Message::RequireReload => {
                 self.committer.activator.may_have_queued_by_storage = true;
                 self.committer.ledger.require_reload();
@@ -237,7 +240,7 @@ impl Scheduler {
             let everyone_waits = jobs.len() + self.waiting.len() >= self.open;
             let urgent = !self.waiting.is_empty()
                 || jobs.iter().any(|job| job.urgency != Urgency::Eventually);
-            let reload_now = everyone_waits && (urgent || alone);
+            let reload_now = everyone_waits && (urgent || alone || self.has_all);
             self.slots_were_full = 2 * self.open >= self.most_open;
             let start = Instant::now();
             self.committer.commit(jobs, reload_now).await;
