@@ -56,6 +56,21 @@ impl Effect {
         Effect(digest("decision"))
     }
 
+    /// Any map gains a key.
+    pub fn new_entry() -> Effect {
+        Effect(digest("entry"))
+    }
+
+    /// A resource moves its servers out of this section, into another.
+    pub fn servers_move_out(section: &ItemId) -> Effect {
+        Effect(digest(&format!("servers out of {section}")))
+    }
+
+    /// A resource moves its servers into this section, out of another.
+    pub fn servers_move_in(section: &ItemId) -> Effect {
+        Effect(digest(&format!("servers into {section}")))
+    }
+
     /// Any group gains a rule that turns requests away.
     pub fn new_guard() -> Effect {
         Effect(digest("guard"))

@@ -210,6 +210,23 @@ impl<'a> Ticket<'a> {
             && (!board.is_whole || board.planned.rewrites(id))
     }
 
+    /// Whether all servers of a backend move to another one, those of a third move in, and its
+    /// routes change with them, as when two services swap their backends.
+    pub fn is_repurposed(&self, backend: &ItemId) -> bool {
+        let effects = [
+            Effect::servers_move_out(backend),
+            Effect::servers_move_in(backend),
+            Effect::reroute(&backend.name),
+        ];
+        let topic = Topic::within("server", backend);
+        effects.iter().all(|effect| self.has_effect(effect))
+            && self.rewrites(backend)
+            && self
+                .planned(&topic)
+                .iter()
+                .all(|name| self.is_added(&topic.item(name)))
+    }
+
     /// Whether this run destroys a container, and renames another with other contents onto it.
     pub fn is_displaced(&self, id: &ItemId) -> bool {
         self.agenda.board().is_displaced(id)
@@ -229,6 +246,12 @@ impl<'a> Ticket<'a> {
     /// Whether the plan has a change with this effect.
     pub fn has_effect(&self, effect: &Effect) -> bool {
         self.agenda.board().planned.effects.contains_key(effect)
+    }
+
+    /// Whether the plan has another change with this effect.
+    pub fn others_have(&self, effect: &Effect) -> bool {
+        let all = self.agenda.board().planned.effects.get(effect).copied();
+        all.unwrap_or_default() > usize::from(self.intent.effects.contains(effect))
     }
 
     /// The other changes with this effect that the plan showed, and that have not been made.
@@ -404,8 +427,13 @@ impl<'a> Ticket<'a> {
     pub fn staying(&self, topic: &Topic) -> BTreeSet<String> {
         match self.is_unplanned {
             true => BTreeSet::new(),
-            false => self.agenda.board().wanted(topic),
+            false => self.planned(topic),
         }
+    }
+
+    /// The same as the plan shows it, where a resource that is replaced keeps its names.
+    pub fn planned(&self, topic: &Topic) -> BTreeSet<String> {
+        self.agenda.board().wanted(topic)
     }
 
     /// Notes that a rollout of it has begun, and gives whether that is known to be the apply's last.

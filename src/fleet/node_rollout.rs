@@ -100,6 +100,10 @@ impl<'a> NodeRollout<'a> {
         {
             self.ticket
                 .allow_for_health(&servers.section, servers.waits.drain);
+            // Servers are held out, and move in waves, only beside others that HAProxy runs.
+            if self.ticket.former(&(&servers.section).into()).is_some() {
+                self.operation.await_live().await?;
+            }
         }
         match std::mem::take(&mut self.assignment.rollout) {
             Rollout::Storage(file, change) => self.store(file, change).await,
@@ -201,7 +205,11 @@ impl<'a> NodeRollout<'a> {
         ];
         let waits = rollout.waits();
         for wave in node.drainer().waves(changes.concat()).await? {
-            let room = node.drainer().make_room(&wave, waits.drain).await;
+            let timeout = match waits.drain.is_zero() || !awaits_health {
+                true => waits.drain,
+                false => waits.health,
+            };
+            let room = node.drainer().make_room(operation, &wave, timeout).await;
             let write = match &room {
                 Ok(_) => {
                     node.drainer()

@@ -56,6 +56,14 @@ pub enum Error {
         "The {place} was healthy, and failed its check at the new address, so the change was undone. Its last check: {last}. Check the machine. If it is only slow to start, set `wait_for_healthy_timeout`."
     )]
     MovedToDead { place: Place, last: String },
+    #[error(
+        "The {place} was not given its new address, since it is the only server of its backend, and that address was not healthy within {waited:?}. Its last check: {last}. Check the machine. If it is only slow to start, set `wait_for_healthy_timeout`."
+    )]
+    TrialFailed {
+        place: Place,
+        waited: Duration,
+        last: String,
+    },
     #[error("The {place} was not given its new address, since it is the last healthy server of its backend. These are down:{}\n\nBring one of them up first. To move it all the same, set `drain_timeout = \"0s\"`.", listed(.down))]
     LastHealthy { place: Place, down: Vec<String> },
     #[error("The {place} was not removed, since {shortage}")]

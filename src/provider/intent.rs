@@ -57,6 +57,7 @@ pub fn intent_of(entry: &ResourceType, prior: &Value, planned: &Value) -> Intent
 fn effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {
     let mut effects = rule_effects(resource, prior, planned);
     effects.extend(entry_effects(resource, prior, planned));
+    effects.extend(move_effects(resource, prior, planned));
     let routes = resource.routes(prior);
     if routes != resource.routes(planned) {
         effects.extend(BTreeSet::from_iter(routes).into_iter().map(Effect::reroute));
@@ -113,14 +114,38 @@ fn rule_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> BTre
     effects
 }
 
+fn move_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {
+    let section = |values| {
+        Some(ItemId::from(
+            &resource.items(values).first()?.server()?.section,
+        ))
+    };
+    match section(prior).zip(section(planned)) {
+        Some((old, new)) if old != new => {
+            vec![
+                Effect::servers_move_out(&old),
+                Effect::servers_move_in(&new),
+            ]
+        }
+        _ => Vec::new(),
+    }
+}
+
 fn entry_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {
     let ids = |entries: Vec<Item>| entries.into_iter().map(|entry| entry.id());
     let is_entry = matches!(resource.items(planned).first(), Some(Item::Entry(..)));
+    let adds_key = |does: bool| match does {
+        true => vec![Effect::new_decision(), Effect::new_entry()],
+        false => Vec::new(),
+    };
     match [prior, planned].map(|values| resource.listed_entries(values)) {
-        [None, None] => Vec::from_iter((is_entry && prior.is_null()).then(Effect::new_decision)),
+        [None, None] => adds_key(is_entry && prior.is_null()),
         [Some(old), None] => ids(old).map(|id| Effect::release(&id)).collect(),
         [None, Some(new)] => ids(new).map(|id| Effect::enlist(&id)).collect(),
-        [Some(_), Some(_)] => Vec::new(),
+        [Some(old), Some(new)] => {
+            let old: HashSet<ItemId> = ids(old).collect();
+            adds_key(ids(new).any(|id| !old.contains(&id)))
+        }
     }
 }
 

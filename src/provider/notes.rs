@@ -164,6 +164,11 @@ impl Notes {
         self.append('-', ids.filter(|id| !is_ours(id)));
     }
 
+    /// Whether an earlier apply has left anything unfinished.
+    pub fn has_any_unfinished(&self) -> bool {
+        !self.inherited().is_empty()
+    }
+
     /// Whether an earlier apply has begun to create one of these, and has not finished.
     pub fn has_unfinished(&self, ids: &[ItemId]) -> bool {
         ids.iter()

@@ -21,6 +21,7 @@ fn summary(error: &Error) -> String {
         }
         Error::Edit(EditError::SeveralDefaults(_)) => "Missing from".into(),
         Error::Edit(EditError::Ambiguous { .. }) => "Rules are ambiguous".into(),
+        Error::Edit(EditError::GuardOvertaken { .. }) => "Missing priority".into(),
         Error::Edit(EditError::AclTaken { .. }) => "ACL name is taken".into(),
         Error::Refused { .. } => "HAProxy refused the change".into(),
         Error::ReloadFailed { .. } | Error::NotLive(_) => "HAProxy was not reloaded".into(),
@@ -40,9 +41,10 @@ fn summary(error: &Error) -> String {
         | Error::Edit(EditError::Lossy { .. })
         | Error::Edit(EditError::Incomplete { .. })
         | Error::Edit(EditError::TooLong(_)) => "The Data Plane API cannot store the change".into(),
-        Error::Unhealthy { .. } | Error::MovedToDead { .. } | Error::NoRuntimeSocket => {
-            "Server is not known to be healthy".into()
-        }
+        Error::Unhealthy { .. }
+        | Error::MovedToDead { .. }
+        | Error::TrialFailed { .. }
+        | Error::NoRuntimeSocket => "Server is not known to be healthy".into(),
         Error::RouteToDead { .. } => "Backend has no healthy server".into(),
         Error::NoCapacity { .. } | Error::LastHealthy { .. } => "Server is still needed".into(),
         Error::NotUndone { cause, .. } => summary(cause),
@@ -66,12 +68,14 @@ pub fn fail(
         | Error::Edit(EditError::Exists(place))
         | Error::Unhealthy { place, .. }
         | Error::MovedToDead { place, .. }
+        | Error::TrialFailed { place, .. }
         | Error::LastHealthy { place, .. }
         | Error::Edit(EditError::NotKept { place, .. }) => locate(place),
         Error::Refused {
             place: Some(place), ..
         } if place.is_child() => locate(place),
         Error::Edit(EditError::SeveralDefaults(_)) => Path::to("from"),
+        Error::Edit(EditError::GuardOvertaken { .. }) => Path::to("priority"),
         Error::Edit(EditError::AclTaken { .. }) => Path::to("acls"),
         _ => Path::default(),
     };

@@ -1,8 +1,9 @@
 //! A configured provider: its nodes, what it knows of the run, and what it does about nodes that do
 //! not answer.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
@@ -12,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::notes::Notes;
 use super::problems::fail;
 use crate::agenda::{Agenda, Intent, Origin, Outlook, Ticket};
+use crate::fleet::storage::{MapContent, StoredFile};
 use crate::fleet::{Assignment, Error, Fleet, Node};
 use crate::plugin::{Diagnostics, Path};
 
@@ -19,6 +21,9 @@ use crate::plugin::{Diagnostics, Path};
 const QUIET: Duration = Duration::from_millis(25);
 /// Held calls use up Terraform's slots, so all holding ends this long after it has begun.
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
+
+/// What each of some maps is to hold at the end of the apply, by the name of each node.
+type PostponedMaps = HashMap<StoredFile, HashMap<String, MapContent>>;
 
 pub struct Session {
     pub fleet: Fleet,
@@ -31,6 +36,7 @@ pub struct Session {
     has_refreshed: AtomicBool,
     has_finished: AtomicBool,
     has_retired_early: AtomicBool,
+    postponed_maps: Mutex<PostponedMaps>,
     has_caught_up: OnceCell<()>,
     first_destroy_plan: OnceLock<Instant>,
     last_other_plan: Mutex<Option<Instant>>,
@@ -60,6 +66,7 @@ impl Session {
             has_refreshed: AtomicBool::new(false),
             has_finished: AtomicBool::new(false),
             has_retired_early: AtomicBool::new(false),
+            postponed_maps: Mutex::default(),
             has_caught_up: OnceCell::new(),
             first_destroy_plan: OnceLock::new(),
             last_other_plan: Mutex::default(),
@@ -101,6 +108,26 @@ impl Session {
 
     pub fn has_retired_early(&self) -> bool {
         self.has_retired_early.load(Ordering::Relaxed)
+    }
+
+    /// Notes what a map is to hold on a node once every other change has been made.
+    pub fn postpone_map(&self, node: &Node, map: &StoredFile, content: MapContent) {
+        self.note_early_retirement();
+        let mut maps = self
+            .postponed_maps
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let contents = maps.entry(map.clone()).or_default();
+        contents.insert(node.name().to_owned(), content);
+    }
+
+    /// Gives each of those maps once.
+    pub fn take_postponed_maps(&self) -> PostponedMaps {
+        let mut maps = self
+            .postponed_maps
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        std::mem::take(&mut maps)
     }
 
     /// Notes the plan of anything but a destroy.

@@ -7,6 +7,9 @@ use crate::plugin::{Attribute, Diagnostics, Path, Type, Usage, Value};
 
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
 const DRAIN: &str = "drain_timeout";
+
+/// The default of `drain_timeout`.
+pub const DEFAULT_DRAIN: Duration = Duration::from_secs(30);
 const HEALTH: &str = "wait_for_healthy_timeout";
 
 /// The duration in `config`'s attribute `name`, or `default` if there is none yet.
@@ -36,7 +39,7 @@ pub fn attributes() -> [Attribute; 2] {
 /// The waits that the `config` of a server or a pool asks for.
 pub fn waits(config: &Value, report: &mut Diagnostics) -> Waits {
     Waits {
-        drain: read(config, DRAIN, Duration::from_secs(30), report),
+        drain: read(config, DRAIN, DEFAULT_DRAIN, report),
         health: read(config, HEALTH, Duration::ZERO, report),
     }
 }

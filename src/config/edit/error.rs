@@ -45,6 +45,14 @@ pub enum EditError {
         owner: String,
     },
     #[error(
+        "A rule passes to the {place} from another group. A rule of {admission_owner} would then let in requests that a rule of {guard_owner} turns away now, so nothing was changed. Give the groups a `priority` to say which comes first."
+    )]
+    GuardOvertaken {
+        place: Place,
+        guard_owner: String,
+        admission_owner: String,
+    },
+    #[error(
         "The change would alter what other lines of the {section} mean, so it was not made. {problem}"
     )]
     AffectsOthers { section: SectionId, problem: String },

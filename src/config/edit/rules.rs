@@ -138,6 +138,35 @@ impl GroupEdit {
         self.create && rules::group_of(line).is_some_and(is_leaving) && is_written()
     }
 
+    fn donors(&self) -> Donors<'_> {
+        Donors {
+            doomed: &self.doomed_groups,
+            shrinking: &self.shrinking_groups,
+        }
+    }
+
+    /// Fails if a rule that passes to the group would let an `allow` overtake a guard, unless the
+    /// group's place is declared.
+    fn require_guards_ahead(
+        &self,
+        place: &Place,
+        lists: (&[&String], &[String]),
+    ) -> Result<(), EditError> {
+        let is_declared = self.placement.priority.is_some() || self.placement.first;
+        let owner = |line: &String| match rules::group_of(line) {
+            Some(group) => format!("the group {group:?}"),
+            None => "no group".to_owned(),
+        };
+        match succession::overtaken_guard(lists, place.name(), self.donors()) {
+            Some((guard, admission)) if !is_declared => Err(EditError::GuardOvertaken {
+                place: place.clone(),
+                guard_owner: owner(guard),
+                admission_owner: owner(admission),
+            }),
+            _ => Ok(()),
+        }
+    }
+
     /// Where the first lines that the group gets in `list` go, if they succeed other rules.
     fn successor_position(
         &self,
@@ -149,15 +178,11 @@ impl GroupEdit {
         if self.placement.first || keyword == ACL.keyword {
             return None;
         }
-        let donors = Donors {
-            doomed: &self.doomed_groups,
-            shrinking: &self.shrinking_groups,
-        };
         let as_in = |section: &SectionId| {
             let former = file.image(&section.place(Extent::AllRules));
             succession::former_position(list, (group, lines), &rules::list(&former, keyword))
         };
-        succession::inherited_position(list, lines, donors)
+        succession::inherited_position(list, lines, self.donors())
             .or_else(|| self.former_sections.iter().find_map(as_in))
     }
 
@@ -290,6 +315,7 @@ impl GroupEdit {
             if !placement.stays_for_now {
                 order::sort_by_priority(&mut lines, group);
             }
+            self.require_guards_ahead(place, (&list, &lines))?;
             rules::put_list(&mut after, keyword, lines);
         }
         // The section's settings hold the ACLs of its verbatim block.

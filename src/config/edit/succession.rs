@@ -66,7 +66,9 @@ impl<'a> Parts<'a> {
         }
         let is_shared = |word: &&&str| !SYNTAX.contains(word) && other.condition.contains(word);
         match self.condition.iter().filter(is_shared).count() {
-            _ if self.action() != other.action() => None,
+            _ if self.action() != other.action() => {
+                (self.is_guard() && other.is_guard()).then_some(Likeness::SameGuard)
+            }
             0 => self.is_guard().then_some(Likeness::SameGuard),
             // One term is only the fetch, which is too little to let an `allow` pass a `deny`.
             1 if ADMISSIONS.contains(&self.action()) => None,
@@ -110,6 +112,52 @@ pub fn inherited_position(list: &[&String], new: &[&String], donors: Donors) -> 
             || donors.doomed.contains(&group)
             || (donors.shrinking.contains(&group) && may_leave())
     })
+}
+
+/// A guard and an `allow` of different groups that the list `old` has in this order, and `new` the
+/// other way round, since one of them has passed from a donor to `group`.
+pub fn overtaken_guard<'a>(
+    (old, new): (&[&String], &'a [String]),
+    group: &str,
+    donors: Donors,
+) -> Option<(&'a String, &'a String)> {
+    let is_own = |line: &String| rules::is_marked(line, group);
+    let is_gone = |line: &String| {
+        let is_doomed = rules::group_of(line).is_some_and(|it| donors.doomed.contains(&it));
+        is_doomed || Mark::Retired.is_on(line)
+    };
+    let is_given_up = |line: &String, likeness: Likeness| {
+        let shrinks = rules::group_of(line).is_some_and(|it| donors.shrinking.contains(&it));
+        let is_moved = likeness == Likeness::SameWords && shrinks && !is_own(line);
+        is_moved || (is_gone(line) && likeness > Likeness::SharedTerms(1))
+    };
+    let is_admission = |line: &String| ADMISSIONS.contains(&Parts::of(line).action());
+    let decides = |line: &String| is_admission(line) || Parts::of(line).is_guard();
+    let old_position = |line: &String| match is_own(line) {
+        true if old.contains(&line) => None,
+        true => likest(old, &[line], is_given_up),
+        false if is_gone(line) => None,
+        false => old.iter().position(|it| *it == line),
+    };
+    let mut gained = new.iter().filter(|line| is_own(line) && decides(line));
+    gained.find_map(old_position)?;
+    let ranked = new.iter().filter(|line| decides(line));
+    let (mut admissions, ranked) = (
+        Vec::new(),
+        ranked.filter_map(|it| Some((it, old_position(it)?))),
+    );
+    for (line, was_at) in ranked {
+        if is_admission(line) {
+            admissions.push((line, was_at));
+            continue;
+        }
+        let has_passed =
+            |(other, at): &&(&String, usize)| *at > was_at && is_own(other) != is_own(line);
+        if let Some((admission, _)) = admissions.iter().find(has_passed) {
+            return Some((line, admission));
+        }
+    }
+    None
 }
 
 /// Where in `list` the lines `new` of `group` go, so that the rules which come from the list

@@ -127,21 +127,63 @@ impl Drainer {
     }
 
     /// Waits until the wave's servers may move. The others of their backend stay in place until the
-    /// result is dropped.
+    /// result is dropped. If there are no others, the new address must first pass a check within
+    /// `timeout`. At zero, health is not looked at.
     pub async fn make_room(
         &self,
+        operation: &mut Operation,
         wave: &Wave,
         timeout: Duration,
     ) -> Result<Option<OwnedSemaphorePermit>, Error> {
         let room = wave.take_room().await;
-        if room.is_some()
-            && !timeout.is_zero()
-            && let Some(sample) = self.monitor.sample(Instant::now()).await?
-            && let Some((place, down)) = wave.last_healthy(&*self.file().await?, &sample)
-        {
-            return Err(Error::LastHealthy { place, down });
+        if room.is_none() || timeout.is_zero() {
+            return Ok(room);
+        }
+        let (sample, file) = (
+            self.monitor.sample(Instant::now()).await?,
+            self.file().await?,
+        );
+        match sample.and_then(|sample| wave.last_healthy(&file, &sample)) {
+            None => {}
+            Some((change, down)) if down.is_empty() => {
+                self.try_out(operation, change, &file, timeout).await?
+            }
+            Some((change, down)) => {
+                let place = change.key.place.clone();
+                return Err(Error::LastHealthy { place, down });
+            }
         }
         Ok(room)
+    }
+
+    /// Has HAProxy check the new address of a server, while that goes on serving at its old one.
+    async fn try_out(
+        &self,
+        operation: &mut Operation,
+        change: &Change,
+        file: &Document,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let Some((trial, changes)) = waves::trial_of(change, file) else {
+            return Ok(());
+        };
+        let receipt = self.commit(operation, changes, Urgency::Live).await?;
+        let verdict = match operation.await_live().await {
+            Ok(()) => health::watch_checks(&self.monitor, vec![trial], timeout).await,
+            Err(error) => Err(error),
+        };
+        self.revert(operation, &receipt).await?;
+        verdict.map(drop).map_err(|error| match error {
+            Error::Unhealthy { waited, last, .. } => {
+                let place = change.key.place.clone();
+                Error::TrialFailed {
+                    place,
+                    waited,
+                    last,
+                }
+            }
+            other => other,
+        })
     }
 
     /// Commits creates and updates. A server that goes into maintenance is drained first, for up to

@@ -10,7 +10,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::sample::Sample;
 use crate::catalog::{Fields, SERVER};
-use crate::config::edit::{Action, Change};
+use crate::config::edit::{Action, Change, Key};
+use crate::config::marks::Mark;
 use crate::config::{Document, Place, SectionId, grammar};
 use crate::dataplane::ServerStats;
 use crate::node::lock::lock;
@@ -30,23 +31,20 @@ impl Wave {
         }
     }
 
-    /// The server that this wave moves although it is the last healthy one of several, and the
-    /// others that are down. An apply that was killed may have moved those to dead machines.
-    pub fn last_healthy(&self, file: &Document, sample: &Sample) -> Option<(Place, Vec<String>)> {
-        let moves = self
-            .changes
-            .iter()
-            .filter(|it| moves_serving(it, file, sample));
-        let moved: Vec<&Place> = moves.map(|it| &it.key.place).collect();
-        let first = *moved.first()?;
+    /// The move of this wave that leaves its backend no other server that serves, if there is one.
+    /// It also gives those that are down, which an apply that was killed may have moved to dead
+    /// machines.
+    pub fn last_healthy(&self, file: &Document, sample: &Sample) -> Option<(&Change, Vec<String>)> {
+        let moves = self.changes.iter();
+        let moves = Vec::from_iter(moves.filter(|it| moves_serving(it, file, sample)));
+        let first = *moves.first()?;
         let others = || {
-            let all = sample.servers(&first.section.name);
-            all.filter(|(name, _)| !moved.iter().any(|place| place.name() == *name))
+            let all = sample.servers(&first.key.place.section.name);
+            all.filter(|(name, _)| !moves.iter().any(|it| it.key.place.name() == *name))
         };
         let down = others().filter(|(_, it)| it.status.starts_with("DOWN"));
         let down = Vec::from_iter(down.map(|(name, _)| name.clone()));
-        let is_last = !down.is_empty() && !others().any(|(_, it)| it.serves());
-        is_last.then(|| (first.clone(), down))
+        (!others().any(|(_, it)| it.serves())).then_some((first, down))
     }
 
     /// Waits for room, which is given back when the result is dropped.
@@ -68,6 +66,24 @@ pub fn may_move(change: &Change) -> bool {
 }
 
 const ADDRESS: [&str; 2] = ["address", "port"];
+
+/// The changes that add a server which is checked at the new address of this move, and takes no
+/// requests. It is retired from the start, so that any later apply removes it after a kill.
+pub fn trial_of(change: &Change, file: &Document) -> Option<(Place, Vec<Change>)> {
+    let (place, Action::Update(patch)) = (&change.key.place, &change.action) else {
+        return None;
+    };
+    let mut fields = grammar::read(&SERVER, file.image(place).first()?);
+    fields.extend(patch.clone());
+    // No two servers can share these, and a cookie would lead clients to it.
+    fields.retain(|key, _| !["name", "id", "guid", "cookie"].contains(&key.as_str()));
+    fields.insert("weight".into(), 0.into());
+    let name = format!("{}-terraform-trial", place.name());
+    let key = Key::line(&SERVER, &place.section, &name);
+    let retire = Action::Mark(Mark::Retired, true.into());
+    let changes = [Action::Sweep, Action::Create(fields), retire].map(|it| key.change(it));
+    Some((key.place, changes.into()))
+}
 
 /// Whether the change gives another address to a checked server that serves.
 fn moves_serving(change: &Change, file: &Document, sample: &Sample) -> bool {

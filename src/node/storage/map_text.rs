@@ -87,6 +87,28 @@ fn has_key(line: &[u8], key: &str) -> bool {
 }
 
 impl MapContent {
+    /// This content with the entries of `old` that it drops and whose values `may_stay`. Each
+    /// follows the nearest entry above it that is kept, so that it matches what it did.
+    pub fn with_dropped_entries(&self, old: &MapContent, may_stay: impl Fn(&str) -> bool) -> Self {
+        let (kept, mut above) = (by_key(&self.entries), None);
+        let mut followers: HashMap<Option<&str>, Entries> = HashMap::new();
+        for (key, value) in &old.entries {
+            if kept.contains_key(key.as_str()) {
+                above = Some(key.as_str());
+            } else if may_stay(value) {
+                let entry = (key.clone(), value.clone());
+                followers.entry(above).or_default().push(entry);
+            }
+        }
+        let mut entries = followers.remove(&None).unwrap_or_default();
+        for entry @ (key, _) in &self.entries {
+            entries.push(entry.clone());
+            entries.extend(followers.remove(&Some(key.as_str())).unwrap_or_default());
+        }
+        let ordered = self.ordered;
+        MapContent { entries, ordered }
+    }
+
     pub(super) fn parse(file: &[u8]) -> MapContent {
         let text = String::from_utf8_lossy(file);
         let entries = text

@@ -1,10 +1,13 @@
 //! Creates, updates, moves or destroys a resource on every node, and says what is true afterwards.
 
+mod dropped_keys;
 mod early_rename;
 mod guards;
+mod orphans;
 mod prerequisites;
 mod reused_names;
 mod round;
+mod shared_maps;
 mod switches;
 mod takeover;
 mod wait;
@@ -71,7 +74,7 @@ pub async fn apply(
     if !report.has_errors() && session.agenda.is_finished() {
         tidy_up(session, &ticket, report).await;
     } else if report.has_errors() && session.has_retired_early() {
-        let detail = "This apply has retired lines that it was to remove, since something new may replace them. They stay in service until an apply succeeds.";
+        let detail = "This apply has kept lines or map keys that it was to remove, since something new may replace them. They stay in service until an apply succeeds.";
         report.warning(Path::default(), "A retired object is still in use", detail);
     }
     session.notes.end(ticket.intent(), !report.has_errors());
@@ -104,6 +107,7 @@ async fn change(
     let released = released_entries(apply.resource, &prior.shared.values, apply.planned);
     session.notes.hand_over(&HashSet::from_iter(released));
     let mut before = starting_points(apply, &prior, &handed_over, report).await?;
+    shared_maps::require_empty(apply, &before, report).await?;
     for (node, state) in fleet.nodes().zip(&before) {
         if apply.relocation(state) == Relocation::Copy {
             left_behind::make_way(session, node, &apply.resource.items(apply.planned), report)
@@ -271,6 +275,16 @@ async fn tidy_up(session: &Session, ticket: &Ticket<'_>, report: &mut Diagnostic
     let (fleet, mut assignments) = (&session.fleet, Vec::new());
     if session.is_first_to_finish() {
         left_behind::clear_up(session, report).await;
+        for removal in orphans::removals(session, ticket, report).await {
+            let outcomes = fleet.roll_out(removal, ticket).await;
+            let what = "That was in removing the servers that an earlier apply had left.";
+            report_outcomes(session, outcomes, what, report);
+        }
+    }
+    for replacement in dropped_keys::due(session) {
+        let outcomes = fleet.roll_out(replacement, ticket).await;
+        let what = "That was in removing the keys that a map has given up.";
+        report_outcomes(session, outcomes, what, report);
     }
     for node in fleet.nodes() {
         assignments.push(Assignment::from(match node.retirer().has_unused().await {

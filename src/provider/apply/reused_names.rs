@@ -37,7 +37,8 @@ async fn let_old_routes_go_first(apply: &Apply<'_>) {
 }
 
 /// Refuses every change to, in or towards something that is renamed while another resource takes
-/// its name. All of them fail, so that none is made even where Terraform knows of no dependency.
+/// its name, or a backend that gets another service's servers and routes. All of them fail,
+/// so that none is made even where Terraform knows of no dependency.
 async fn refuse_contested(
     apply: &Apply<'_>,
     prior: &Value,
@@ -55,15 +56,21 @@ async fn refuse_contested(
     let backends = Topic::of(BACKEND.keyword);
     let routes = changed_routes.map(|name| backends.item(name));
     let containers = intent.containers.iter().map(|(id, _)| id.clone());
-    let Some(id) = containers
-        .chain(routes)
-        .find(|id| apply.ticket.is_contested(id))
-    else {
+    let problem = |id: ItemId| match (
+        apply.ticket.is_contested(&id),
+        apply.ticket.is_repurposed(&id),
+    ) {
+        (true, _) => Some(format!(
+            "The {id} is renamed, and its name passes to another resource in the same apply. That would mix up their requests, so nothing was changed. Apply its rename by itself first, to a name that is not in use, and then give the old name to the other."
+        )),
+        (_, true) => Some(format!(
+            "The {id} passes from one set of servers to another in this apply, together with its routes. That would mix up their requests, so nothing was changed. First move its servers and routes to a backend that is not in use, and then move the others in."
+        )),
+        _ => None,
+    };
+    let Some(detail) = containers.chain(routes).find_map(problem) else {
         return Some(());
     };
-    let detail = format!(
-        "The {id} is renamed, and its name passes to another resource in the same apply. That would mix up their requests, so nothing was changed. Apply its rename by itself first, to a name that is not in use, and then give the old name to the other."
-    );
     report.error(Path::default(), SUMMARY, detail);
     None
 }

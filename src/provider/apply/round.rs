@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::dropped_keys;
 use crate::agenda::{Effect, ItemId, Ticket, Topic};
 use crate::catalog::{BACKEND, FRONTEND};
 use crate::config::marks::Mark;
@@ -143,12 +144,18 @@ impl Apply<'_> {
     }
 
     /// The rules that a group loses, and that another group of this apply has yet to gain. A guard
-    /// may be edited on its way, so it counts while any new guard is still to come.
+    /// may be edited on its way, so it counts while any new guard is still to come. A map's new entry
+    /// may take the place of any rule for which the group has no new one.
     fn moving_rules(&self, state: &NodeState) -> Vec<(&'static str, usize)> {
-        let lost = rules_only_in(self.resource, &state.resource.values, self.planned).into_iter();
+        let prior = &state.resource.values;
+        let lost = rules_only_in(self.resource, prior, self.planned).into_iter();
         let is_to_come = |effect: &Effect| !self.ticket.backlog(effect).is_empty();
+        let may_pass_to_map = is_to_come(&Effect::new_entry())
+            && rules_only_in(self.resource, self.planned, prior).is_empty()
+            && self.outlasts_additions(prior);
         let is_moving = |rule: &Rule| {
-            rule.succeeded_by.iter().any(is_to_come)
+            may_pass_to_map
+                || rule.succeeded_by.iter().any(is_to_come)
                 || (rule.is_guard && is_to_come(&Effect::new_guard()))
         };
         let moving = lost.filter(is_moving);
@@ -156,15 +163,23 @@ impl Apply<'_> {
     }
 
     /// Whether a destroyed group or map entry goes on deciding requests until the end of the apply,
-    /// since a new rule or entry may take its place. A route does not outlast its backend.
+    /// since a new rule or entry may take its place.
     fn outlasts_additions(&self, values: &Value) -> bool {
-        let (ticket, routes) = (self.ticket, self.resource.routes(values).into_iter());
-        let mut backends = routes.map(|name| ItemId::from(&SectionId::new(BACKEND.keyword, name)));
-        let changes_hands = |id: &ItemId| ticket.is_displaced(id) || ticket.gets_new_contents(id);
+        let (ticket, mut routes) = (self.ticket, self.resource.routes(values).into_iter());
         let mut containers = ticket.intent().containers.iter();
         ticket.is_beside_new_decisions()
-            && !backends.any(|id| ticket.drops(&id) || changes_hands(&id))
+            && routes.all(|backend| self.may_keep_route(backend))
             && !containers.any(|(id, _)| ticket.is_displaced(id))
+    }
+
+    /// Whether a route that this apply removes may stay until its end. It does not outlast its
+    /// backend, nor that backend's owner.
+    pub fn may_keep_route(&self, backend: &str) -> bool {
+        let (ticket, id) = (
+            self.ticket,
+            ItemId::from(&SectionId::new(BACKEND.keyword, backend)),
+        );
+        !ticket.drops(&id) && !ticket.is_displaced(&id) && !ticket.gets_new_contents(&id)
     }
 
     /// The sections that a new group's rules may come from: the one that it moves out of, and the
@@ -305,6 +320,11 @@ impl Apply<'_> {
                     }
                 }
             }
+        }
+        if self.ticket.others_have(&Effect::new_decision()) {
+            let may_stay = |value: &str| self.may_keep_route(value);
+            let postponed = dropped_keys::postpone(self.session, node, &mut rollout, may_stay);
+            or_fail(node, postponed.await, report)?;
         }
         let mut repairs: Vec<Change> = Vec::new();
         if state.resource.private.needs_repair {

@@ -289,3 +289,26 @@ fn a_refused_deploy_with_a_rename_can_be_tried_again_and_rolled_forward() -> Res
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn the_only_server_moves_once_its_new_address_has_passed_a_check() -> Result<()> {
+    real_api_only!();
+    let (site, old, new) = (
+        Site::start(SHOP)?,
+        Machine::start("old")?,
+        Machine::start("new")?,
+    );
+    let dead = Machine::start("dead").inspect(Machine::stop)?;
+    let hcl = |machine: &Machine| pool(("a", 1), machine.port(), "drain_timeout = \"1s\"");
+    site.apply(hcl(&old))?;
+    without_loss(&site, "/", || {
+        let refusal = site.refused(hcl(&dead))?;
+        assert_contains(&refusal, &["it is the only server of its backend"]);
+        assert_eq!(site.visit()?, "old");
+        site.apply(hcl(&new))
+    })?;
+    assert_eq!(site.visit()?, "new");
+    assert_eq!(site.running("shop")?, names("a", 1));
+    assert_converged(&site);
+    Ok(())
+}

@@ -232,3 +232,80 @@ fn the_entries_of_a_map_pass_to_single_resources_and_back() -> Result<()> {
     site.apply(&whole)?;
     assert_stays_denied(&site, &[single, whole])
 }
+
+#[test]
+fn a_rule_joins_another_group_only_if_no_allow_then_overtakes_a_deny() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    let hcl = |[first, second, third]: [&[&str]; 3], more: &str| {
+        group("a", &first.join(", "), IN_WWW)
+            + &group("b", &second.join(", "), &(after("a") + more))
+            + &group("c", &third.join(", "), &after("b"))
+    };
+    let [admin, p, q] = ["/admin", "/p", "/q"].map(deny);
+    site.apply(hcl([&[&p, &admin], &[ALLOW], &[&q]], ""))?;
+    let deny_goes_down = [&[&*p][..], &[ALLOW], &[&q, &admin]];
+    let answers = answers_during(site.bed.port(1), &["/admin"], || {
+        let refusal = site.refused(hcl(deny_goes_down, ""))?;
+        assert_contains(&refusal, &["Give the groups a `priority`"]);
+        site.apply(hcl(deny_goes_down, "\n priority = 1")).map(drop)
+    })?;
+    assert_eq!(answers, ["/admin 403"]);
+    assert_converged(&site);
+
+    let allow_goes_up = [&[&*p, ALLOW][..], &[&deny("/r")], &[&q, &admin]];
+    let refusal = site.refused(hcl(allow_goes_up, "\n priority = 1"))?;
+    assert_contains(&refusal, &["Give the groups a `priority`"]);
+    assert_eq!(status(&site, "/admin"), 403);
+    Ok(())
+}
+
+#[test]
+fn a_guard_with_another_action_and_condition_takes_the_place_of_the_old_one() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    let login = r#"{ type = "auth", cond_test = "{ url_beg /adm }" }"#;
+    site.apply(group("a", login, IN_WWW) + &group("open", ALLOW, &after("a")))?;
+    site.apply(group("b", &deny("/admin"), IN_WWW) + &group("open", ALLOW, IN_WWW))?;
+    assert_eq!(status(&site, "/admin"), 403);
+    Ok(())
+}
+
+#[test]
+fn a_path_passes_between_a_maps_own_entries_and_a_rule() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    let by_map =
+        r#"{ type = "deny", cond_test = "{ path,map_beg(${haproxy_map.m.path}) -m found }" }"#;
+    // The sleep keeps whatever depends on it from coming before the other half of the change.
+    let hcl = |keys: &str, rules: &str, slow: &str| {
+        let [map, rest] = ["map", "rest"].map(|it| match it == slow {
+            true => "depends_on = [terraform_data.slow]",
+            false => "",
+        });
+        format!(
+            r#"resource "terraform_data" "slow" {{
+                 triggers_replace = "{slow}"
+                 provisioner "local-exec" {{ command = "sleep 1" }}
+               }}
+               resource "haproxy_map" "m" {{
+                 name    = "denied.map"
+                 entries = {{ for key in [{keys}] : key => "1" }}
+                 {map}
+               }}
+               "#
+        ) + &group("by_map", by_map, IN_WWW)
+            + &group("rest", rules, &format!("{IN_WWW}\n {rest}"))
+    };
+    let (without, with) = (deny("/p"), format!("{}, {}", deny("/p"), deny("/admin")));
+    site.apply(hcl(r#""/x", "/admin""#, &without, ""))?;
+    assert_stays_denied(&site, &[hcl(r#""/x""#, &with, "rest")])?;
+    assert_eq!(
+        std::fs::read(site.bed.dir().join("maps/denied.map"))?,
+        b"/x 1\n"
+    );
+    assert_stays_denied(&site, &[hcl(r#""/x", "/admin""#, &without, "map")])
+}

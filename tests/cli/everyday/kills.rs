@@ -123,3 +123,38 @@ fn the_provider_ends_when_only_its_cli_is_killed() -> Result<()> {
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn servers_that_no_state_has_go_once_the_configuration_is_put_back() -> Result<()> {
+    real_api_only!();
+    let (site, old, new) = (
+        Site::start(SHOP)?,
+        Machine::start("old")?,
+        Machine::start("new")?,
+    );
+    let before = singles("old", ("old", 2), old.port(), "");
+    site.apply(&before)?;
+    let state = site.tf.dir().join("terraform.tfstate");
+    let recorded = std::fs::read(&state)?;
+    let never_healthy = server("z", 9, "check = true\n wait_for_healthy_timeout = \"1m\"");
+    site.tf
+        .write(before.clone() + &singles("new", ("new", 2), new.port(), "") + &never_healthy)?;
+    let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+    wait_until("they run", || {
+        site.running("shop").is_ok_and(|it| it.len() == 5)
+    });
+    kill(apply)?;
+    // Remote state is saved only now and then, and OpenTofu's local one is too.
+    std::fs::write(&state, recorded)?;
+    site.replace_in_file(
+        "  server old0",
+        "  server theirs 127.0.0.1:9 disabled\n  server old0",
+    )?;
+
+    assert_contains(&site.apply(&before)?, &["No resource has them"]);
+    let mut expected = names("old", 2);
+    expected.insert("theirs".into());
+    assert_eq!(site.running("shop")?, expected);
+    assert_converged(&site);
+    Ok(())
+}

@@ -415,3 +415,71 @@ fn a_group_of_users_and_its_acl_are_renamed_with_no_moment_between() -> Result<(
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn a_backend_is_renamed_together_with_machines_that_start_late() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (site, first) = (Site::start(EDGE)?, Machine::start("m")?);
+    let hcl = |backend: &str, prefix: &str, port: u16| {
+        let waits = "drain_timeout = \"1s\"\n wait_for_healthy_timeout = \"30s\"";
+        let pool = pool((prefix, 2), port, waits);
+        format!("resource \"haproxy_backend\" \"a\" {{\n name = \"{backend}\"\n}}\n")
+            + &pool.replace("\"shop\"", "haproxy_backend.a.name")
+            + &routes("r", &["a"])
+    };
+    site.apply(hcl("one", "old", first.port()))?;
+    let mut machines = vec![first];
+    // The servers first keep their keys, and then get new ones.
+    for (backend, prefix) in [("two", "old"), ("three", "new")] {
+        let port = site.bed.free_port();
+        let late = || {
+            let is_saved = || site.bed.file().unwrap().contains(&format!(":{port}"));
+            wait_until("the new address is saved", is_saved);
+            std::thread::sleep(std::time::Duration::from_secs(4));
+            Machine::start_at("m", "127.0.0.1", port)
+        };
+        machines.push(std::thread::scope(|scope| {
+            let late = scope.spawn(late);
+            without_loss(&site, "/a", || site.apply(hcl(backend, prefix, port)))?;
+            late.join().unwrap()
+        })?);
+        assert_eq!(site.running(backend)?, names(prefix, 2));
+        assert_converged(&site);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_map_with_other_owners_entries_is_not_destroyed() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (site, machine) = (Site::start(EDGE)?, Machine::start("m")?);
+    let hcl = |label: &str| {
+        routed_by_map(&format!("{label}.map"), "shop", machine.port())
+            .replace(
+                "\"haproxy_map\" \"paths\"",
+                &format!("\"haproxy_map\" \"{label}\""),
+            )
+            .replace("haproxy_map.paths", &format!("haproxy_map.{label}"))
+    };
+    // Its own entries follow a map to a new label and name.
+    site.apply(hcl("first"))?;
+    site.apply(hcl("second"))?;
+    let other = workspace(&site.proxy.url())?;
+    other.write(
+        "resource \"haproxy_map_entry\" \"e\" {\n map = \"second.map\"\n key = \"/theirs\"\n value = \"shop\"\n}",
+    )?;
+    other.apply()?;
+
+    let refusal = site.refused(hcl("third"))?;
+    assert_contains(&refusal, &["still holds 1 of other owners' entries"]);
+    assert_eq!(status(&site, "/theirs"), 200);
+    assert!(other.plan()?.is_empty());
+
+    let alone = "resource \"haproxy_map\" \"second\" {\n name = \"second.map\"\n entries = {}\n}";
+    site.apply(alone)?;
+    site.apply("")?;
+    assert_eq!(std::fs::read_dir(site.bed.dir().join("maps"))?.count(), 0);
+    Ok(())
+}

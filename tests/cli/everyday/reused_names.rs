@@ -157,3 +157,38 @@ fn a_dropped_backends_server_of_the_same_name_is_exchanged_after_a_failed_rename
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn two_services_swap_their_backends_only_by_way_of_a_third() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(&format!("{EDGE}\nbackend x\n\nbackend y\n\nbackend z\n"))?;
+    let (a, b) = (Machine::start("a")?, Machine::start("b")?);
+    let part = |label: &str, backend: &str, machine: &Machine| {
+        let pool = pool((label, 2), machine.port(), "drain_timeout = \"1s\"");
+        let route = routes(label, &[label]);
+        pool.replace("\"web\"", &format!("{label:?}"))
+            .replace("shop", backend)
+            + &route.replace(
+                &format!("haproxy_backend.{label}.name"),
+                &format!("{backend:?}"),
+            )
+    };
+    let hcl = |first, second| part("a", first, &a) + &part("b", second, &b);
+    site.apply(hcl("x", "y"))?;
+    let answers = answers_during(site.bed.port(1), PATHS, || {
+        for refused in [hcl("y", "x"), hcl("y", "z")] {
+            assert_contains(
+                &site.refused(refused)?,
+                &["from one set of servers to another"],
+            );
+        }
+        for step in [hcl("x", "z"), hcl("y", "z"), hcl("y", "x")] {
+            site.apply(step)?;
+        }
+        Ok(())
+    })?;
+    assert_eq!(answers, ["/a a", "/b b"]);
+    assert_converged(&site);
+    Ok(())
+}
