@@ -6,4 +6,7 @@ mod running;
 
 pub use self::disk::CertificateInfo;
 pub use self::file::{StorageKind, StoredFile};
-pub use self::running::{FileListing, MapEdit, RunningCertificate};
+pub use self::running::{
+    FileListing, MapEdit, PatternEdit, PatternList, RunningCertificate, RunningPattern,
+    fits_command,
+};

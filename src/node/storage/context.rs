@@ -83,6 +83,17 @@ impl Context {
     ) -> Result<Option<PendingId>, StorageError> {
         let judgement = self.judge(&change, &mut guard).await?;
         drop(guard);
+        self.reload_unless_refused(operation, change, judgement)
+            .await
+    }
+
+    /// Has a reload load the new content of a file, unless `judgement` is against it.
+    pub async fn reload_unless_refused(
+        &self,
+        operation: &Operation,
+        change: FileChange,
+        judgement: Judgement,
+    ) -> Result<Option<PendingId>, StorageError> {
         match judgement {
             Judgement::Accepted(_) => {
                 Ok(Some(self.pending.add(operation, Undo::File(change)).await))

@@ -9,6 +9,7 @@ use super::error::StorageError;
 use super::judge::{FileChange, Judgement};
 use super::pending::Undo;
 use super::references::References;
+use super::running_list::{RunningList, patterns};
 use crate::catalog::ApiLine;
 use crate::dataplane::storage::{FileListing, StorageKind, StoredFile};
 use crate::node::error::Error;
@@ -104,7 +105,8 @@ impl Files {
             || matches!(context.loaded.namesakes(file).await, Ok(Some(paths)) if !paths.is_empty())
     }
 
-    /// This always reloads, since HAProxy cannot be asked whether it has loaded a general file.
+    /// Only an ACL's list can change with no reload. HAProxy cannot be asked whether it has loaded
+    /// any other general file.
     pub async fn replace(
         &self,
         operation: &Operation,
@@ -112,7 +114,7 @@ impl Files {
         bytes: &[u8],
     ) -> Result<Option<PendingId>, StorageError> {
         let Files(context) = self;
-        let guard = context.locks.exclusive().await?;
+        let mut guard = context.locks.exclusive().await?;
         if bytes.is_empty() && context.api.client.line().await.map_err(Error::from)? < ApiLine(3, 0)
         {
             return Err(StorageError::CannotEmpty(file.clone()));
@@ -121,9 +123,59 @@ impl Files {
         context.disk.overwrite(file, bytes).await?;
         let change = FileChange {
             file: file.clone(),
-            before: FileState::Holds(old),
+            before: FileState::Holds(old.clone()),
             after: FileState::Holds(bytes.into()),
         };
-        context.check_and_reload(operation, change, guard).await
+        let judgement = context.judge(&change, &mut guard).await?;
+        if let Judgement::Accepted(configurations) = &judgement
+            && configurations
+                .iter()
+                .all(|it| it.uses_only_as_patterns(file))
+        {
+            match self.converge_list(file, &old, bytes).await {
+                Ok(true) => return Ok(None),
+                Ok(false) => {}
+                Err(error) => tracing::info!(%error, "the {file} is left to a reload"),
+            }
+        }
+        drop(guard);
+        context
+            .reload_unless_refused(operation, change, judgement)
+            .await
+    }
+
+    /// Takes out of a running list what it has of a replacement whose file was put back.
+    pub async fn restore_running(&self, change: &FileChange) -> Result<(), Error> {
+        if let (FileState::Holds(old), FileState::Holds(new)) = (&change.before, &change.after) {
+            self.converge_list(&change.file, new, old).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives true if HAProxy has loaded the file as one list of patterns and as nothing else, and
+    /// that list now has the patterns of `new`.
+    async fn converge_list(
+        &self,
+        file: &StoredFile,
+        old: &[u8],
+        new: &[u8],
+    ) -> Result<bool, Error> {
+        let Files(context) = self;
+        // A namesake may be the same file behind a link, or another file whose list is not ours.
+        let namesakes = context.loaded.namesakes(file).await?;
+        let Some([loaded]) = namesakes.as_deref() else {
+            return Ok(false);
+        };
+        let (Some(old), Some(new)) = (patterns(old), patterns(new)) else {
+            return Ok(false);
+        };
+        if context.disk.current_path(file).await?.as_ref() != Some(loaded) {
+            return Ok(false);
+        }
+        let running = RunningList {
+            api: &context.api,
+            path: loaded,
+        };
+        running.converge(&old, &new).await
     }
 }

@@ -24,6 +24,7 @@ mod paths;
 mod pem;
 mod pending;
 mod references;
+mod running_list;
 mod running_map;
 
 use std::sync::Arc;
@@ -260,6 +261,8 @@ impl Storage {
         let is_undone = !must_stay && change.undo(&self.context.disk).await?;
         if is_undone && change.file.kind() == StorageKind::Maps {
             self.maps.restore_running(&change).await?;
+        } else if is_undone && change.file.kind() == StorageKind::General {
+            self.files.restore_running(&change).await?;
         }
         Ok(is_undone.then(|| change.file.to_string()))
     }

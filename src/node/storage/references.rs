@@ -79,6 +79,18 @@ impl References {
             .any(|word| word.contains(file.name()))
     }
 
+    /// Whether every line that mentions the file takes an ACL's patterns from it.
+    pub fn uses_only_as_patterns(&self, file: &StoredFile) -> bool {
+        let is_it = |piece: &str| paths::name(piece) == file.name();
+        self.lines(file.name()).all(|words| {
+            let mut pairs = words.iter().zip(words.iter().skip(1));
+            pairs.all(|(before, word)| {
+                let is_path = word.contains(['/', '.']) && word.split(['(', ')', ',']).any(is_it);
+                before == "-f" || !is_path
+            })
+        })
+    }
+
     /// Whether a `crt` loads the whole directory that `path` is in.
     pub fn loads_directory_of(&self, path: &str) -> bool {
         self.certificates()

@@ -1,4 +1,5 @@
-//! Brings a map in the running HAProxy in line with its file, one entry at a time.
+//! Brings a map in the running HAProxy in line with its file. No entry that stays is ever
+//! missing, since the map is edited and never replaced.
 
 use std::borrow::Cow;
 
@@ -7,8 +8,11 @@ use crate::dataplane::storage::{MapEdit, StoredFile};
 use crate::node::error::Error;
 use crate::node::retry::RetryingClient;
 
-/// Each edit is a request. Beyond this many, one reload is the smaller disturbance.
-const MOST_EDITS: usize = 500;
+/// Beyond this many edits that take a request each, one reload is the smaller disturbance.
+pub const MOST_EDITS: usize = 500;
+
+/// More new entries than this are sent many to a request, so there may be any number of them.
+const MOST_SINGLE_ADDITIONS: usize = 16;
 
 /// One map in HAProxy's memory, under the API's spelling of its path.
 pub struct RunningMap<'a> {
@@ -59,12 +63,12 @@ impl RunningMap<'_> {
         new: &Entries,
         ordered: bool,
     ) -> Result<bool, Error> {
-        let mut tries = self.api.retries();
+        let (mut tries, mut known) = (self.api.retries(), Cow::Borrowed(old));
         loop {
             let Some(running) = self.entries().await? else {
                 return Ok(false);
             };
-            let Some(edits) = edits(&running, old, new, ordered) else {
+            let Some(edits) = edits(&running, &known, new, ordered) else {
                 return Ok(false);
             };
             // Adding is not safe to repeat, so the edits are worked out again after a lost reply.
@@ -73,6 +77,10 @@ impl RunningMap<'_> {
                 Ok(true) => break,
                 Err(error) => tries.wait(error).await?,
             }
+            // Those of the additions that the next listing shows are ours, and need no second edit.
+            let added = edits.iter().filter_map(addition);
+            let added = added.map(|(key, value)| (key.to_owned(), value.to_owned()));
+            known.to_mut().splice(..0, added);
         }
         Ok(self
             .entries()
@@ -82,7 +90,14 @@ impl RunningMap<'_> {
 
     /// Gives false if an edit was refused, unless a later listing can show whether it took.
     async fn send_edits(&self, edits: &[MapEdit<'_>], running: &Entries) -> Result<bool, Error> {
-        for edit in edits {
+        let additions = Vec::from_iter(edits.iter().filter_map(addition));
+        let is_in_bulk = additions.len() > MOST_SINGLE_ADDITIONS;
+        let append = self.api.client.append_to_running_map(self.map, &additions);
+        if is_in_bulk && !append.await? {
+            return Ok(false);
+        }
+        let is_left = |edit: &&MapEdit| !is_in_bulk || addition(edit).is_none();
+        for edit in edits.iter().filter(is_left) {
             let shows_later = || match edit {
                 MapEdit::Set { key, value } => value_of(running, key) != Some(first_word(value)),
                 MapEdit::Add { .. } | MapEdit::Delete { .. } => false,
@@ -92,6 +107,14 @@ impl RunningMap<'_> {
             }
         }
         Ok(true)
+    }
+}
+
+/// The key and the value, if the edit adds an entry.
+fn addition<'a>(edit: &MapEdit<'a>) -> Option<(&'a str, &'a str)> {
+    match *edit {
+        MapEdit::Add { key, value } => Some((key, value)),
+        MapEdit::Set { .. } | MapEdit::Delete { .. } => None,
     }
 }
 
@@ -122,7 +145,8 @@ fn edits<'a>(
     let order_holds = !ordered || new.iter().map(|(key, _)| key).take(kept.len()).eq(kept);
     // Removals come last, so that a key that is renamed never matches nothing.
     edits.extend(gone.into_iter().map(|key| MapEdit::Delete { key }));
-    (order_holds && edits.len() <= MOST_EDITS && edits.iter().all(MapEdit::is_possible))
+    let single_edits = edits.iter().filter(|edit| addition(edit).is_none()).count();
+    (order_holds && single_edits <= MOST_EDITS && edits.iter().all(MapEdit::is_possible))
         .then_some(edits)
 }
 

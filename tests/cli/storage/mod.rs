@@ -7,6 +7,7 @@ mod entries;
 mod files;
 pub mod https;
 mod lifecycle;
+mod lists;
 mod maps;
 
 use std::collections::BTreeMap;

@@ -14,7 +14,7 @@ const CONTENTS: [&str; 2] = ["content", "sensitive_content"];
 pub fn schema() -> Schema {
     file_schema(
         "A text file that the configuration names by its `path`: an error page, a CA file or a list for an ACL. \
-         A new content costs a reload, and is taken back if HAProxy cannot load it.",
+         A list changes with no reload, and any other new content costs one. What HAProxy cannot load is taken back.",
         [
             Attribute::new("content", Type::String, Usage::Optional, "The file's text."),
             Attribute::new(
