@@ -4,12 +4,14 @@
 mod contender;
 mod hcl;
 mod job;
+mod live_changes;
 mod objects;
 mod report;
 mod servers;
 mod site;
 mod traffic;
 mod trial;
+mod websocket;
 mod workload;
 
 use std::collections::BTreeSet;
@@ -24,6 +26,7 @@ use testbed::{Bed, Cli, Feature, Kind, Options};
 
 use crate::contender::Contender;
 use crate::job::{Job, Step, Subject};
+use crate::live_changes::LiveChanges;
 use crate::report::Results;
 use crate::trial::Trial;
 
@@ -74,6 +77,10 @@ struct Args {
     /// Print each request to the API with its start and its duration, to see where the time goes
     #[arg(long)]
     timeline: bool,
+    /// Only the changes that need no reload, under traffic: slots, a map and a block list. The last
+    /// two are compared with --before. --scale changes their sizes
+    #[arg(long, conflicts_with_all = ["nodes", "traffic", "jobs", "sizes", "large", "repeat", "rtt"])]
+    live_changes: bool,
     /// The provider to time, which xtask builds
     #[arg(long, hide = true)]
     provider: PathBuf,
@@ -98,7 +105,7 @@ fn run(args: &Args) -> Result<()> {
             args.peer.is_none() || bed.api_version().0 == 2,
             "--peer speaks only v2, so it needs API 2.9"
         );
-        report::setting(kind, &bed, args.rtt, args.repeat)?
+        report::setting(kind, &bed, args.rtt, args.repeat, !args.live_changes)?
     };
     let contenders = contenders(args)?;
     let columns: Vec<Contender> = contenders.iter().map(|(contender, _)| *contender).collect();
@@ -113,6 +120,21 @@ fn run(args: &Args) -> Result<()> {
 
     for (&cli, version) in args.cli.iter().zip(versions) {
         println!("## {version}\n\n{setting}\n");
+        if args.live_changes {
+            let before = args
+                .before
+                .as_ref()
+                .map(|it| it.canonicalize())
+                .transpose()?;
+            let jobs = LiveChanges {
+                cli,
+                provider: &args.provider.canonicalize()?,
+                before: before.as_deref(),
+                scale: args.scale,
+            };
+            println!("{}", report::live_changes(&jobs.run()?));
+            continue;
+        }
         let release = cli.version()?;
         let has_query = Feature::Query
             .since(cli)

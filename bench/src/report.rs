@@ -10,6 +10,7 @@ use testbed::{Bed, Cli, Kind};
 
 use crate::contender::Contender;
 use crate::job::Job;
+use crate::live_changes::Row;
 use crate::servers::{OTHER_BACKENDS, OTHER_SERVERS_EACH};
 use crate::site::RELOAD_DELAY;
 use crate::trial::Sample;
@@ -29,7 +30,13 @@ pub fn cli_version(cli: Cli) -> Result<String> {
 }
 
 /// What the figures were measured on.
-pub fn setting(kind: Kind, bed: &Bed, rtt_ms: u64, repeat: NonZeroUsize) -> Result<String> {
+pub fn setting(
+    kind: Kind,
+    bed: &Bed,
+    rtt_ms: u64,
+    repeat: NonZeroUsize,
+    has_others: bool,
+) -> Result<String> {
     let dotted = |(major, minor)| format!("{major}.{minor}");
     let (api, haproxy) = (dotted(bed.api_version()), dotted(bed.haproxy_version()));
     let cores = std::thread::available_parallelism()?;
@@ -38,10 +45,16 @@ pub fn setting(kind: Kind, bed: &Bed, rtt_ms: u64, repeat: NonZeroUsize) -> Resu
     } else {
         format!("The median of {repeat} runs")
     };
+    let others = match has_others {
+        true => format!(
+            "The file already holds {OTHER_BACKENDS} backends of {OTHER_SERVERS_EACH} servers. "
+        ),
+        false => String::new(),
+    };
     Ok(format!(
         "Bed: {kind}, Data Plane API {api} (`reload_delay` {RELOAD_DELAY}), HAProxy {haproxy}, {cores} cores, \
          {rtt_ms} ms added to each request.\n\
-         The file already holds {OTHER_BACKENDS} backends of {OTHER_SERVERS_EACH} servers. Local state. {runs}."
+         {others}Local state. {runs}."
     ))
 }
 
@@ -141,6 +154,34 @@ impl Results {
         });
         table(&titles, 2, rows)
     }
+}
+
+/// The changes that need no reload, beside the same ones with a reload.
+pub fn live_changes(rows: &[Row]) -> String {
+    let titles = [
+        "Job",
+        "Seconds",
+        "Reloads",
+        "Lost requests",
+        "Workers at the end",
+        "Seconds with a reload",
+        "Reloads there",
+        "Times faster",
+    ];
+    let rows = rows.iter().map(|row| {
+        let (cost, other) = (&row.cost, row.with_reload.as_ref());
+        vec![
+            Some(row.title.clone()),
+            Some(seconds(cost.time)),
+            Some(cost.reloads.to_string()),
+            Some(cost.lost_requests.to_string()),
+            Some(cost.workers.to_string()),
+            other.map(|it| seconds(it.time)),
+            other.map(|it| it.reloads.to_string()),
+            other.map(|it| format!("{:.2}", it.time.div_duration_f64(cost.time))),
+        ]
+    });
+    table(&titles, 1, rows)
 }
 
 /// A whole run, so that the figures of a row belong together. Of two middle ones it is the slower.

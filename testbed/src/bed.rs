@@ -252,6 +252,11 @@ impl Bed {
         Ok(self.sockets.processes()?.reloads)
     }
 
+    /// How many workers run, including the old ones that still have connections.
+    pub fn workers(&self) -> Result<usize> {
+        Ok(self.sockets.processes()?.workers)
+    }
+
     /// The current worker's process id. Under Docker it is the container's, so only compare it.
     pub fn worker_pid(&self) -> Result<u32> {
         Ok(self.sockets.processes()?.worker)

@@ -24,6 +24,8 @@ pub struct Processes {
     pub reloads: u64,
     pub last_reload_failed: bool,
     pub worker: u32,
+    /// The number of workers, including the old ones that still have connections.
+    pub workers: usize,
     pub version: String,
 }
 
@@ -128,7 +130,7 @@ fn parse_processes(reply: &str) -> Option<Processes> {
     let workers = reply
         .lines()
         .filter(|line| line.split_whitespace().nth(1) == Some("worker"));
-    let worker = workers.min_by_key(|line| {
+    let worker = workers.clone().min_by_key(|line| {
         line.split_whitespace()
             .nth(2)
             .and_then(|age| age.parse::<u64>().ok())
@@ -137,6 +139,7 @@ fn parse_processes(reply: &str) -> Option<Processes> {
         reloads: master.split_whitespace().nth(2)?.parse().ok()?,
         last_reload_failed: !master.contains("[failed: 0]"),
         worker: worker.split_whitespace().next()?.parse().ok()?,
+        workers: workers.count(),
         version: master.split_whitespace().last()?.to_owned(),
     })
 }
