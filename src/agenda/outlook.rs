@@ -18,6 +18,8 @@ pub struct Intent {
     pub wanted: Vec<ItemId>,
     /// Those of `wanted` that it does not have yet.
     pub arriving: Vec<ItemId>,
+    /// Those of `wanted` that are spare slots, and so serve nothing.
+    pub spare: Vec<ItemId>,
     /// The items that it has, and no longer wants.
     pub leaving: Vec<ItemId>,
     /// Whether anything about it changes.
@@ -52,6 +54,9 @@ pub struct Outlook {
     pub(super) wanted: ItemSet,
     #[serde(skip_serializing_if = "ItemSet::is_empty")]
     pub(super) arriving: ItemSet,
+    /// Those of `wanted` that are spare slots.
+    #[serde(skip_serializing_if = "ItemSet::is_empty")]
+    pub(super) spare: ItemSet,
     #[serde(skip_serializing_if = "ItemSet::is_empty")]
     pub(super) leaving: ItemSet,
     /// Those of `leaving` whose resources are destroyed.
@@ -101,6 +106,18 @@ impl Intent {
             ..Intent::default()
         }
     }
+
+    /// Notes the slots that are spare `before` and `after`. One that is filled counts as arriving,
+    /// so that it has to pass a health check before another server goes.
+    pub fn note_spares(&mut self, before: Vec<ItemId>, after: Vec<ItemId>) {
+        let mut filled: HashSet<ItemId> = before.into_iter().collect();
+        for id in &after {
+            filled.remove(id);
+        }
+        let arriving = self.wanted.iter().filter(|id| filled.contains(id));
+        self.arriving.extend(arriving.cloned());
+        self.spare = after;
+    }
 }
 
 impl Outlook {
@@ -132,6 +149,9 @@ impl Outlook {
             if intent.changes {
                 self.changing.insert(id.clone());
             }
+        }
+        for id in &intent.spare {
+            self.spare.insert(id.clone());
         }
         for id in &intent.leaving {
             self.leaving.insert(id.clone());

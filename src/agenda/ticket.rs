@@ -423,15 +423,18 @@ impl<'a> Ticket<'a> {
             .any(|it| it.arriving.names(topic).next().is_some() || it.unnamed.contains_key(topic))
     }
 
-    /// The names in a topic that this run keeps or adds.
+    /// The names in a topic that this run keeps or adds, without the spare slots.
     pub fn staying(&self, topic: &Topic) -> BTreeSet<String> {
-        match self.is_unplanned {
-            true => BTreeSet::new(),
-            false => self.planned(topic),
+        if self.is_unplanned {
+            return BTreeSet::new();
         }
+        let (mut names, board) = (self.planned(topic), self.agenda.board());
+        names.retain(|name| !board.any(|it| &it.spare, &topic.item(name)));
+        names
     }
 
-    /// The same as the plan shows it, where a resource that is replaced keeps its names.
+    /// The same as the plan shows it: with the spare slots, and where a resource that is replaced
+    /// keeps its names.
     pub fn planned(&self, topic: &Topic) -> BTreeSet<String> {
         self.agenda.board().wanted(topic)
     }

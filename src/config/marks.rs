@@ -22,6 +22,8 @@ pub enum Mark {
     /// A pool has added this server and has not finished. The mark names an older server of that
     /// pool, by which the pool recognizes it.
     Pending,
+    /// The server is one of a pool's slots. The mark holds its entry's key, or says that it is spare.
+    Slot,
     /// Its resource is gone, and it is to be removed once nothing uses it.
     Retired,
     /// The section had the names in the mark before it was renamed.
@@ -41,6 +43,7 @@ impl Mark {
         match self {
             Mark::Held => "terraform_held",
             Mark::Pending => "terraform_pending",
+            Mark::Slot => "terraform_slot",
             Mark::Retired => "terraform_retired",
             Mark::Formerly => "terraform_formerly",
             Mark::LeftBehind => "terraform_left_behind",
@@ -95,7 +98,7 @@ pub fn is_comment_line(line: &str) -> bool {
 
 /// Takes the marks out of the metadata of a server or a bind, since they are not the user's.
 pub(super) fn strip(metadata: &mut Map<String, Json>) {
-    for mark in [Mark::Held, Mark::Pending, Mark::Retired] {
+    for mark in [Mark::Held, Mark::Pending, Mark::Slot, Mark::Retired] {
         metadata.remove(mark.key());
     }
 }

@@ -22,6 +22,7 @@ pub mod secrets;
 mod section;
 pub mod servers;
 pub mod settings;
+pub mod slots;
 pub mod source;
 pub mod stale;
 pub mod uses;

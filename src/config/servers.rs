@@ -10,6 +10,7 @@ use super::document::Document;
 use super::marks::Mark;
 use super::place::{Extent, LineId, Place, SectionId};
 use super::section::Section;
+use super::slots::Slot;
 use super::{grammar, words};
 use crate::catalog::SERVER;
 use crate::catalog::units::{MILLISECOND, Measure};
@@ -84,6 +85,8 @@ pub struct Server {
     pub kills_sessions: bool,
     /// An apply has taken its traffic away for now.
     pub is_held: bool,
+    /// What it is to its pool, if it is a slot.
+    pub slot: Option<Slot>,
 }
 
 /// The keywords of a server that are followed by an argument, which may look like a keyword.
@@ -111,6 +114,7 @@ impl Default for Server {
             starts_slowly: false,
             kills_sessions: false,
             is_held: false,
+            slot: None,
         }
     }
 }
@@ -124,6 +128,11 @@ impl Server {
     /// Whether the file keeps it out of service.
     pub fn is_disabled(&self) -> bool {
         self.maintenance == Some(true)
+    }
+
+    /// Whether it is a slot that no entry has.
+    pub fn is_spare(&self) -> bool {
+        matches!(self.slot, Some(Slot::Spare | Slot::Stale)) && self.is_disabled()
     }
 
     /// Whether both lines lead to the same place.
@@ -215,7 +224,7 @@ pub fn loads_state_file(file: &Document) -> bool {
 }
 
 /// The numbers of a template's servers, from its `<num>` or `<first>-<last>`.
-fn slots(range: &str) -> std::ops::RangeInclusive<u16> {
+fn template_numbers(range: &str) -> std::ops::RangeInclusive<u16> {
     let (first, last) = range.split_once('-').unwrap_or(("1", range));
     first.parse().unwrap_or(1)..=last.parse().unwrap_or(0)
 }
@@ -240,7 +249,7 @@ fn of(file: &Document, section: &Section) -> Vec<(ServerId, Server)> {
                 let name = words::unquote_word(rest.next().unwrap_or_default());
                 let names = match keyword {
                     "server" => vec![name.into_owned()],
-                    _ => slots(rest.next().unwrap_or_default())
+                    _ => template_numbers(rest.next().unwrap_or_default())
                         .map(|n| format!("{name}{n}"))
                         .collect(),
                 };
@@ -250,6 +259,7 @@ fn of(file: &Document, section: &Section) -> Vec<(ServerId, Server)> {
                 server.host = host.unwrap_or_default().to_owned();
                 server.port = port.and_then(|it| it.try_into().ok());
                 server.is_held = Mark::Held.is_on(line);
+                server.slot = Slot::of(line);
                 server.take_settings(rest);
                 let ids = names
                     .iter()

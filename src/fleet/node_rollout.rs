@@ -272,6 +272,7 @@ impl<'a> NodeRollout<'a> {
 
     async fn prepare_removal(&mut self) -> Result<(), Error> {
         let lines = self.assignment.rollout.removed_lines().to_vec();
+        let vacated = self.assignment.rollout.vacated();
         let timeout = self.assignment.rollout.waits().drain;
         // A removal from a retired copy is made in the renamed section too, so the check and the
         // drain must follow an earlier apply's rename as they follow one of this run.
@@ -283,7 +284,7 @@ impl<'a> NodeRollout<'a> {
         self.leaving = self
             .node
             .drainer()
-            .prepare_removal(&mut self.operation, self.ticket, lines, timeout)
+            .prepare_removal(&mut self.operation, self.ticket, lines, vacated, timeout)
             .await?;
         Ok(())
     }

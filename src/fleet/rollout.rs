@@ -55,6 +55,8 @@ pub struct ServerRollout {
     pub writes: Vec<Change>,
     /// The servers that go.
     pub removals: Removals,
+    /// The names of those among them whose lines stay as spare slots.
+    pub vacated: HashSet<String>,
     /// How long the servers are waited for.
     pub waits: Waits,
     /// A server that the pool has already. New servers name it in a mark until the rollout has
@@ -141,6 +143,14 @@ impl Rollout {
         }
     }
 
+    /// The names of the removed lines that stay as spare slots.
+    pub(super) fn vacated(&self) -> HashSet<String> {
+        match self {
+            Rollout::Servers(servers) => servers.vacated.clone(),
+            _ => HashSet::new(),
+        }
+    }
+
     pub(super) fn waits(&self) -> Waits {
         match self {
             Rollout::Servers(servers) => servers.waits,
@@ -215,6 +225,7 @@ mod tests {
             section: SectionId::new("backend", "shop"),
             writes,
             removals,
+            vacated: HashSet::new(),
             anchor: None,
             waits: Waits {
                 drain: Duration::from_secs(30),

@@ -46,6 +46,8 @@ pub fn intent_of(entry: &ResourceType, prior: &Value, planned: &Value) -> Intent
         ids_of(entry, planned),
         prior != planned,
     );
+    let spares = |values| Vec::from_iter(entry.resource.spare_items(values).iter().map(Item::id));
+    intent.note_spares(spares(prior), spares(planned));
     if intent.changes {
         intent.effects = effects(&*entry.resource, prior, planned);
         intent.containers = containers(entry, prior, planned);

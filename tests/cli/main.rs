@@ -28,6 +28,7 @@ mod reloads;
 mod rules;
 mod running;
 mod sections;
+mod slots;
 mod states;
 mod storage;
 mod support;

@@ -214,6 +214,8 @@ fn line_edit(file: &Document, change: &Change, inputs: Inputs) -> Result<LineEdi
         }
         Action::Delete { .. } | Action::GiveWayTo(_) => Image::new(),
         Action::Drain => Vec::from_iter(before.first().map(|line| marking::drained(key, line))),
+        Action::Vacate => Vec::from_iter(before.first().map(|line| marking::vacated(key, line))),
+        Action::Rewrite(fields) if exists => vec![grammar::write(kind, place.name(), None, fields)],
         Action::SortRules => order::sorted_by_priority(&before),
         Action::CopyGuards {
             from,

@@ -36,6 +36,10 @@ pub enum Action {
     Update(Fields),
     /// Changes the settings of a section that are given as lines, and fails if it does not exist.
     Settings(SettingsEdit),
+    /// Gives a server or a bind just these fields, and fails if it does not exist.
+    Rewrite(Fields),
+    /// Makes a server's line a spare slot, if it exists.
+    Vacate,
     /// Removes the object, if it exists.
     Delete {
         /// A section goes even if it has servers, binds or rules.
@@ -143,6 +147,7 @@ impl Change {
     pub fn is_removal(&self) -> bool {
         match &self.action {
             Action::Delete { .. } | Action::GiveWayTo(_) | Action::Drain | Action::Sweep => true,
+            Action::Vacate => true,
             Action::Rules(edit) => edit.changed_lists().next().is_some() && !edit.writes_rules(),
             Action::Acl(edit) => edit.new.is_none(),
             _ => false,

@@ -4,6 +4,7 @@ use crate::catalog::{Layout, OBJECTS};
 use crate::config::directive::{same_lines, with_kept_order};
 use crate::config::document::Document;
 use crate::config::place::{Extent, Image, Place, SectionId};
+use crate::config::slots;
 use crate::config::words::{self, keyword_of};
 
 /// The lines at one place, before and after a change.
@@ -90,6 +91,12 @@ impl LineEdit {
     /// Whether it adds a server that takes traffic.
     pub fn adds_server(&self) -> bool {
         self.place.takes_traffic() && self.before.is_empty()
+    }
+
+    /// Whether it gives a spare slot to an entry.
+    pub fn fills_slot(&self) -> bool {
+        let lines = self.before.first().zip(self.after.first());
+        lines.is_some_and(|(old, new)| slots::is_spare(old) && !slots::is_spare(new))
     }
 
     /// Whether it removes a section with all that this holds.

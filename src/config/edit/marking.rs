@@ -10,7 +10,7 @@ use crate::config::marks::Mark;
 use crate::config::place::{Extent, Image, Place};
 use crate::config::retired::Retired;
 use crate::config::words::{self, has_keyword};
-use crate::config::{grammar, retired};
+use crate::config::{grammar, retired, slots};
 
 /// The new lines at one place.
 pub type Replacement = (Place, Image);
@@ -20,14 +20,20 @@ fn with_weight(key: &Key, line: &str, weight: Json) -> String {
     grammar::write(key.kind, key.place.name(), Some(line), &patch)
 }
 
-/// A server's line with weight 0, and with its real weight in the mark.
+/// A server's line with weight 0, and with its real weight in the mark. A spare slot has no traffic
+/// to lose.
 pub fn drained(key: &Key, line: &str) -> String {
-    if Mark::Held.is_on(line) {
+    if Mark::Held.is_on(line) || slots::is_spare(line) {
         return line.to_owned();
     }
     let weight = grammar::read(key.kind, line).remove("weight");
     let drained = with_weight(key, line, 0.into());
     Mark::Held.put(&drained, json!({ "weight": weight }))
+}
+
+/// A slot's line once its entry has left, which ends its drain.
+pub fn vacated(key: &Key, line: &str) -> String {
+    slots::vacated(key.place.name(), &undrained(key, line))
 }
 
 /// What the mark says on a server that is disabled only until its first health check.

@@ -101,11 +101,7 @@ pub fn choose_at_runtime(
     (moved, opened): (&BTreeSet<ServerId>, &BTreeSet<ServerId>),
     sample: &Sample,
 ) -> BTreeSet<ServerId> {
-    let backends = BTreeSet::from_iter(moved.union(opened).map(|id| &id.backend));
-    let next: Servers = backends
-        .iter()
-        .flat_map(|it| servers::of_backend(file, it))
-        .collect();
+    let next = servers_beside(file, moved.union(opened));
     // A moment in maintenance makes a fresh check visible, unless `fall` is 1.
     let can_be_rechecked = |id: &&ServerId| {
         let Some((server, stats)) = next.get(id).zip(sample.of(id)) else {
@@ -121,6 +117,31 @@ pub fn choose_at_runtime(
         .cloned()
         .collect();
     choose(&unproven, &next, sample)
+}
+
+/// The slots among `moved` that cannot send a request over a connection to their old address: those
+/// that are spare now, and those that were spare and had no session.
+pub fn moved_while_closed(
+    file: &Document,
+    (moved, opened): (&BTreeSet<ServerId>, &BTreeSet<ServerId>),
+    before: Option<&Sample>,
+) -> BTreeSet<ServerId> {
+    let all = servers_beside(file, moved.iter());
+    let is_closed = |id: &&ServerId| {
+        let stats = before.and_then(|sample| sample.of(id));
+        let was_idle = opened.contains(id) && stats.is_none_or(|it| it.scur == 0);
+        all.get(id)
+            .is_some_and(|it| it.is_spare() || (it.slot.is_some() && was_idle))
+    };
+    moved.iter().filter(is_closed).cloned().collect()
+}
+
+/// All servers of the backends that these are in.
+fn servers_beside<'a>(file: &Document, ids: impl Iterator<Item = &'a ServerId>) -> Servers {
+    let backends = BTreeSet::from_iter(ids.map(|id| &id.backend)).into_iter();
+    backends
+        .flat_map(|it| servers::of_backend(file, it))
+        .collect()
 }
 
 /// `commands`, changed so that they leave the `held` servers draining and about to be checked.

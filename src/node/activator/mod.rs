@@ -242,7 +242,9 @@ impl Activator {
             .await?;
 
         let finish = async {
-            let needs_reload = self.may_use_old_address(&moved, before.as_deref()).await?;
+            let in_use =
+                &moved - &admission::moved_while_closed(file, (&moved, &opened), before.as_deref());
+            let needs_reload = self.may_use_old_address(&in_use, before.as_deref()).await?;
             if !needs_reload {
                 self.commander().admit(file, &held).await?;
             }

@@ -38,6 +38,8 @@ pub struct Drainer {
 /// Lines of one section on their way out.
 pub struct Leaving<'a> {
     keys: Vec<Key>,
+    /// The names of those that stay in the file as spare slots.
+    vacated: HashSet<String>,
     timeout: Duration,
     /// They are servers whose sessions can be seen.
     can_drain: bool,
@@ -56,7 +58,11 @@ impl Leaving<'_> {
 
     /// The changes that remove the lines.
     pub fn removals(&self) -> Vec<Change> {
-        self.changes(&Action::Delete { force: false })
+        let removal = |key: &Key| match self.vacated.contains(key.place.name()) {
+            true => key.change(Action::Vacate),
+            false => key.change(Action::Delete { force: false }),
+        };
+        self.keys.iter().map(removal).collect()
     }
 }
 
@@ -71,7 +77,7 @@ fn relieved_servers(edits: &[LineEdit]) -> (Vec<Place>, Vec<Place>) {
     };
     let servers = || edits.iter().filter(|edit| edit.place.takes_traffic());
     let (mut moved, mut parked) = (Vec::new(), Vec::new());
-    for edit in servers() {
+    for edit in servers().filter(|edit| !edit.fills_slot()) {
         let Some(old) = read(&edit.before) else {
             continue;
         };
@@ -201,11 +207,7 @@ impl Drainer {
         };
         let keys = changes.iter().filter(starts_maintenance);
         let keys: Vec<Key> = keys.map(|change| change.key.clone()).collect();
-        let kills_sessions = async || {
-            let file = self.file().await?;
-            Ok::<_, Error>(file.lines().any(|(_, it)| it.contains("shutdown-sessions")))
-        };
-        if keys.is_empty() || timeout.is_zero() || !kills_sessions().await? {
+        if keys.is_empty() || timeout.is_zero() || !self.maintenance_may_kill().await? {
             return self.commit(operation, changes, urgency).await;
         }
         let mut leaving = self.leaving(keys, timeout).await?;
@@ -327,6 +329,12 @@ impl Drainer {
         self.api.retrying(|| self.config.document()).await
     }
 
+    /// Whether a server may have its requests cut off when it goes into maintenance.
+    async fn maintenance_may_kill(&self) -> Result<bool, Error> {
+        let file = self.file().await?;
+        Ok(file.lines().any(|(_, it)| it.contains("shutdown-sessions")))
+    }
+
     /// Whether there is a runtime socket. The file adds word of the sessions that it cannot show.
     async fn can_see_sessions(&self) -> Result<bool, Error> {
         let (file, has_socket) = tokio::try_join!(self.file(), self.monitor.has_runtime_socket())?;
@@ -340,6 +348,7 @@ impl Drainer {
             _removing: self.under_way.count_removal(),
             can_drain: are_servers && self.can_see_sessions().await?,
             keys,
+            vacated: HashSet::new(),
             timeout,
             is_busy: false,
             drain: None,
@@ -352,6 +361,7 @@ impl Drainer {
         operation: &mut Operation,
         ticket: &Ticket<'_>,
         mut keys: Vec<Key>,
+        vacated: HashSet<String>,
         timeout: Duration,
     ) -> Result<Option<Leaving<'_>>, Error> {
         let Some(first) = keys.first().map(|key| key.place.clone()) else {
@@ -366,6 +376,7 @@ impl Drainer {
                 .for_each(|key| key.place.section = current.clone());
         }
         let mut leaving = self.leaving(keys, timeout).await?;
+        leaving.vacated = vacated;
         if !first.takes_traffic() {
             return Ok(Some(leaving));
         }
@@ -395,6 +406,8 @@ impl Drainer {
             };
             leaving.is_busy = leaving.keys.iter().any(is_busy);
         }
+        // Nothing keeps a slot from going into maintenance while it has sessions.
+        leaving.is_busy |= !leaving.vacated.is_empty() && self.maintenance_may_kill().await?;
         Ok(Some(leaving))
     }
 
@@ -443,7 +456,11 @@ impl Drainer {
         let left = drain.map_or(leaving.timeout, |(_, deadline)| {
             deadline.saturating_duration_since(Instant::now())
         });
-        purge(&self.api, &self.monitor, operation, &receipt, left).await
+        purge(&self.api, &self.monitor, operation, &receipt, left).await?;
+        match leaving.vacated.is_empty() {
+            true => Ok(()),
+            false => self.await_moves(operation, &receipt, left).await,
+        }
     }
 
     /// Gives their traffic back to servers that were drained and then not deleted.

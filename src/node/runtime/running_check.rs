@@ -139,7 +139,9 @@ pub fn compare(server: &Server, running: Option<&Running>) -> Vec<Difference> {
         return vec![Difference::Missing];
     };
     let mut all = Vec::new();
-    if let Some(runs) = running.address.filter(|_| !server.follows_service_record()) {
+    // A spare slot gets its address and its weight when it is filled.
+    let is_set_elsewhere = server.follows_service_record() || server.is_spare();
+    if let Some(runs) = running.address.filter(|_| !is_set_elsewhere) {
         let (ip, port) = (server.ip(), server.port);
         let file = SocketAddr::new(ip.unwrap_or(runs.ip()), port.unwrap_or(runs.port()));
         all.extend((runs != file).then_some(Difference::Address { runs, file }));
@@ -157,7 +159,7 @@ pub fn compare(server: &Server, running: Option<&Running>) -> Vec<Difference> {
     }
     let weight_moves = server.has_agent
         || (server.starts_slowly && !running.is_weight_settled)
-        || server.follows_service_record();
+        || is_set_elsewhere;
     if let Some((runs, file)) = running.weight.zip(server.weight).filter(|_| !weight_moves) {
         all.extend((runs != file).then_some(Difference::Weight { runs, file }));
     }
@@ -215,6 +217,8 @@ pub async fn took_effect(
     monitor.reload_timer().await?;
     let removals = edits.iter().filter(|edit| edit.after.is_empty());
     let removed: HashSet<ServerId> = removals.map(|edit| ServerId::at(&edit.place)).collect();
+    let fillings = edits.iter().filter(|edit| edit.fills_slot());
+    let filled: HashSet<ServerId> = fillings.map(|edit| ServerId::at(&edit.place)).collect();
     let checked = || actions.iter().filter(|it| !removed.contains(&target(it)));
     let is_weight = |it: &RuntimeAction| matches!(it.setting, RuntimeSetting::Weight(_));
     let backends = checked().map(|action| action.backend.as_str()).collect();
@@ -224,7 +228,11 @@ pub async fn took_effect(
             .get(&target(action))
             .is_some_and(|running| match action.setting {
                 RuntimeSetting::Address(address) => running.address == Some(address),
-                RuntimeSetting::Weight(weight) => running.weight == Some(weight),
+                // A slot that has just been filled may be in its `slowstart`, or in maintenance.
+                RuntimeSetting::Weight(weight) => {
+                    running.weight == Some(weight)
+                        || (!running.is_weight_settled && filled.contains(&target(action)))
+                }
                 RuntimeSetting::State(state) => running.state.unwrap_or(AdminState::Ready) == state,
                 RuntimeSetting::CheckPort(_) | RuntimeSetting::NoAgent => true,
             })

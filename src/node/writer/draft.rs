@@ -101,6 +101,7 @@ impl Draft {
     fn include(&mut self, job: Job, Edited { file, edits }: Edited, allowed: Allowed) {
         let (route, actions) = route::choose(
             &edits,
+            &file,
             Allowed {
                 moves: job.urgency != Urgency::Rechecked,
                 ..allowed

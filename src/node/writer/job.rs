@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::oneshot;
 
-use super::route::RUNTIME_FIELDS;
 use crate::config::Document;
 use crate::config::edit::{self, Action, Change, Edited, Inputs, Obstacle, Renderings};
 use crate::config::lifelines::Login;
+use crate::config::marks::Mark;
+use crate::config::slots::RUNTIME_FIELDS;
 use crate::node::error::Error;
 use crate::node::operation::{OperationId, Receipt, Submission, Urgency, Work};
 use crate::node::reads::ConfigReader;
@@ -91,6 +92,7 @@ impl Job {
             Action::Update(patch) => patch
                 .keys()
                 .all(|key| RUNTIME_FIELDS.contains(&key.as_str())),
+            Action::Rewrite(_) | Action::Vacate | Action::Mark(Mark::Slot, _) => true,
             other => matches!(other, Action::Delete { .. } | Action::Drain),
         };
         self.edits_servers() && self.changes().iter().all(is_simple)

@@ -1,21 +1,19 @@
 //! Chooses how a change reaches the running HAProxy: through the runtime socket where that is
 //! exact, and otherwise by a reload.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
 
 use serde_json::Value as Json;
 
-use crate::catalog::{Fields, SERVER};
+use crate::catalog::SERVER;
 use crate::config::edit::{LineEdit, without_hold};
 use crate::config::marks::Mark;
-use crate::config::servers::ServerId;
+use crate::config::servers::{self, Server, ServerId, Servers};
+use crate::config::slots::{self, Slot, socket_address};
 use crate::config::{Document, grammar, words};
 use crate::dataplane::{AdminState, RuntimeAction, RuntimeSetting};
 use crate::node::runtime::running_check::action;
-
-/// The server fields that [`actions`] may have a command for.
-pub const RUNTIME_FIELDS: &[&str] = &["address", "maintenance", "metadata", "port", "weight"];
 
 /// Changes on different routes are committed apart.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,8 +51,13 @@ pub fn any_line_says(document: &Document, keywords: &[&str], word: &str) -> bool
         .any(|(_, line)| line.contains(word) && says(words::split(line).words))
 }
 
-/// The route of one job's changes, and on the runtime route its commands.
-pub fn choose(edits: &[LineEdit], allowed: Allowed) -> (Route, Vec<RuntimeAction>) {
+/// The route of one job's changes, and on the runtime route its commands. `file` has the changes.
+pub fn choose(
+    edits: &[LineEdit],
+    file: &Document,
+    allowed: Allowed,
+) -> (Route, Vec<RuntimeAction>) {
+    let all = LazyCell::new(|| servers::all(file));
     let edits: Vec<&LineEdit> = edits
         .iter()
         .filter(|it| !it.changes_only_comments())
@@ -64,7 +67,7 @@ pub fn choose(edits: &[LineEdit], allowed: Allowed) -> (Route, Vec<RuntimeAction
     }
     match edits
         .iter()
-        .map(|edit| actions(edit, allowed))
+        .map(|edit| actions(edit, &all, allowed))
         .collect::<Option<Vec<_>>>()
     {
         Some(actions) => (Route::Runtime, actions.concat()),
@@ -72,13 +75,13 @@ pub fn choose(edits: &[LineEdit], allowed: Allowed) -> (Route, Vec<RuntimeAction
     }
 }
 
-fn socket_address(server: &Fields) -> Option<SocketAddr> {
-    let ip: IpAddr = server.get("address")?.as_str()?.parse().ok()?;
-    Some((ip, server.get("port")?.as_u64()?.try_into().ok()?).into())
-}
-
-/// The commands for one edit, or `None` if only a reload can make it.
-fn actions(edit: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
+/// The commands for one edit, or `None` if only a reload can make it. `all` are the servers after
+/// the edit, which are read only for slots.
+fn actions(
+    edit: &LineEdit,
+    all: &LazyCell<Servers, impl FnOnce() -> Servers>,
+    allowed: Allowed,
+) -> Option<Vec<RuntimeAction>> {
     let id = ServerId::at(&edit.place);
     if !allowed.anything || !edit.place.takes_traffic() || !id.fits_command() {
         return None;
@@ -106,6 +109,10 @@ fn actions(edit: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
     if without_hold(old_line).is_some() {
         return None;
     }
+    if slots::is_spare(old_line) || slots::is_spare(new_line) {
+        let settings = slot_settings(old_line, new_line, all.get(&id)?)?;
+        return Some(settings.into_iter().map(|it| action(&id, it)).collect());
+    }
 
     let changed: BTreeSet<&str> = old
         .keys()
@@ -117,6 +124,9 @@ fn actions(edit: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
     for key in changed {
         let setting = match key {
             "metadata" => continue,
+            "weight" if !has_agent && Mark::Slot.is_on(new_line) => {
+                RuntimeSetting::Weight(all.get(&id)?.weight?)
+            }
             // Without a weight of its own it inherits one, which only HAProxy works out.
             "weight" if !has_agent => RuntimeSetting::Weight(new.get(key)?.as_i64()?),
             // A server that had a host name would be resolved again.
@@ -135,4 +145,34 @@ fn actions(edit: &LineEdit, allowed: Allowed) -> Option<Vec<RuntimeAction>> {
     }
     actions.dedup();
     Some(actions)
+}
+
+/// What fills or vacates a slot, or `None` if only a reload can. `server` is what HAProxy makes of
+/// the new line.
+fn slot_settings(old_line: &str, new_line: &str, server: &Server) -> Option<Vec<RuntimeSetting>> {
+    let [old, new] = [old_line, new_line].map(|line| grammar::read(&SERVER, line));
+    if slots::fixed_settings(&old) != slots::fixed_settings(&new) {
+        return None;
+    }
+    // A server that had a host name would be resolved again.
+    let can_move = Slot::of(old_line) != Some(Slot::Stale) && socket_address(&old).is_some();
+    let address = socket_address(&new).filter(|_| can_move);
+    let address = address.map(RuntimeSetting::Address);
+    if server.is_spare() {
+        let silence = server.has_agent.then_some(RuntimeSetting::NoAgent);
+        let closing = silence
+            .into_iter()
+            .chain([RuntimeSetting::State(AdminState::Maint)]);
+        let is_exact = address.is_some() || server.slot == Some(Slot::Stale);
+        return is_exact.then(|| closing.chain(address).collect());
+    }
+    // Only a reload starts an agent again. Under `fall 1`, nothing tells the first check from the
+    // last one of the slot's former entry.
+    if server.has_agent || (server.is_checked && server.falls_at_once) {
+        return None;
+    }
+    // The weight is always set, since a drain has left the slot with none.
+    let mut settings = vec![address?, RuntimeSetting::Weight(server.weight?)];
+    settings.extend((!server.is_disabled()).then_some(RuntimeSetting::State(AdminState::Ready)));
+    Some(settings)
 }

@@ -38,6 +38,7 @@ pub async fn removals(
                     drain: DEFAULT_DRAIN,
                     ..Waits::default()
                 },
+                vacated: Default::default(),
                 anchor: None,
             }))
         };

@@ -1,6 +1,7 @@
 //! Which lines of the file an imported state really expresses.
 
 use crate::catalog::{Field, Kind, Layout};
+use crate::config::slots::Slot;
 use crate::config::{Document, Section, directive_of, meaning, words};
 use crate::plugin::Value;
 use crate::provider::mapping::attribute_mapping::AttributeMapping;
@@ -71,7 +72,12 @@ pub fn gaps(role: ExportRole, item: &Importable, state: &Value) -> Vec<Option<&'
             let mapping = AttributeMapping::pool_entry();
             each(&|line| {
                 let name = words::unquote_word(words::split(line).words.get(1)?);
-                partial(kind, &mapping, &name, state.get("servers").get(&name), line)
+                let key = match Slot::of(line) {
+                    Some(Slot::Taken(key)) => key,
+                    Some(Slot::Spare | Slot::Stale) => return None,
+                    None => name.to_string(),
+                };
+                partial(kind, &mapping, &name, state.get("servers").get(&key), line)
             })
         }
         ExportRole::Fields(kind) if kind.layout == Layout::Line => each(&|line| {

@@ -15,6 +15,7 @@ use super::registry::{RESOURCE_TYPES, ResourceType};
 use super::resources::inventory::{ExportRole, Importable};
 use super::session::Session;
 use crate::catalog::DEFAULTS;
+use crate::config::marks::Mark;
 use crate::config::secrets::Secrets;
 use crate::config::{Document, Header, Section, SectionId, directive_of, is_rule, words};
 use crate::fleet::{Error, Node};
@@ -208,7 +209,10 @@ async fn export_section(
         let role = entry.inventory.export_role();
         for item in entry.inventory.in_section(node, file, section).await? {
             let is_skipped = match role {
-                ExportRole::Pool(_) => item.lines.len() < POOL_FROM,
+                ExportRole::Pool(_) => {
+                    item.lines.len() < POOL_FROM
+                        && !item.lines.iter().any(|it| Mark::Slot.is_on(it))
+                }
                 // A pool may have taken the server already.
                 ExportRole::Fields(kind) if kind.takes_traffic => {
                     item.lines.iter().all(|line| verdicts.contains_key(line))

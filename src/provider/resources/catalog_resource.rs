@@ -360,6 +360,7 @@ impl Resource for CatalogResource {
                 writes,
                 removals: Removals::Only(Vec::from_iter(is_destroy.then_some(key))),
                 waits: timeouts::waits(described, report),
+                vacated: Default::default(),
                 anchor: None,
             });
         }

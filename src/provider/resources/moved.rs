@@ -1,5 +1,6 @@
 //! Carries a state over between `haproxy_server` and `haproxy_servers`, for a `moved` block.
 
+use super::roster::Roster;
 use crate::catalog::{Fields, SERVER};
 use crate::plugin::Value;
 use crate::provider::mapping::attribute_mapping::AttributeMapping;
@@ -29,6 +30,9 @@ pub fn convert(source: &str, target: &str, state: &Value) -> Result<Value, Strin
                 ("id", id.into()),
                 ("servers", Value::from_iter([(text("name"), only)])),
             ])
+        }
+        (POOL_TYPE, SERVER_TYPE, _) if !Roster::of(state).is_plain() => {
+            return Err("This pool has slots, whose lines one server cannot own. Remove the `moved` block: the new server is then added before the pool is drained.".into());
         }
         (POOL_TYPE, SERVER_TYPE, [(name, only)]) => {
             let mut fields = AttributeMapping::pool_options().owned(state);

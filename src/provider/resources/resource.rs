@@ -66,6 +66,11 @@ pub trait Resource: Send + Sync {
     /// The things on a node that a resource with these values owns. Null values own none.
     fn items(&self, values: &Value) -> Vec<Item>;
 
+    /// Those of its items that are spare slots.
+    fn spare_items(&self, _values: &Value) -> Vec<Item> {
+        Vec::new()
+    }
+
     /// Those of `values` by which `read` finds the object, and no others.
     fn naming_values(&self, values: &Value) -> Value {
         let names = self.identity().into_iter().flat_map(Identity::names);

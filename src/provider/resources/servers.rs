@@ -8,19 +8,22 @@ use async_trait::async_trait;
 use crate::agenda::{ItemId, Topic};
 use crate::catalog::SERVER;
 use crate::config::marks::Mark;
-use crate::config::{Document, Place, Section, words};
+use crate::config::slots::{Slot, fits};
+use crate::config::{Document, Place, Section, grammar, words};
 use crate::fleet::{
-    Action, Change, EditError, Error, Fields, Item, Key, Node, Outcome, Progress, Removals,
-    Rollout, ServerRollout,
+    EditError, Error, Fields, Item, Key, Node, Outcome, Progress, Rollout, ServerRollout,
 };
 use crate::plugin::{Attribute, Diagnostics, Nesting, Path, Schema, Type, Usage, Value};
-use crate::provider::mapping::attribute_mapping::{self, AttributeMapping};
+use crate::provider::mapping::attribute_mapping::AttributeMapping;
 use crate::provider::mapping::decode::Reading;
 use crate::provider::mapping::encode::Encoder;
 use crate::provider::mapping::identity::{self, Identity};
 use crate::provider::problems::or_fail;
 use crate::provider::resources::inventory::{ExportRole, Importable, Inventory, Selector};
+use crate::provider::resources::pool_change::{Pool, PoolChange};
 use crate::provider::resources::resource::{Relocation, Resource, ResourcePlan, only};
+use crate::provider::resources::roster::Roster;
+use crate::provider::resources::slots::{self, Slots};
 use crate::provider::resources::{adopt, steps};
 use crate::provider::state::private::ResourceState;
 use crate::provider::timeouts;
@@ -52,29 +55,67 @@ fn pool_id(value: &Value) -> Value {
     })
 }
 
-/// `pool`, with the entries that only `other` has too.
-fn with_entries_of(pool: &Value, other: &Value) -> Value {
-    let mut pool = pool.clone();
+/// `pool`, with the lines that only `other` has too.
+fn with_lines_of(pool: &Value, other: &Value) -> Value {
+    let (mut pool, mut roster, theirs) = (pool.clone(), Roster::of(pool), Roster::of(other));
     if let Some(Value::Object(entries)) = pool.get_mut("servers") {
-        for (name, entry) in other.get("servers").entries() {
-            entries
-                .entry(name.to_owned())
-                .or_insert_with(|| entry.clone());
+        for (key, line) in theirs.entries() {
+            if roster.key_on(line).is_none() {
+                let entry = other.get("servers").get(key).clone();
+                entries.insert(roster.add_entry(key, line), entry);
+            }
         }
+        theirs.spares().for_each(|line| roster.add_spare(line));
+        roster.store(&mut pool);
     }
     pool
 }
 
+/// The servers with these names in the section of the pool `values`.
+fn items_named<'a>(values: &Value, names: impl Iterator<Item = &'a str>) -> Vec<Item> {
+    let section = parent().parent_of(values);
+    let item = |name| Item::Lines(Key::line(&SERVER, &section, name));
+    names.map(item).collect()
+}
+
+/// Each entry's key with the fields of its line, in the order of `lines`, which are names with text.
+fn live_entries<'a>(
+    roster: &'a Roster,
+    lines: &'a [(&str, &str)],
+) -> impl Iterator<Item = (&'a str, Fields)> {
+    let entry =
+        |(name, text): &(&str, &str)| Some((roster.key_on(name)?, grammar::read(&SERVER, text)));
+    lines.iter().filter_map(entry)
+}
+
 impl ServerPool {
-    /// The fields that each entry owns, inherited ones included.
-    fn encode<'a>(&self, value: &'a Value, encoder: &mut Encoder) -> BTreeMap<&'a str, Fields> {
+    /// The lines that a pool with these values has, and the fields that it owns of each.
+    fn encode<'a>(&self, value: &'a Value, encoder: &mut Encoder) -> Pool<'a> {
         let shared = SHARED.encode(value, &Path::default(), encoder);
         let entries = value.get("servers").entries().map(|(name, entry)| {
             let mut fields = shared.clone();
             fields.extend(ENTRY.encode(entry, &Path::to("servers").key(name), encoder));
             (name, fields)
         });
-        entries.collect()
+        Pool {
+            entries: entries.collect(),
+            shared,
+            roster: Roster::of(value),
+            has_slots: Slots::of(value).is_some(),
+        }
+    }
+
+    /// The spare slots among `lines` that an entry like the others could take only with a reload.
+    fn unready_slots(&self, state: &Value, lines: &[(&str, &str)]) -> Vec<String> {
+        if Slots::of(state).is_none() {
+            return Vec::new();
+        }
+        let pool = self.encode(state, &mut Encoder::default());
+        let usual = pool.spare();
+        let unready = lines
+            .iter()
+            .filter(|(name, text)| pool.roster.is_spare(name) && !fits(text, &usual));
+        unready.map(|(name, _)| (*name).to_owned()).collect()
     }
 
     /// The state that owns all of the chosen servers of the section that `identity` names.
@@ -85,20 +126,27 @@ impl ServerPool {
         chosen: impl Fn(&str) -> bool,
     ) -> Result<Value, Error> {
         let reading = Reading::ForImport(node.api_line().await?);
-        let live = node
-            .config()
-            .lines(&SERVER, &parent().parent_of(identity))
-            .await?
-            .into_iter()
-            .filter(|(name, _)| chosen(name));
-        let mut state = Value::from_iter([
-            ("id", pool_id(identity)),
-            (
-                "servers",
-                live.map(|(name, live)| (name, ENTRY.decode(&live, reading)))
-                    .collect(),
-            ),
-        ]);
+        let (file, section) = (
+            node.config().document().await?,
+            parent().parent_of(identity),
+        );
+        let missing = || EditError::not_found(&file, &section.clone().into());
+        let mut lines = file
+            .section(&section)
+            .ok_or_else(missing)?
+            .named_lines(SERVER.keyword);
+        lines.retain(|(name, _)| chosen(name));
+        let roster = Roster::in_file(&lines, &Roster::default());
+        let entries =
+            live_entries(&roster, &lines).map(|(key, live)| (key, ENTRY.decode(&live, reading)));
+        let mut state =
+            Value::from_iter([("id", pool_id(identity)), ("servers", entries.collect())]);
+        let slot_lines = lines.iter().filter(|(_, text)| Mark::Slot.is_on(text));
+        slots::describe(
+            &Vec::from_iter(slot_lines.map(|(name, _)| *name)),
+            &mut state,
+        );
+        roster.store(&mut state);
         parent().copy(identity, &mut state);
         Ok(state)
     }
@@ -129,10 +177,11 @@ impl Resource for ServerPool {
             parent()
                 .attributes("")
                 .into_iter()
+                .chain(slots::attributes())
                 .chain(timeouts::attributes()),
         );
         let description = "A pool of servers in one section, changed as one: a single commit, and at most one reload. \
-                           New entries are live before old ones are drained.";
+                           New entries are live before old ones are drained. With `slots`, they need no reload.";
         Schema {
             description: description.into(),
             attributes,
@@ -142,6 +191,7 @@ impl Resource for ServerPool {
     fn validate(&self, config: &Value, report: &mut Diagnostics) {
         steps::validate(parent(), config, report, |encoder| {
             timeouts::waits(config, &mut encoder.report);
+            slots::validate(config, encoder);
             if !config.get("options").get("address").is_null() && config.get("options").is_known() {
                 encoder.invalid(
                     &Path::to("options").key("address"),
@@ -164,7 +214,10 @@ impl Resource for ServerPool {
 
     fn plan(
         &self,
-        ResourceState { values: prior, .. }: &ResourceState,
+        ResourceState {
+            values: prior,
+            private,
+        }: &ResourceState,
         config: &Value,
         mut state: Value,
         _: &mut Diagnostics,
@@ -177,6 +230,7 @@ impl Resource for ServerPool {
                 .iter_mut()
                 .for_each(|(name, entry)| ENTRY.respell(prior.get("servers").get(name), entry));
         }
+        slots::plan(prior, &private.unready_slots, &mut state);
         steps::plan(state, |planned, encoder| {
             self.encode(planned, encoder);
         })
@@ -187,16 +241,20 @@ impl Resource for ServerPool {
     }
 
     fn items(&self, values: &Value) -> Vec<Item> {
-        let section = parent().parent_of(values);
-        let entries = values.get("servers").entries();
-        let item = |(name, _)| Item::Lines(Key::line(&SERVER, &section, name));
-        entries.map(item).collect()
+        items_named(values, Roster::of(values).names())
+    }
+
+    fn spare_items(&self, values: &Value) -> Vec<Item> {
+        items_named(values, Roster::of(values).spares())
     }
 
     fn naming_values(&self, values: &Value) -> Value {
         let entries = values.get("servers").entries();
         let bare = entries.map(|(name, entry)| (name, only(entry, [])));
-        let mut naming = only(values, parent().names());
+        let mut naming = only(
+            values,
+            parent().names().into_iter().chain(slots::ATTRIBUTES),
+        );
         naming.set("servers", bare.collect::<Value>());
         naming
     }
@@ -210,9 +268,12 @@ impl Resource for ServerPool {
 
     fn without(&self, values: &Value, items: &HashSet<ItemId>) -> Value {
         let (mut rest, topic) = (values.clone(), Topic::servers(&parent().parent_of(values)));
+        let mut roster = Roster::of(values);
+        roster.retain(|name| !items.contains(&topic.item(name)));
         if let Some(Value::Object(entries)) = rest.get_mut("servers") {
-            entries.retain(|name, _| !items.contains(&topic.item(name)));
+            entries.retain(|key, _| roster.line_of(key).is_some());
         }
+        roster.store(&mut rest);
         rest
     }
 
@@ -235,31 +296,31 @@ impl Resource for ServerPool {
         node: &Node,
         ResourceState { values: prior, .. }: &ResourceState,
     ) -> Result<ResourceState, Error> {
-        let live = match node
-            .config()
-            .lines(&SERVER, &parent().parent_of(prior))
-            .await
-        {
-            Err(Error::Edit(EditError::NotFound { .. })) => return Ok(ResourceState::default()),
-            other => other?,
+        let file = node.config().document().await?;
+        let Some(section) = file.section(&parent().parent_of(prior)) else {
+            return Ok(ResourceState::default());
         };
         let reading = Reading::ForImport(node.api_line().await?);
-        let file = node.config().document().await?;
-        let is_pending = |name: &str| {
-            let line = file.image(&Key::line(&SERVER, &parent().parent_of(prior), name).place);
-            let anchor = line.first().and_then(|line| Mark::Pending.read(line));
-            anchor.is_some_and(|it| {
-                !prior
-                    .get("servers")
-                    .get(it.as_str().unwrap_or_default())
-                    .is_null()
-            })
+        let (known, slots) = (Roster::of(prior), Slots::of(prior));
+        // The state lacks the lines that an unfinished apply has added, and those of other owners.
+        // Once it has one, the plan keeps it or removes it.
+        let is_own = |(name, text): &(&str, &str)| {
+            let anchor = || Mark::Pending.read(text);
+            let is_slot =
+                || slots.is_some_and(|it| it.number(name).is_some()) && Mark::Slot.is_on(text);
+            known.has(name)
+                || prior.get("exclusive").is_true()
+                || anchor().is_some_and(|it| known.has(it.as_str().unwrap_or_default()))
+                || is_slot()
         };
+        let mut lines = section.named_lines(SERVER.keyword);
+        lines.retain(is_own);
+        let roster = Roster::in_file(&lines, &known);
         let inherited = SHARED.owned(prior);
         let mut options = Value::from_iter([("options", prior.get("options").clone())]);
         let mut entries = Vec::new();
-        for (name, live) in live {
-            let mut entry = prior.get("servers").get(&name).clone();
+        for (name, live) in live_entries(&roster, &lines) {
+            let mut entry = prior.get("servers").get(name).clone();
             if !entry.is_null() {
                 // Drift in an inherited setting shows in the pool's `options`.
                 let own = ENTRY.owned(&entry);
@@ -274,8 +335,7 @@ impl Resource for ServerPool {
                 }
                 ENTRY.refresh(&mut entry, &live);
                 entries.push((name, entry));
-            } else if prior.get("exclusive").is_true() || is_pending(&name) {
-                // The state lacks this server. Once it has it, the plan keeps it or removes it.
+            } else {
                 entries.push((name, ENTRY.decode(&live, reading)));
             }
         }
@@ -283,14 +343,17 @@ impl Resource for ServerPool {
         state.set("id", pool_id(prior));
         state.set("servers", entries.into_iter().collect::<Value>());
         state.set("options", options.get("options").clone());
-        Ok(ResourceState::new(state))
+        roster.store(&mut state);
+        let mut state = ResourceState::new(state);
+        state.private.unready_slots = self.unready_slots(&state.values, &lines);
+        Ok(state)
     }
 
     fn to_look_for(&self, own: &Value, other: &Value) -> Value {
         if own.is_null() {
             other.clone()
         } else {
-            with_entries_of(own, other)
+            with_lines_of(own, other)
         }
     }
 
@@ -304,41 +367,28 @@ impl Resource for ServerPool {
         let (needs_repair, prior) = (prior.private.needs_repair, &prior.values);
         let described = steps::planned_or_prior(planned, prior);
         let section = parent().parent_of(described);
-        let key = |name: &str| Key::line(&SERVER, &section, name);
         let old = self.encode(prior, &mut Encoder::default());
         let new = steps::encode_for(node, report, |encoder| self.encode(planned, encoder)).await;
-        let removals = if planned.get("exclusive").is_true() {
-            Removals::AllExcept(new.keys().map(|name| (*name).to_owned()).collect())
-        } else {
-            let gone = old.keys().filter(|name| !new.contains_key(*name));
-            Removals::Only(gone.map(|name| key(name)).collect())
-        };
-
-        // The pool's `options` show only one entry's drift, so when they change, every entry is
-        // written in full. So it is if the pool has taken entries over, which may lack them.
-        let in_full = needs_repair || prior.get("options") != planned.get("options");
-        let mut writes = Vec::new();
-        for (name, fields) in &new {
-            let Some(old) = old.get(name) else {
-                writes.push(Change {
-                    key: key(name),
-                    action: Action::Create(fields.clone()),
-                });
-                continue;
-            };
-            let mut patch = attribute_mapping::patch(SERVER.fields(), old, fields);
-            patch.extend(fields.clone().into_iter().filter(|_| in_full));
-            writes.extend((!patch.is_empty()).then(|| Change {
-                key: key(name),
-                action: Action::Update(patch),
-            }));
+        let mut file = Default::default();
+        if old.may_have_slots() || new.may_have_slots() {
+            file = or_fail(node, node.config().document().await, report).unwrap_or_default();
         }
+        let change = PoolChange {
+            section: &section,
+            old,
+            new,
+            file: &file,
+            // The pool's `options` show only one entry's drift, so when they change, every entry is
+            // written in full. So it is if the pool has taken entries over, which may lack them.
+            in_full: needs_repair || prior.get("options") != planned.get("options"),
+        };
         Rollout::Servers(ServerRollout {
-            section,
-            writes,
-            removals,
+            section: section.clone(),
+            writes: change.writes(),
+            removals: change.removals(planned.get("exclusive").is_true()),
+            vacated: change.vacated(),
             waits: timeouts::waits(described, report),
-            anchor: old.keys().next().map(|name| (*name).to_owned()),
+            anchor: change.old.roster.names().next().map(str::to_owned),
         })
     }
 
@@ -346,7 +396,7 @@ impl Resource for ServerPool {
         ResourceState::new(if outcome.progress == Progress::Done {
             planned.clone()
         } else {
-            with_entries_of(planned, &prior.values)
+            with_lines_of(planned, &prior.values)
         })
     }
 
@@ -380,10 +430,8 @@ impl Resource for ServerPool {
         };
         let import = async {
             let state = self.read_whole(node, &identity, chosen).await?;
-            let missing: Vec<_> = names
-                .iter()
-                .filter(|name| state.get("servers").get(name).is_null())
-                .collect();
+            let roster = Roster::of(&state);
+            let missing = Vec::from_iter(names.iter().filter(|name| !roster.has(name)));
             for name in &missing {
                 // This gives the error for a missing server, unless it was added since the read.
                 node.config()
@@ -401,27 +449,28 @@ impl Resource for ServerPool {
 
     async fn adoption(&self, node: &Node, planned: &Value) -> String {
         node.forget_reads();
+        let wanted = Roster::of(planned);
         let Ok(state) = self
-            .read_whole(node, planned, |name| {
-                !planned.get("servers").get(name).is_null()
-            })
+            .read_whole(node, planned, |name| wanted.has(name))
             .await
         else {
             return " Choose another name, or import the pool.".into();
         };
-        let names: Vec<&str> = state
-            .get("servers")
-            .entries()
-            .map(|(name, _)| name)
-            .collect();
+        let found = Roster::of(&state);
+        let names = Vec::from_iter(found.names());
         let id = format!("{}/{}", parent().import_id(planned), names.join(","));
-        adopt::advice(
-            "haproxy_servers",
-            &parent().parent_of(planned).name,
-            &id,
-            &self.schema(),
-            &state,
-        )
+        let hint = match Slots::of(planned) {
+            Some(_) => " Two pools in a section cannot share a `slot_prefix`.",
+            None => "",
+        };
+        hint.to_owned()
+            + &adopt::advice(
+                "haproxy_servers",
+                &parent().parent_of(planned).name,
+                &id,
+                &self.schema(),
+                &state,
+            )
     }
 }
 
@@ -440,23 +489,28 @@ impl Inventory for ServerPool {
     }
 
     /// The identity names each server, so that the import cannot take one that is added meanwhile.
+    /// The slots that share a prefix are one pool, and all other servers are another.
     async fn in_section(
         &self,
         _: &Node,
         _: &Document,
         section: &Section,
     ) -> Result<Vec<Importable>, Error> {
-        let servers = section.named_lines(SERVER.keyword).into_iter();
-        let (names, lines): (Vec<_>, Vec<_>) = servers
-            .filter(|(_, line)| !may_hold_variable(line))
-            .map(|(name, line)| (name, line.to_owned()))
-            .unzip();
-        if names.is_empty() || !parent().fits(&section.id) {
-            return Ok(Vec::new());
+        let mut pools: BTreeMap<Option<&str>, (Vec<&str>, Vec<String>)> = BTreeMap::new();
+        for (name, line) in section.named_lines(SERVER.keyword) {
+            if parent().fits(&section.id) && !may_hold_variable(line) {
+                let prefix = Slot::of(line).map(|_| slots::prefix_of(name));
+                let (names, lines) = pools.entry(prefix).or_default();
+                names.push(name);
+                lines.push(line.to_owned());
+            }
         }
-        let mut identity = parent().at(&section.id, "");
-        identity.set(SELECTOR.name, names.join(","));
-        Ok(vec![Importable { identity, lines }])
+        let importable = |(names, lines): (Vec<&str>, _)| {
+            let mut identity = parent().at(&section.id, "");
+            identity.set(SELECTOR.name, names.join(","));
+            Importable { identity, lines }
+        };
+        Ok(pools.into_values().map(importable).collect())
     }
 }
 

@@ -43,6 +43,9 @@ pub struct Private {
     /// The lines of a `haproxy_rules` group, as the API rendered them.
     #[serde(rename = "lines", skip_serializing_if = "Vec::is_empty")]
     pub rule_lines: Vec<String>,
+    /// The spare slots of a pool that a usual entry could not take without a reload.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unready_slots: Vec<String>,
     /// The last refresh has found a mark that an unfinished apply left on the object.
     #[serde(rename = "repair", skip_serializing_if = "std::ops::Not::not")]
     pub needs_repair: bool,

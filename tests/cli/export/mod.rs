@@ -57,6 +57,22 @@ fn export(site: &Site, arguments: &[&str]) -> Result<Exported> {
     Ok(Exported { tf, hcl, stderr })
 }
 
+#[test]
+fn slots_are_exported_as_a_pool_of_their_own() -> Result<()> {
+    real_api_only!();
+    cli_with!(ImportBlocks);
+    let site = Site::start(&format!("{SHOP}  server plain 127.0.0.1:9\n"))?;
+    let more = "slots = 3\nslot_prefix = \"web-\"";
+    site.apply(crate::slots::pool(&[("a", 9, "weight = 4")], more))?;
+    let Exported { tf, hcl, stderr } = export(&site, &[])?;
+    assert_contains(&hcl, &["slot_prefix", "resource \"haproxy_server\""]);
+    assert!(!stderr.contains("web-"), "{stderr}");
+    assert_contains(&tf.apply()?.text, &["0 added, 0 changed, 0 destroyed"]);
+    let pools = Vec::from_iter(tf.state()?.into_values().filter(|it| it["slots"] == 3));
+    assert_eq!(pools[0]["slot_names"], json!({"a": "web-1"}));
+    Ok(())
+}
+
 impl Exported {
     #[track_caller]
     fn assert_imports_only(&self) {

@@ -5,6 +5,7 @@ mod lookups;
 mod outages;
 mod returning;
 mod rollout;
+mod slots;
 mod soak;
 
 use std::collections::BTreeSet;

@@ -38,7 +38,13 @@ async fn change(node: &Node, key: &Key, action: Action) -> (Result<(), Error>, b
             let ticket = Ticket::begin(&agenda, Intent::default(), false);
             let removal = async {
                 let mut leaving = drainer
-                    .prepare_removal(&mut operation, &ticket, vec![key.clone()], Duration::ZERO)
+                    .prepare_removal(
+                        &mut operation,
+                        &ticket,
+                        vec![key.clone()],
+                        Default::default(),
+                        Duration::ZERO,
+                    )
                     .await?
                     .unwrap();
                 drainer
