@@ -17,6 +17,8 @@ use super::{comments, rules, words};
 pub struct Document {
     sections: Vec<Arc<Section>>,
     by_id: Arc<HashMap<SectionId, usize>>,
+    /// The positions of the `defaults` sections, which every proxy has to look through.
+    defaults: Vec<usize>,
 }
 
 /// Whether a line above a header belongs to that header's section, and not to the one before.
@@ -69,6 +71,9 @@ impl Document {
     }
 
     fn push(&mut self, section: Section) {
+        if section.id.keyword == "defaults" {
+            self.defaults.push(self.sections.len());
+        }
         Arc::make_mut(&mut self.by_id).insert(section.id.clone(), self.sections.len());
         self.sections.push(Arc::new(section));
     }
@@ -121,10 +126,53 @@ impl Document {
         if let Some(name) = section.header()?.from {
             return self.section(&SectionId::new("defaults", &words::unquote_word(name)));
         }
-        let above = self
-            .sections()
-            .take_while(|other| section.id.is_proxy() && !std::ptr::eq(*other, section));
-        above.filter(|other| other.id.keyword == "defaults").last()
+        let own = self
+            .by_id
+            .get(&section.id)
+            .filter(|_| section.id.is_proxy())?;
+        let above = self.defaults.iter().filter(|at| *at < own);
+        let above = above.filter_map(|at| self.sections.get(*at));
+        above.map(Arc::as_ref).rfind(|section| section.exists())
+    }
+
+    /// Moves `global` and every `defaults` above the other sections, where HAProxy needs them and
+    /// where the API writes them. A proxy that inherits by its position gets `from` first.
+    pub(super) fn hoist_shared_sections(&mut self) {
+        const LONGEST_CHAIN: usize = 32;
+        let rank = |section: &Section| match section.id.keyword.as_str() {
+            "" => 0,
+            "global" => 1,
+            "defaults" => {
+                let chain = std::iter::successors(Some(section), |it| self.defaults_of(it));
+                1 + chain.take(LONGEST_CHAIN).count()
+            }
+            _ => usize::MAX,
+        };
+        if self.sections().map(rank).is_sorted() {
+            return;
+        }
+        let (mut ranked, mut last_defaults) = (Vec::new(), None);
+        for section in self.sections() {
+            let mut lines = Vec::from_iter(section.lines().map(str::to_owned));
+            if let Some((mut header, first)) = section.header().zip(lines.first_mut())
+                && section.id.is_proxy()
+            {
+                header.from = header.from.or(last_defaults);
+                *first = header.to_string();
+            }
+            if section.id.keyword == "defaults" {
+                last_defaults = Some(&section.id.name);
+            }
+            ranked.push((
+                rank(section),
+                Section::new(section.id.clone(), section.above().to_vec(), lines),
+            ));
+        }
+        ranked.sort_by_key(|(rank, _)| *rank);
+        *self = Document::default();
+        ranked
+            .into_iter()
+            .for_each(|(_, section)| self.push(section));
     }
 
     /// The lines at `place`.

@@ -79,6 +79,12 @@ pub fn masked(line: &str) -> String {
     text
 }
 
+/// A line that somebody else has written, as a plan may show it: without its comment, its passwords
+/// and whatever else may be a credential.
+pub(super) fn concealed(line: &str) -> String {
+    masked(&without_credentials(line))
+}
+
 /// The passwords and keys that a file holds.
 pub struct Secrets {
     texts: HashSet<String>,

@@ -48,6 +48,29 @@ fn named_keywords(section: &str) -> &'static [&'static str] {
     }
 }
 
+/// The name of a line that is an object of its own in a section with this keyword.
+pub(super) fn line_id(section: &str, line: &str) -> Option<LineId> {
+    let keywords = named_keywords(section);
+    let keyword = *keywords.iter().find(|keyword| has_keyword(line, keyword))?;
+    let words = words::split(line).words;
+    let after = |label, from| {
+        words
+            .iter()
+            .skip(from)
+            .skip_while(|word| **word != label)
+            .nth(1)
+    };
+    let name = match keyword {
+        "bind" | "dgram-bind" => after("name", 2).or(words.get(1)),
+        "load" => after("crt", 1),
+        _ => words.get(1),
+    };
+    Some(LineId {
+        keyword,
+        name: words::unquote_word(name?).into_owned(),
+    })
+}
+
 impl Section {
     /// `lines` starts with the header. With none, the section does not exist.
     pub(super) fn new(id: SectionId, above: Vec<String>, mut lines: Vec<String>) -> Section {
@@ -124,25 +147,7 @@ impl Section {
     }
 
     pub(super) fn line_id(&self, line: &str) -> Option<LineId> {
-        let keywords = named_keywords(&self.id.keyword);
-        let keyword = *keywords.iter().find(|keyword| has_keyword(line, keyword))?;
-        let words = words::split(line).words;
-        let after = |label, from| {
-            words
-                .iter()
-                .skip(from)
-                .skip_while(|word| **word != label)
-                .nth(1)
-        };
-        let name = match keyword {
-            "bind" | "dgram-bind" => after("name", 2).or(words.get(1)),
-            "load" => after("crt", 1),
-            _ => words.get(1),
-        };
-        Some(LineId {
-            keyword,
-            name: words::unquote_word(name?).into_owned(),
-        })
+        line_id(&self.id.keyword, line)
     }
 
     /// A rule in the API's verbatim block has its place in its list like any other. An ACL there

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use super::header::Header;
-use super::place::SectionId;
+use super::place::{LineId, SectionId};
+use super::section::line_id;
 use super::words::{self, keyword_of};
 
 /// The API drops the rest of the file after a line of 64 KiB, so our own lines stay under this.
@@ -137,12 +138,22 @@ impl Problem {
 }
 
 impl Line {
+    /// A line that no user has written, and that therefore has the number 0.
+    pub fn new(text: String) -> Line {
+        Line {
+            number: 0,
+            text,
+            indentation: 0,
+        }
+    }
+
     /// Whether it says anything to HAProxy.
     pub fn is_statement(&self) -> bool {
         !keyword_of(&self.text).is_empty()
     }
 
-    fn header(&self) -> Option<Header<'_>> {
+    /// The header that it is, if it starts a section.
+    pub fn header(&self) -> Option<Header<'_>> {
         Header::parse(&self.text)
     }
 }
@@ -231,6 +242,14 @@ pub fn runs<T>(lines: &[T], text_of: impl Fn(&T) -> &str) -> impl Iterator<Item 
     })
 }
 
+/// The backends that these lines send requests to by name, once for each route.
+pub fn routes_in<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let routes = lines.filter(|it| matches!(keyword_of(it), "use_backend" | "default_backend"));
+    let names = routes.filter_map(|line| words::split(line).words.get(1).copied());
+    let names = names.map(|name| name.trim_matches(['"', '\'']));
+    names.filter(|name| !name.contains(['%', '$'])).collect()
+}
+
 /// The key that a section has in a map, such as `backend shop`.
 pub fn key_of(id: &SectionId) -> String {
     match id.name.is_empty() || *id == SectionId::anonymous_defaults(1) {
@@ -262,6 +281,16 @@ impl SourceSection {
         self.lines.first().map_or(1, |line| line.number)
     }
 
+    /// The text of each of its lines.
+    pub fn texts(&self) -> Vec<&str> {
+        self.lines.iter().map(|line| line.text.as_str()).collect()
+    }
+
+    /// The name of one of its lines, if that is an object of its own such as a server.
+    pub fn line_id(&self, line: &Line) -> Option<LineId> {
+        line_id(&self.id.keyword, &line.text)
+    }
+
     /// Names one of its lines for a message, such as `line 3 of "backend shop"`.
     pub fn cite(&self, number: usize) -> String {
         match &self.key {
@@ -288,7 +317,7 @@ impl SourceSection {
     }
 
     /// The first header of a proxy that does not say `from`.
-    fn unpinned_proxy(&self) -> Option<&Line> {
+    pub(super) fn unpinned_proxy(&self) -> Option<&Line> {
         let is_unpinned =
             |it: Header| it.from.is_none() && SectionId::new(it.keyword, "").is_proxy();
         let mut lines = self.lines.iter();
@@ -414,11 +443,23 @@ fn read_entry(key: &str, value: &str) -> Result<SourceSection, SourceError> {
 impl Source {
     /// Reads a text of whole sections.
     pub fn read(text: &str) -> Result<Source, SourceError> {
-        Source::checked(cut(&read_lines(text)?)?)
+        Source::read_lax(text)?.checked()
+    }
+
+    /// Reads a text that may have come from a node, and leaves out the checks that protect a user.
+    pub fn read_lax(text: &str) -> Result<Source, SourceError> {
+        Source::joined(cut(&read_lines(text)?)?)
     }
 
     /// Reads a map such as [`Source::to_map`] gives.
     pub fn read_map<'a>(
+        entries: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Source, SourceError> {
+        Source::read_map_lax(entries)?.checked()
+    }
+
+    /// Reads a map as [`Source::read_lax`] reads a text.
+    pub fn read_map_lax<'a>(
         entries: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<Source, SourceError> {
         let (mut sections, mut count) = (Vec::new(), 0);
@@ -444,13 +485,12 @@ impl Source {
         for section in &mut source.sections {
             section.defaults.clone_from(&sole);
         }
-        Source::checked(source.sections)
+        Source::joined(source.sections)
     }
 
-    fn checked(all: Vec<SourceSection>) -> Result<Source, SourceError> {
-        let has_defaults = all.iter().any(|it| it.id.keyword == "defaults");
-        let (mut sections, mut by_id) = (Vec::<SourceSection>::new(), HashMap::new());
-        for section in all {
+    fn checked(self) -> Result<Source, SourceError> {
+        let has_defaults = self.defaults().next().is_some();
+        for section in &self.sections {
             section.require_distinct_servers()?;
             if has_defaults
                 && section.defaults.is_none()
@@ -458,6 +498,13 @@ impl Source {
             {
                 return Err(section.error(Problem::UnclearDefaults, header.number));
             }
+        }
+        Ok(self)
+    }
+
+    fn joined(all: Vec<SourceSection>) -> Result<Source, SourceError> {
+        let (mut sections, mut by_id) = (Vec::<SourceSection>::new(), HashMap::new());
+        for section in all {
             let at = *by_id.entry(section.id.clone()).or_insert(sections.len());
             match sections.get_mut(at) {
                 None => sections.push(section),
@@ -475,6 +522,11 @@ impl Source {
             }
         }
         Ok(Source { sections })
+    }
+
+    /// Its sections by their ids.
+    pub fn by_id(&self) -> HashMap<&SectionId, &SourceSection> {
+        self.sections.iter().map(|it| (&it.id, it)).collect()
     }
 
     /// The names of its `defaults` sections.

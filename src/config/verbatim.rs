@@ -18,7 +18,7 @@ use super::directive::{
 use super::document::Document;
 use super::header::Header;
 use super::keywords::{self, ANYTHING, Role};
-use super::place::{Image, SectionId};
+use super::place::{Extent, Image, SectionId};
 use super::section::Section;
 use super::source::runs;
 use super::words::{self, has_keyword, keyword_of};
@@ -71,8 +71,14 @@ impl Doubts {
 }
 
 /// Whether two versions of a section mean the same. Each starts with its header, which does not
-/// count.
+/// count, or with the `.if` that it stands under.
 pub fn same_meaning(id: &SectionId, meant: &[&str], found: &[&str]) -> bool {
+    if meant
+        .first()
+        .is_some_and(|line| Header::parse(line).is_none())
+    {
+        return same_under_condition(meant, found);
+    }
     // These lines stay plain whatever stands around them, so their place says nothing.
     let [meant, found] = [meant, found].map(|lines| {
         let mut lines = lines.to_vec();
@@ -81,6 +87,25 @@ pub fn same_meaning(id: &SectionId, meant: &[&str], found: &[&str]) -> bool {
         lines
     });
     altered(id, &meant, &found).is_none()
+}
+
+/// The sections under one `.if` are always stored verbatim, but for the `from` that a proxy gets.
+fn same_under_condition(meant: &[&str], found: &[&str]) -> bool {
+    let [meant, found] = [meant, found].map(|lines| {
+        let statements = lines
+            .iter()
+            .copied()
+            .filter(|it| !keyword_of(it).is_empty());
+        Vec::from_iter(statements)
+    });
+    let is_same =
+        |(meant, found): (&&str, &&str)| match (Header::parse(meant), Header::parse(found)) {
+            (Some(meant), Some(found)) if meant.from.is_none() => {
+                (meant.keyword, meant.name) == (found.keyword, found.name)
+            }
+            _ => words::split(meant).words == words::split(found).words,
+        };
+    meant.len() == found.len() && meant.iter().zip(&found).all(is_same)
 }
 
 /// `None` if `found` means what `meant` does. Otherwise the lines of `meant` that are known to be
@@ -355,6 +380,28 @@ pub fn in_host(id: &SectionId, lines: &[String], defaults: Option<&str>) -> Imag
     let mut image = vec![header, "  disabled".to_owned()];
     image.extend(block_of(lines.iter().map(String::as_str)));
     image
+}
+
+/// `file` with these sections laid out anew, wherever that is possible. It means the same.
+pub fn rearranged(file: &Document, sections: &[SectionId], doubts: &Doubts) -> Document {
+    let mut new = file.clone();
+    for section in sections.iter().filter_map(|id| file.section(id)) {
+        let (id, in_block) = (
+            &section.id,
+            HashSet::<&str>::from_iter(block_lines(section)),
+        );
+        let lines = Image::from_iter(read(section).into_iter().map(str::to_owned));
+        let is_doubted = |line: &str| doubts.has(id, line) || in_block.contains(line);
+        let whole = |id: &SectionId| id.place(Extent::WholeSection);
+        if needs_host(id, &lines, doubts) {
+            let host = in_host(id, &lines, file.names("defaults").last());
+            new.put(&whole(id), &[]);
+            new.put(&whole(&host_of(id)), &host);
+        } else if let Ok(image) = lay_out(id, &lines, is_doubted, |_| false) {
+            new.put(&whole(id), &[section.above(), &image].concat());
+        }
+    }
+    new
 }
 
 fn is_host(section: &Section) -> bool {

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::node_rollout::NodeRollout;
 pub use self::outcome::{Outcome, Progress};
-pub use self::rollout::{Assignment, Removals, Rollout, ServerRollout, Waits};
+pub use self::rollout::{Assignment, Removals, Rollout, ServerRollout, TextRollout, Waits};
 use self::step::{Findings, Step};
 use crate::agenda::Ticket;
 pub use crate::config::edit::{

@@ -23,6 +23,8 @@ pub struct NodeRollout<'a> {
     leaving: Option<Leaving<'a>>,
     /// The change to storage that is taken back if the reload that it waits for fails.
     pending: Option<PendingId>,
+    /// A server that went with its section may have left requests in the old worker.
+    has_abandoned_requests: bool,
 }
 
 impl<'a> NodeRollout<'a> {
@@ -40,6 +42,7 @@ impl<'a> NodeRollout<'a> {
             outcome,
             leaving: None,
             pending: None,
+            has_abandoned_requests: false,
         }
     }
 
@@ -105,6 +108,14 @@ impl<'a> NodeRollout<'a> {
                 self.operation.await_live().await?;
             }
         }
+        if let Rollout::Text(text) = &mut self.assignment.rollout {
+            let (node, ticket) = (self.node, self.ticket);
+            for change in &mut text.writes {
+                if let Action::Text(edit) = &mut change.action {
+                    edit.retiring = node.retirer().sections_to_retire(ticket, edit).await?;
+                }
+            }
+        }
         match std::mem::take(&mut self.assignment.rollout) {
             Rollout::Storage(file, change) => self.store(file, change).await,
             Rollout::Sweep => {
@@ -165,16 +176,9 @@ impl<'a> NodeRollout<'a> {
     }
 
     async fn commit(&mut self) -> Result<(), Error> {
-        let NodeRollout {
-            node,
-            operation,
-            assignment,
-            outcome,
-            ..
-        } = self;
+        let (node, assignment) = (self.node, &mut self.assignment);
         let rollout = &mut assignment.rollout;
-        let awaits_health = rollout.awaits_health();
-        if awaits_health {
+        if rollout.awaits_health() {
             health::require_results(node.monitor()).await?;
         }
         if let Rollout::Servers(servers) = rollout
@@ -190,71 +194,116 @@ impl<'a> NodeRollout<'a> {
             let keys = others.map(|(name, _)| Key::line(&SERVER, &servers.section, &name));
             servers.removals = Removals::Only(keys.collect());
         }
-        let (wanted, written) = match (awaits_health, rollout.removes()) {
+        let (first, switches, rest, abandoned) = match &*rollout {
+            Rollout::Text(text) => {
+                let (first, rest) = text.writes.split_at(text.first_count);
+                (
+                    first,
+                    text.switches.clone(),
+                    rest.to_vec(),
+                    &text.abandoned[..],
+                )
+            }
+            other => (other.writes(), Vec::new(), Vec::new(), &[][..]),
+        };
+        let first = [
+            &assignment.preparations,
+            first,
+            &assignment.repairs,
+            &rollout.pending_marks(true),
+        ];
+        let first = first.concat();
+        let drain = rollout.waits().drain;
+        self.has_abandoned_requests = node.drainer().may_be_serving(abandoned, drain).await?;
+
+        let result = async {
+            self.commit_in_waves(first).await?;
+            for switch in &switches {
+                switch
+                    .await_clearance(self.node.monitor(), &self.operation)
+                    .await?;
+            }
+            self.commit_in_waves(rest).await
+        };
+        match result.await {
+            Ok(()) => Ok(()),
+            Err(cause) => Err(self.undo_writes(cause).await),
+        }
+    }
+
+    async fn commit_in_waves(&mut self, changes: Vec<Change>) -> Result<(), Error> {
+        if changes.is_empty() && self.outcome.progress != Progress::Nothing {
+            return Ok(());
+        }
+        let (drainer, rollout) = (self.node.drainer(), &self.assignment.rollout);
+        let waits = rollout.waits();
+        let timeout = match waits.drain.is_zero() || !rollout.awaits_health() {
+            true => waits.drain,
+            false => waits.health,
+        };
+        for wave in drainer.waves(changes).await? {
+            let _room = drainer
+                .make_room(&mut self.operation, &wave, timeout)
+                .await?;
+            // The undoing comes before the room is given back, so that the next move finds these
+            // servers at their old addresses.
+            if let Err(cause) = self.commit_wave(wave.changes).await {
+                return Err(self.undo_writes(cause).await);
+            }
+        }
+        Ok(())
+    }
+
+    /// Commits changes, and waits until their servers are known to be healthy.
+    async fn commit_wave(&mut self, changes: Vec<Change>) -> Result<(), Error> {
+        let (node, operation, rollout) = (self.node, &mut self.operation, &self.assignment.rollout);
+        let (drainer, waits) = (node.drainer(), rollout.waits());
+        let (wanted, written) = match (rollout.awaits_health(), rollout.removes()) {
             (true, true) => (Urgency::Rechecked, Progress::Written),
             (true, false) => (Urgency::Rechecked, Progress::Done),
             (false, true) => (Urgency::Live, Progress::Written),
             (false, false) => (Urgency::Eventually, Progress::Done),
         };
-
-        let changes = [
-            &assignment.preparations,
-            rollout.writes(),
-            &assignment.repairs,
-            &rollout.pending_marks(true),
-        ];
-        let waits = rollout.waits();
-        for wave in node.drainer().waves(changes.concat()).await? {
-            let timeout = match waits.drain.is_zero() || !awaits_health {
-                true => waits.drain,
-                false => waits.health,
-            };
-            let room = node.drainer().make_room(operation, &wave, timeout).await;
-            let write = match &room {
-                Ok(_) => {
-                    node.drainer()
-                        .write(operation, wave.changes, wanted, waits.drain)
-                        .await
-                }
-                Err(error) => Err(error.clone()),
-            };
-            let verdict = match write {
-                Ok(receipt) => {
-                    outcome.progress = written;
-                    outcome.receipt.absorb(receipt.clone());
-                    match awaits_health {
-                        true => {
-                            health::await_healthy(node.monitor(), operation, &receipt, waits.health)
-                                .await
-                        }
-                        false => {
-                            node.drainer()
-                                .require_healthy_moves(operation, &receipt, waits.drain)
-                                .await
-                        }
-                    }
-                }
-                Err(error) if outcome.progress == Progress::Nothing => return Err(error),
-                Err(error) => Err(error),
-            };
-            // The undoing comes before the room is given back, so that the next move finds these
-            // servers at their old addresses.
-            if let Err(cause) = verdict {
-                if let Err(undo) = node.drainer().revert(operation, &outcome.receipt).await {
-                    let (cause, undo) = (cause.into(), undo.into());
-                    return Err(Error::NotUndone { cause, undo });
-                }
-                outcome.progress = Progress::Nothing;
-                return Err(cause);
+        let receipt = drainer
+            .write(operation, changes, wanted, waits.drain)
+            .await?;
+        self.outcome.progress = written;
+        self.outcome.receipt.absorb(receipt.clone());
+        match rollout.awaits_health() {
+            true => health::await_healthy(node.monitor(), operation, &receipt, waits.health).await,
+            false => {
+                drainer
+                    .require_healthy_moves(operation, &receipt, waits.drain)
+                    .await
             }
         }
-        Ok(())
+    }
+
+    /// Takes back what has been written so far, and gives the error to report for `cause`.
+    async fn undo_writes(&mut self, cause: Error) -> Error {
+        if self.outcome.progress == Progress::Nothing || matches!(cause, Error::NotUndone { .. }) {
+            return cause;
+        }
+        let undo = self
+            .node
+            .drainer()
+            .revert(&mut self.operation, &self.outcome.receipt);
+        if let Err(undo) = undo.await {
+            let (cause, undo) = (cause.into(), undo.into());
+            return Error::NotUndone { cause, undo };
+        }
+        self.outcome.progress = Progress::Nothing;
+        cause
     }
 
     async fn await_moves(&mut self) -> Result<(), Error> {
         let timeout = self.assignment.rollout.waits().drain;
         if self.outcome.failed() || self.outcome.progress == Progress::Nothing {
             return Ok(());
+        }
+        if self.has_abandoned_requests {
+            let drainer = self.node.drainer();
+            drainer.outwait_old_worker(&self.operation, timeout).await?;
         }
         if let Rollout::Servers(servers) = &self.assignment.rollout
             && self.assignment.must_reload
@@ -281,11 +330,20 @@ impl<'a> NodeRollout<'a> {
         {
             self.ticket.note_former_name(&place.section);
         }
-        self.leaving = self
-            .node
-            .drainer()
-            .prepare_removal(&mut self.operation, self.ticket, lines, vacated, timeout)
-            .await?;
+        for keys in lines.chunk_by(|one, next| one.place.section == next.place.section) {
+            let (drainer, operation) = (self.node.drainer(), &mut self.operation);
+            let prepared = drainer.prepare_removal(
+                operation,
+                self.ticket,
+                keys.to_vec(),
+                vacated.clone(),
+                timeout,
+            );
+            match (&mut self.leaving, prepared.await?) {
+                (Some(leaving), Some(more)) => leaving.absorb(more),
+                (leaving, first) => *leaving = leaving.take().or(first),
+            }
+        }
         Ok(())
     }
 

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use crate::config::SectionId;
-use crate::config::edit::{Action, Change, Key};
+use crate::config::edit::{Action, Change, Key, Stages, Turn};
 use crate::config::marks::Mark;
 use crate::config::servers::ServerId;
+use crate::config::{Place, SectionId};
 use crate::node::Switch;
 use crate::node::storage::{StorageChange, StoredFile};
 
@@ -30,6 +30,8 @@ pub enum Rollout {
     },
     /// Changes servers, whose health and whose requests are waited for.
     Servers(ServerRollout),
+    /// Changes the sections of a text, with the same care for their servers.
+    Text(TextRollout),
     /// Changes a certificate, a map or another file.
     Storage(StoredFile, StorageChange),
     /// Removes the retired objects that nothing uses any more.
@@ -62,6 +64,44 @@ pub struct ServerRollout {
     /// A server that the pool has already. New servers name it in a mark until the rollout has
     /// ended, so that the pool finds them again if Terraform is killed.
     pub anchor: Option<String>,
+}
+
+/// A change to a text of whole sections.
+pub struct TextRollout {
+    /// All that is written, in order. What is written is live before any removal.
+    pub(super) writes: Vec<Change>,
+    /// How many of the writes make up the first commit. The rest follow once its servers are
+    /// healthy.
+    pub(super) first_count: usize,
+    /// The rest also wait until the backends that their routes turn to are healthy.
+    pub(super) switches: Vec<Switch>,
+    removals: Vec<Key>,
+    /// The servers that bear the pending mark until the rollout has ended.
+    pending: Vec<Key>,
+    /// The servers that go with no drain, and whose requests are waited for afterwards.
+    pub(super) abandoned: Vec<Place>,
+    waits: Waits,
+}
+
+impl TextRollout {
+    /// The rollout that takes these stages one after the other.
+    pub fn new(stages: Stages, waits: Waits) -> TextRollout {
+        let switch = |turn: Turn| Switch {
+            from: turn.from,
+            to: turn.to,
+            timeout: turn.has_new_servers.then_some(waits.drain),
+            is_rename: false,
+        };
+        TextRollout {
+            first_count: stages.first.len(),
+            writes: [stages.first, stages.rest].concat(),
+            switches: stages.turns.into_iter().map(switch).collect(),
+            removals: stages.removals,
+            pending: stages.pending,
+            abandoned: stages.abandoned,
+            waits,
+        }
+    }
 }
 
 /// Which servers of a section are removed.
@@ -109,6 +149,7 @@ impl Rollout {
         match self {
             Rollout::Write(changes) => changes,
             Rollout::Servers(servers) => &servers.writes,
+            Rollout::Text(text) => &text.writes,
             _ => &[],
         }
     }
@@ -121,6 +162,7 @@ impl Rollout {
             | Rollout::RenameSection { .. }
             | Rollout::Sweep
             | Rollout::Storage(..) => false,
+            Rollout::Text(text) => !text.removals.is_empty(),
             Rollout::Servers(servers) => match &servers.removals {
                 Removals::Only(keys) => !keys.is_empty(),
                 Removals::AllExcept(_) => true,
@@ -139,6 +181,7 @@ impl Rollout {
                 removals: Removals::Only(keys),
                 ..
             }) => keys,
+            Rollout::Text(text) => &text.removals,
             _ => &[],
         }
     }
@@ -154,6 +197,7 @@ impl Rollout {
     pub(super) fn waits(&self) -> Waits {
         match self {
             Rollout::Servers(servers) => servers.waits,
+            Rollout::Text(text) => text.waits,
             _ => Waits::default(),
         }
     }
@@ -167,6 +211,11 @@ impl Rollout {
     /// none if the rollout ends with its first commit.
     pub(super) fn pending_marks(&self, is_pending: bool) -> Vec<Change> {
         let anchor = match self {
+            // A text's own edit puts the marks on.
+            Rollout::Text(text) if !is_pending => {
+                let unmark = |key: &Key| key.change(Action::Unmark(Mark::Pending, None));
+                return text.pending.iter().map(unmark).collect();
+            }
             Rollout::Servers(servers) if self.removes() || self.awaits_health() => &servers.anchor,
             _ => &None,
         };

@@ -185,7 +185,7 @@ impl Error {
 
     /// Whether a create found its object there already.
     pub fn is_already_there(&self) -> bool {
-        matches!(self, Error::Edit(EditError::Exists(_)))
+        matches!(self, Error::Edit(error) if matches!(error.cause(), EditError::Exists(_)))
     }
 
     /// Whether the node did not answer at all, so that nothing can have changed.

@@ -56,7 +56,7 @@ pub async fn hazards(
                 .map(|section| section.id.name.clone())
                 .collect()
         };
-        let known = &in_file(write.before) | own_proxies;
+        let known = &(&in_file(write.before) | &in_file(write.intended)) | own_proxies;
         let mut strangers = api.retrying(|| api.client.running_proxies()).await?;
         strangers.retain(|name| !known.contains(name));
         if !strangers.is_empty() {

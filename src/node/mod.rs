@@ -144,6 +144,21 @@ impl Node {
         lifelines::needed(file, self.login.as_ref())
     }
 
+    /// The name and the password that the provider logs in with.
+    pub fn login(&self) -> Option<&Login> {
+        self.login.as_ref()
+    }
+
+    /// Whether HAProxy is known to refuse `file`. It is only checked, and not stored.
+    pub async fn refuses(&self, file: &Document) -> bool {
+        let complaint = self
+            .api
+            .client
+            .complaint_about(&file.to_stored_text())
+            .await;
+        complaint.is_ok_and(|it| it.is_some())
+    }
+
     /// Opens an operation, through which changes reach the writer.
     pub fn begin(&self) -> Operation {
         Operation::begin(self.writer.clone())

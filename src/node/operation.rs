@@ -119,6 +119,11 @@ impl Receipt {
             .map(|edit| rules::marked(&edit.after, group))
     }
 
+    /// What was done to each server that takes traffic.
+    pub(super) fn server_edits(&self) -> Vec<LineEdit> {
+        self.edits.iter().flat_map(LineEdit::server_edits).collect()
+    }
+
     /// Whether a server's line was removed.
     pub(super) fn removes_server(&self) -> bool {
         let removes = |edit: &LineEdit| edit.place.takes_traffic() && edit.after.is_empty();

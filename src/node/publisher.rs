@@ -10,6 +10,7 @@
 //! | A hand-written file | The API has not written it yet, or has missed an edit | The API's rendering of the disk, if that means the same |
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -21,10 +22,11 @@ use super::file_check::{self, Write};
 use super::reads::ConfigReader;
 use super::retry::RetryingClient;
 use super::transactions;
-use crate::config::Document;
-use crate::config::edit::{held_until_checked, without_hold};
+use crate::config::edit::{TextEdit, held_until_checked, without_hold};
 use crate::config::meaning::{self, Hazard};
 use crate::config::servers::{self, ServerId};
+use crate::config::verbatim::{self, Doubts};
+use crate::config::{Document, SectionId, drift};
 use crate::dataplane::{self, RawFile, Reload, Transaction};
 
 /// How long the API's file watcher is given to notice a file that the API did not write.
@@ -39,8 +41,9 @@ const RELOAD_BURST: u32 = 10;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// A section that HAProxy refuses. A file that ends with it is rendered and never stored.
-const REFUSED_SECTION: &str = "backend terraform-dry-run\n  terraform-dry-run\n";
+/// A section that HAProxy refuses. A file that ends with it is rendered and never stored. The API
+/// may sort it under a false `.if`, where HAProxy skips every line but one that opens another.
+const REFUSED_SECTION: &str = "backend terraform-dry-run\n  .if terraform-dry-run\n";
 
 /// A file as the API renders it, and the version to commit against.
 #[derive(Clone)]
@@ -94,6 +97,10 @@ pub struct Publisher {
     held: BTreeSet<ServerId>,
     /// Every server that has been held. Reads give their lines as if they were not.
     ever_held: BTreeSet<ServerId>,
+    /// The API has stored a file that HAProxy refuses, so nothing can be rendered on trial.
+    stores_anything: AtomicBool,
+    /// The texts that the next commit changes. Their sections of a hand-written file may be laid out anew.
+    pub texts: Vec<TextEdit>,
 }
 
 impl Base {
@@ -142,6 +149,8 @@ impl Publisher {
             first_read: OnceLock::new(),
             held: BTreeSet::new(),
             ever_held: BTreeSet::new(),
+            stores_anything: AtomicBool::new(false),
+            texts: Vec::new(),
         }
     }
 
@@ -310,14 +319,52 @@ impl Publisher {
         if file.stated_version().unwrap_or(1) != file.api_version {
             return Err(Error::Diverged(differences));
         }
-        let Some(rendered) = self.render(&disk, file.api_version).await? else {
+        let Some(rendered) = self.render(&disk, &disk, file.api_version).await? else {
             return Err(Error::Hazards(differences));
         };
         let hazards = self.hazards_of_rendering(&disk, &rendered).await?;
-        if !hazards.is_empty() {
-            return Err(Error::Hazards(hazards));
-        }
+        let rendered = match hazards.is_empty() {
+            true => rendered,
+            false => {
+                let saved = self.render_verbatim(&disk, file.api_version).await?;
+                saved.ok_or(Error::Hazards(hazards))?
+            }
+        };
         Ok((Base::new(rendered, file.api_version), Standing::MemoryStale))
+    }
+
+    /// The API's rendering of a hand-written file in which the lines that it would alter are kept
+    /// verbatim. It is `None` unless a text owns all those lines, since no other resource could
+    /// see them there.
+    async fn render_verbatim(
+        &self,
+        disk: &Document,
+        version: u64,
+    ) -> Result<Option<Document>, Error> {
+        let is_owned = |id: &SectionId| self.texts.iter().any(|text| text.has_section(id));
+        let hosted = drift::with_hosts(disk).unwrap_or_else(|| disk.clone());
+        let hosts = hosted
+            .sections()
+            .filter(|it| disk.section(&it.id).is_none());
+        if self.texts.is_empty() || !hosts.map(verbatim::id_of).all(|id| is_owned(&id)) {
+            return Ok(None);
+        }
+        let (mut doubts, mut sections) = (Doubts::default(), Vec::new());
+        loop {
+            let intended = verbatim::rearranged(&hosted, &sections, &doubts);
+            let Some(rendered) = self.render(&intended, disk, version).await? else {
+                return Ok(None);
+            };
+            let hazards = self.hazards_of_rendering(&intended, &rendered).await?;
+            let altered = Vec::from_iter(hazards.into_iter().map(|hazard| hazard.section));
+            if altered.is_empty() {
+                return Ok(Some(rendered));
+            }
+            if !altered.iter().all(is_owned) || !doubts.learn(&altered, &intended, &rendered) {
+                return Ok(None);
+            }
+            sections.extend(altered);
+        }
     }
 
     async fn hazards_of_rendering(
@@ -353,9 +400,22 @@ impl Publisher {
 
     /// What the API would make of a text, without storing it. The API keeps a file that HAProxy has
     /// refused, so this posts one that HAProxy is sure to refuse. `None` if the API checks nothing.
-    async fn render(&self, file: &Document, version: u64) -> Result<Option<Document>, Error> {
+    /// If it stores the text all the same, the `current` file is put back.
+    pub async fn render(
+        &self,
+        file: &Document,
+        current: &Document,
+        version: u64,
+    ) -> Result<Option<Document>, Error> {
         let text = file.to_stored_text() + REFUSED_SECTION;
-        if self.api.client.complaint_about(&text).await?.is_none() {
+        let is_checked = !self.stores_anything.load(Ordering::Relaxed)
+            && self
+                .api
+                .client
+                .complaint_about(REFUSED_SECTION)
+                .await?
+                .is_some();
+        if !is_checked {
             return Ok(None);
         }
         match self
@@ -387,10 +447,11 @@ impl Publisher {
             // API 2.x runs `validate_cmd` for a commit only, so that may accept what its check
             // refused.
             Ok(_) => {
+                self.stores_anything.store(true, Ordering::Relaxed);
                 self.api
                     .client
                     .commit(
-                        file.to_stored_text(),
+                        self.with_holds(current).to_stored_text(),
                         version + 1,
                         &Reload::Skip(Vec::new()),
                     )

@@ -36,6 +36,12 @@ pub async fn plan(
             true => Origin::Nothing,
         };
         session.note_plan(&intent_of(entry, &prior.values, &values), origin);
+        for node in session.fleet.nodes() {
+            entry
+                .resource
+                .warn_of_plan(node, &prior.values, &values, report)
+                .await;
+        }
     }
     if let Some(session) = session
         && !limited.is_empty()

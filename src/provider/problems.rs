@@ -16,7 +16,10 @@ fn summary(error: &Error) -> String {
         Error::Edit(EditError::Exists(place)) => {
             format!("HAProxy {} already exists", place.keyword())
         }
-        Error::Edit(EditError::NotEmpty { section, .. }) => {
+        Error::Edit(EditError::InText { cause, .. }) => summary(&Error::Edit((**cause).clone())),
+        Error::Edit(
+            EditError::NotEmpty { section, .. } | EditError::HoldsOthers { section, .. },
+        ) => {
             format!("HAProxy {} is not empty", section.keyword)
         }
         Error::Edit(EditError::SeveralDefaults(_)) => "Missing from".into(),
@@ -28,9 +31,11 @@ fn summary(error: &Error) -> String {
         Error::Edit(EditError::UnknownKeyword { section, .. }) => {
             format!("HAProxy {} is not empty", section.keyword)
         }
-        Error::Edit(EditError::NeededByApi { .. } | EditError::UnusablePassword(_)) => {
-            "The Data Plane API needs it".into()
-        }
+        Error::Edit(
+            EditError::NeededByApi { .. }
+            | EditError::UnusablePassword(_)
+            | EditError::WeakensSocket,
+        ) => "The Data Plane API needs it".into(),
         Error::Diverged(_) => "The Data Plane API has missed an edit".into(),
         Error::Hazards(_)
         | Error::Altered(_)
@@ -38,7 +43,7 @@ fn summary(error: &Error) -> String {
             "A write would change the meaning of haproxy.cfg".into()
         }
         Error::Edit(EditError::NotKept { .. })
-        | Error::Edit(EditError::Lossy { .. })
+        | Error::Edit(EditError::Lossy { .. } | EditError::Unmovable { .. })
         | Error::Edit(EditError::Incomplete { .. })
         | Error::Edit(EditError::TooLong(_)) => "The Data Plane API cannot store the change".into(),
         Error::Unhealthy { .. }

@@ -20,6 +20,7 @@ use super::functions::sections::sections;
 use super::legacy;
 use super::resources::acl::Acl;
 use super::resources::catalog_resource::CatalogResource;
+use super::resources::configuration::ConfigurationText;
 use super::resources::inventory::Inventory;
 use super::resources::resource::Resource;
 use super::resources::rules::Rules;
@@ -34,6 +35,7 @@ use crate::plugin::{Function, Schema, Value};
 pub static RESOURCE_TYPES: LazyLock<Vec<ResourceType>> = LazyLock::new(|| {
     let others = [
         ResourceType::new("servers", ServerPool),
+        ResourceType::new("configuration", ConfigurationText),
         ResourceType::new("rules", Rules),
         ResourceType::new("acl", Acl),
         ResourceType::of_parts(

@@ -366,3 +366,41 @@ fn rate_limit() -> Result<()> {
     assert_eq!(statuses(3), [200, 200, 429]);
     root.finish_last(port)
 }
+
+#[test]
+fn templated_edge() -> Result<()> {
+    real_api_only!();
+    let bed = Bed::start(Options::default())?;
+    let [shop, blog] = [Machine::start("the shop")?, Machine::start("the blog")?];
+    let root = Root::new(&bed, "templated-edge")?;
+    root.tf.init()?;
+    let port = root.port("port");
+    root.set("shop_port", shop.port())
+        .set("blog_port", blog.port());
+    root.set("staff_password", "left:right");
+    let output = root.tf.apply()?.text;
+    assert!(!output.contains("left:right"), "{output}");
+    let ask = |host: &str, path: &str, headers: &str| {
+        let mut stream = connect(port)?;
+        write!(
+            stream,
+            "GET {path} HTTP/1.0\r\nHost: {host}\r\n{headers}\r\n"
+        )?;
+        Ok::<_, anyhow::Error>(std::io::read_to_string(stream)?)
+    };
+    assert_contains(&ask("shop.example.com", "/", "")?, &["the shop"]);
+    assert_contains(&ask("blog.example.com", "/", "")?, &["the blog"]);
+    assert_contains(&ask("other.example.com", "/", "")?, &["404"]);
+    let refusal = ask("shop.example.com", "/admin", "")?;
+    assert_contains(&refusal, &["401", "realm=\"Staff only\""]);
+    // This is staff:left:right.
+    let login = "Authorization: Basic c3RhZmY6bGVmdDpyaWdodA==\r\n";
+    assert_contains(&ask("shop.example.com", "/admin", login)?, &["the shop"]);
+
+    // The template changes, and the modules' servers stay.
+    assert_eq!(root.set("requests_per_minute", 2).apply()?, 1);
+    assert_contains(&ask("blog.example.com", "/", "")?, &["the blog"]);
+    ask("blog.example.com", "/", "")?;
+    assert_contains(&ask("blog.example.com", "/", "")?, &["429"]);
+    root.finish_last(port)
+}

@@ -52,7 +52,7 @@ pub fn on_free_ports(file: &str) -> String {
 }
 
 /// What HAProxy says that each proxy and server is.
-fn running(bed: &Bed) -> Result<Vec<String>> {
+pub fn running(bed: &Bed) -> Result<Vec<String>> {
     let stats = bed.command("show stat")?;
     let mut rows = stats
         .lines()

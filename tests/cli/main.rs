@@ -2,6 +2,7 @@
 //! `HAPROXY_TESTBED` the bed.
 
 mod bad_input;
+mod configuration;
 mod connection;
 mod declared;
 mod draining;

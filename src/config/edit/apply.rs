@@ -16,6 +16,7 @@ use crate::config::marks::Mark;
 use crate::config::place::{Extent, Image, Place, SectionId};
 use crate::config::secrets::Secrets;
 use crate::config::source::MAX_LINE_BYTES;
+use crate::config::verbatim::Doubts;
 use crate::config::{grammar, retired, words};
 
 /// The lines that the API has rendered for one change.
@@ -39,6 +40,8 @@ pub struct Inputs<'a> {
     pub model: Option<&'a Document>,
     /// The user with this login is never removed.
     pub login: Option<&'a Login>,
+    /// The lines of a text that the API is known to alter, unless they are stored verbatim.
+    pub doubts: Option<&'a Doubts>,
 }
 
 /// The result of an edit.
@@ -70,6 +73,14 @@ pub fn edit(original: &Document, changes: &[Change], inputs: Inputs) -> Result<E
     let (mut file, mut touched) = (original.clone(), Vec::new());
     let mut copies_of: HashMap<SectionId, Vec<SectionId>> = HashMap::new();
     for change in changes {
+        if let Some(text) = change.text() {
+            for (place, after) in text.replacements(&file, inputs.login, inputs.doubts)? {
+                file.put(&place, &after);
+                touched.push(place);
+            }
+            file.hoist_shared_sections();
+            continue;
+        }
         let change = in_renamed_section(&file, change);
         if let Action::GiveWayTo(new) = &change.action {
             file.swap(&change.key.place, new);
@@ -101,7 +112,10 @@ pub fn edit(original: &Document, changes: &[Change], inputs: Inputs) -> Result<E
     if let Some(model) = inputs.model {
         order::align_lines(&mut file, &edits, model);
     }
-    if !edits.is_empty() {
+    // A text's own lines may mean whatever its owner likes, and its edit sees to the others'.
+    if changes.iter().any(|change| change.text().is_some()) {
+        side_effects::require_api_reachable(original, &file, inputs.login)?;
+    } else if !edits.is_empty() {
         side_effects::require_none(original, &file, &edits, inputs.login)?;
     }
     Ok(Edited { file, edits })
@@ -109,8 +123,14 @@ pub fn edit(original: &Document, changes: &[Change], inputs: Inputs) -> Result<E
 
 /// One edit for each of `places`, none of which overlap, so that each can be undone by itself.
 fn edits_at(places: Vec<Place>, original: &Document, edited: &Document) -> Vec<LineEdit> {
-    let wide: Vec<&Place> = places.iter().filter(|it| !it.is_one_object()).collect();
-    let is_covered = |place: &Place| wide.iter().any(|it| *it != place && it.contains(place));
+    let wide: HashSet<&Place> = places.iter().filter(|it| !it.is_one_object()).collect();
+    let is_covered = |place: &Place| {
+        let [section, rules] =
+            [Extent::WholeSection, Extent::AllRules].map(|it| place.section.place(it));
+        let mut around = [Place::whole_file(), section, rules].into_iter();
+        !wide.is_empty()
+            && around.any(|it| it != *place && it.contains(place) && wide.contains(&it))
+    };
     let mut seen = HashSet::new();
     places
         .iter()

@@ -4,7 +4,8 @@ use serde_json::Value as Json;
 
 use super::rules::{AclEdit, GroupEdit};
 use super::settings::SettingsEdit;
-use crate::catalog::{ACL, Fields, Kind, OBJECTS};
+use super::text::TextEdit;
+use crate::catalog::{ACL, Fields, GLOBAL, Kind, OBJECTS};
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, LineId, Place, SectionId};
 
@@ -78,6 +79,15 @@ pub enum Action {
     },
     /// Changes one ACL line.
     Acl(AclEdit),
+    /// Changes the sections that one text has. Its place is the whole file.
+    Text(TextEdit),
+}
+
+impl From<TextEdit> for Change {
+    fn from(edit: TextEdit) -> Change {
+        let (kind, place) = (&GLOBAL, Place::whole_file());
+        Key { kind, place }.change(Action::Text(edit))
+    }
 }
 
 impl Key {
@@ -135,6 +145,14 @@ impl Key {
 }
 
 impl Change {
+    /// The change to a text that it is, if it is one.
+    pub fn text(&self) -> Option<&TextEdit> {
+        match &self.action {
+            Action::Text(edit) => Some(edit),
+            _ => None,
+        }
+    }
+
     /// Whether its object is new on the node.
     pub fn is_create(&self) -> bool {
         matches!(

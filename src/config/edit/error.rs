@@ -10,6 +10,7 @@ use crate::config::meaning::Hazard;
 use crate::config::place::{Extent, Place, SectionId};
 use crate::config::retired;
 use crate::config::source::MAX_LINE_BYTES;
+use crate::config::verbatim::Unmovable;
 
 /// Each message gives the cause and the next step.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -85,6 +86,24 @@ pub enum EditError {
         "A line of the {0} would be longer than {MAX_LINE_BYTES} bytes, which the API cannot store. Shorten its values."
     )]
     TooLong(Place),
+    #[error("At {line}: {cause}")]
+    InText { line: String, cause: Box<EditError> },
+    #[error("The {section} is no longer in the text, and still holds what others own:{}\n\nNothing was changed. Remove those first, or keep the section's header in the text.", listed(.children))]
+    HoldsOthers {
+        section: SectionId,
+        children: Vec<String>,
+    },
+    #[error(
+        "The API would alter lines of the {section}, so they must be stored verbatim, and a `{directive}` line that depends on them cannot go with them: it has another owner and no mark, or the API must see it. Nothing was changed. Put that line into the text or into a `haproxy_rules` group, or write the others so that they need no `.if` and no special order."
+    )]
+    Unmovable {
+        section: SectionId,
+        directive: String,
+    },
+    #[error(
+        "The text takes `level admin` from the first `stats socket`, through which the API changes the running HAProxy. Nothing was changed. Keep the level, and add a second socket for other uses."
+    )]
+    WeakensSocket,
 }
 
 /// Lines for a message. They are indented, so that Terraform does not wrap them, and a long list is
@@ -112,6 +131,30 @@ pub fn paragraphs(hazards: &[Hazard]) -> String {
 }
 
 impl EditError {
+    /// The same error with the line of a user's text that it is about, unless it has one.
+    pub(super) fn in_text(self, line: String) -> EditError {
+        match self {
+            EditError::InText { .. } => self,
+            cause => EditError::InText {
+                line,
+                cause: cause.into(),
+            },
+        }
+    }
+
+    /// The error without the line that it is about.
+    pub fn cause(&self) -> &EditError {
+        match self {
+            EditError::InText { cause, .. } => cause,
+            other => other,
+        }
+    }
+
+    pub(super) fn unmovable(section: &SectionId, Unmovable(directive): Unmovable) -> EditError {
+        let section = section.clone();
+        EditError::Unmovable { section, directive }
+    }
+
     /// Says what is missing, `place` or else its section, and what there is instead.
     pub fn not_found(file: &Document, place: &Place) -> EditError {
         let SectionId { keyword, name } = &place.section;

@@ -1,9 +1,12 @@
 //! The record of one edit, from which it can be undone or made again.
 
+use std::collections::{HashMap, HashSet};
+
 use crate::catalog::{Layout, OBJECTS};
 use crate::config::directive::{same_lines, with_kept_order};
 use crate::config::document::Document;
 use crate::config::place::{Extent, Image, Place, SectionId};
+use crate::config::section::line_id;
 use crate::config::slots;
 use crate::config::words::{self, keyword_of};
 
@@ -99,6 +102,38 @@ impl LineEdit {
         lines.is_some_and(|(old, new)| slots::is_spare(old) && !slots::is_spare(new))
     }
 
+    /// What it does to each server that takes traffic. The edit of a whole section may have many.
+    pub fn server_edits(&self) -> Vec<LineEdit> {
+        if self.place.extent != Extent::WholeSection {
+            return Vec::from_iter(self.place.takes_traffic().then(|| self.clone()));
+        }
+        let section = &self.place.section;
+        let server = |line: &String| {
+            let place = section.place(Extent::Line(line_id(&section.keyword, line)?));
+            place.takes_traffic().then(|| (place, line.clone()))
+        };
+        let edit = |place, before, after| LineEdit {
+            place,
+            before,
+            after,
+            successors: Image::new(),
+        };
+        let mut old: HashMap<Place, String> = self.before.iter().filter_map(server).collect();
+        let mut edits = Vec::new();
+        for (place, line) in self.after.iter().filter_map(server) {
+            let before = Vec::from_iter(old.remove(&place));
+            edits.push(edit(place, before, vec![line]));
+        }
+        let gone = self
+            .before
+            .iter()
+            .filter_map(server)
+            .filter(|(it, _)| old.contains_key(it));
+        edits.extend(gone.map(|(place, line)| edit(place, vec![line], Image::new())));
+        edits.retain(|edit| !edit.changes_only_comments());
+        edits
+    }
+
     /// Whether it removes a section with all that this holds.
     pub fn removes_section(&self) -> bool {
         !self.place.is_child() && self.after.is_empty()
@@ -112,7 +147,15 @@ impl LineEdit {
                 .any(|kind| kind.can_fail_to_start && kind.keyword == keyword)
         };
         let is_whole = matches!(self.place.extent, Extent::WholeSection | Extent::WholeFile);
-        let holds_risky = || self.after.iter().any(|line| is_risky(keyword_of(line)));
+        let holds_risky = || {
+            let old: HashSet<_> = self
+                .before
+                .iter()
+                .map(|it| words::split(it).words)
+                .collect();
+            let mut risky = self.after.iter().filter(|line| is_risky(keyword_of(line)));
+            risky.any(|line| !old.contains(&words::split(line).words))
+        };
         !self.after.is_empty() && (is_risky(self.place.keyword()) || (is_whole && holds_risky()))
     }
 

@@ -12,9 +12,12 @@ mod rename;
 mod rules;
 mod settings;
 mod side_effects;
+mod stages;
 mod succession;
 #[cfg(test)]
 mod tests;
+mod text;
+mod weave;
 
 pub use apply::{Edited, Inputs, Obstacle, Rendering, Renderings, edit, rendering_for};
 pub use change::{Action, Change, Key};
@@ -24,3 +27,5 @@ pub use marking::{held_until_checked, without_hold};
 pub use order::sort_new_servers;
 pub use rules::{AclEdit, Claim, GroupEdit, Owned, Placement, acl_names};
 pub use settings::SettingsEdit;
+pub use stages::{Stages, Turn};
+pub use text::{Part, TextEdit, has_reordered_words};

@@ -54,7 +54,8 @@ pub fn require_none(
     }
 }
 
-fn require_api_reachable(
+/// Refuses an edit that takes away what the API needs.
+pub fn require_api_reachable(
     original: &Document,
     edited: &Document,
     login: Option<&Login>,

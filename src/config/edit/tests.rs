@@ -75,6 +75,7 @@ fn check(file: &str, changes: &[Change], rendered: &str, expected: Expect) {
     let renderings = Renderings::from([(place, rendering)]);
     let login = ("admin".to_owned(), "secret".into());
     let inputs = Inputs {
+        doubts: None,
         renderings: Some(&renderings),
         model: None,
         login: Some(&login),

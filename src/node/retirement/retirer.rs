@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::item::{file_mark, file_of, key_of, mark_in_global, record_of};
 use crate::agenda::Ticket;
 use crate::catalog::{ACL, BACKEND};
-use crate::config::edit::{Action, Change, Key, acl_names};
+use crate::config::edit::{Action, Change, Key, TextEdit, acl_names};
 use crate::config::marks::Mark;
 use crate::config::retired::{self, Retired};
 use crate::config::{Document, Extent, Place, SectionId, uses};
@@ -96,6 +96,18 @@ fn goes_with_section(file: &Document, target: &Retired) -> bool {
         && file
             .section(&place.section)
             .is_some_and(retired::is_retired)
+}
+
+/// Whether something holds the section at `place` back, and the plan takes all of that away.
+fn is_to_retire(file: &Document, retired: &[Retired], ticket: &Ticket, place: &Place) -> bool {
+    let users = uses::of(file, &Retired::Lines(place.clone()));
+    let children = uses::children(file, &place.section);
+    let goes = |child: &Place| match child.extent {
+        Extent::AllRules => ticket.changes_rules_of(&child.section),
+        _ => ticket.removes(child) || retired.contains(&Retired::Lines(child.clone())),
+    };
+    let must_wait = !(users.is_empty() && children.is_empty());
+    must_wait && children.iter().all(goes) && prospect(file, ticket, &users) == Prospect::Ends
 }
 
 fn warning(target: &Retired, users: Vec<String>) -> Warning {
@@ -211,22 +223,26 @@ impl Retirer<'_> {
             return Ok(false);
         }
         let (file, retired) = self.config.with_retired().await?;
-        let users = uses::of(&file, &Retired::Lines(key.place.clone()));
-        let children = uses::children(&file, &key.place.section);
-        let goes = |child: &Place| match child.extent {
-            Extent::AllRules => ticket.changes_rules_of(&child.section),
-            _ => ticket.removes(child) || retired.contains(&Retired::Lines(child.clone())),
-        };
-        let must_wait = !(users.is_empty() && children.is_empty());
-        if !must_wait
-            || !children.iter().all(goes)
-            || prospect(&file, ticket, &users) != Prospect::Ends
-        {
+        if !is_to_retire(&file, &retired, ticket, &key.place) {
             return Ok(false);
         }
         let mark = key.change(Action::Mark(Mark::Retired, true.into()));
         operation.commit(vec![mark], Urgency::Eventually).await?;
         Ok(true)
+    }
+
+    /// The sections that `text` drops and that are retired on the same terms, for the sake of other
+    /// owners' lines.
+    pub async fn sections_to_retire(
+        &self,
+        ticket: &Ticket<'_>,
+        text: &TextEdit,
+    ) -> Result<HashSet<SectionId>, Error> {
+        let (file, retired) = self.config.with_retired().await?;
+        let (dropped, others) = text.dropped_and_others(&file);
+        let must_stay =
+            |id: &SectionId| is_to_retire(&others, &retired, ticket, &id.clone().into());
+        Ok(dropped.into_iter().filter(must_stay).collect())
     }
 
     /// Whether a stored file is retired.

@@ -35,7 +35,7 @@ pub struct Drainer {
     waves: Waves,
 }
 
-/// Lines of one section on their way out.
+/// Lines on their way out.
 pub struct Leaving<'a> {
     keys: Vec<Key>,
     /// The names of those that stay in the file as spare slots.
@@ -54,6 +54,12 @@ impl Leaving<'_> {
     fn changes(&self, action: &Action) -> Vec<Change> {
         let change = |key: &Key| key.change(action.clone());
         self.keys.iter().map(change).collect()
+    }
+
+    /// Adds the lines of another section, so that one commit drains or removes them all.
+    pub fn absorb(&mut self, other: Leaving) {
+        self.keys.extend(other.keys);
+        self.is_busy |= other.is_busy;
     }
 
     /// The changes that remove the lines.
@@ -75,7 +81,9 @@ fn relieved_servers(edits: &[LineEdit]) -> (Vec<Place>, Vec<Place>) {
         server.get("weight").is_some_and(|weight| weight == 0)
             || server.get("maintenance").is_some_and(|it| it == "enabled")
     };
-    let servers = || edits.iter().filter(|edit| edit.place.takes_traffic());
+    let in_staying_sections = edits.iter().filter(|edit| !edit.removes_section());
+    let edits = Vec::from_iter(in_staying_sections.flat_map(LineEdit::server_edits));
+    let servers = || edits.iter();
     let (mut moved, mut parked) = (Vec::new(), Vec::new());
     for edit in servers().filter(|edit| !edit.fills_slot()) {
         let Some(old) = read(&edit.before) else {
@@ -275,7 +283,8 @@ impl Drainer {
     ) -> Result<(), Error> {
         const CHECK_TIME: Duration = Duration::from_millis(300);
         let how = |place: &Place| receipt.moves.get(&ServerId::at(place)).copied();
-        let places = receipt.edits.iter().map(|edit| &edit.place);
+        let edits = receipt.server_edits();
+        let places = edits.iter().map(|edit| &edit.place);
         let watched: Vec<&Place> = places
             .filter(|it| it.takes_traffic() && how(it).is_some())
             .collect();
@@ -323,6 +332,33 @@ impl Drainer {
             .policy
             .pause(timeout.saturating_sub(since.elapsed()))
             .await
+    }
+
+    /// Whether one of these servers may be serving a request, if requests take up to `timeout`.
+    pub async fn may_be_serving(
+        &self,
+        servers: &[Place],
+        timeout: Duration,
+    ) -> Result<bool, Error> {
+        if servers.is_empty() || timeout.is_zero() || !self.can_see_sessions().await? {
+            return Ok(false);
+        }
+        let sample = self.monitor.sample_if_used(Instant::now()).await?;
+        Ok(
+            sample
+                .is_some_and(|sample| servers.iter().any(|it| sample.may_be_serving(it, timeout))),
+        )
+    }
+
+    /// Waits out the requests to servers that a reload has removed. Only the old worker knows of
+    /// those, so they get all of `timeout`.
+    pub async fn outwait_old_worker(
+        &self,
+        operation: &Operation,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        operation.await_live().await?;
+        self.api.policy.pause(timeout).await
     }
 
     async fn file(&self) -> Result<Arc<Document>, Error> {

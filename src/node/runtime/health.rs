@@ -113,10 +113,8 @@ pub async fn await_healthy(
     receipt: &Receipt,
     timeout: Duration,
 ) -> Result<(), Error> {
-    let written = receipt
-        .edits
-        .iter()
-        .filter(|edit| edit.place.takes_traffic() && !edit.after.is_empty());
+    let edits = receipt.server_edits();
+    let written = edits.iter().filter(|edit| !edit.after.is_empty());
     let servers: Vec<Place> = written.map(|edit| edit.place.clone()).collect();
     if !servers.is_empty() {
         operation.await_live().await?;

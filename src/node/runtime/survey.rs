@@ -54,7 +54,7 @@ impl Survey {
         listed.contains(backend)
     }
 
-    /// How the running HAProxy differs from `file` for these servers of one section. Nothing
+    /// How the running HAProxy differs from `file` for these servers. Nothing
     /// differs where no worker can be seen.
     pub async fn differences(
         &self,
@@ -64,7 +64,8 @@ impl Survey {
         let (all, since) = (self.servers_of(file), self.started_at);
         let backend = places.first().map_or("", |place| &place.section.name);
         let (mut list, mut sample) = (None, None);
-        if self.is_listed(backend, &all) {
+        let is_one_section = places.iter().all(|place| place.section.name == backend);
+        if is_one_section && self.is_listed(backend, &all) {
             list = Some(self.monitor.running_servers(backend, since).await?);
             list.take_if(|list| list.is_empty());
         }

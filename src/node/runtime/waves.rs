@@ -3,7 +3,7 @@
 //! A server that moves is held out until its first check at the new address, and the others must
 //! take its requests meanwhile.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -107,8 +107,27 @@ fn moves_serving(change: &Change, file: &Document, sample: &Sample) -> bool {
 }
 
 impl Waves {
-    /// Splits the changes to one section. All that is no move goes with the first wave.
+    /// Splits the changes into waves, each of which moves servers of one section.
     pub fn split(&self, changes: Vec<Change>, file: &Document, sample: &Sample) -> Vec<Wave> {
+        let moves = changes.iter().filter(|it| moves_serving(it, file, sample));
+        let mut sections = Vec::from_iter(moves.map(|it| it.key.place.section.clone()));
+        sections.dedup();
+        let mut groups: BTreeMap<usize, Vec<Change>> = BTreeMap::new();
+        let turns: HashMap<SectionId, usize> = sections.into_iter().zip(0..).collect();
+        for change in changes {
+            let turn = turns.get(&change.key.place.section).copied();
+            groups
+                .entry(turn.unwrap_or_default())
+                .or_default()
+                .push(change);
+        }
+        let split = |group| self.split_section(group, file, sample);
+        groups.into_values().flat_map(split).collect()
+    }
+
+    /// Splits changes that move the servers of one section. All that is no move goes with the first
+    /// wave.
+    fn split_section(&self, changes: Vec<Change>, file: &Document, sample: &Sample) -> Vec<Wave> {
         let is_move = |change: &Change| moves_serving(change, file, sample);
         let moves: Vec<_> = changes
             .iter()

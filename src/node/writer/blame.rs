@@ -52,7 +52,9 @@ pub fn by_file_check(
     hazards: &[Hazard],
 ) -> Vec<Option<Error>> {
     let fault_of = |entry: &Included| {
-        let not_kept = entry.edits.iter().find_map(|edit| lost_word(edit, stored));
+        // A text may have lines that later ones override, and the API drops those.
+        let mut edits = entry.edits.iter().filter(|_| entry.job.text().is_none());
+        let not_kept = edits.find_map(|edit| lost_word(edit, stored));
         // A hazard may lie in any section, so only a job that was committed alone is sure to be its
         // cause.
         let is_the_cause = included.len() == 1 && !hazards.is_empty();

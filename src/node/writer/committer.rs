@@ -12,7 +12,7 @@ use super::job::Job;
 use super::route::{self, Allowed, Route};
 use super::staging;
 use crate::config::alerts::{self, Alert};
-use crate::config::edit::LineEdit;
+use crate::config::edit::{Edited, LineEdit};
 use crate::config::lifelines::Login;
 use crate::config::{Document, meaning};
 use crate::dataplane::{self, Reload, Transaction};
@@ -293,6 +293,8 @@ impl Committer {
     /// Reads the base, and gives each job what its edit needs. Jobs that cannot be rendered fail
     /// here.
     async fn prepare(&mut self, jobs: &mut Vec<Job>) -> Result<(Base, Allowed), Error> {
+        let texts = jobs.iter().filter_map(Job::text).cloned();
+        self.activator.publisher.texts = texts.collect();
         let base = self.current_base().await?;
         let unlanded = jobs
             .iter_mut()
@@ -300,6 +302,9 @@ impl Committer {
         for (id, error) in staging::render(&self.api, &base, unlanded.collect()).await? {
             jobs.extract_if(.., |job| job.id == id)
                 .for_each(|job| self.fail(job, error.clone()));
+        }
+        for job in jobs.iter_mut().filter(|job| job.text().is_some()) {
+            self.try_out(job, &base).await?;
         }
         for job in jobs.iter_mut() {
             // Every writer commits on the model first, so a read of it that is no older than our
@@ -326,6 +331,42 @@ impl Committer {
         Ok((base, allowed))
     }
 
+    /// Has the API render a job's text without storing it, until no line is left that it alters
+    /// and that could be stored verbatim. Each trial moves more lines, so there are only a few.
+    async fn try_out(&self, job: &mut Job, base: &Base) -> Result<(), Error> {
+        const MOST_TRIALS: usize = 5;
+        for _ in 0..MOST_TRIALS {
+            if job.has_passed_trial {
+                break;
+            }
+            let edited = job.edit(&base.document, &self.ledger, self.login.as_ref());
+            let Some(Edited { file, edits }) = edited.ok().filter(|it| !it.edits.is_empty()) else {
+                break;
+            };
+            let Some(rendered) = self
+                .activator
+                .publisher
+                .render(&file, &base.document, base.version)
+                .await?
+            else {
+                break;
+            };
+            let sections = edits.iter().filter(|edit| !edit.place.is_child());
+            let sections = sections.map(|edit| &edit.place.section);
+            if !job.doubts.learn(sections, &file, &rendered) {
+                let write = Write {
+                    before: &base.document,
+                    intended: &file,
+                    stored: &rendered,
+                };
+                let hazards = file_check::hazards(&self.api, write, self.ledger.own_proxies());
+                job.has_passed_trial = hazards.await?.is_empty();
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// A reload ahead of a change that can fail to start makes the API's rollback copy current, and
     /// leaves that change as the only suspect.
     fn must_reload_first(&self, draft: &Draft, base: &Base) -> bool {
@@ -348,6 +389,7 @@ impl Committer {
         // a reload of ours is queued anyway, holding this one back would gain nothing.
         let is_predictable = included
             .iter()
+            .filter(|entry| !entry.job.has_passed_trial)
             .flat_map(|entry| &entry.edits)
             .all(LineEdit::is_stored_as_written);
         let is_held_back = match wanted {
@@ -362,7 +404,10 @@ impl Committer {
         };
 
         let edits = included.iter().flat_map(|entry| &entry.edits);
-        self.activator.expect(&intended, edits);
+        let texts = included.iter().filter(|entry| entry.job.text().is_some());
+        let in_texts = texts.flat_map(|entry| &entry.edits);
+        let in_texts = Vec::from_iter(in_texts.flat_map(LineEdit::server_edits));
+        self.activator.expect(&intended, edits.chain(&in_texts));
         let (reload, posted) = match self.activator.post(&intended, base.version, &reload).await {
             Ok(posted) if posted.has_reloaded => (Reload::Force, posted),
             Ok(posted) => (reload, posted),

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::oneshot;
 
 use crate::config::Document;
-use crate::config::edit::{self, Action, Change, Edited, Inputs, Obstacle, Renderings};
+use crate::config::edit::{self, Action, Change, Edited, Inputs, Obstacle, Renderings, TextEdit};
 use crate::config::lifelines::Login;
 use crate::config::marks::Mark;
 use crate::config::slots::RUNTIME_FIELDS;
+use crate::config::verbatim::Doubts;
 use crate::node::error::Error;
 use crate::node::operation::{OperationId, Receipt, Submission, Urgency, Work};
 use crate::node::reads::ConfigReader;
@@ -26,6 +27,10 @@ pub struct Job {
     /// That node's file.
     pub model_file: Option<Arc<Document>>,
     pub renderings: Renderings,
+    /// The lines of its text that the API alters unless they are stored verbatim.
+    pub doubts: Doubts,
+    /// The API has rendered its text in a trial, and has kept the meaning.
+    pub has_passed_trial: bool,
     /// HAProxy has been reloaded once ahead of this job. Once is enough: while other clients
     /// commit, the version never stays the loaded one.
     pub has_had_reload: bool,
@@ -53,6 +58,8 @@ impl Job {
             model: model.filter(|_| adds_lines),
             model_file: None,
             renderings: Renderings::new(),
+            doubts: Doubts::default(),
+            has_passed_trial: false,
             has_had_reload: false,
             reply,
         }
@@ -72,6 +79,11 @@ impl Job {
         }
     }
 
+    /// The change to a text that is among its changes.
+    pub fn text(&self) -> Option<&TextEdit> {
+        self.changes().iter().find_map(Change::text)
+    }
+
     /// Whether the place of a line that it adds is given: that of the line which it replaces, or
     /// the one that the line had before a removal that is undone.
     pub fn moves_line(&self) -> bool {
@@ -81,9 +93,9 @@ impl Job {
 
     /// Whether it is about existing servers alone. Only then can it go without a reload.
     pub fn edits_servers(&self) -> bool {
-        self.changes()
-            .iter()
-            .all(|change| change.key.place.takes_traffic() && !change.is_create())
+        // A text beside them may turn out to change nothing.
+        let mut changes = self.changes().iter().filter(|it| it.text().is_none());
+        changes.all(|change| change.key.place.takes_traffic() && !change.is_create())
     }
 
     /// Whether it changes only what the runtime socket can. The text decides whether that is exact.
@@ -143,6 +155,7 @@ impl Job {
                     renderings: Some(&self.renderings),
                     model: self.model_file.as_deref(),
                     login,
+                    doubts: Some(&self.doubts),
                 };
                 edit::edit(file, changes, inputs)
             }

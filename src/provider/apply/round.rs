@@ -9,8 +9,7 @@ use crate::config::marks::Mark;
 use crate::config::servers::ServerId;
 use crate::config::{Extent, Place, SectionId};
 use crate::fleet::{
-    Action, Assignment, Change, EditError, Error, Fleet, Item, Key, Node, Outcome, Progress,
-    Rollout, Switch,
+    Action, Assignment, Change, Error, Fleet, Item, Key, Node, Outcome, Progress, Rollout, Switch,
 };
 use crate::plugin::{Attribute, Diagnostics, Path, Value};
 use crate::provider::intent::{Rule, rules_only_in};
@@ -241,7 +240,8 @@ impl Apply<'_> {
         if let Some(mark) = items.first().and_then(Item::entry_retirement) {
             return Ok(Vec::from_iter(outlasts_additions().then_some(mark)));
         }
-        let keys: Vec<Key> = items.into_iter().filter_map(key_of).collect();
+        // The lines of a text go with their sections.
+        let keys: Vec<Key> = items.into_iter().map_while(key_of).collect();
         let is_group = |key: &Key| matches!(key.place.extent, Extent::RuleGroup(_));
         let is_replaced = |key: &Key| match is_move {
             true if key.kind.takes_traffic => self.must_serve_on(&key.place),
@@ -464,7 +464,7 @@ impl Apply<'_> {
         for (node, outcome) in self.fleet().nodes().zip(round.outcomes) {
             for error in outcome.errors {
                 let more = match &error {
-                    Error::Edit(EditError::Exists(_)) => {
+                    exists if exists.is_already_there() => {
                         self.resource.adoption(node, self.planned).await
                     }
                     _ if withdrawn && error.leaves_doubt() => WITHDRAWN.into(),

@@ -4,6 +4,7 @@
 pub mod acl;
 mod adopt;
 pub mod catalog_resource;
+pub mod configuration;
 pub mod inventory;
 pub mod moved;
 mod password;

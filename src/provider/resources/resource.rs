@@ -60,6 +60,16 @@ pub trait Resource: Send + Sync {
         report: &mut Diagnostics,
     ) -> ResourcePlan;
 
+    /// Warns of what a planned change does to `node` beyond what the plan's values show.
+    async fn warn_of_plan(
+        &self,
+        _node: &Node,
+        _prior: &Value,
+        _planned: &Value,
+        _report: &mut Diagnostics,
+    ) {
+    }
+
     /// The attributes that name its object in `haproxy.cfg`. A stored file has none.
     fn identity(&self) -> Option<Identity>;
 

@@ -7,6 +7,7 @@ mod returning;
 mod rollout;
 mod slots;
 mod soak;
+mod text;
 
 use std::collections::BTreeSet;
 

@@ -106,6 +106,7 @@ fixtures!(
     from_3_2,
     from_3_4,
     write_only,
+    text,
     two_nodes
 );
 

@@ -203,6 +203,26 @@ pub fn write_only() -> Result<Recipe> {
     Ok(recipe)
 }
 
+const TEXT: &str = r#"resource "haproxy_configuration" "as_text" {
+  name = "as_text"
+  text = "backend written\n  stats scope .\n  server one 127.0.0.1:9\n"
+}
+resource "haproxy_configuration" "as_map" {
+  name = "as_map"
+  sections = { "listen mapped" = ".if 1\nserver two 127.0.0.1:9\n.endif" }
+}
+"#;
+
+pub fn text() -> Result<Recipe> {
+    let mut recipe = Recipe::new(ALWAYS);
+    let probes = [
+        ("show stat", "\nwritten,one,"),
+        ("show stat", "\nmapped,two,"),
+    ];
+    recipe.add(TEXT, &probes);
+    Ok(recipe)
+}
+
 const TWO_NODES: &str = r#"provider "haproxy" {
   urls = ["{url1}", "{url2}"]
 }

@@ -122,6 +122,9 @@ fn write_all(workspace: &Workspace) -> Result<BTreeMap<String, String>> {
     for path in files::under("examples", ".tf")? {
         all.push((path.clone(), files::read(&path)?));
     }
+    for path in files::under("examples", ".tftpl")? {
+        files::write(&workspace.dir().join(&path), &files::read(&path)?)?;
+    }
     let mut folders = BTreeMap::<String, String>::new();
     for (path, text) in all {
         files::write(&workspace.dir().join(&path), &text)?;

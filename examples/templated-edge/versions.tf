@@ -1,0 +1,7 @@
+terraform {
+  required_providers {
+    haproxy = {
+      source = "terraform.local/local/haproxy"
+    }
+  }
+}

@@ -1,0 +1,244 @@
+//! Splits a change to a text into the stages that lose no request.
+//!
+//! Servers are changed and added first, then comes all else, and old servers go last. A stage that
+//! nothing waits for is joined with the next, so that most changes are one commit.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::apply::{Edited, Inputs, edit};
+use super::change::{Action, Change, Key};
+use super::line_edit::LineEdit;
+use super::text::{Part, TextEdit};
+use crate::catalog::{Fields, SERVER};
+use crate::config::directive::sense;
+use crate::config::document::Document;
+use crate::config::grammar;
+use crate::config::place::Place;
+use crate::config::servers::{self, ServerId, Servers};
+use crate::config::slots::RUNTIME_FIELDS;
+use crate::config::source::routes_in;
+
+/// A change to a text, in the order in which it is made.
+#[derive(Clone, Default)]
+pub struct Stages {
+    /// These are committed first, and the health of their servers may be waited for.
+    pub first: Vec<Change>,
+    /// The routes that `rest` turns to another backend.
+    pub turns: Vec<Turn>,
+    /// These are committed next.
+    pub rest: Vec<Change>,
+    /// The servers that are then drained and removed.
+    pub removals: Vec<Key>,
+    /// The servers that bear the pending mark until the end.
+    pub pending: Vec<Key>,
+    /// The servers that go with no drain, and whose machines get no more requests.
+    pub abandoned: Vec<Place>,
+    /// HAProxy has to take each of these files, or else the change must be made at once.
+    pub files: Vec<Document>,
+}
+
+/// Requests that go to another backend than before.
+#[derive(Clone)]
+pub struct Turn {
+    /// The backends that lose a route in the same section.
+    pub from: Vec<String>,
+    /// The backend that gains one.
+    pub to: String,
+    /// It gets new servers in the first stage.
+    pub has_new_servers: bool,
+}
+
+/// The change from one version of a server's line to another, if the catalog's fields express it.
+fn update_for(edit: &LineEdit) -> Option<Change> {
+    let (old_line, new_line) = (edit.before.first()?, edit.after.first()?);
+    let [old, new] = [old_line, new_line].map(|line| grammar::read(&SERVER, line));
+    let changed = RUNTIME_FIELDS
+        .iter()
+        .copied()
+        .filter(|key| *key != "metadata" && old.get(*key) != new.get(*key));
+    let entry = |key: &str| (key.to_owned(), new.get(key).cloned().unwrap_or_default());
+    let patch: Fields = changed.map(entry).collect();
+    let written = grammar::write(&SERVER, edit.place.name(), Some(old_line), &patch);
+    let is_exact = !patch.is_empty() && sense(&written) == sense(new_line);
+    is_exact.then(|| server_key(&edit.place).change(Action::Update(patch)))
+}
+
+fn server_key(place: &Place) -> Key {
+    Key::line(&SERVER, &place.section, place.name())
+}
+
+/// What a whole change does to the servers that run.
+#[derive(Default)]
+struct ServerChanges {
+    updates: Vec<Change>,
+    /// A renamed backend brings its servers along, so they are not among these.
+    added: Vec<Place>,
+    /// The servers that leave a section which stays.
+    removed: Vec<Place>,
+    /// The servers of dropped sections whose addresses the new file lacks.
+    abandoned: Vec<Place>,
+    renamed_backends: HashSet<String>,
+}
+
+impl ServerChanges {
+    fn of(file: &Document, whole: &Edited) -> ServerChanges {
+        let (old, new) = (servers::all(file), servers::all(&whole.file));
+        let address = |all: &Servers, place: &Place| {
+            let server = all.get(&ServerId::at(place))?;
+            Some((server.host.clone(), server.port))
+        };
+        let edits = Vec::from_iter(whole.edits.iter().flat_map(LineEdit::server_edits));
+        let is_dropped = |edit: &&LineEdit| whole.file.section(&edit.place.section).is_none();
+        let dropped = edits.iter().filter(is_dropped);
+        let given_up: HashSet<_> = dropped.filter_map(|it| address(&old, &it.place)).collect();
+        let kept: HashSet<_> = new.values().map(|it| (it.host.clone(), it.port)).collect();
+
+        let mut changes = ServerChanges::default();
+        for edit in &edits {
+            let place = edit.place.clone();
+            let is_in_new_section = file.section(&place.section).is_none();
+            match (address(&old, &place), address(&new, &place)) {
+                (Some(_), Some(_)) => changes.updates.extend(update_for(edit)),
+                (Some(address), None) if is_dropped(&edit) => changes
+                    .abandoned
+                    .extend((!kept.contains(&address)).then_some(place)),
+                (Some(_), None) if edit.after.is_empty() => changes.removed.push(place),
+                (None, Some(address)) if is_in_new_section && given_up.contains(&address) => {
+                    changes.renamed_backends.insert(place.section.name);
+                }
+                // A new `listen` section would open its binds along with its servers.
+                (None, Some(_)) if is_in_new_section && place.section.keyword == "listen" => {}
+                (None, Some(_)) if edit.before.is_empty() => changes.added.push(place),
+                _ => {}
+            }
+        }
+        let renamed = &changes.renamed_backends;
+        changes
+            .added
+            .retain(|it| !renamed.contains(&it.section.name));
+        changes
+    }
+
+    fn turns(&self, edits: &[LineEdit]) -> Vec<Turn> {
+        let growing: HashSet<&str> = self.added.iter().map(|it| &*it.section.name).collect();
+        let mut turns = Vec::new();
+        for edit in edits.iter().filter(|edit| !edit.after.is_empty()) {
+            let [old, new] = [&edit.before, &edit.after]
+                .map(|lines| routes_in(lines.iter().map(String::as_str)));
+            let mut surplus: HashMap<&str, isize> = HashMap::new();
+            for (names, step) in [(old, -1), (new, 1)] {
+                names
+                    .into_iter()
+                    .for_each(|name| *surplus.entry(name).or_default() += step);
+            }
+            let with_sign = |sign: isize| -> BTreeSet<String> {
+                let names = surplus.iter().filter(|(_, count)| count.signum() == sign);
+                names.map(|(name, _)| (*name).to_owned()).collect()
+            };
+            let from = Vec::from_iter(with_sign(-1));
+            let is_turn = |to: &String| !from.is_empty() && !self.renamed_backends.contains(to);
+            turns.extend(with_sign(1).into_iter().filter(is_turn).map(|to| Turn {
+                from: from.clone(),
+                has_new_servers: growing.contains(to.as_str()),
+                to,
+            }));
+        }
+        turns
+    }
+}
+
+impl Stages {
+    /// The stages of `text` on `file`. With `awaits_health`, new servers must pass a check before
+    /// anything else changes. A change that cannot be made is left whole, to fail in its commit.
+    pub fn of(text: &TextEdit, file: &Document, inputs: Inputs, awaits_health: bool) -> Stages {
+        let at_once = || Stages {
+            first: vec![text.clone().into()],
+            ..Stages::default()
+        };
+        match edit(file, &[text.clone().into()], inputs) {
+            Ok(whole) if whole.edits.is_empty() => Stages::default(),
+            Ok(whole) => {
+                Stages::split(text, (file, whole), inputs, awaits_health).unwrap_or_else(at_once)
+            }
+            Err(_) => at_once(),
+        }
+    }
+
+    fn split(
+        text: &TextEdit,
+        (file, whole): (&Document, Edited),
+        inputs: Inputs,
+        awaits_health: bool,
+    ) -> Option<Stages> {
+        let servers = ServerChanges::of(file, &whole);
+        let turns = servers.turns(&whole.edits);
+        let part = |part: Part| {
+            Change::from(TextEdit {
+                part,
+                ..text.clone()
+            })
+        };
+        let rest = part(Part::AllButRemovals(
+            servers.removed.iter().cloned().collect(),
+        ));
+        let changes_more = |file: &Document| {
+            let edited = edit(file, std::slice::from_ref(&rest), inputs).ok()?;
+            Some((!edited.edits.is_empty()).then_some(edited.file))
+        };
+        let mut stages = Stages {
+            first: servers.updates.clone(),
+            removals: servers.removed.iter().map(server_key).collect(),
+            abandoned: servers.abandoned,
+            ..Stages::default()
+        };
+        let updated = edit(file, &stages.first, inputs).ok()?.file;
+        let is_plain = stages.first.is_empty() && stages.removals.is_empty();
+        let last_file = match is_plain {
+            true => Some(whole.file),
+            false => changes_more(&updated)?,
+        };
+        // A commit may keep lines of a hand-written file verbatim only if it names their text.
+        if !file.opening_lines().any(|line| line.contains("_md5hash=")) {
+            stages.first.push(part(Part::Additions(HashSet::new())));
+        }
+        let Some(last_file) = last_file else {
+            return Some(stages);
+        };
+
+        let changes_what_serves = whole.edits.iter().any(|edit| !edit.before.is_empty());
+        let is_awaited = awaits_health || turns.iter().any(|turn| turn.has_new_servers);
+        if is_awaited && changes_what_serves && !servers.added.is_empty() {
+            let additions = part(Part::Additions(servers.added.iter().cloned().collect()));
+            let grown = edit(&updated, std::slice::from_ref(&additions), inputs)
+                .ok()?
+                .file;
+            if changes_more(&grown)?.is_some() {
+                stages.first.push(additions);
+                stages.pending = servers.added.iter().map(server_key).collect();
+                stages.files.push(grown);
+            }
+        }
+        // Servers move in waves, which a commit of the whole text would overtake.
+        let is_move = |change: &Change| matches!(&change.action, Action::Update(patch) if patch.contains_key("address") || patch.contains_key("port"));
+        if !is_plain || !stages.files.is_empty() {
+            stages.files.push(last_file);
+        }
+        match stages.pending.is_empty() && turns.is_empty() && !stages.first.iter().any(is_move) {
+            true => stages.first.push(rest),
+            false => (stages.rest, stages.turns) = (vec![rest], turns),
+        }
+        Some(stages)
+    }
+
+    /// The same change as one commit, for when HAProxy refuses a stage by itself.
+    pub fn at_once(self, text: &TextEdit) -> Stages {
+        let removed = self.removals.into_iter().map(|key| key.place);
+        let is_checkable = |turn: &Turn| !turn.has_new_servers;
+        Stages {
+            turns: self.turns.into_iter().filter(is_checkable).collect(),
+            rest: vec![text.clone().into()],
+            abandoned: self.abandoned.into_iter().chain(removed).collect(),
+            ..Stages::default()
+        }
+    }
+}
