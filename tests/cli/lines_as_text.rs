@@ -228,11 +228,64 @@ fn extra_lines_keep_passwords_and_the_apis_socket() -> Result<()> {
 
     site.apply(global("") + &auth("hunter3"))?;
     assert!(!site.bed.command("show info")?.contains("edge-1"));
-    let before = site.bed.file()?;
-    assert_eq!(before.matches("stats auth").count(), 1);
-    let output = site.refused(global("") + &auth("hunter4:x"))?;
-    assert!(!output.contains("hunter"), "{output}");
-    assert_contains(&site.bed.file()?, &["ops:hunter3\n"]);
+    assert_eq!(site.bed.file()?.matches("stats auth").count(), 1);
+    Ok(())
+}
+
+#[test]
+fn lines_that_the_api_would_alter_are_stored_verbatim() -> Result<()> {
+    real_api_only!();
+    let site =
+        Site::start("frontend www\n  bind 127.0.0.1:{port}\n  use_backend %[req.hdr(To)]\n")?;
+    // The API moves a rule that it cannot read to the end, and cuts a password at its colon.
+    let moved = |target: &str| {
+        let lines = format!(
+            "acl old path /old\nhttp-request redirect prefix {target} drop-query if old\nhttp-request deny if old"
+        );
+        group("moved", &format!("priority = 1\n{}", text(&lines)))
+    };
+    let later = group(
+        "later",
+        "priority = 2\nhttp_request = [{ type = \"deny\", cond_test = \"{ path /old /x }\" }]",
+    );
+    let page = |password: &str| {
+        backend(
+            "b",
+            &format!("extra_lines = [\"stats uri /s\", \"stats auth ops:{password}\"]"),
+        )
+    };
+    let login = |encoded: &str| {
+        exchange(
+            site.bed.port(1),
+            "/s",
+            &format!("To: b\r\nAuthorization: Basic {encoded}\r\n"),
+        )
+    };
+    for (target, password, encoded) in
+        [("/a", "l:r", "b3BzOmw6cg=="), ("/b", "l:s", "b3BzOmw6cw==")]
+    {
+        site.apply(moved(target) + &later + &page(password))?;
+        site.assert_plan(&[]);
+        let location = format!("location: {target}/old\r\n");
+        assert_contains(
+            &exchange(site.bed.port(1), "/old?q", "")?,
+            &[" 302", &location],
+        );
+        assert_eq!(status(&site, "/x")?, 403);
+        assert_contains(&login(encoded)?, &["HTTP/1.1 200"]);
+        assert_contains(&login("b3BzOmw=")?, &["HTTP/1.1 401"]);
+    }
+    site.apply(later + &backend("b", ""))?;
+    assert_eq!(status(&site, "/old")?, 403);
+    site.apply("")?;
+
+    // Another owner's rule with no mark cannot be moved.
+    site.replace_in_file(
+        "  use_backend",
+        "  http-request set-header A a\n  use_backend",
+    )?;
+    assert_contains(&site.refused(moved("/a"))?, &["must be stored verbatim"]);
+    assert_eq!(status(&site, "/old")?, 503);
     Ok(())
 }
 
@@ -294,7 +347,9 @@ fn bad_lines_are_refused_at_their_attribute() -> Result<()> {
             output \"b\" { value = provider::haproxy::quote(\"\\u0000\") }\n";
     phrases.extend(["Line 2 starts the backend \"a\"", "it holds a NUL"]);
     tf.write(hcl)?;
-    assert_contains(&failure(&tf, &["validate"])?, &phrases);
+    let output = failure(&tf, &["validate"])?;
+    assert_contains(&output, &phrases);
+    assert!(!output.contains("hunter2"), "{output}");
     Ok(())
 }
 

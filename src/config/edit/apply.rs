@@ -7,7 +7,7 @@ use super::change::{Action, Change, Key};
 use super::error::EditError;
 use super::line_edit::LineEdit;
 use super::marking::{self, Replacement};
-use super::{order, rename, side_effects, succession};
+use super::{altered, order, rename, side_effects, succession};
 use crate::catalog::{Fields, Layout};
 use crate::config::directive::{directive_of, same_lines};
 use crate::config::document::Document;
@@ -106,6 +106,10 @@ pub fn edit(original: &Document, changes: &[Change], inputs: Inputs) -> Result<E
             } else {
                 touched.push(edit.place);
             }
+        }
+        if let Some((place, after)) = altered::stored_verbatim(&file, &change, inputs.doubts)? {
+            file.put(&place, &after);
+            touched.push(place);
         }
     }
     let edits = edits_at(touched, original, &file);

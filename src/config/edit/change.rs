@@ -172,6 +172,15 @@ impl Change {
         }
     }
 
+    /// Whether it gives rules or settings as the user has worded them, which the API may alter.
+    pub fn has_own_wording(&self) -> bool {
+        match &self.action {
+            Action::Rules(edit) => edit.written.iter().any(|(_, lines)| !lines.is_empty()),
+            Action::Settings(edit) => !edit.new.is_empty(),
+            _ => false,
+        }
+    }
+
     /// Whether it may add lines to a section, where their order counts.
     pub fn adds_lines(&self) -> bool {
         match &self.action {

@@ -540,12 +540,12 @@ impl Committer {
         &mut self,
         Committed {
             base,
-            included,
+            intended,
+            mut included,
             reload,
             posted,
-            ..
         }: Committed,
-        faults: Vec<Option<Error>>,
+        mut faults: Vec<Option<Error>>,
     ) -> Retry {
         let stored = posted.stored.unwrap_or_default();
         let undone = self.restore(&stored, &base.document).await;
@@ -554,6 +554,9 @@ impl Committer {
             self.ledger.require_reload();
         }
         self.record(&included, &Outcome::NotMade);
+        for (entry, fault) in included.iter_mut().zip(&mut faults) {
+            fault.take_if(|_| undone.is_ok() && entry.job.learn_doubts(&intended, &stored));
+        }
         let mut faults = faults.into_iter();
         blame::fail_some(included, |_| match (faults.next().flatten(), &undone) {
             (fault, Ok(())) => fault,

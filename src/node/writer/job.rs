@@ -84,6 +84,17 @@ impl Job {
         self.changes().iter().find_map(Change::text)
     }
 
+    /// Notes which of the user's own lines the API has `stored` with another meaning than the
+    /// `intended` one. Gives whether another try would store more of them verbatim.
+    pub fn learn_doubts(&mut self, intended: &Document, stored: &Document) -> bool {
+        let Work::Changes(changes) = &self.work else {
+            return false;
+        };
+        let worded = changes.iter().filter(|change| change.has_own_wording());
+        let sections = worded.map(|change| &change.key.place.section);
+        self.doubts.learn(sections, intended, stored)
+    }
+
     /// Whether the place of a line that it adds is given: that of the line which it replaces, or
     /// the one that the line had before a removal that is undone.
     pub fn moves_line(&self) -> bool {

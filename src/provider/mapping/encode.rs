@@ -66,6 +66,13 @@ impl Encoder {
             .error(path.clone(), "Invalid value", format!("`{path}` {problem}"));
     }
 
+    /// The same for a value that holds lines of haproxy.cfg. The error only names the attribute,
+    /// since Terraform would print its whole expression, and a line may hold a password.
+    pub fn invalid_lines(&mut self, path: &Path, problem: impl std::fmt::Display) {
+        let detail = format!("`{path}` {problem}");
+        self.report.error(Path::default(), "Invalid value", detail);
+    }
+
     /// Reports the attributes of one object that do not go together.
     pub(super) fn refuse(&mut self, faults: Vec<combination::Fault>) {
         for fault in faults {

@@ -3,7 +3,7 @@
 use super::coverage;
 use super::encode::Encoder;
 use crate::catalog::{Fields, Kind};
-use crate::config::{Document, Header, meaning, secrets, settings, source, words};
+use crate::config::{Document, Header, directive_of, meaning, secrets, settings, source, words};
 use crate::plugin::{Attribute, Path, Type, Usage, Value};
 
 pub const NAME: &str = "extra_lines";
@@ -53,7 +53,7 @@ pub fn check(kind: &'static Kind, values: &Value, owned: &Fields, encoder: &mut 
     for (at, element) in values.get(NAME).elements().iter().enumerate() {
         let path = Path::to(NAME).index(at);
         if element.is_null() {
-            encoder.invalid(&path, "is null. Leave it out, for example with `compact`.");
+            encoder.invalid_lines(&path, "is null. Leave it out, for example with `compact`.");
         }
         let Some(written) = element.as_str() else {
             continue;
@@ -62,16 +62,26 @@ pub fn check(kind: &'static Kind, values: &Value, owned: &Fields, encoder: &mut 
         let position = in_effect.iter().position(|other| *other == line);
         let has_effect = line.is_empty() || position.map(|at| in_effect.remove(at)).is_some();
         if let Some(problem) = misplaced(kind, written) {
-            encoder.invalid(&path, problem);
+            encoder.invalid_lines(&path, problem);
         } else if let Some(name) = rival_attribute(kind, owned, &line) {
-            encoder.invalid(
+            encoder.invalid_lines(
                 &path,
                 format!("sets what `{name}` sets. Keep one of the two."),
             );
         } else if !has_effect {
             let problem = "has no effect, since another of the lines sets the same. Remove one.";
-            encoder.invalid(&path, problem);
+            encoder.invalid_lines(&path, problem);
         }
+    }
+}
+
+/// Reports each new line that has a mask where its password should be, as an import gives it.
+pub fn refuse_masks(prior: &Value, planned: &Value, encoder: &mut Encoder) {
+    let old = lines(prior);
+    let is_masked = |line: &String| line.contains("(sensitive)") && !old.contains(line);
+    if lines(planned).iter().any(is_masked) {
+        let problem = "has `(sensitive)` in place of a password. Write the password there, from a sensitive variable.";
+        encoder.invalid_lines(&Path::to(NAME), problem);
     }
 }
 
@@ -128,4 +138,13 @@ pub fn refresh(kind: &Kind, values: &mut Value, present: &[String]) {
         });
     }
     values.set(NAME, Value::List(refreshed));
+}
+
+/// Whether some attribute of the kind stands for lines such as this one, so that the API reads it.
+pub fn has_attribute(kind: &Kind, line: &str) -> bool {
+    let mut starts = kind
+        .fields()
+        .iter()
+        .flat_map(|it| coverage::line_starts(it, None));
+    starts.any(|start| coverage::starts_with(line, &start) || start == directive_of(line))
 }

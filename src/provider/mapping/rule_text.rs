@@ -68,7 +68,7 @@ pub fn check(values: &Value, parent: Option<&str>, encoder: &mut Encoder) {
         Err(error) => Some(error.to_string()),
     };
     if let Some(fault) = fault {
-        encoder.invalid(&path, format!("cannot be used. {fault}"));
+        encoder.invalid_lines(&path, format!("cannot be used. {fault}"));
     }
 }
 

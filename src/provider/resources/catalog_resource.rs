@@ -163,6 +163,7 @@ impl CatalogResource {
             old.remove("from");
         }
         let new = self.encode(planned, encoder);
+        extra_lines::refuse_masks(prior, planned, encoder);
         let mut patch = attribute_mapping::patch(self.kind.fields(), &old, &new);
         if self.kind.has_password {
             password::write(prior, planned, &mut patch, encoder);
