@@ -58,6 +58,11 @@ pub fn in_line(line: &str) -> Vec<(&str, Range<usize>)> {
     if let [keyword @ "acme-vars", first, .., last] = words.as_slice() {
         return vec![(keyword, span(first, last))];
     }
+    if let ["setenv" | "presetenv", name, value] = words.as_slice() {
+        let has_hint = |hint: &&str| name.to_ascii_lowercase().contains(hint);
+        let is_secret = CREDENTIAL_HINTS.iter().any(has_hint);
+        return Vec::from_iter(is_secret.then(|| (*name, span(value, value))));
+    }
     let is_stats = words.first() == Some(&"stats");
     let announces = |word: &str| {
         SECRET_KEYWORDS.contains(&&*words::unquote_word(word)) && (word != "auth" || is_stats)

@@ -146,7 +146,8 @@ impl Section {
             .find(|line| has_keyword(line, id.keyword))
     }
 
-    pub(super) fn line_id(&self, line: &str) -> Option<LineId> {
+    /// Which named line this is, if it is one in such a section.
+    pub fn line_id(&self, line: &str) -> Option<LineId> {
         line_id(&self.id.keyword, line)
     }
 

@@ -25,6 +25,7 @@ fn referring_keywords(section: &str) -> &'static [&'static str] {
         "acme" => &["acme"],
         "healthcheck" => &["healthcheck"],
         "crt-store" => &["crt"],
+        "ring" => &["sink"],
         _ => &[],
     }
 }
@@ -130,7 +131,8 @@ fn references<'a>(words: &'a [&'a str], keywords: &'a [&str]) -> impl Iterator<I
     after_keywords.chain(arguments.flatten())
 }
 
-fn names_section(words: &[&str], id: &SectionId) -> bool {
+/// Whether these words of a line name the section.
+pub fn names_section(words: &[&str], id: &SectionId) -> bool {
     let as_log_target = format!("{}@{}", id.keyword, id.name);
     words.contains(&as_log_target.as_str())
         || references(words, referring_keywords(&id.keyword))
@@ -145,7 +147,7 @@ pub(super) fn condition_has(words: &[&str], acl: &str) -> bool {
 }
 
 /// Whether these words of a line in `section` name the line at `place`.
-fn names_line(words: &[&str], section: &SectionId, place: &Place) -> bool {
+pub fn names_line(words: &[&str], section: &SectionId, place: &Place) -> bool {
     let (is_inside, name) = (*section == place.section, place.name());
     if place.keyword() == "acl" {
         return is_inside && condition_has(words, name);

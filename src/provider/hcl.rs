@@ -11,11 +11,14 @@ const MAX_INLINE: usize = 100;
 pub enum Expression {
     /// HCL that is written as it is.
     Code(String),
+    /// A template of whole lines, which must not all be indented.
+    Heredoc(String),
     List(Vec<Expression>),
     Fields(Vec<(String, Expression)>),
 }
 
 pub struct Block {
+    comments: Vec<String>,
     header: String,
     attributes: Vec<(String, Expression)>,
     blocks: Vec<Block>,
@@ -39,15 +42,32 @@ pub fn label(name: &str) -> String {
     }
 }
 
-/// JSON's escapes are HCL's too, and a doubled sign starts no template.
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text)
-        .to_string()
-        .replace("${", "$${")
-        .replace("%{", "%%{")
+/// `text` as a piece of a template that gives exactly that text. A doubled sign starts nothing.
+pub fn literal(text: &str) -> String {
+    text.replace("${", "$${").replace("%{", "%%{")
 }
 
-fn key(name: &str) -> String {
+/// JSON's escapes are HCL's too.
+pub fn quoted(text: &str) -> String {
+    literal(&serde_json::Value::from(text).to_string())
+}
+
+/// A template as a heredoc, whose marker is none of its lines.
+fn heredoc(template: &str, indent: &str) -> String {
+    let mut marker = "EOT".to_owned();
+    while template.lines().any(|line| line.trim() == marker) {
+        marker.push('_');
+    }
+    // Terraform leaves the indentation of a blank line in place, so such a line gets none.
+    let indented = |line: &str| match line.trim().is_empty() {
+        true => format!("{line}\n"),
+        false => format!("{indent}  {line}\n"),
+    };
+    let lines: String = template.lines().map(indented).collect();
+    format!("<<-{marker}\n{lines}{indent}{marker}")
+}
+
+pub fn key(name: &str) -> String {
     let bare = name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name
             .chars()
@@ -79,6 +99,7 @@ impl Expression {
     fn inline(&self) -> String {
         match self {
             Expression::Code(code) => code.clone(),
+            Expression::Heredoc(template) => heredoc(template, ""),
             Expression::List(list) => format!(
                 "[{}]",
                 list.iter().map(Self::inline).collect::<Vec<_>>().join(", ")
@@ -104,7 +125,8 @@ impl Expression {
                     .collect();
                 format!("[\n{lines}{indent}]")
             }
-            Expression::Fields(entries) if inline.len() > MAX_INLINE => {
+            Expression::Heredoc(template) => heredoc(template, indent),
+            Expression::Fields(entries) if inline.len() > MAX_INLINE || inline.contains('\n') => {
                 format!("{{\n{}{indent}}}", assignments(entries, &deeper))
             }
             _ => inline,
@@ -112,14 +134,16 @@ impl Expression {
     }
 }
 
-/// One assignment a line. Neighbours are aligned, and a value of several lines stands apart.
+/// One assignment a line. Neighbours are aligned, and a list or an object of several lines stands
+/// apart.
 pub fn assignments(entries: &[(String, Expression)], indent: &str) -> String {
     let lines: Vec<_> = entries
         .iter()
         .map(|(key, value)| (key, value.text(indent)))
         .collect();
     let mut text = String::new();
-    for run in lines.chunk_by(|(_, one), (_, next)| !one.contains('\n') && !next.contains('\n')) {
+    let is_aligned = |value: &str| !value.contains('\n') || value.starts_with("<<");
+    for run in lines.chunk_by(|(_, one), (_, next)| is_aligned(one) && is_aligned(next)) {
         let width = run
             .iter()
             .map(|(key, _)| key.chars().count())
@@ -160,7 +184,7 @@ fn configured<'a>(
                 .iter()
                 .position(|name| *name == one.name)
                 .unwrap_or(FIRST.len()),
-            one.name.starts_with("cond"),
+            one.name.starts_with("cond") || matches!(&*one.name, "text" | "extra_lines"),
         )
     });
     set
@@ -205,6 +229,7 @@ impl Block {
             format!("{header} {}", quoted(label))
         });
         Block {
+            comments: Vec::new(),
             header,
             attributes: Vec::new(),
             blocks: Vec::new(),
@@ -254,8 +279,25 @@ impl Block {
         self
     }
 
+    /// Adds `depends_on`, if there is any address.
+    pub fn after(mut self, addresses: Vec<String>) -> Block {
+        if !addresses.is_empty() {
+            let list = Expression::List(addresses.into_iter().map(Expression::Code).collect());
+            self.attributes.push(("depends_on".to_owned(), list));
+        }
+        self
+    }
+
+    /// Puts these lines above the block as comments.
+    pub fn with_comments(self, comments: Vec<String>) -> Block {
+        Block { comments, ..self }
+    }
+
     fn write(&self, out: &mut fmt::Formatter, indent: &str) -> fmt::Result {
         let deeper = format!("{indent}  ");
+        for line in self.comments.iter().flat_map(|comment| comment.lines()) {
+            writeln!(out, "{indent}# {line}")?;
+        }
         write!(
             out,
             "{indent}{} {{\n{}",

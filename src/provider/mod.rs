@@ -29,7 +29,7 @@ use std::sync::{Arc, RwLock};
 use tokio_util::sync::CancellationToken;
 
 use self::data_sources::read::Read;
-use self::export::{Export, query};
+use self::export::{Export, Request, query};
 use self::registry::{DATA_SOURCE_TYPES, DataSourceType, FUNCTIONS, RESOURCE_TYPES, ResourceType};
 use self::session::Session;
 use self::state::per_node::{OUT_OF_SYNC, PerNodeState};
@@ -68,10 +68,10 @@ impl Default for HaproxyProvider {
 }
 
 impl HaproxyProvider {
-    /// Exports the sections that `wanted` names, or all if it is empty. Call `configure` first.
-    pub async fn export(&self, wanted: &[String], report: &mut Diagnostics) -> Option<Export> {
+    /// Writes the configuration that adopts a node. Call `configure` first.
+    pub async fn export(&self, request: &Request<'_>, report: &mut Diagnostics) -> Option<Export> {
         let session = self.require_session(report)?;
-        export::export(&session, wanted, report).await
+        export::export(&session, request, report).await
     }
 
     fn session(&self) -> Option<Arc<Session>> {

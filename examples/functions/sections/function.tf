@@ -1,6 +1,4 @@
-output "backends" {
-  value = [
-    for key in keys(provider::haproxy::sections(file(var.haproxy_cfg))) :
-    trimprefix(key, "backend ") if startswith(key, "backend ")
-  ]
+resource "haproxy_configuration" "edge" {
+  name     = "edge"
+  sections = provider::haproxy::sections(file(var.haproxy_cfg))
 }

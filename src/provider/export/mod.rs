@@ -2,86 +2,70 @@
 //! here changes a node.
 
 mod adopted;
-mod coverage;
+mod layout;
+mod needs;
 pub(super) mod query;
 mod render;
+mod tally;
+mod typed;
+mod variables;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use self::adopted::Adopted;
-use self::coverage::{current_sections, is_current};
+use self::layout::Share;
+pub use self::render::Files;
+use self::tally::Tally;
+use super::hcl;
 use super::problems::or_fail;
 use super::registry::{RESOURCE_TYPES, ResourceType};
-use super::resources::inventory::{ExportRole, Importable};
+use super::resources::inventory::{ExportRole, numbered};
 use super::session::Session;
-use crate::catalog::DEFAULTS;
-use crate::config::marks::Mark;
-use crate::config::secrets::Secrets;
-use crate::config::{Document, Header, Section, SectionId, directive_of, is_rule, words};
+use crate::config::{Document, Section, SectionId, drift, retired, verbatim};
 use crate::fleet::{Error, Node};
-use crate::plugin::{Diagnostics, Path, Value};
+use crate::plugin::{Diagnostics, Path};
 
-/// From this many servers in a section on, they become one `haproxy_servers`, because each resource
-/// slows Terraform down.
-const POOL_FROM: usize = 20;
+/// The resource type that holds whole sections as text.
+const TEXT_TYPE: &str = "haproxy_configuration";
+
+/// The name of the one resource of an export as text.
+const WHOLE_NAME: &str = "main";
+
+/// What to export, and how.
+pub struct Request<'a> {
+    /// The sections, each as a name or as in `backend/shop`. With none, all are exported.
+    pub sections: &'a [String],
+    /// With this path, the export is one resource that reads a template there. Otherwise it is typed.
+    pub template_path: Option<&'a str>,
+}
 
 /// What an export gives.
 pub struct Export {
-    /// `variable`, `resource` and `import` blocks.
-    pub configuration: String,
-    /// The values of the variables, as a `.tfvars` file. Empty if there are none.
-    pub secrets: String,
+    /// What is to be written.
+    pub files: Files,
     /// A line for each thing that the configuration does not express, without secrets.
     pub left_out: Vec<String>,
 }
 
-/// For each line that a resource type can import: why it is not expressed, or `None` if it is.
-type Verdicts = HashMap<String, Option<String>>;
-
 /// `wanted` is a name, a keyword, or both as in `backend/shop`.
-fn selects(wanted: &str, SectionId { keyword, name }: &SectionId) -> bool {
+fn selects(wanted: &str, section: &Section) -> bool {
+    let SectionId { keyword, name } = &verbatim::id_of(section);
     match wanted.split_once('/') {
         Some((kind, own)) => kind.replace('_', "-") == *keyword && own == name,
         None => wanted == if name.is_empty() { keyword } else { name },
     }
 }
 
-/// Why a line that no resource type can import is left out.
-fn reason(section: &SectionId, line: &str) -> &'static str {
-    let directive = directive_of(line);
-    match directive.as_str() {
-        _ if words::has_variable(line) => coverage::VARIABLE,
-        _ if section.keyword == "listen" => {
-            "of a listen section, only servers and binds are exported"
-        }
-        "redirect" => "the API does not read it; `http-request redirect` can be exported",
-        _ if is_rule(&directive) => "the API would not take it back, or skips a line of this list",
-        _ => "the API does not read it",
-    }
-}
-
-/// Whether the section names no `defaults`, and the file has at most one. The API then reports
-/// `from` only at times, so the export leaves it out.
-fn inherits_implicitly(role: ExportRole, item: &Importable, file: &Document) -> bool {
-    matches!(role, ExportRole::Fields(kind) if kind.inherits)
-        && item
-            .lines
-            .first()
-            .and_then(|line| Header::parse(line))
-            .is_some_and(|header| header.from.is_none())
-        && file.names(DEFAULTS.keyword).count() < 2
-}
-
-/// Exports the sections of the canary that `wanted` names, or all if it is empty.
+/// Exports the canary.
 pub(super) async fn export(
     session: &Session,
-    wanted: &[String],
+    request: &Request<'_>,
     report: &mut Diagnostics,
 ) -> Option<Export> {
     let node = session.fleet.canary();
     let file = or_fail(node, node.config().document().await, report)?;
-    for name in wanted {
-        if !file.sections().any(|section| selects(name, &section.id)) {
+    for name in request.sections {
+        if !file.sections().any(|section| selects(name, section)) {
             let detail = format!("{name:?} is none of: {}.", section_names(&file).join(", "));
             report.error(Path::default(), "No such section", detail);
         }
@@ -89,12 +73,12 @@ pub(super) async fn export(
     if report.has_errors() {
         return None;
     }
-    or_fail(node, export_file(session, &file, wanted).await, report)
+    or_fail(node, export_file(session, &file, request).await, report)
 }
 
 /// Each section as `--section` takes it.
 fn section_names(file: &Document) -> Vec<String> {
-    let ids = file.sections().map(|section| &section.id);
+    let ids = file.sections().map(verbatim::id_of);
     ids.filter(|id| !id.keyword.is_empty())
         .map(|SectionId { keyword, name }| {
             format!("{keyword}/{name}").trim_end_matches('/').to_owned()
@@ -104,60 +88,117 @@ fn section_names(file: &Document) -> Vec<String> {
 
 async fn export_file(
     session: &Session,
-    file: &Document,
-    wanted: &[String],
+    stored: &Document,
+    request: &Request<'_>,
 ) -> Result<Export, Error> {
-    let is_wanted =
-        |id: &SectionId| wanted.is_empty() || wanted.iter().any(|name| selects(name, id));
-    let (mut adopted, mut verdicts) = (Vec::new(), HashMap::new());
+    // In this form, the sections under one `.if` are one section, as a text has them.
+    let hosted = drift::with_hosts(stored);
+    let file = hosted.as_ref().unwrap_or(stored);
+    let is_wanted = |section: &Section| {
+        request.sections.is_empty() || request.sections.iter().any(|it| selects(it, section))
+    };
     // A destroy of the export must not lock everyone out, so these sections stay unmanaged.
     let needed = session.fleet.canary().needed_by_api(file).into_iter().rev();
-    let needed: HashMap<SectionId, &str> =
-        needed.map(|(place, why)| (place.section, why)).collect();
-    for section in current_sections(file)
-        .filter(|section| is_wanted(&section.id) && !needed.contains_key(&section.id))
-    {
-        let of_section = export_section(session, file, section, &mut adopted).await?;
-        verdicts.insert(&section.id, of_section);
-    }
+    let mut reasons: HashMap<SectionId, String> = needed
+        .map(|(place, why)| (place.section, why.to_owned()))
+        .collect();
+    let mut sections = Vec::from_iter(file.sections().filter(|it| it.header().is_some()));
+    let count = sections.len();
+    sections.retain(|it| is_wanted(it) && !reasons.contains_key(&it.id));
+    let layout = match request.template_path {
+        Some(_) => layout::as_one_text(session, file, sections).await?,
+        None => layout::as_typed(session, file, sections).await?,
+    };
 
-    let (secrets, mut left_out) = (Secrets::of(file), Vec::new());
-    for (number, (section, line)) in (1..)
-        .zip(file.lines())
-        .filter(|(_, (section, _))| is_wanted(&section.id))
-    {
-        let why = match verdicts
-            .get(&section.id)
-            .and_then(|verdicts| verdicts.get(line))
-        {
-            _ if !is_current(file, section) => "a later section has the same name",
-            Some(None) => continue,
-            Some(Some(why)) => why,
-            None => needed
-                .get(&section.id)
-                .copied()
-                .unwrap_or_else(|| reason(&section.id, line)),
+    let (mut imported, mut tally, mut names) = (Vec::new(), Tally::default(), HashSet::new());
+    for (share, needed) in layout {
+        let adopted = match share {
+            Share::Typed((adopted, lines)) | Share::GroupInText((adopted, lines)) => {
+                tally.add(lines.iter().map(String::as_str));
+                Some(adopted)
+            }
+            Share::Text(sections, reason) => {
+                let is_whole =
+                    sections.len() == count && !sections.iter().any(|it| retired::is_retired(it));
+                let result = import_text(session, &sections, is_whole, reason, &mut names).await;
+                match &result {
+                    Ok(adopted) => tally.add_text(&adopted.state),
+                    Err(why) => {
+                        reasons.extend(sections.iter().map(|it| (it.id.clone(), why.clone())))
+                    }
+                }
+                result.ok()
+            }
         };
-        // The comment is dropped, because people keep old passwords there.
-        let text = words::split(line).words.join(" ");
-        let text = secrets.mask(&text);
-        if !text.is_empty() {
-            left_out.push(format!(
-                "line {number}, {}: {text} ({})",
-                section.id,
-                secrets.mask(why)
-            ));
-        }
+        imported.push((adopted, needed));
     }
-    if wanted.is_empty() {
+    let resources = without_gaps(imported);
+
+    let mut left_out = tally.lacking(stored, is_wanted, &reasons);
+    let misplaced = resources.iter().filter(|(it, _)| it.is_out_of_order);
+    left_out.extend(misplaced.map(|(group, _)| {
+        format!(
+            "the place of the rule group {:?} (see the comment above it)",
+            group.id
+        )
+    }));
+    if request.sections.is_empty() {
         left_out.extend(stored_files(session.fleet.canary()).await);
     }
-    let (configuration, secrets) = render::render(&adopted);
-    Ok(Export {
-        configuration,
-        secrets,
-        left_out,
-    })
+    let has_text = resources
+        .first()
+        .is_some_and(|(it, _)| it.resource_type.name == TEXT_TYPE);
+    let files = render::render(&resources, request.template_path.filter(|_| has_text));
+    Ok(Export { files, left_out })
+}
+
+/// The resources whose import has worked, each with the new positions of those that it needs.
+fn without_gaps(all: Vec<(Option<Adopted>, Vec<usize>)>) -> Vec<(Adopted, Vec<usize>)> {
+    let kept = Vec::from_iter(
+        (0..)
+            .zip(&all)
+            .filter(|(_, it)| it.0.is_some())
+            .map(|(at, _)| at),
+    );
+    let renumbered = |(adopted, needed): (Option<Adopted>, Vec<usize>)| {
+        let needed = needed.iter().filter_map(|at| kept.binary_search(at).ok());
+        Some((adopted?, needed.collect()))
+    };
+    all.into_iter().filter_map(renumbered).collect()
+}
+
+/// Imports whole sections as a `haproxy_configuration`, under a name that is not yet `taken`. With
+/// a `reason`, it stands among typed resources. The error says why the import has failed.
+async fn import_text(
+    session: &Session,
+    sections: &[&Section],
+    is_whole_file: bool,
+    reason: Option<String>,
+    taken: &mut HashSet<String>,
+) -> Result<Adopted, String> {
+    let entry = ResourceType::named(TEXT_TYPE).ok_or("no resource can hold it")?;
+    let ids = Vec::from_iter(sections.iter().map(|section| verbatim::id_of(section)));
+    let first = ids.first().cloned().unwrap_or_default();
+    let label = match &reason {
+        None => WHOLE_NAME.to_owned(),
+        Some(_) if first.name.is_empty() => hcl::label(&first.keyword),
+        Some(_) => hcl::label(&first.name),
+    };
+    let name = numbered(&label).find(|name| taken.insert(name.clone()));
+    let part = |id: &SectionId| match id.name.is_empty() {
+        true => id.keyword.clone(),
+        false => format!("{}:{}", id.keyword, id.name),
+    };
+    let selection = match is_whole_file {
+        true => "*".to_owned(),
+        false => Vec::from_iter(ids.iter().map(part)).join(","),
+    };
+    let id = format!("{}/{selection}", name.unwrap_or_default());
+    let mut adopted = Adopted::import(session, entry, id, &first).await?;
+    adopted
+        .notes
+        .extend(reason.map(|reason| format!("This is text, because {reason}.")));
+    Ok(adopted)
 }
 
 /// A line for each stored file, which the export only mentions.
@@ -177,70 +218,4 @@ async fn stored_files(node: &Node) -> Vec<String> {
         }
     }
     lines
-}
-
-/// The types that an export writes, in its order: a section, its named lines, and its rules. A pool
-/// comes just before the single lines of its kind, which take what it leaves.
-fn exported_types() -> Vec<&'static ResourceType> {
-    let mut ranked = Vec::new();
-    for entry in RESOURCE_TYPES.iter() {
-        let rank = match entry.inventory.export_role() {
-            ExportRole::Fields(kind) if kind.parents.is_empty() => (0, kind.name, 0),
-            ExportRole::Pool(kind) => (1, kind.name, 0),
-            ExportRole::Fields(kind) => (1, kind.name, 1),
-            ExportRole::WholeLines => (2, "", 0),
-            ExportRole::Mentioned | ExportRole::Skipped => continue,
-        };
-        ranked.push((rank, entry));
-    }
-    ranked.sort_by_key(|(rank, _)| *rank);
-    ranked.into_iter().map(|(_, entry)| entry).collect()
-}
-
-async fn export_section(
-    session: &Session,
-    file: &Document,
-    section: &Section,
-    adopted: &mut Vec<Adopted>,
-) -> Result<Verdicts, Error> {
-    let node = session.fleet.canary();
-    let mut verdicts = Verdicts::new();
-    for entry in exported_types() {
-        let role = entry.inventory.export_role();
-        for item in entry.inventory.in_section(node, file, section).await? {
-            let is_skipped = match role {
-                ExportRole::Pool(_) => {
-                    item.lines.len() < POOL_FROM
-                        && !item.lines.iter().any(|it| Mark::Slot.is_on(it))
-                }
-                // A pool may have taken the server already.
-                ExportRole::Fields(kind) if kind.takes_traffic => {
-                    item.lines.iter().all(|line| verdicts.contains_key(line))
-                }
-                _ => false,
-            };
-            if is_skipped {
-                continue;
-            }
-            match Adopted::import(session, entry, &item, &section.id).await {
-                Ok(mut resource) => {
-                    if inherits_implicitly(role, &item, file) {
-                        resource.state.set("from", Value::Null);
-                    }
-                    let gaps = coverage::gaps(role, &item, &resource.state);
-                    let gaps = gaps.into_iter().map(|gap| gap.map(str::to_owned));
-                    verdicts.extend(item.lines.into_iter().zip(gaps));
-                    adopted.push(resource);
-                }
-                // The servers of a pool that fails are tried one by one.
-                Err(_) if matches!(role, ExportRole::Pool(_)) => {}
-                Err(why) => {
-                    for line in item.lines {
-                        verdicts.insert(line, Some(why.clone()));
-                    }
-                }
-            }
-        }
-    }
-    Ok(verdicts)
 }

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use super::coverage::{self, current_sections};
+use super::typed::uncovered_line;
+use crate::config::{Section, directive_of};
 use crate::fleet::{Error, Node};
 use crate::plugin::{
     Attribute, Diagnostics, Found, Identities, IdentitySchema, Path, Query, Schema, Type, Usage,
@@ -41,7 +42,12 @@ fn identity_schema(entry: &ResourceType) -> IdentitySchema {
 async fn find_all(inventory: &dyn Inventory, node: &Node) -> Result<Vec<Importable>, Error> {
     let file = node.config().document().await?;
     let mut all = inventory.in_storage(node).await?;
-    for section in current_sections(&file) {
+    // Of two sections with one name, the API keeps only the last.
+    let is_last = |it: &&Section| {
+        file.section(&it.id)
+            .is_some_and(|last| std::ptr::eq(last, *it))
+    };
+    for section in file.sections().filter(is_last) {
         all.extend(inventory.in_section(node, &file, section).await?);
     }
     Ok(all)
@@ -81,9 +87,11 @@ pub async fn list(
         if !problems.has_errors() && entry.inventory.naming().is_some() {
             entry.resource.validate(&state, &mut problems);
         }
-        for attribute in coverage::unfaithful(role, &item, &state) {
+        let is_line = matches!(role, ExportRole::Fields(kind) if !kind.parents.is_empty());
+        if let Some(line) = uncovered_line(role, &item, &state).filter(|_| is_line) {
             let detail = format!(
-                "`{attribute}` would not be written back as it is. The `export` command can adopt the rest."
+                "Its `{}` line would not be written back as it is. The `export` command can adopt it as text.",
+                directive_of(line)
             );
             problems.error(Path::default(), "", detail);
         }

@@ -71,13 +71,14 @@ impl Supply {
         match (json, field.measure()) {
             (Json::Array(list), _) => list.iter().for_each(|element| self.add(field, element)),
             (Json::Object(object), _) => self.add_object(&field.fields, object),
+            (Json::Bool(true), _) => self.add_text("on"),
             (Json::String(text), _) => self.add_text(text),
             (Json::Number(number), Some((measure, unit))) => {
                 let amount = number.as_i64().map(|count| (measure, unit, count));
                 self.amounts.extend(amount);
             }
             (Json::Number(number), None) => self.add_text(&number.to_string()),
-            (Json::Bool(_) | Json::Null, _) => {}
+            (Json::Bool(false) | Json::Null, _) => {}
         }
     }
 

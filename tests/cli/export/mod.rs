@@ -1,14 +1,17 @@
-//! `export` gives a configuration whose plan is imports only, and says what it leaves out.
+//! `export` gives a configuration whose plan is imports only, and that builds the same on an empty
+//! node.
 
+mod generated;
 mod property;
+mod round_trip;
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Output};
 
-use crate::hand_written::{AS_SAVED, FILES, on_free_ports};
 use crate::support::*;
 
 const SECRETS: &str = "secrets.auto.tfvars";
+const TEMPLATE: &str = "haproxy.cfg.tftpl";
 
 /// An export, in a root module of its own.
 struct Exported {
@@ -18,12 +21,17 @@ struct Exported {
 }
 
 fn run(site: &Site, arguments: &[&str]) -> Result<Output> {
+    run_in(&site.tf, site, arguments)
+}
+
+fn run_in(tf: &Workspace, site: &Site, arguments: &[&str]) -> Result<Output> {
     let login = [
         ("HAPROXY_USER", testbed::USER),
         ("HAPROXY_PASSWORD", testbed::PASSWORD),
     ];
     let mut command = Command::new(provider_binary());
     Ok(command
+        .current_dir(tf.dir())
         .env_clear()
         .envs(login)
         .args(["export", "--url", &site.proxy.url()])
@@ -34,7 +42,8 @@ fn run(site: &Site, arguments: &[&str]) -> Result<Output> {
 fn export(site: &Site, arguments: &[&str]) -> Result<Exported> {
     let tf = workspace(&site.proxy.url())?;
     site.proxy.clear();
-    let output = run(
+    let output = run_in(
+        &tf,
         site,
         &[
             arguments,
@@ -81,12 +90,21 @@ impl Exported {
             .run(&["fmt", "-check", "-diff", "main.tf", SECRETS])
             .unwrap();
         assert_eq!(formatted.code, 0, "{}", formatted.stdout);
-        assert_imports_only(
-            &self.tf,
-            self.hcl
-                .lines()
-                .filter(|line| line.starts_with("resource "))
-                .count(),
+        // Terraform counts it as a change that a text with a secret becomes sensitive.
+        let plan = self.tf.run(&["plan"]).unwrap();
+        let marked = plan.text.matches("The value is unchanged.").count();
+        let resources = self.hcl.lines().filter(|it| it.starts_with("resource "));
+        let summary = format!(
+            "Plan: {} to import, 0 to add, {marked} to change, 0 to destroy",
+            resources.count()
+        );
+        let has_secret_text = ["${var.", "templatefile("]
+            .iter()
+            .any(|it| self.hcl.contains(it));
+        assert!(
+            plan.code == 0 && plan.text.contains(&summary) && (marked == 0 || has_secret_text),
+            "{}",
+            plan.text
         );
     }
 
@@ -122,76 +140,49 @@ pub fn assert_imports_only(tf: &Workspace, count: usize) {
 }
 
 #[test]
-fn hand_written_files_export_to_imports_only() -> Result<()> {
-    real_api_only!();
-    cli_with!(ImportBlocks);
-    for (file, _, _) in FILES {
-        let mut counts = Vec::new();
-        for save in AS_SAVED {
-            let site = Site::with(Options {
-                config: save(&on_free_ports(&format!("{file}\n"))),
-                ..Options::default()
-            })?;
-            let exported = export(&site, &[])?;
-            exported.assert_imports_only();
-            assert!(!format!("{}{}", exported.hcl, exported.stderr).contains("example-only"));
-            let servers = file
-                .lines()
-                .filter(|line| line.trim_start().starts_with("server "))
-                .count();
-            assert_eq!(
-                exported.hcl.matches("resource \"haproxy_server\"").count(),
-                servers
-            );
-            counts.push((exported.hcl.lines().count(), exported.left_out().len()));
-        }
-        assert!(counts.iter().all(|count| *count == counts[0]), "{counts:?}");
-    }
-    Ok(())
-}
-
-#[test]
-fn what_cannot_be_expressed_is_listed_and_not_claimed() -> Result<()> {
+fn each_line_gets_the_narrowest_form_that_holds_it() -> Result<()> {
     real_api_only!();
     cli_with!(ImportBlocks);
     let site = Site::start(
         r#"frontend www
   bind 127.0.0.1:{port}
   log-tag "${TAG-lb}"
+  timeout client 2m
   redirect scheme https if { path /a }
-  http-request set-header A a
   http-request set-header B "${B-b}"
-  http-request set-header C c
   http-request auth realm "Staff only" if { path /b }
   default_backend shop
 backend shop
-  timeout server 2m
+  http-request set-header A a
+  server plain 127.0.0.1:9
+backend odd
   server offset 127.0.0.1:+100
   server variable "127.0.0.1:${PORT-9}"
 listen stats
   bind 127.0.0.1:{port2}
-  stats auth ops:hunter2 # was hunter1
+  stats uri /
 "#,
     )?;
     let exported = export(
         &site,
-        &["--section", "www,backend/shop", "--section", "stats"],
+        &["--section", "www,backend/shop,odd", "--section", "stats"],
     )?;
     exported.assert_imports_only();
-    let expected = [
-        r#"log-tag "${TAG-lb}""#,
-        r#"http-request set-header B "${B-b}""#,
-        "server offset 127.0.0.1:+100",
-        r#"server variable "127.0.0.1:${PORT-9}""#,
-        "listen stats",
-        "stats auth (sensitive)",
-    ];
-    assert_eq!(exported.left_out(), expected, "{}", exported.stderr);
+    assert_eq!(exported.left_out(), [""; 0]);
     assert_contains(
         &exported.hcl,
-        &["= haproxy_backend.shop.name", "= \"2m\"", "extra_lines"],
+        &[
+            "= haproxy_backend.shop.name",
+            "= \"2m\"",
+            r#"= ["log-tag \"$${TAG-lb}\""]"#,
+            "    http-request auth realm \"Staff only\" if { path /b }\n",
+            "hdr_name = \"A\"",
+            "resource \"haproxy_server\" \"shop_plain\"",
+            "would give its `server` line back.\nresource \"haproxy_configuration\" \"odd\"",
+            "resource \"haproxy_configuration\" \"stats\"",
+        ],
     );
-    assert!(!exported.hcl.contains("haproxy_defaults") && !exported.stderr.contains("hunter"));
+    assert!(!exported.hcl.contains("haproxy_defaults"));
 
     let before = site.bed.file()?;
     exported.tf.apply()?;
@@ -222,6 +213,27 @@ fn secrets_go_only_to_a_new_private_file() -> Result<()> {
 
     let again = run(&site, &["--secrets-file", path.to_str().unwrap()])?;
     assert!(!again.status.success() && again.stdout.is_empty());
+    let as_text = export(&site, &["--format", "text"])?;
+    let template = std::fs::read_to_string(as_text.tf.dir().join(TEMPLATE))?;
+    assert_contains(
+        &template,
+        &[
+            "stats auth ${auth}",
+            "insecure-password ${ops_insecure_password}",
+        ],
+    );
+    let plan = as_text.tf.run(&["plan"])?.text;
+    assert!(
+        !format!("{}{}{plan}", as_text.hcl, as_text.stderr).contains("hunter"),
+        "{plan}"
+    );
+    let before = (site.bed.file()?, site.bed.reloads()?);
+    as_text.tf.apply()?;
+    assert_eq!((site.bed.file()?, site.bed.reloads()?), before);
+    assert_eq!(as_text.tf.plan()?, [].into());
+    let over_template = run_in(&as_text.tf, &site, &["--format", "text"])?;
+    assert!(!over_template.status.success() && over_template.stdout.is_empty());
+
     let without = run(&site, &[])?;
     assert_eq!(String::from_utf8(without.stdout)?, exported.hcl);
     assert_contains(&String::from_utf8(without.stderr)?, &["--secrets-file"]);
@@ -235,17 +247,14 @@ fn many_servers_become_a_pool_that_takes_no_newcomer() -> Result<()> {
     let servers: String = (0..30)
         .map(|n| format!("  server web.{n} 127.0.0.1:9 weight {n} inter 2000\n"))
         .collect();
-    let site = Site::start(&format!(
-        "{SHOP}{servers}  server odd \"127.0.0.1:${{PORT-9}}\"\n"
-    ))?;
+    let site = Site::start(&format!("{SHOP}{servers}"))?;
     let exported = export(&site, &["--section", "shop"])?;
     assert_eq!(
         exported.hcl.matches("resource ").count(),
-        3,
+        2,
         "{}",
         exported.hcl
     );
-    assert_eq!(exported.left_out().len(), 1, "{}", exported.stderr);
     site.replace_in_file(
         "  server web.3 ",
         "  server theirs 127.0.0.1:9\n  server web.3 ",

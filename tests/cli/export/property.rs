@@ -109,12 +109,7 @@ fn random_configurations_export_to_imports_only() -> Result<()> {
         let texts = build(&mut Rng::with_seed(seed), &site.tf)?;
         site.apply("")?;
         let exported = export(&site, &[])?;
-        let left_out = exported.left_out();
-        assert!(
-            left_out.iter().all(|line| line.starts_with("stats socket")),
-            "seed {seed}: {}",
-            exported.stderr
-        );
+        assert_eq!(exported.left_out(), [""; 0], "seed {seed}");
         exported.assert_imports_only();
         exported.tf.apply()?;
         let state = json!(exported.tf.state()?).to_string();

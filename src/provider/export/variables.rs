@@ -1,0 +1,94 @@
+//! The sensitive variables of an export, and the texts that take their secrets from them.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use crate::config::{secrets, words};
+use crate::plugin::Value;
+use crate::provider::hcl::{self, Block, Expression};
+use crate::provider::resources::inventory::numbered;
+
+/// Each variable's name and value, in the order in which they were added.
+#[derive(Default)]
+pub struct Variables {
+    all: Vec<(String, Value)>,
+    taken: HashSet<String>,
+}
+
+/// Where a line has secrets, each with a few words that say what it is. A line that has been
+/// commented out keeps its password, so it is searched too.
+fn secrets_in(line: &str) -> Vec<(String, Range<usize>)> {
+    let comment = words::split(line).comment.filter(|comment| {
+        matches!(
+            words::split(comment).words.as_slice(),
+            ["user", ..] | ["stats", "auth", ..]
+        )
+    });
+    let start_of_comment = comment.and_then(|comment| line.rfind(comment));
+    let mut all = Vec::new();
+    for start in [Some(0), start_of_comment].into_iter().flatten() {
+        let text = line.get(start..).unwrap_or_default();
+        let owner = match words::split(text).words.as_slice() {
+            ["user" | "server", name, ..] => *name,
+            _ => "",
+        };
+        for (keyword, span) in secrets::in_line(text) {
+            all.push((
+                format!("{owner} {keyword}"),
+                start + span.start..start + span.end,
+            ));
+        }
+    }
+    all
+}
+
+impl Variables {
+    /// Adds a variable with a name that is made from `about`, and gives that name.
+    pub fn add(&mut self, about: &str, value: Value) -> String {
+        let label = hcl::label(about);
+        let name = numbered(&label).find(|name| self.taken.insert(name.clone()));
+        let name = name.unwrap_or_default();
+        self.all.push((name.clone(), value));
+        name
+    }
+
+    /// A template that gives `text`, with a new variable for each secret. The template has `prefix`
+    /// before a variable's name.
+    pub fn template(&mut self, text: &str, label: &str, prefix: &str) -> String {
+        let mut template = String::new();
+        for line in text.split_inclusive('\n') {
+            let mut done = 0;
+            for (about, span) in secrets_in(line) {
+                let secret = line.get(span.clone()).unwrap_or_default();
+                let name = self.add(&format!("{label} {about}"), secret.into());
+                template += &hcl::literal(line.get(done..span.start).unwrap_or_default());
+                template += &format!("${{{prefix}{name}}}");
+                done = span.end;
+            }
+            template += &hcl::literal(line.get(done..).unwrap_or_default());
+        }
+        template
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.all.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// The `variable` blocks.
+    pub fn blocks(&self) -> impl Iterator<Item = Block> {
+        self.all.iter().map(|(name, value)| {
+            let block = Block::new("variable", &[name]);
+            let block = match value {
+                Value::String(_) => block.code("type", "string"),
+                _ => block,
+            };
+            block.code("sensitive", "true")
+        })
+    }
+
+    /// The values, as a `.tfvars` file.
+    pub fn values(&self) -> String {
+        let entry = |(name, value): &(String, Value)| (name.clone(), Expression::from(value));
+        hcl::assignments(&Vec::from_iter(self.all.iter().map(entry)), "")
+    }
+}
