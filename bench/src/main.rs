@@ -9,6 +9,7 @@ mod objects;
 mod report;
 mod servers;
 mod site;
+mod text;
 mod traffic;
 mod trial;
 mod websocket;
@@ -28,6 +29,7 @@ use crate::contender::Contender;
 use crate::job::{Job, Step, Subject};
 use crate::live_changes::LiveChanges;
 use crate::report::Results;
+use crate::text::TextJobs;
 use crate::trial::Trial;
 
 /// Times the provider beside a floor (terraform_data) and a serial baseline (one transaction per
@@ -81,6 +83,10 @@ struct Args {
     /// two are compared with --before. --scale changes their sizes
     #[arg(long, conflicts_with_all = ["nodes", "traffic", "jobs", "sizes", "large", "repeat", "rtt"])]
     live_changes: bool,
+    /// Only the jobs on one haproxy_configuration: 500 backends beside a push of the same text, and
+    /// 50,000 lines as sections. --scale changes their sizes
+    #[arg(long, conflicts_with_all = ["nodes", "traffic", "jobs", "sizes", "large", "repeat", "rtt", "before", "live_changes"])]
+    text: bool,
     /// The provider to time, which xtask builds
     #[arg(long, hide = true)]
     provider: PathBuf,
@@ -105,7 +111,13 @@ fn run(args: &Args) -> Result<()> {
             args.peer.is_none() || bed.api_version().0 == 2,
             "--peer speaks only v2, so it needs API 2.9"
         );
-        report::setting(kind, &bed, args.rtt, args.repeat, !args.live_changes)?
+        report::setting(
+            kind,
+            &bed,
+            args.rtt,
+            args.repeat,
+            !args.live_changes && !args.text,
+        )?
     };
     let contenders = contenders(args)?;
     let columns: Vec<Contender> = contenders.iter().map(|(contender, _)| *contender).collect();
@@ -120,6 +132,15 @@ fn run(args: &Args) -> Result<()> {
 
     for (&cli, version) in args.cli.iter().zip(versions) {
         println!("## {version}\n\n{setting}\n");
+        if args.text {
+            let jobs = TextJobs {
+                cli,
+                provider: &args.provider.canonicalize()?,
+                scale: args.scale,
+            };
+            println!("{}", jobs.run()?);
+            continue;
+        }
         if args.live_changes {
             let before = args
                 .before

@@ -192,7 +192,7 @@ fn with_program(model: &Command, program: &Path) -> Command {
 
 /// Empties a new root module. The CLI starts every provider that is declared or locked, even an
 /// unused one.
-fn forget_provider(workspace: &Workspace) -> Result<()> {
+pub fn forget_provider(workspace: &Workspace) -> Result<()> {
     fs::remove_dir_all(workspace.dir())?;
     Ok(fs::create_dir(workspace.dir())?)
 }

@@ -1,0 +1,52 @@
+//! A user's text of whole sections: reading it, storing it, and finding it again. The input is a
+//! `haproxy.cfg`.
+
+#![no_main]
+
+use std::sync::Arc;
+
+use terraform_provider_haproxy::config::edit::{Inputs, TextEdit, edit};
+use terraform_provider_haproxy::config::ownership::Owner;
+use terraform_provider_haproxy::config::source::{self, Source};
+use terraform_provider_haproxy::config::{Document, drift};
+
+/// The file after a change from one text to another, unless the change is refused.
+fn changed(file: &Document, old: &Arc<Source>, new: &Arc<Source>) -> Option<(Document, usize)> {
+    let text = TextEdit {
+        old: old.clone(),
+        new: new.clone(),
+        ..TextEdit::default()
+    };
+    let edited = edit(file, &[text.into()], Inputs::default()).ok()?;
+    Some((
+        Document::parse(&edited.file.to_string()),
+        edited.edits.len(),
+    ))
+}
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let _ = source::bare_lines(text);
+    let source = match Source::read(text) {
+        Ok(source) => Arc::new(source),
+        Err(error) => return assert!((1..=text.lines().count()).contains(&error.line)),
+    };
+    let map = source.to_map();
+    let from_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    assert_eq!(Source::read(&from_windows).unwrap().to_map(), map);
+    let entries = map.iter().map(|(key, text)| (key.as_str(), text.as_str()));
+    let of_map = Source::read_map(entries).unwrap();
+    assert_eq!(of_map.sections.len(), source.sections.len());
+
+    let nothing = Arc::default();
+    let Some((file, _)) = changed(&Document::default(), &nothing, &source) else {
+        return;
+    };
+    let owner = Owner {
+        name: "",
+        is_exclusive: false,
+        lifelines: &[],
+    };
+    assert_eq!(drift::revision(&file, &source, owner), []);
+    assert_eq!(changed(&file, &source, &source).unwrap().1, 0);
+    changed(&file, &source, &nothing).unwrap();
+});
