@@ -8,7 +8,7 @@ use std::sync::Arc;
 use terraform_provider_haproxy::config::edit::{Inputs, TextEdit, edit};
 use terraform_provider_haproxy::config::ownership::Owner;
 use terraform_provider_haproxy::config::source::{self, Source};
-use terraform_provider_haproxy::config::{Document, drift};
+use terraform_provider_haproxy::config::{Document, Section, drift};
 
 /// The file after a change from one text to another, unless the change is refused.
 fn changed(file: &Document, old: &Arc<Source>, new: &Arc<Source>) -> Option<(Document, usize)> {
@@ -41,6 +41,14 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some((file, _)) = changed(&Document::default(), &nothing, &source) else {
         return;
     };
+    // HAProxy refuses a file that lacks a `defaults` section which it names.
+    let lacks_defaults = |section: &Section| {
+        let names_one = section.header().is_some_and(|it| it.from.is_some());
+        names_one && file.defaults_of(section).is_none()
+    };
+    if file.sections().any(lacks_defaults) {
+        return;
+    }
     let owner = Owner {
         name: "",
         is_exclusive: false,

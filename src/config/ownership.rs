@@ -10,7 +10,7 @@ use super::directive::{directive_of, is_rule, sense};
 use super::marks::{self, Mark};
 use super::place::{Extent, LineId, Place, SectionId};
 use super::section::{Section, line_id};
-use super::source::runs;
+use super::source::{runs, tidy};
 use super::words::{self, has_keyword, keyword_of};
 use super::{retired, rules, secrets};
 
@@ -67,15 +67,16 @@ pub fn same_socket<'a>(line: &str, wanted: &[&'a str]) -> Option<&'a str> {
     wanted.find(|other| socket_address(other) == address)
 }
 
-impl Owner<'_> {
-    /// What the mark on a server says that this owner has added, and has not finished with.
-    pub fn pending_mark(&self) -> String {
-        format!("configuration {}", self.name)
-    }
+/// What the mark says on a server that the owner with this name has added, and has not finished
+/// with.
+pub(super) fn pending_mark(owner: &str) -> String {
+    format!("configuration {owner}")
+}
 
+impl Owner<'_> {
     fn has_added(&self, line: &str) -> bool {
         let mark = Mark::Pending.read(line);
-        mark.is_some_and(|mark| mark == self.pending_mark())
+        mark.is_some_and(|mark| mark == pending_mark(self.name))
     }
 
     /// Whether it owns a section that its last text lacks.
@@ -120,9 +121,9 @@ impl Owner<'_> {
     fn divide_global(&self, body: &mut [Run], (known, wanted): (&[&str], &[&str])) {
         let subject = |line: &&str| match is_plain(line) {
             true => directive_of(line),
-            false => line.trim().to_owned(),
+            false => tidy(line),
         };
-        let is_counted = |line: &&&str| !keyword_of(line).starts_with('.');
+        let is_counted = |line: &&&str| !matches!(keyword_of(line), ".else" | ".endif");
         let named = known.iter().chain(wanted).filter(is_counted);
         let named: HashSet<String> = named.map(subject).collect();
         let plain = body.iter().filter(|run| run.lines.len() == 1);

@@ -17,6 +17,9 @@ pub const MAX_LINE_BYTES: usize = 60_000;
 /// The most lines that one text, or all values of one map, may have.
 pub const MAX_LINES: usize = 500_000;
 
+/// How the names of the backends start in which `config/verbatim.rs` stores other sections.
+pub(super) const HOST_PREFIX: &str = "terraform_verbatim_";
+
 /// A comment with one of these in it would be taken for a mark, by us or by the API.
 const RESERVED_IN_COMMENTS: [&str; 4] =
     ["\"terraform_", "config-snippet", "_md5hash=", "_version="];
@@ -101,6 +104,12 @@ pub enum Problem {
     StartsSection,
     #[error("starts a `{0}` section, which expects a name. Add one.")]
     Unnamed(String),
+    #[error(
+        "starts a section whose name begins with `{HOST_PREFIX}`, which the provider keeps for its own. Choose another name."
+    )]
+    ReservedName,
+    #[error("gives `global` a name, and that section cannot handle one. Remove it.")]
+    NamedGlobal,
     #[error(
         "starts the {section}, which has the same name as the one declared at {first}. Merge them, or rename one."
     )]
@@ -370,12 +379,14 @@ fn cut(lines: &[Line]) -> Result<Vec<SourceSection>, SourceError> {
             require_whole_sections(run)?;
         }
         let id = match (header.keyword, header.name) {
+            ("global", None) => SectionId::new("global", ""),
+            ("global", Some(_)) => return Err(Problem::NamedGlobal.at(start.number)),
             (keyword, Some(name)) => SectionId::new(keyword, &words::unquote_word(name)),
             ("defaults", None) => {
                 anonymous_defaults += 1;
                 SectionId::anonymous_defaults(anonymous_defaults)
             }
-            (keyword @ ("global" | "traces" | "crt-store" | "namespace_list"), None) => {
+            (keyword @ ("traces" | "crt-store" | "namespace_list"), None) => {
                 SectionId::new(keyword, "")
             }
             (keyword, None) => return Err(Problem::Unnamed(keyword.into()).at(start.number)),
@@ -491,6 +502,9 @@ impl Source {
     fn checked(self) -> Result<Source, SourceError> {
         let has_defaults = self.defaults().next().is_some();
         for section in &self.sections {
+            if section.id.name.starts_with(HOST_PREFIX) {
+                return Err(section.error(Problem::ReservedName, section.number()));
+            }
             section.require_distinct_servers()?;
             if has_defaults
                 && section.defaults.is_none()

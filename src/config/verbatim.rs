@@ -20,12 +20,9 @@ use super::header::Header;
 use super::keywords::{self, ANYTHING, Role};
 use super::place::{Extent, Image, SectionId};
 use super::section::Section;
-use super::source::runs;
+use super::source::{HOST_PREFIX, runs};
 use super::words::{self, has_keyword, keyword_of};
 use super::{marks, meaning};
-
-/// How the name of a host starts.
-const HOST_PREFIX: &str = "terraform_verbatim_";
 
 /// The lines that the API has been seen to alter when they are stored plainly.
 #[derive(Clone, Debug, Default)]

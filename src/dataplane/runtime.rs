@@ -294,7 +294,8 @@ impl Client {
             name: String,
             stats: ServerStats,
         }
-        let request = Request::new(Method::GET, &["stats", "native"]);
+        // The API needs seconds for the statistics of tens of thousands of servers.
+        let request = Request::new(Method::GET, &["stats", "native"]).slow();
         let Some(Table { stats }) = self.runtime(request).await? else {
             return Ok(None);
         };

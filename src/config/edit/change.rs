@@ -9,6 +9,9 @@ use crate::catalog::{ACL, Fields, GLOBAL, Kind, OBJECTS};
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, LineId, Place, SectionId};
 
+/// The fields that say where a server is.
+pub const ADDRESS: [&str; 2] = ["address", "port"];
+
 /// Which object.
 #[derive(Clone, Debug)]
 pub struct Key {
@@ -179,6 +182,13 @@ impl Change {
             Action::Settings(edit) => !edit.new.is_empty(),
             _ => false,
         }
+    }
+
+    /// Whether it may give a server another address.
+    pub fn may_move(&self) -> bool {
+        let has_address = |patch: &Fields| ADDRESS.iter().any(|it| patch.contains_key(*it));
+        self.key.place.takes_traffic()
+            && matches!(&self.action, Action::Update(patch) if has_address(patch))
     }
 
     /// Whether it may add lines to a section, where their order counts.

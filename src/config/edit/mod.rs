@@ -21,7 +21,7 @@ mod text;
 mod weave;
 
 pub use apply::{Edited, Inputs, Obstacle, Rendering, Renderings, edit, rendering_for};
-pub use change::{Action, Change, Key};
+pub use change::{ADDRESS, Action, Change, Key};
 pub use error::{EditError, listed, paragraphs};
 pub use line_edit::LineEdit;
 pub use marking::{held_until_checked, without_hold};

@@ -13,6 +13,8 @@ use crate::catalog::{Fields, SERVER};
 use crate::config::directive::sense;
 use crate::config::document::Document;
 use crate::config::grammar;
+use crate::config::marks::Mark;
+use crate::config::ownership::pending_mark;
 use crate::config::place::Place;
 use crate::config::servers::{self, ServerId, Servers};
 use crate::config::slots::RUNTIME_FIELDS;
@@ -214,18 +216,25 @@ impl Stages {
                 .file;
             if changes_more(&grown)?.is_some() {
                 stages.first.push(additions);
-                stages.pending = servers.added.iter().map(server_key).collect();
                 stages.files.push(grown);
             }
         }
-        // Servers move in waves, which a commit of the whole text would overtake.
-        let is_move = |change: &Change| matches!(&change.action, Action::Update(patch) if patch.contains_key("address") || patch.contains_key("port"));
-        if !is_plain || !stages.files.is_empty() {
+        // The marks let the next apply find the new servers if this one is killed while it waits.
+        let has_additions_apart = !stages.files.is_empty();
+        if is_awaited || !stages.removals.is_empty() {
+            stages.pending = servers.added.iter().map(server_key).collect();
+        }
+        let mark = Action::Mark(Mark::Pending, pending_mark(&text.owner).into());
+        let marks = stages.pending.iter().map(|key| key.change(mark.clone()));
+        let rest = Vec::from_iter([rest].into_iter().chain(marks));
+        if !is_plain || has_additions_apart {
             stages.files.push(last_file);
         }
-        match stages.pending.is_empty() && turns.is_empty() && !stages.first.iter().any(is_move) {
-            true => stages.first.push(rest),
-            false => (stages.rest, stages.turns) = (vec![rest], turns),
+        // Servers move in waves, which a commit of the whole text would overtake.
+        match has_additions_apart || !turns.is_empty() || stages.first.iter().any(Change::may_move)
+        {
+            true => (stages.rest, stages.turns) = (rest, turns),
+            false => stages.first.extend(rest),
         }
         Some(stages)
     }

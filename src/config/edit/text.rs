@@ -470,7 +470,7 @@ impl<'a> Editor<'a> {
 
     /// Adds servers where the new text has them, and changes no other line.
     fn additions(&self, servers: &HashSet<Place>) -> Result<Vec<(Place, Image)>, EditError> {
-        let (mut all, mark) = (Vec::new(), self.owner.pending_mark());
+        let (mut all, mark) = (Vec::new(), ownership::pending_mark(self.owner.name));
         let sections: HashSet<&SectionId> = servers.iter().map(|place| &place.section).collect();
         for wanted in self
             .edit

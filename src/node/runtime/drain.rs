@@ -130,7 +130,7 @@ impl Drainer {
 
     /// The groups in which these changes are to be written, one after the other.
     pub async fn waves(&self, changes: Vec<Change>) -> Result<Vec<Wave>, Error> {
-        if changes.iter().any(waves::may_move) && self.monitor.is_used(recently()).await? {
+        if changes.iter().any(Change::may_move) && self.monitor.is_used(recently()).await? {
             let file = self.file().await?;
             self.monitor.learn_renames(&file);
             if let Some(sample) = self.monitor.sample(Instant::now()).await? {

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::sample::Sample;
-use crate::catalog::{Fields, SERVER};
-use crate::config::edit::{Action, Change, Key};
+use crate::catalog::SERVER;
+use crate::config::edit::{ADDRESS, Action, Change, Key};
 use crate::config::marks::Mark;
 use crate::config::{Document, Place, SectionId, grammar};
 use crate::dataplane::ServerStats;
@@ -58,15 +58,6 @@ impl Wave {
 #[derive(Default)]
 pub struct Waves(Mutex<HashMap<SectionId, (Arc<Semaphore>, usize)>>);
 
-/// Whether the change may give a server another address.
-pub fn may_move(change: &Change) -> bool {
-    let has_address = |patch: &Fields| ADDRESS.iter().any(|it| patch.contains_key(*it));
-    change.key.place.takes_traffic()
-        && matches!(&change.action, Action::Update(patch) if has_address(patch))
-}
-
-const ADDRESS: [&str; 2] = ["address", "port"];
-
 /// The changes that add a server which is checked at the new address of this move, and takes no
 /// requests. It is retired from the start, so that any later apply removes it after a kill.
 pub fn trial_of(change: &Change, file: &Document) -> Option<(Place, Vec<Change>)> {
@@ -100,7 +91,7 @@ fn moves_serving(change: &Change, file: &Document, sample: &Sample) -> bool {
         };
         ADDRESS.iter().any(differs)
     };
-    may_move(change)
+    change.may_move()
         && sample.has_traffic(&place.section.name)
         && sample.stats(place).is_some_and(is_checked)
         && file.image(place).iter().any(is_elsewhere)
@@ -153,7 +144,7 @@ impl Waves {
         let mut waves: Vec<Wave> = moves.chunks(size).map(empty).collect();
         // Servers that do not serve move first, since they may then take the others' requests.
         let is_idle = |it: &Change| !sample.stats(&it.key.place).is_some_and(ServerStats::serves);
-        let idle_waves = usize::from(changes.iter().any(|it| may_move(it) && is_idle(it)));
+        let idle_waves = usize::from(changes.iter().any(|it| it.may_move() && is_idle(it)));
         waves.splice(..0, (0..idle_waves).map(|_| Wave::unlimited(Vec::new())));
         let turns: HashMap<_, _> = moves.iter().zip(0_usize..).collect();
         for change in changes {

@@ -138,24 +138,33 @@ fn a_rename_is_one_commit_and_loses_no_request() -> Result<()> {
 }
 
 #[test]
-fn a_map_prints_only_the_section_that_changes() -> Result<()> {
+fn many_backends_are_one_reload_and_a_plan_prints_one() -> Result<()> {
     real_api_only!();
-    let site = empty_site()?;
-    let hcl = |weight: u32| {
+    let (site, count) = (empty_site()?, setting("HAPROXY_TEXT_BACKENDS", 500)?);
+    let hcl = |weight: u64| {
+        let section = |n: u64| {
+            let weight = if n == 7 { weight } else { 1 };
+            let servers = (2..=5).map(|it| format!("server s{it} 127.0.0.1:9\n"));
+            let settings = "mode http\nbalance leastconn\ntimeout server 20s\nretries 2";
+            let text = format!("{settings}\nserver s1 127.0.0.1:9 weight {weight}\n");
+            (
+                format!("backend b{n}"),
+                json!(text + &String::from_iter(servers)),
+            )
+        };
+        let sections = Value::from_iter((0..count).map(section));
         format!(
-            r#"resource "haproxy_configuration" "edge" {{
-              name     = "edge"
-              sections = {{ for n in range(100) : "backend b${{n}}" => "server s${{n}} 127.0.0.1:9 weight ${{n == 7 ? {weight} : 1}}" }}
-            }}"#
+            "resource \"haproxy_configuration\" \"edge\" {{\n name = \"edge\"\n sections = {sections}\n}}\n"
         )
     };
     site.assert_one_reload(hcl(1));
-    assert_eq!(site.running("b99")?.len(), 1);
+    assert_eq!(site.running(&format!("b{}", count - 1))?.len(), 5);
     site.assert_weights_change(hcl(2));
     site.replace_in_file("weight 2", "weight 3")?;
     let output = site.apply(hcl(2))?;
-    assert_contains(&output, &["weight 3", "99 unchanged elements hidden"]);
-    assert_eq!(site.bed.servers("b7")?["s7"]["weight"], "2");
+    let hidden = format!("{} unchanged elements hidden", count - 1);
+    assert_contains(&output, &["weight 3", &hidden]);
+    assert_eq!(site.bed.servers("b7")?["s1"]["weight"], "2");
     site.assert_plan(&[]);
     Ok(())
 }

@@ -191,12 +191,17 @@ impl Resource for ConfigurationText {
                 "`text` has {count} lines, and past {MAX_TEXT_LINES} the CLI runs out of memory when it shows a change. Write `sections = provider::haproxy::sections(...)` around the same text in its place."
             ));
         }
-        if let Err(error) = text::checked(config) {
-            let attribute = error
-                .key
-                .as_ref()
-                .map_or(TEXT.into(), |key| format!("{SECTIONS}[{key:?}]"));
-            invalid(format!("In `{attribute}`: {error}"));
+        let is_exclusive =
+            config.get("exclusive").is_true() && text::attribute(config).1.is_known();
+        match text::checked(config) {
+            Ok(source) if is_exclusive && source.sections.is_empty() => invalid(
+                "The text has no section, so with `exclusive` it would empty the file. Check where the text comes from. To remove its sections, destroy the resource.".into(),
+            ),
+            Ok(_) => {}
+            Err(error) => {
+                let entry = error.key.as_ref().map(|key| format!("{SECTIONS}[{key:?}]"));
+                invalid(format!("In `{}`: {error}", entry.as_deref().unwrap_or(TEXT)));
+            }
         }
     }
 
