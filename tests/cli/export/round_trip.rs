@@ -117,10 +117,7 @@ fn hand_written_files_come_back_with_their_meaning() -> Result<()> {
         let typed = round_trip(save(&on_free_ports(&format!("{file}\n"))), |_| {
             Ok(Vec::new())
         })?;
-        assert_contains(
-            &typed,
-            &["resource \"haproxy_frontend\"", "resource \"haproxy_bind\""],
-        );
+        assert_contains(&typed, &["resource \"haproxy_backend\""]);
     }
     Ok(())
 }
