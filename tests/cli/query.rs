@@ -50,7 +50,7 @@ fn a_query_generates_a_configuration_that_plans_clean() -> Result<()> {
     real_api_only!();
     cli_with!(Query);
     let site = Site::start(&format!(
-        "{SHOP}{MORE}backend odd\n  log-tag \"${{TAG-lb}}\"\n"
+        "{SHOP}{MORE}backend odd\n  log-tag \"${{TAG-lb}}\"\nlisten variable\n  server v \"127.0.0.1:${{PORT-9}}\"\n"
     ))?;
     site.apply(
         "resource \"haproxy_map\" \"m\" {\n name = \"hosts.map\"\n entries = { a = \"b\" }\n}\n\
@@ -62,7 +62,7 @@ fn a_query_generates_a_configuration_that_plans_clean() -> Result<()> {
         ("global", "", 1),
         ("defaults", "", 1),
         ("frontend", "", 1),
-        ("backend", "", 1),
+        ("backend", "", 2),
         ("bind", "", 2),
         ("server", "parent_type = \"listen\"", 1),
         ("servers", "parent_name = \"shop\"", 1),
@@ -84,7 +84,10 @@ fn a_query_generates_a_configuration_that_plans_clean() -> Result<()> {
     std::fs::write(tf.dir().join("all.tfquery.hcl"), found.map(list).concat())?;
     let output = tf.run(&["query", "-generate-config-out=found.tf"])?;
     assert_eq!(output.code, 0, "{}", output.text);
-    assert_contains(&output.text, &["haproxy_backend odd is not listed"]);
+    assert_contains(
+        &output.text,
+        &["haproxy_server listen/variable/v is not listed"],
+    );
     let generated = std::fs::read_to_string(tf.dir().join("found.tf"))?;
     for (kind, _, count) in found {
         assert_eq!(

@@ -127,7 +127,7 @@ fn file(random: &mut Rng) -> String {
     );
     random.shuffle(&mut sections);
     format!(
-        "global\n  stats socket {{dir}}/s.sock level admin\n{DEFAULTS}{}",
+        "global\n  stats socket {{dir}}/s.sock level admin\n  maxconn 500\n{DEFAULTS}{}",
         sections.concat()
     )
 }

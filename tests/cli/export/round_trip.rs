@@ -79,6 +79,8 @@ fn rebuild(exported: &Exported, original: &Bed) -> Result<Site> {
 
 /// `observe` is asked of the original node and of each new one, which has the same ports, and must
 /// get the same from all. It is given the original bed, for those ports. Gives the typed export.
+///
+/// `config` needs a `maxconn` in `global`, since HAProxy works out another one after a reload.
 pub fn round_trip(config: String, observe: impl Fn(&Bed) -> Result<Vec<String>>) -> Result<String> {
     let site = Site::with(Options {
         config,
@@ -117,7 +119,7 @@ fn hand_written_files_come_back_with_their_meaning() -> Result<()> {
         let typed = round_trip(save(&on_free_ports(&format!("{file}\n"))), |_| {
             Ok(Vec::new())
         })?;
-        assert_contains(&typed, &["resource \"haproxy_backend\""]);
+        assert_contains(&typed, &["resource \"haproxy_defaults\""]);
     }
     Ok(())
 }
@@ -134,7 +136,8 @@ fn what_typed_resources_would_change_comes_back_too() -> Result<()> {
         line("zebra", &zebra) + &line("ant", &ant)
     };
     let config = format!(
-        r#"{EMPTY}  setenv GREETING "EOT ${{NOWHERE-%{{x}}}}"
+        r#"{EMPTY}  maxconn 500
+  setenv GREETING "EOT ${{NOWHERE-%{{x}}}}"
 defaults
   mode http
   timeout connect 2s
