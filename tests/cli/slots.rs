@@ -89,7 +89,9 @@ fn a_deploy_needs_no_reload_and_ends_with_the_last_request() -> Result<()> {
     let (port, start) = (site.bed.port(1), Instant::now());
     let slow = std::thread::spawn(move || http_get(port, "/slow?ms=4000"));
     site.apply(pool(&[("c", c, ""), ("d", d, "weight = 9")], &waits))?;
-    assert!(start.elapsed() < DRAIN, "{:?}", start.elapsed());
+    // Under an agent, a new entry costs a reload.
+    let (took, has_agent) = (start.elapsed(), site.bed.has(Setup::Agent));
+    assert!(took < DRAIN || has_agent, "{took:?}");
     old_a.stop();
     old_b.stop();
     assert_eq!(slow.join().unwrap()?.0, 200);
@@ -107,7 +109,7 @@ fn a_deploy_needs_no_reload_and_ends_with_the_last_request() -> Result<()> {
     assert_eq!(weights, ["3", "3", "9"]);
 
     assert_none_lost(load);
-    if !site.bed.has(Setup::Agent) {
+    if !has_agent {
         assert_eq!(site.bed.reloads()?, reloads);
     }
     assert_eq!(
@@ -173,7 +175,7 @@ fn only_running_out_or_a_fixed_setting_costs_a_reload() -> Result<()> {
     let host = (
         "host",
         b,
-        "address = \"localhost\", options = { resolve_prefer = \"ipv4\" }",
+        "address = \"localhost\", options = { init_addr = \"libc\" }",
     );
     site.assert_one_reload(with(&[host]));
     site.assert_one_reload(with(&[host, ("spare", b, "backup = true")]));
