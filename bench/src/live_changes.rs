@@ -212,7 +212,7 @@ impl LiveChanges<'_> {
         self.extend_list(program, (resource, test), count, count + 10)
     }
 
-    /// Takes a list from `from` addresses to `to`. `resource` stores it, and `test` finds one there.
+    /// Takes a list from `from` addresses to `to`. `resource` stores it, and `test` searches it.
     fn extend_list(
         &self,
         program: &Path,

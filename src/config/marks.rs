@@ -22,7 +22,7 @@ pub enum Mark {
     /// A pool has added this server and has not finished. The mark names an older server of that
     /// pool, by which the pool recognizes it.
     Pending,
-    /// The server is one of a pool's slots. The mark holds its entry's key, or says that it is spare.
+    /// The server is a slot of a pool. The mark holds its entry's key, or says that it is spare.
     Slot,
     /// Its resource is gone, and it is to be removed once nothing uses it.
     Retired,

@@ -1,7 +1,7 @@
 //! Server lines that a pool keeps ready, so that a new machine can take one with no reload.
 //!
 //! The API can give a running server another address, weight and state, and cannot start the health
-//! check of a new one. So a spare slot is a line in maintenance that has all other settings already.
+//! check of a new one. So a spare slot is a line in maintenance with all its other settings.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -21,7 +21,7 @@ pub enum Slot {
     Taken(String),
     /// It is free.
     Spare,
-    /// It is free, and HAProxy may still have its last entry's host name, which only a reload drops.
+    /// It is free, and HAProxy may still have its last entry's host name until a reload.
     Stale,
 }
 

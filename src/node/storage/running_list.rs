@@ -132,7 +132,7 @@ impl RunningList<'_> {
     /// Gives false if HAProxy no longer has the list. Only a listing tells whether an edit took.
     async fn send(&self, edits: impl Iterator<Item = PatternEdit<'_>>) -> Result<bool, Error> {
         for edit in edits {
-            // The list's number is asked for each time, so that a reload cannot outdate it for long.
+            // A reload may change the list's number, so that is asked for each time.
             let Some(list) = self.find().await? else {
                 return Ok(false);
             };

@@ -95,8 +95,8 @@ impl PoolChange<'_> {
         (!patch.is_empty()).then_some(Action::Update(patch))
     }
 
-    /// `action`, and what leaves the line with the mark of `slot`, or with none. A write may replace
-    /// the comment that holds the mark, so the mark is put again after each.
+    /// `action`, and what leaves the line with the mark of `slot`, or with none. A write may
+    /// replace the comment that holds the mark, so the mark is put again after each.
     fn with_mark(&self, name: &str, action: Option<Action>, slot: Option<Slot>) -> Vec<Change> {
         let is_as_marked = Slot::of(&self.text_of(name)) == slot;
         let marking = match slot {

@@ -78,7 +78,7 @@ fn items_named<'a>(values: &Value, names: impl Iterator<Item = &'a str>) -> Vec<
     names.map(item).collect()
 }
 
-/// Each entry's key with the fields of its line, in the order of `lines`, which are names with text.
+/// Each entry's key with the fields of its line. `lines` are names with their text.
 fn live_entries<'a>(
     roster: &'a Roster,
     lines: &'a [(&str, &str)],
@@ -251,10 +251,7 @@ impl Resource for ServerPool {
     fn naming_values(&self, values: &Value) -> Value {
         let entries = values.get("servers").entries();
         let bare = entries.map(|(name, entry)| (name, only(entry, [])));
-        let mut naming = only(
-            values,
-            parent().names().into_iter().chain(slots::ATTRIBUTES),
-        );
+        let mut naming = only(values, parent().names().chain(slots::ATTRIBUTES));
         naming.set("servers", bare.collect::<Value>());
         naming
     }

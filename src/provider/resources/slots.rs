@@ -1,6 +1,6 @@
 //! The slots of a pool: their attributes, which slot each entry gets, and what a spare one holds.
 //!
-//! Slots are given out in the plan, from the state alone, so an entry has the same one on each node.
+//! The plan gives out slots from the state alone, so an entry has the same one on each node.
 
 use std::collections::BTreeSet;
 
