@@ -4,27 +4,52 @@
 //! secret. Its quoting cannot be undone, since it escapes nothing. So an alert about such a file is
 //! not edited, but written anew from the parts that cannot come from that file.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
+use super::cause::{Cause, pattern};
 use super::document::Document;
 use super::place::Place;
 use super::secrets::Secrets;
+use super::words::{self, keyword_of};
 
 /// One complaint.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Alert {
     /// HAProxy's words.
     pub text: String,
-    /// The object on the first line that it names.
+    /// The object on the first line whose number it gives.
     pub place: Option<Place>,
+    /// The line that it is about, whether it gives a number or only quotes a name from that line.
+    pub line: Option<FaultyLine>,
+    /// What kind of fault it is.
+    pub cause: Cause,
 }
 
-#[allow(clippy::expect_used, reason = "the patterns are constants")]
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("a valid pattern")
+/// A line that HAProxy has refused. Its text may hold a secret, so it is never shown.
+#[derive(Clone, PartialEq)]
+pub struct FaultyLine {
+    /// The object that it belongs to.
+    pub place: Place,
+    /// The line as it stands in the file.
+    pub text: String,
+    /// How many earlier lines of that object have the same keyword.
+    pub position: usize,
+}
+
+impl std::fmt::Debug for FaultyLine {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let keyword = keyword_of(&self.text);
+        write!(out, "`{keyword}` {} of the {}", self.position, self.place)
+    }
+}
+
+impl Alert {
+    /// The pieces of text that it quotes, in their order.
+    pub fn quotations(&self) -> Vec<&str> {
+        quotations(&self.text).collect()
+    }
 }
 
 /// The API's wrapping of one alert.
@@ -39,6 +64,23 @@ static LOCATION: LazyLock<Regex> =
 static CHECKED_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?:^|/)(?:haproxy\.cfg[^/]*|onlyvalidate\d*|[^/]*\.[0-9a-f]{8}-[0-9a-f-]+)$")
 });
+
+/// A line of the API's temporary copy of the file, which means nothing to a user.
+static TEMPORARY_LINE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"(?:parsing |,? (?:declared |defined )?(?:at|in) | )?[\[(]?(?:(?:declared )?at )?",
+        r"[^\s\[\]()']*(?:onlyvalidate\d*|\.[0-9a-f]{8}-[0-9a-f-]+):\d+[\])]?",
+        r"| at line \d+(?<comma>,)",
+    ))
+});
+
+/// HAProxy lists every keyword that it knows before it quotes the one that it does not know.
+static KNOWN_KEYWORDS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"expects (?:'[^']*',? (?:or )?){10,}but got"));
+
+/// How HAProxy names a proxy in an alert that has no line number.
+static PROXY: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?:[Pp]roxy|frontend|backend|listen) '([^']+)'"));
 
 /// What HAProxy says of the configuration's line before it turns to a file that the line loads.
 static PREAMBLE: LazyLock<Regex> = LazyLock::new(|| {
@@ -190,13 +232,63 @@ impl<'a> Message<'a> {
     }
 }
 
+fn quotations(text: &str) -> impl Iterator<Item = &str> {
+    let found = QUOTED.captures_iter(text);
+    found.filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str()))
+}
+
 /// Whether everything that `text` quotes stands in the configuration.
 fn quotes_only(text: &str, configuration: &str) -> bool {
-    let mut quoted = QUOTED
-        .captures_iter(text)
-        .filter_map(|found| found.get(1).or(found.get(2)));
     text.matches('\'').count().is_multiple_of(2)
-        && quoted.all(|it| configuration.contains(it.as_str()))
+        && quotations(text).all(|it| configuration.contains(it))
+}
+
+/// `text` without the lines of the API's temporary file.
+fn without_temporary_lines(text: &str) -> String {
+    let text = TEMPORARY_LINE.replace_all(text, "$comma");
+    let text = text.strip_prefix("config ").unwrap_or(&text);
+    let words = text.trim_start_matches([' ', ':']).split(' ');
+    Vec::from_iter(words.filter(|word| !word.is_empty())).join(" ")
+}
+
+/// The lines of a checked file, each with the object that it belongs to.
+struct Lines<'a>(Vec<(Place, &'a str)>);
+
+impl<'a> Lines<'a> {
+    fn of(file: &'a Document) -> Lines<'a> {
+        Lines(Vec::from_iter(
+            file.places().zip(file.lines().map(|(_, line)| line)),
+        ))
+    }
+
+    fn at(&self, index: usize) -> Option<FaultyLine> {
+        let (place, text) = self.0.get(index)?;
+        let is_alike =
+            |(other, line): &&(Place, &str)| other == place && keyword_of(line) == keyword_of(text);
+        Some(FaultyLine {
+            place: place.clone(),
+            text: (*text).to_owned(),
+            position: self.0.iter().take(index).filter(is_alike).count(),
+        })
+    }
+
+    /// Finds the line that uses the name which `alert` misses, in the proxy that it names.
+    fn using(&self, alert: &str) -> Option<FaultyLine> {
+        let name = Cause::missing_name(alert)?;
+        let proxy = PROXY.captures(alert).and_then(|found| found.get(1));
+        let uses_it = |(place, line): &(Place, &str)| {
+            let arguments = words::split(line).words.into_iter().skip(1);
+            let mut pieces = arguments.flat_map(|word| word.split(['(', ')', ',', '/', '@']));
+            proxy.is_none_or(|proxy| place.section.name == proxy.as_str())
+                && keyword_of(line) != place.section.keyword
+                && keyword_of(line) != "acl"
+                && pieces.any(|piece| words::unquote_word(piece) == name)
+        };
+        let has_keyword =
+            |entry: &(Place, &str)| uses_it(entry) && alert.contains(keyword_of(entry.1));
+        let index = self.0.iter().position(has_keyword);
+        self.at(index.or_else(|| self.0.iter().position(uses_it))?)
+    }
 }
 
 /// Reads the API's report of a failed `haproxy -c` or reload. `checked` is the file that HAProxy
@@ -221,22 +313,36 @@ pub fn parse_for_owner(report: &str, checked: &Document, own: Option<&str>) -> V
     ];
     lines.retain(|line| !line.trim().is_empty() && !closing.iter().any(|text| line.contains(text)));
 
-    let places: HashMap<usize, Place> = (1..).zip(checked.places()).collect();
+    let numbered = Lines::of(checked);
     let (secrets, configuration) = (Secrets::of(checked), checked.to_string());
     let is_own = |source: &Source| {
         own.is_some() && source.file.and_then(|path| path.rsplit('/').next()) == own
     };
     let alert = |line: &str| {
-        let message = Message::read(line, &configuration);
-        let text = match message.source(&configuration) {
-            Some(source) if !is_own(&source) => message.without_content(&source),
+        let line = KNOWN_KEYWORDS.replace(line, "has the unknown keyword");
+        let message = Message::read(&line, &configuration);
+        let source = message.source(&configuration);
+        let text = match &source {
+            Some(source) if !is_own(source) => message.without_content(source),
             _ => message.text.to_owned(),
         };
+        let by_number = message
+            .number
+            .and_then(|number| numbered.at(number.checked_sub(1)?));
+        let place = by_number.as_ref().map(|line| line.place.clone());
+        let line = by_number.or_else(|| numbered.using(message.text));
+        let cause = match line
+            .as_ref()
+            .map(|line| Cause::of(message.text, &line.text))
+        {
+            Some(Cause::Wording) if source.is_some() => Cause::Other,
+            cause => cause.unwrap_or(Cause::Other),
+        };
         Alert {
-            text: secrets.mask(&text),
-            place: message
-                .number
-                .and_then(|number| places.get(&number).cloned()),
+            text: secrets.mask(&without_temporary_lines(&text)),
+            place,
+            line,
+            cause,
         }
     };
     lines.into_iter().map(alert).collect()
@@ -265,6 +371,35 @@ mod tests {
             .collect();
         assert_eq!(names, [Some("s1"), Some("b"), None, Some("web")]);
         assert_eq!(alerts[1].text, "cannot use '(sensitive)'");
+    }
+
+    #[test]
+    fn no_alert_names_the_temporary_file_and_each_finds_its_line() {
+        let file = Document::parse(
+            "frontend f\n  http-request allow\n  http-request deny if nope\n  use_backend gone\n",
+        );
+        let cases = [
+            (
+                "config parsing [/tmp/onlyvalidate71:3] error detected: no such ACL 'nope'.",
+                "error detected: no such ACL 'nope'.",
+                1,
+            ),
+            (
+                "config http frontend 'f' (/tx/a.cfg.6fb1c067-1293:2) is wrong (at /tmp/onlyvalidate7:2).",
+                "http frontend 'f' is wrong.",
+                0,
+            ),
+            (
+                "config Proxy 'f': unable to find required use_backend: 'gone'.",
+                "Proxy 'f': unable to find required use_backend: 'gone'.",
+                0,
+            ),
+        ];
+        for (said, shown, position) in cases {
+            let [alert] = parse(&format!("msg=\"{said}\""), &file).try_into().unwrap();
+            assert_eq!(alert.text, shown);
+            assert_eq!(alert.line.unwrap().position, position, "{said}");
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@
 
 pub mod alerts;
 pub mod bytes;
+pub mod cause;
 mod comments;
 mod directive;
 mod document;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::config::Place;
+use crate::config::alerts::Alert;
 use crate::config::edit::{EditError, listed, paragraphs};
 use crate::config::meaning::Hazard;
 use crate::dataplane;
@@ -24,10 +25,10 @@ pub enum Error {
         waited: Duration,
         cause: dataplane::Error,
     },
-    #[error("HAProxy refused the change, so nothing was changed. Correct what it names, and apply again:{}", listed(.alerts))]
+    #[error("HAProxy refused the change, so nothing was changed. Correct what it names, and apply again:{}", listed(&texts(.alerts)))]
     Refused {
         place: Option<Place>,
-        alerts: Vec<String>,
+        alerts: Vec<Alert>,
     },
     #[error("HAProxy could not reload:{}\n\nThese changes were taken out again, and the next plan shows them:{}\n\nRemove the cause, and apply again.", listed(.alerts), listed(.undone))]
     ReloadFailed {
@@ -153,6 +154,10 @@ pub enum Warning {
         "The server state file brings an old address back at each reload. That was corrected, but HAProxy before 3.2 may keep using connections to it. Have the reload command save the state first, as HAProxy's manual shows."
     )]
     StaleStateFile,
+}
+
+fn texts(alerts: &[Alert]) -> Vec<String> {
+    alerts.iter().map(|alert| alert.text.clone()).collect()
 }
 
 /// The message of `cause`, without its word that the change is gone.

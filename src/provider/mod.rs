@@ -23,6 +23,7 @@ mod session;
 mod settings;
 mod state;
 mod timeouts;
+mod wording;
 
 use std::sync::{Arc, RwLock};
 

@@ -1,11 +1,13 @@
 //! Turns a node's errors and warnings into Terraform's diagnostics.
 
 use crate::config::Place;
+use crate::config::alerts::Alert;
 use crate::fleet::{EditError, Error, Node, Warning};
-use crate::plugin::{Diagnostic, Diagnostics, Path};
+use crate::plugin::{Diagnostic, Diagnostics, Path, Value};
 use crate::provider::mapping::encode::Limited;
+use crate::provider::wording::{self, Spot};
 
-fn summary(error: &Error) -> String {
+pub fn summary(error: &Error) -> String {
     match error {
         Error::Api(_) | Error::Unsure(_) | Error::SocketFails(_) | Error::NeverUp { .. } => {
             "Request to the Data Plane API failed".into()
@@ -89,6 +91,37 @@ pub fn fail(
         summary(error),
         format!("Node {}: {error}{more}", node.name()),
     );
+}
+
+/// Does what [`fail`] does for a change to `values`. What HAProxy has refused is reported at the
+/// attribute, the rule or the line of text that the user wrote it in.
+pub fn fail_change(
+    node: &Node,
+    error: &Error,
+    values: &Value,
+    locate: impl Fn(&Place) -> Path,
+    more: &str,
+    report: &mut Diagnostics,
+) {
+    let Error::Refused { place, alerts } = error else {
+        return fail(node, error, locate, more, report);
+    };
+    let spots: Vec<_> = alerts.iter().map(|it| wording::find(values, it)).collect();
+    let introduced = |(alert, spot): (&Alert, &Option<Spot>)| Alert {
+        text: wording::introduce(alert, spot.as_ref()),
+        ..alert.clone()
+    };
+    let error = Error::Refused {
+        place: place.clone(),
+        alerts: alerts.iter().zip(&spots).map(introduced).collect(),
+    };
+    match spots.into_iter().flatten().next() {
+        Some(spot) => {
+            let detail = format!("Node {}: {error}{more}", node.name());
+            report.error(spot.path, summary(&error), detail);
+        }
+        None => fail(node, &error, locate, more, report),
+    }
 }
 
 /// Gives the value, or else reports the error on the whole block.

@@ -17,7 +17,7 @@ pub fn refusal<'a>(alerts: impl IntoIterator<Item = &'a Alert>) -> Error {
     let alerts: Vec<&Alert> = alerts.into_iter().collect();
     Error::Refused {
         place: alerts.iter().find_map(|alert| alert.place.clone()),
-        alerts: alerts.iter().map(|alert| alert.text.clone()).collect(),
+        alerts: alerts.into_iter().cloned().collect(),
     }
 }
 

@@ -758,6 +758,7 @@ impl Committer {
             .into_iter()
             .map(|alert| Alert {
                 place: None,
+                line: None,
                 ..alert
             })
             .collect()

@@ -13,7 +13,7 @@ use crate::fleet::{
 };
 use crate::plugin::{Attribute, Diagnostics, Path, Value};
 use crate::provider::intent::{Rule, rules_only_in};
-use crate::provider::problems::{fail, or_fail, warn};
+use crate::provider::problems::{fail_change, or_fail, warn};
 use crate::provider::resources::resource::{Relocation, Resource};
 use crate::provider::session::Session;
 use crate::provider::state::per_node::{NodeState, differing};
@@ -475,9 +475,10 @@ impl Apply<'_> {
                     Error::Unsure(cause) if withdrawn => cause.into(),
                     other => other,
                 };
-                fail(
+                fail_change(
                     node,
                     &error,
+                    self.planned,
                     |place| self.resource.locate(place),
                     &more,
                     report,
