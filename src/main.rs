@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use terraform_provider_haproxy::{
-    commands::{export, install},
+    commands::{export, install, preview},
     plugin,
     provider::HaproxyProvider,
 };
@@ -23,6 +23,7 @@ struct Arguments {
 enum Command {
     Export(Box<export::Arguments>),
     Install(install::Arguments),
+    Preview(Box<preview::Arguments>),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -33,6 +34,7 @@ async fn main() -> ExitCode {
         match Arguments::parse().command {
             Some(Command::Export(arguments)) => export::run(*arguments).await,
             Some(Command::Install(arguments)) => install::run(arguments),
+            Some(Command::Preview(arguments)) => preview::run(*arguments).await,
             None => Arguments::command().print_long_help().map_err(Into::into),
         }
     };

@@ -10,6 +10,8 @@ pub enum Contender {
     Ours,
     /// The same, with `urls` over this many nodes.
     Fleet(usize),
+    /// The same, with `check_at_plan = false`.
+    Unchecked,
     /// Another build of it.
     Before,
     /// One `terraform_data` for each resource, which is the CLI's own cost.
@@ -38,9 +40,13 @@ impl Contender {
         };
         let single = Job { form, ..job };
         match (self, job.subject, job.step) {
+            (Self::Unchecked, _, Step::PlanChanged | Step::PlanAdded(_)) => Some(job),
+            (Self::Unchecked, ..) => None,
+            (Self::Ours, ..) => Some(job),
+            (.., Step::PreviewAdded(_)) => None,
             // `export` reads one node.
             (Self::Fleet(_), _, Step::Export) => None,
-            (Self::Ours | Self::Fleet(_) | Self::Before, ..) => Some(job),
+            (Self::Fleet(_) | Self::Before, ..) => Some(job),
             _ if job.step.is_newcomer() => None,
             (Self::Floor, Subject::Backends | Subject::Rules, _) => Some(job),
             (Self::Floor, ..) => Some(single),
@@ -60,6 +66,7 @@ impl fmt::Display for Contender {
         f.pad(match self {
             Self::Ours => "ours",
             Self::Fleet(nodes) => return write!(f, "{nodes} nodes"),
+            Self::Unchecked => "unchecked",
             Self::Before => "before",
             Self::Floor => "floor",
             Self::Serial => "serial",

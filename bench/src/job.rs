@@ -7,8 +7,8 @@ use clap::builder::PossibleValue;
 
 use self::Form::{DependsOn, Entries, Pool, PoolDependsOn, Single};
 use self::Step::{
-    Apply, Apply64, ChangeAll, ChangeFirst, Destroy, Export, Import, List, Lookup, Plan, Query,
-    Validate,
+    Apply, Apply64, ChangeAll, ChangeFirst, Destroy, Export, Import, List, Lookup, Plan, PlanAdded,
+    PlanChanged, PreviewAdded, Query, Validate,
 };
 use self::Subject::{
     Backends, Certificates, File, LongConfiguration, Map, Rules, Servers, StartUp,
@@ -60,6 +60,12 @@ pub enum Step {
     Apply64,
     Validate,
     Plan,
+    /// A plan that changes one, and is not applied.
+    PlanChanged,
+    /// A plan that adds this many, and is not applied.
+    PlanAdded(usize),
+    /// The `preview` command, on such a plan.
+    PreviewAdded(usize),
     /// One data source for each.
     Lookup,
     /// The data sources that read them all at once.
@@ -85,7 +91,7 @@ const TABLE: &[(Subject, Form, &str, &str, &[Step])] = &[
     (Certificates, Single, "certificates-", "", &[Apply, Validate, Plan, Query, Import, ChangeAll, Destroy]),
     (Map, Single, "map-", "", &[Apply, Validate, Plan, Query, Import, ChangeFirst(10), Destroy]),
     (Map, Entries, "entries-", "20 single entries: ", &[Apply, Validate, Plan, Query, Import, ChangeAll, Destroy]),
-    (Rules, Single, "rules-", "", &[Apply, Validate, Plan, Lookup, List, Query, Export, Import, ChangeFirst(1), Destroy]),
+    (Rules, Single, "rules-", "", &[Apply, Validate, Plan, PlanChanged, PlanAdded(50), PlanAdded(500), PreviewAdded(500), Lookup, List, Query, Export, Import, ChangeFirst(1), Destroy]),
     (Rules, Pool, "one-group-", "As one group: ", &[Apply, Validate, Plan, Import, ChangeFirst(1), Destroy]),
     (File, Single, "file-", "", &[Apply, Validate, Plan, Query, Import, ChangeFirst(1), Destroy]),
     (LongConfiguration, Single, "long-", "", &[Apply, Plan, Lookup, List, Export, Import, ChangeFirst(1), Destroy]),
@@ -177,6 +183,10 @@ impl Step {
             Apply64 => ("apply-64", "apply, `-parallelism=64`"),
             Validate => ("validate", "validate"),
             Plan => ("plan", "empty plan"),
+            PlanChanged => ("plan-change", "plan that changes one"),
+            PlanAdded(50) => ("plan-add-50", "plan that adds 50"),
+            PlanAdded(_) => ("plan-add-500", "plan that adds 500"),
+            PreviewAdded(_) => ("preview-500", "`preview` of that plan"),
             Lookup => ("lookup", "a data source for each"),
             List => ("list", "data sources for all"),
             Query => ("query", "`query`"),
@@ -194,9 +204,14 @@ impl Step {
         matches!(self, Lookup | List | Query | Export | Import)
     }
 
+    /// Whether it is about a change that is never applied.
+    pub fn only_proposes(self) -> bool {
+        matches!(self, PlanChanged | PlanAdded(_) | PreviewAdded(_))
+    }
+
     /// Whether it has anything to make live.
     pub fn writes(self) -> bool {
-        !self.is_newcomer() && !matches!(self, Validate | Plan)
+        !self.is_newcomer() && !self.only_proposes() && !matches!(self, Validate | Plan)
     }
 
     pub fn arguments(self) -> &'static [&'static str] {
@@ -205,6 +220,8 @@ impl Step {
             Validate => &["validate"],
             // A plan that is not empty then exits with 2.
             Plan => &["plan", "-detailed-exitcode"],
+            PlanChanged | PlanAdded(_) => &["plan"],
+            PreviewAdded(_) => &["preview"],
             Query => &["query"],
             Export => &["export"],
             Destroy => &["destroy", "-auto-approve"],

@@ -193,6 +193,10 @@ fn run(args: &Args) -> Result<()> {
                     }
                 }
             }
+            let mut columns = columns.clone();
+            columns.retain(|it| {
+                *it != Contender::Unchecked || jobs.iter().any(|job| it.job_for(*job).is_some())
+            });
             println!(
                 "### {size} {subject}\n\n{}\n{}",
                 results.comparison(jobs, &columns),
@@ -264,6 +268,7 @@ fn contenders(args: &Args) -> Result<Vec<(Contender, PathBuf)>> {
             Contender::Fleet(args.nodes.get()),
             (args.nodes.get() > 1).then_some(&args.provider),
         ),
+        (Contender::Unchecked, Some(&args.provider)),
         (Contender::Before, args.before.as_ref()),
         // A workspace needs a provider, though the floor never starts it.
         (Contender::Floor, Some(&args.provider)),

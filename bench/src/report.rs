@@ -85,6 +85,8 @@ impl Results {
         titles.extend(fleet.map(|fleet| format!("{fleet}, times one")));
         let before = Some(Contender::Before).filter(|it| contenders.contains(it));
         titles.extend(before.map(|_| "Times before".to_owned()));
+        let unchecked = Some(Contender::Unchecked).filter(|it| contenders.contains(it));
+        titles.extend(unchecked.map(|_| "Times unchecked".to_owned()));
         let rows = jobs.iter().map(|&job| {
             let time = |contender: Contender| {
                 Some(median(self.0.get(&(contender.job_for(job)?, contender))?).time)
@@ -107,6 +109,7 @@ impl Results {
             ]);
             cells.extend(fleet.map(|fleet| ratio(fleet, Contender::Ours)));
             cells.extend(before.map(|before| ratio(Contender::Ours, before)));
+            cells.extend(unchecked.map(|unchecked| ratio(Contender::Ours, unchecked)));
             cells
         });
         table(

@@ -114,6 +114,11 @@ impl Site {
         Ok(())
     }
 
+    /// Leaves the requests so far out of the next job's count.
+    pub fn forget_requests(&self) {
+        self.nodes.iter().for_each(|node| node.proxy.clear());
+    }
+
     /// Prints when each request of the command that began at `start` came, and how long it took.
     pub fn print_timeline(&self, start: Instant) {
         let mut spans = Vec::from_iter(self.nodes.iter().flat_map(|node| node.proxy.spans()));

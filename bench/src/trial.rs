@@ -53,6 +53,9 @@ impl Trial<'_> {
         };
         let mut workload = workload::new(first, self.size, self.has_traffic)?;
         let workspace = Workspace::new(self.cli, self.program)?;
+        if self.contender == Contender::Unchecked {
+            workspace.skip_plan_check();
+        }
         let mut site = if self.contender == Contender::Floor {
             forget_provider(&workspace)?;
             None
@@ -113,18 +116,28 @@ impl Trial<'_> {
                 let imports: String = objects.iter().map(Objects::imports).collect();
                 workspace.write(wanted.configuration(Hcl(self.contender), port) + &imports)?
             }
+            _ if step.only_proposes() => {
+                workspace.write(wanted.proposal(step, Hcl(self.contender), port))?
+            }
             _ => workspace.write(wanted.configuration(Hcl(self.contender), port))?,
         }
         let mut command = workspace.command(step.arguments());
         if step == Step::Export {
             command = with_program(&command, self.program);
         }
-        // Only these two have their result there.
-        command.stdout(if matches!(step, Step::Query | Step::Export) {
-            Stdio::piped()
-        } else {
-            Stdio::null()
-        });
+        if let (Step::PreviewAdded(_), Some(site)) = (step, site.as_deref()) {
+            command = with_program(&command, self.program);
+            command.stdin(saved_plan(workspace)?);
+            site.forget_requests();
+        }
+        // Only these have their result there.
+        command.stdout(
+            if matches!(step, Step::Query | Step::Export | Step::PreviewAdded(_)) {
+                Stdio::piped()
+            } else {
+                Stdio::null()
+            },
+        );
         command.stderr(Stdio::piped());
 
         if let Some(traffic) = &mut traffic {
@@ -154,7 +167,14 @@ impl Trial<'_> {
                 .iter()
                 .take(1)
                 .try_for_each(|objects| objects.check_exported(&printed))?,
+            Step::PreviewAdded(count) => ensure!(
+                printed.matches("\n+  acl ").count() == count,
+                "the preview does not show {count} new groups"
+            ),
             _ => {}
+        }
+        if step.only_proposes() {
+            workspace.write(wanted.configuration(Hcl(self.contender), port))?;
         }
         if let Some(site) = site.as_deref().filter(|_| self.prints_timeline) {
             site.print_timeline(start);
@@ -177,6 +197,15 @@ impl fmt::Display for Trial<'_> {
             self.cli, self.size, self.subject, self.contender
         )
     }
+}
+
+/// Plans, and gives the file that holds the plan's JSON.
+fn saved_plan(workspace: &Workspace) -> Result<fs::File> {
+    let plan = workspace.run(&["plan", "-out=saved"])?;
+    ensure!(plan.code == 0, "{}", plan.text);
+    let path = workspace.dir().join("saved.json");
+    fs::write(&path, workspace.run(&["show", "-json", "saved"])?.stdout)?;
+    Ok(fs::File::open(path)?)
 }
 
 /// Another program, with the same arguments and variables.

@@ -4,7 +4,8 @@ use std::error::Error;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use crate::plugin::{Diagnostics, Provider, Severity, Value};
+use super::connection::{ConnectionFlags, print_diagnostics};
+use crate::plugin::{Diagnostics, Provider};
 use crate::provider::HaproxyProvider;
 use crate::provider::export::{Export, Request};
 
@@ -35,61 +36,8 @@ pub struct Arguments {
     /// Where the Data Plane API listens [default: $HAPROXY_ENDPOINT]
     #[arg(long)]
     url: Option<String>,
-    /// The API's user [default: $HAPROXY_USER]
-    #[arg(long)]
-    username: Option<String>,
-    /// That user's password. Other users of this machine can see a flag
-    /// [default: $HAPROXY_PASSWORD]
-    #[arg(long)]
-    password: Option<String>,
-    /// A PEM file of the CAs to trust [default: the text in $HAPROXY_CA_CERTIFICATE]
-    #[arg(long, value_name = "PATH")]
-    ca_certificate: Option<PathBuf>,
-    /// A PEM file of a certificate to log in with
-    /// [default: the text in $HAPROXY_CLIENT_CERTIFICATE]
-    #[arg(long, value_name = "PATH")]
-    client_certificate: Option<PathBuf>,
-    /// A PEM file of that certificate's key [default: the text in $HAPROXY_CLIENT_KEY]
-    #[arg(long, value_name = "PATH")]
-    client_key: Option<PathBuf>,
-    /// Do not verify the API's certificate [default: $HAPROXY_INSECURE]
-    #[arg(long)]
-    insecure: bool,
-    /// How long a read may take [default: 10s]
-    #[arg(long, value_name = "DURATION")]
-    request_timeout: Option<String>,
-}
-
-impl Arguments {
-    /// The provider block that the flags stand for.
-    fn provider_block(&self) -> Result<Value, String> {
-        let read = |path: &Option<PathBuf>| {
-            let read = |path: &PathBuf| match std::fs::read(path) {
-                // The provider block would take an empty text for an argument that is not set.
-                Ok(bytes) if bytes.is_empty() => {
-                    Err(format!("{} is empty. Give a PEM file.", path.display()))
-                }
-                Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
-                Err(error) => Err(format!("Cannot read {}: {error}", path.display())),
-            };
-            path.as_ref().map(read).transpose()
-        };
-        let texts = [
-            ("url", self.url.clone()),
-            ("username", self.username.clone()),
-            ("password", self.password.clone()),
-            ("request_timeout", self.request_timeout.clone()),
-            ("ca_certificate", read(&self.ca_certificate)?),
-            ("client_certificate", read(&self.client_certificate)?),
-            ("client_key", read(&self.client_key)?),
-        ];
-        let texts = texts
-            .into_iter()
-            .filter_map(|(name, text)| Some((name, text?.into())));
-        Ok(texts
-            .chain(self.insecure.then_some(("insecure", Value::Bool(true))))
-            .collect())
-    }
+    #[command(flatten)]
+    connection: ConnectionFlags,
 }
 
 /// Runs the command. The configuration goes to stdout only once all of it has been made.
@@ -106,20 +54,18 @@ pub async fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
         template_path,
     };
     let (provider, mut report) = (HaproxyProvider::default(), Diagnostics::default());
-    provider.configure(&arguments.provider_block()?, &mut report);
+    provider.configure(
+        &arguments
+            .connection
+            .provider_block(arguments.url.as_slice())?,
+        &mut report,
+    );
     let export = if report.has_errors() {
         None
     } else {
         provider.export(&request, &mut report).await
     };
-    for diagnostic in report.0 {
-        let severity = if diagnostic.severity == Severity::Error {
-            "Error"
-        } else {
-            "Warning"
-        };
-        eprintln!("{severity}: {}. {}", diagnostic.summary, diagnostic.detail);
-    }
+    print_diagnostics(report);
     let Export { files, left_out } =
         export.ok_or("Nothing was exported. `export --help` lists the flags.")?;
 

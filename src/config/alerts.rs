@@ -291,6 +291,11 @@ impl<'a> Lines<'a> {
     }
 }
 
+/// Whether the API's report of a failed check holds any alert. That of API 2.x has none.
+pub fn gives_reasons(report: &str) -> bool {
+    report.contains("msg=\"") || report.contains("[ALERT]")
+}
+
 /// Reads the API's report of a failed `haproxy -c` or reload. `checked` is the file that HAProxy
 /// was given. No alert quotes any other file.
 pub fn parse(report: &str, checked: &Document) -> Vec<Alert> {
@@ -299,8 +304,7 @@ pub fn parse(report: &str, checked: &Document) -> Vec<Alert> {
 
 /// Does the same for the owner of the file named `own`, who may see that file's lines too.
 pub fn parse_for_owner(report: &str, checked: &Document, own: Option<&str>) -> Vec<Alert> {
-    let marked = |line: &&str| line.contains("msg=\"") || line.contains("[ALERT]");
-    let mut lines: Vec<&str> = report.lines().filter(marked).collect();
+    let mut lines: Vec<&str> = report.lines().filter(|it| gives_reasons(it)).collect();
     if lines.is_empty() {
         // The report is a reload command's own output, which may have any form.
         lines = report.lines().collect();

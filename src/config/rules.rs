@@ -51,7 +51,7 @@ pub fn group_of(line: &str) -> Option<String> {
 }
 
 /// Whether a line is left from a failed create, so that a create of its group may take it over.
-pub(super) fn is_leftover(line: &str) -> bool {
+pub fn is_leftover(line: &str) -> bool {
     mark_of(line).is_some_and(|mark| mark.contains_key(LEFTOVER))
 }
 

@@ -32,7 +32,7 @@ const CREDENTIAL_HINTS: [&str; 7] = [
 
 /// The words of a line without the values that may be credentials, although HAProxy has no keyword
 /// that says so: what a check sends, and whatever follows a name such as `DB_PASSWORD`.
-pub(super) fn without_credentials(line: &str) -> String {
+pub fn without_credentials(line: &str) -> String {
     let words = words::split(line).words;
     let sends = |word: &&str| word.starts_with("send");
     let is_sent = words.first() == Some(&"tcp-check") && words.get(1).is_some_and(sends);
@@ -104,7 +104,8 @@ impl Secrets {
         Secrets::of_all(&[document])
     }
 
-    pub(super) fn of_all(documents: &[&Document]) -> Secrets {
+    /// Does the same for several files.
+    pub fn of_all(documents: &[&Document]) -> Secrets {
         let mut texts = HashSet::new();
         for (_, line) in documents.iter().flat_map(|document| document.lines()) {
             let words = words::split(line).words;
@@ -122,6 +123,11 @@ impl Secrets {
                 texts.insert(rest.join(" "));
             }
         }
+        Secrets::among(texts)
+    }
+
+    /// Takes each of these texts for a secret.
+    pub fn among(mut texts: HashSet<String>) -> Secrets {
         texts.remove("");
         Secrets {
             lengths: texts.iter().map(String::len).collect(),

@@ -5,6 +5,7 @@
 
 mod node_rollout;
 mod outcome;
+mod outline;
 mod rollout;
 mod step;
 
@@ -15,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::node_rollout::NodeRollout;
 pub use self::outcome::{Outcome, Progress};
+pub use self::outline::Outline;
 pub use self::rollout::{Assignment, Removals, Rollout, ServerRollout, TextRollout, Waits};
 use self::step::{Findings, Step};
 use crate::agenda::Ticket;
@@ -26,6 +28,9 @@ pub use crate::dataplane::{Connection, Endpoint, Fields, SetupError};
 use crate::node::NodeSettings;
 pub use crate::node::{
     Difference, Error, Item, Node, Receipt, ServerStatus, Switch, Timeouts, Warning, storage,
+};
+pub use crate::node::{
+    Judgement, Proposal, Rehearsal, Rehearsed, STAND_IN, Urgency, relieved_servers,
 };
 
 /// The balancers that one provider block manages.

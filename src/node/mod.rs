@@ -31,9 +31,11 @@ pub use self::retirement::{Item, Retirer};
 use self::retry::RetryingClient;
 pub use self::retry::Timeouts;
 use self::runtime::Survey;
+pub use self::runtime::relieved_servers;
 pub use self::runtime::running_check::Difference;
 pub use self::runtime::{Drainer, Leaving, Monitor, ServerStatus, Switch, health};
 use self::storage::Storage;
+pub use self::writer::{Judgement, Proposal, Rehearsal, Rehearsed, STAND_IN};
 use crate::catalog::ApiLine;
 use crate::config::edit::EditError;
 use crate::config::lifelines::{self, Login};
@@ -162,6 +164,15 @@ impl Node {
     /// Opens an operation, through which changes reach the writer.
     pub fn begin(&self) -> Operation {
         Operation::begin(self.writer.clone())
+    }
+
+    /// Copies its file, so that changes can be tried without being made. Nothing is sent before the
+    /// result is awaited.
+    pub fn rehearse(
+        &self,
+        has_runtime_socket: bool,
+    ) -> impl Future<Output = Result<Rehearsal, Error>> + use<> {
+        Rehearsal::open(self.api.clone(), self.login.clone(), has_runtime_socket)
     }
 
     /// Makes the next read of any kind ask the node.

@@ -35,6 +35,14 @@ impl Path {
         self.with(Selector::Index(index as i64))
     }
 
+    /// The top-level attribute, with the index or the key that follows it. The CLIs find no source
+    /// for a longer path, and would quote only the block's first line.
+    pub fn quotable(&self) -> Path {
+        let is_element = |step: &&Selector| !matches!(step, Selector::Attribute(_));
+        let element = self.0.get(1).filter(is_element);
+        Path(self.0.first().into_iter().chain(element).cloned().collect())
+    }
+
     fn with(&self, step: Selector) -> Path {
         Path(self.0.iter().cloned().chain([step]).collect())
     }

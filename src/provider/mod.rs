@@ -4,6 +4,7 @@
 //! to the module of the same name.
 
 mod apply;
+mod check;
 mod data_sources;
 pub mod export;
 mod functions;
@@ -15,9 +16,11 @@ mod legacy;
 mod mapping;
 mod notes;
 mod plan;
+pub mod preview;
 mod problems;
 mod refresh;
 mod registry;
+mod rehearsal;
 mod resources;
 mod session;
 mod settings;
@@ -29,8 +32,10 @@ use std::sync::{Arc, RwLock};
 
 use tokio_util::sync::CancellationToken;
 
+use self::check::PlanCheck;
 use self::data_sources::read::Read;
 use self::export::{Export, Request, query};
+use self::preview::{Preview, SavedPlan};
 use self::registry::{DATA_SOURCE_TYPES, DataSourceType, FUNCTIONS, RESOURCE_TYPES, ResourceType};
 use self::session::Session;
 use self::state::per_node::{OUT_OF_SYNC, PerNodeState};
@@ -45,6 +50,7 @@ pub struct HaproxyProvider {
     schemas: Schemas,
     /// This is `None` until the provider is configured, and while any of its arguments is unknown.
     session: RwLock<Option<Arc<Session>>>,
+    check: PlanCheck,
     stop: CancellationToken,
 }
 
@@ -63,6 +69,7 @@ impl Default for HaproxyProvider {
                 data_sources: data_sources.collect(),
             },
             session: RwLock::default(),
+            check: PlanCheck::default(),
             stop: CancellationToken::new(),
         }
     }
@@ -73,6 +80,17 @@ impl HaproxyProvider {
     pub async fn export(&self, request: &Request<'_>, report: &mut Diagnostics) -> Option<Export> {
         let session = self.require_session(report)?;
         export::export(&session, request, report).await
+    }
+
+    /// Previews the resources of the provider block `alias` in a plan. Call `configure` first.
+    pub async fn preview(
+        &self,
+        plan: &SavedPlan,
+        alias: &str,
+        report: &mut Diagnostics,
+    ) -> Option<Preview> {
+        let session = self.require_session(report)?;
+        preview::preview(&session, plan, alias, report).await
     }
 
     fn session(&self) -> Option<Arc<Session>> {
@@ -132,11 +150,14 @@ impl Provider for HaproxyProvider {
         let Some(state) = PerNodeState::open(&prior, report) else {
             return prior;
         };
+        let _call = self.check.open_call();
         let attributes = &entry.schema().attributes;
         let refreshed =
             refresh::refresh(&*entry.resource, attributes, &session, state, report).await;
         let new = refreshed.map_or(prior, PerNodeState::into_instance);
-        session.agenda.note_read(intent::ids_of(entry, &new.state));
+        let items = intent::ids_of(entry, &new.state);
+        self.check.note_read(&items);
+        session.agenda.note_read(items);
         new
     }
 
@@ -155,18 +176,18 @@ impl Provider for HaproxyProvider {
         else {
             return Plan::default();
         };
-        let session = self.session();
+        let (session, _call) = (self.session(), self.check.open_call());
         match &session {
             Some(session) if proposed.is_null() => {
-                return plan::plan_destroy(entry, session, prior).await;
+                return plan::plan_destroy(entry, session, &self.check, prior).await;
             }
             None if proposed.is_null() => return Plan::default(),
             _ => {}
         }
         plan::plan(
             entry,
-            session.as_deref(),
-            &prior.shared,
+            session.as_deref().map(|session| (session, &self.check)),
+            &prior,
             is_replacement,
             config,
             proposed,
@@ -190,6 +211,7 @@ impl Provider for HaproxyProvider {
         let Some(state) = PerNodeState::open(&prior, report) else {
             return prior;
         };
+        self.check.end().await;
         let before = planned.is_null().then(|| state.clone());
         let applied = apply::apply(entry, &session, state, &planned, report).await;
         // Terraform forgets `create_before_destroy` if a failed destroy returns a state, and would
@@ -248,6 +270,7 @@ impl Provider for HaproxyProvider {
 
     fn close(&self) {
         if let Some(session) = self.session() {
+            self.check.close(&session);
             let is_fulfilled = session.agenda.knows_whole_plan() && session.agenda.is_finished();
             session
                 .agenda
@@ -256,6 +279,7 @@ impl Provider for HaproxyProvider {
     }
 
     fn stop(&self) {
+        self.check.stop();
         self.stop.cancel();
     }
 }

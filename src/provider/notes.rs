@@ -1,9 +1,10 @@
-//! The two notes that one process of the provider leaves for the next, in Terraform's data
+//! The notes that one process of the provider leaves for the next, in Terraform's data
 //! directory. They hold the names of objects, and no value.
 //!
 //! - The plan's note has all that the plan showed. Terraform itself tells an apply nothing of that.
 //! - The apply's note lists the objects whose creation or handover has begun. It is removed at the
 //!   end of a good apply, so whatever is in it may be on the node and in no state.
+//! - The check's note keeps an apply from checking its own plan a second time.
 //!
 //! Nothing depends on them being there, so a directory that cannot be written is no error.
 
@@ -21,7 +22,7 @@ const RUNNING: &str = "apply";
 
 /// The notes of one provider block in one workspace.
 pub struct Notes {
-    /// The path of both, without its extension.
+    /// The path of each, without its extension.
     stem: PathBuf,
     inherited: OnceLock<BTreeSet<String>>,
     run: Mutex<Run>,
@@ -173,6 +174,22 @@ impl Notes {
     pub fn has_unfinished(&self, ids: &[ItemId]) -> bool {
         ids.iter()
             .any(|id| self.inherited().contains(&id.to_string()))
+    }
+
+    /// Notes which run of the CLI has had its plan checked, or that none has.
+    pub fn note_check(&self, run: Option<&str>) {
+        let path = self.stem.with_extension("checked");
+        log(match run {
+            Some(run) => self
+                .open(path, OpenOptions::new().write(true).truncate(true))
+                .and_then(|mut file| file.write_all(run.as_bytes())),
+            None => fs::remove_file(path),
+        });
+    }
+
+    /// Whether an earlier process has checked the plan of this run of the CLI.
+    pub fn was_checked_in(&self, run: &str) -> bool {
+        fs::read_to_string(self.stem.with_extension("checked")).is_ok_and(|text| text == run)
     }
 
     /// Ends the process. One that has applied nothing leaves what it has `planned`. With

@@ -118,7 +118,7 @@ pub fn fail_change(
     match spots.into_iter().flatten().next() {
         Some(spot) => {
             let detail = format!("Node {}: {error}{more}", node.name());
-            report.error(spot.path, summary(&error), detail);
+            report.error(spot.diagnostic_path(), summary(&error), detail);
         }
         None => fail(node, &error, locate, more, report),
     }

@@ -31,6 +31,8 @@ pub struct Session {
     pub notes: Notes,
     pub stop: CancellationToken,
     pub forget_if_unreachable: bool,
+    /// The provider block's `check_at_plan`.
+    pub checks_at_plan: bool,
     /// A change holds this while it renames a section ahead of that section's own resource.
     pub early_rename: tokio::sync::Mutex<()>,
     has_refreshed: AtomicBool,
@@ -62,6 +64,7 @@ impl Session {
             notes,
             stop,
             forget_if_unreachable,
+            checks_at_plan: true,
             early_rename: Default::default(),
             has_refreshed: AtomicBool::new(false),
             has_finished: AtomicBool::new(false),

@@ -11,7 +11,7 @@ use crate::fleet::{Connection, Endpoint, Fleet, SetupError, Timeouts};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 
 /// Each argument, with its environment variable and its description.
-const ARGUMENTS: [(&str, Option<&str>, &str); 12] = [
+const ARGUMENTS: [(&str, Option<&str>, &str); 13] = [
     (
         "url",
         Some("HAPROXY_ENDPOINT"),
@@ -72,12 +72,17 @@ const ARGUMENTS: [(&str, Option<&str>, &str); 12] = [
         Some("HAPROXY_FORGET_IF_UNREACHABLE"),
         "For a balancer that is gone for good. If no node answers, a refresh keeps the state and a destroy forgets the object, each with a warning. Default `false`.",
     ),
+    (
+        "check_at_plan",
+        Some("HAPROXY_CHECK_AT_PLAN"),
+        "Has HAProxy check each change during the plan, which changes nothing on the node. With `false`, a plan sends only GETs. Default `true`.",
+    ),
 ];
 
 pub fn schema() -> Schema {
     let attribute = |(name, variable, description): (&str, Option<&str>, &str)| {
         let ty = match name {
-            "insecure" | "forget_if_unreachable" => Type::Bool,
+            "insecure" | "forget_if_unreachable" | "check_at_plan" => Type::Bool,
             "urls" => Type::List(Type::String.into()),
             _ => Type::String,
         };
@@ -234,13 +239,14 @@ impl Settings<'_> {
             .zip(self.required(second, report).map(Into::into))
     }
 
-    fn flag(&self, name: &str, report: &mut Diagnostics) -> bool {
+    fn flag(&self, name: &str, default: bool, report: &mut Diagnostics) -> bool {
         if let Value::Bool(flag) = self.config.get(name) {
             return *flag;
         }
         match self.text(name).map(|text| text.to_lowercase()).as_deref() {
             Some("true" | "1") => true,
-            Some("false" | "0") | None => false,
+            Some("false" | "0") => false,
+            None => default,
             Some(other) => {
                 report.error(
                     Path::to(name),
@@ -281,9 +287,10 @@ pub fn connect(
     );
     let (request_timeout, timeouts) = waits(config, report);
     let (insecure, forget_if_unreachable) = (
-        settings.flag("insecure", report),
-        settings.flag("forget_if_unreachable", report),
+        settings.flag("insecure", false, report),
+        settings.flag("forget_if_unreachable", false, report),
     );
+    let checks_at_plan = settings.flag("check_at_plan", true, report);
     if insecure {
         let detail = "Anyone between here and the API can read the password and change the configuration. Set `ca_certificate` instead.";
         report.warning(
@@ -313,7 +320,9 @@ pub fn connect(
         .map_err(unusable)
         .ok()?;
     let notes = Notes::new(variable, fleet.canary().name());
-    Some(Session::new(fleet, notes, stop, forget_if_unreachable))
+    let mut session = Session::new(fleet, notes, stop, forget_if_unreachable);
+    session.checks_at_plan = checks_at_plan;
+    Some(session)
 }
 
 #[cfg(test)]

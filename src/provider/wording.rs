@@ -17,6 +17,17 @@ pub struct Spot {
     pub line: Option<usize>,
 }
 
+impl Spot {
+    /// The path for a diagnostic. The CLIs print all the source of that attribute, and a text of
+    /// several lines may hold a password, so such a text gets none.
+    pub fn diagnostic_path(&self) -> Path {
+        match self.line {
+            Some(_) => Path::default(),
+            None => self.path.quotable(),
+        }
+    }
+}
+
 impl fmt::Display for Spot {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.line {
@@ -49,7 +60,7 @@ pub fn find(values: &Value, alert: &Alert) -> Option<Spot> {
     let mut all = Vec::new();
     collect_texts(values, &Path::default(), &mut all);
     all.retain(|text| text.may_stand_in(line));
-    if let Some(text) = most_alike(&all, line) {
+    if let Some(text) = most_alike(&all, line).or_else(|| respelled(&all, line, alert)) {
         return Some(text.spot.clone());
     }
     let (path, object) = object_of(values, line, &all)?;
@@ -135,6 +146,23 @@ fn most_alike<'a>(texts: &'a [Text<'a>], line: &FaultyLine) -> Option<&'a Text<'
         .iter()
         .filter(|it| words::keyword_of(it.text) == keyword);
     alike.into_iter().find(|it| sorted_words(it.text) == wanted)
+}
+
+/// The line of a text that the API has written with other words. It has the same keyword, and what
+/// the alert quotes.
+fn respelled<'a>(texts: &'a [Text<'a>], line: &FaultyLine, alert: &Alert) -> Option<&'a Text<'a>> {
+    let keyword = words::keyword_of(&line.text);
+    let is_alike = |it: &&Text| it.spot.line.is_some() && words::keyword_of(it.text) == keyword;
+    let alike = Vec::from_iter(texts.iter().filter(is_alike));
+    let holding = |quotation: &str| {
+        let at_position = alike.get(line.position).into_iter();
+        at_position
+            .chain(&alike)
+            .find(|it| it.text.contains(quotation))
+            .copied()
+    };
+    let mut quotations = alert.quotations().into_iter().rev();
+    quotations.find_map(holding)
 }
 
 /// The rule or the entry that the line is made from, or else all of `values` if they name its

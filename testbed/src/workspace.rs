@@ -1,5 +1,6 @@
 //! A scratch root module, and the CLI run in it.
 
+mod alarms;
 mod install;
 mod report;
 
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -20,6 +21,7 @@ use crate::mutex::lock;
 use crate::{Cli, PASSWORD, USER};
 
 const REQUIREMENTS: &str = "testbed_versions.tf";
+const CHECK_AT_PLAN: &str = "HAPROXY_CHECK_AT_PLAN";
 const SETTINGS: &str = "cli.tfrc";
 
 /// A root module that finds the provider `terraform.local/local/haproxy` offline. Only modules need
@@ -123,13 +125,32 @@ impl Workspace {
         command
     }
 
-    /// Runs the CLI to its end. The result is `Ok` whatever the exit code is.
+    /// Runs the CLI to its end. The result is `Ok` whatever the exit code is, unless an apply
+    /// succeeds after the check at plan time has raised a false alarm.
     pub fn run(&self, args: &[&str]) -> Result<Output> {
-        Ok(self
-            .command(args)
-            .output()
-            .with_context(|| format!("cannot run {}", self.program.display()))?
-            .into())
+        let output = self.finish(&mut self.command(args))?;
+        if args.first() == Some(&"apply")
+            && output.code == 0
+            && let Some(warning) = alarms::first_false(&output.text)
+        {
+            bail!("the apply succeeded, so this was a false alarm: {warning}");
+        }
+        Ok(output)
+    }
+
+    /// Runs the CLI without the provider's check at plan time, so that a fault reaches the apply.
+    pub fn run_unchecked(&self, args: &[&str]) -> Result<Output> {
+        self.finish(self.command(args).env(CHECK_AT_PLAN, "false"))
+    }
+
+    fn finish(&self, command: &mut Command) -> Result<Output> {
+        let cannot_run = || format!("cannot run {}", self.program.display());
+        Ok(command.output().with_context(cannot_run)?.into())
+    }
+
+    /// Turns the provider's check at plan time off, for a test of what only an apply does.
+    pub fn skip_plan_check(&self) -> &Self {
+        self.env(CHECK_AT_PLAN, "false")
     }
 
     /// Runs `init`, which must succeed.

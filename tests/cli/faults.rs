@@ -212,6 +212,7 @@ fn a_reload_command_that_only_sends_a_signal_is_not_taken_at_its_word() -> Resul
 fn a_reply_lost_or_stalled_at_any_step_changes_nothing() -> Result<()> {
     real_api_only!();
     let site = Site::start(SHOP)?;
+    site.tf.skip_plan_check();
     let provider = "provider \"haproxy\" { request_timeout = \"1s\" }\n";
     let steps: [(&str, &str); 7] = [
         ("POST", "/transactions"),

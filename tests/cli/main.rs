@@ -22,6 +22,7 @@ mod lines_as_text;
 mod live;
 mod main_job;
 mod ownership;
+mod plan;
 mod pool;
 mod query;
 mod recovery;

@@ -147,6 +147,7 @@ fn count_denied(site: &Site) -> usize {
 fn the_groups_of_one_commit_are_rendered_together() -> Result<()> {
     real_api_only!();
     let (site, _machine) = start()?;
+    site.tf.skip_plan_check();
     site.bed.api().edit_raw(|text| text)?;
     site.apply(ten_guards())?;
     assert_eq!(count_denied(&site), 10);

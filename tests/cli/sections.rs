@@ -216,6 +216,7 @@ fn a_kind_that_the_api_lacks_names_the_version() -> Result<()> {
 fn the_sections_of_one_commit_are_read_with_one_listing() -> Result<()> {
     real_api_only!();
     let site = Site::start(SHOP)?;
+    site.tf.skip_plan_check();
     site.bed.api().edit_raw(|text| text)?;
     // An update is rendered without the change and with it.
     for (mode, renderings) in [("http", 1), ("tcp", 2)] {

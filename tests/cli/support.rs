@@ -206,12 +206,18 @@ pub fn setting(name: &str, default: u64) -> Result<u64> {
 }
 
 pub fn is_commit(seen: &Seen) -> bool {
-    seen.method == "POST" && seen.target.contains("/configuration/raw")
+    seen.method == "POST"
+        && seen.target.contains("/configuration/raw")
+        && !seen.target.contains("only_validate")
 }
 
-/// Runs a command that must fail cleanly, and gives its output.
+/// Runs a command that must fail cleanly, and gives its output. An apply runs without the check at
+/// plan time, which would keep its faults from ever reaching the node.
 pub fn failure(tf: &Workspace, args: &[&str]) -> Result<String> {
-    let output = tf.run(args)?;
+    let output = match args.first() {
+        Some(&"apply") => tf.run_unchecked(args)?,
+        _ => tf.run(args)?,
+    };
     assert_eq!(output.code, 1, "{}", output.text);
     for sign in [
         "panic",

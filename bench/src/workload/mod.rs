@@ -40,6 +40,11 @@ pub trait Workload {
     /// The text of main.tf. Nothing listens on `port`.
     fn configuration(&self, hcl: Hcl, port: u16) -> String;
 
+    /// The text of main.tf for a step that only proposes a change, where the subject has any.
+    fn proposal(&self, _: Step, hcl: Hcl, port: u16) -> String {
+        self.configuration(hcl, port)
+    }
+
     /// The addresses of its servers, each of which needs a machine under traffic.
     fn addresses(&self) -> BTreeSet<Ipv4Addr> {
         BTreeSet::new()

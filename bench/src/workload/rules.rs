@@ -18,6 +18,7 @@ const RULE: &str = r#"{
 }"#;
 const PARENT: &str = "parent_type = \"frontend\"\nparent_name = \"www\"";
 
+#[derive(Clone)]
 pub struct Rules {
     answers: BTreeMap<String, String>,
     as_one_group: bool,
@@ -71,6 +72,17 @@ impl Workload for Rules {
                 meta,
                 &group.replace("KEY", key).replace("VALUE", value),
             )
+    }
+
+    fn proposal(&self, step: Step, hcl: Hcl, port: u16) -> String {
+        let mut proposed = self.clone();
+        if let Step::PlanAdded(count) | Step::PreviewAdded(count) = step {
+            let added = (0..count).map(|n| (format!("added{n}"), format!("new{n}")));
+            proposed.answers.extend(added);
+        } else if let Some(answer) = proposed.answers.values_mut().next() {
+            answer.push_str("-proposed");
+        }
+        proposed.configuration(hcl, port)
     }
 
     fn objects(&self) -> Vec<Objects> {

@@ -239,7 +239,8 @@ fn lacking(path: String, sent: &Json, stored: Option<&Json>) -> Vec<String> {
     }
 }
 
-fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>, keyword: &str) -> String {
+/// Says which of `names`, all of the kind `keyword`, are most like the one that was `wanted`.
+pub fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>, keyword: &str) -> String {
     let mut names: Vec<&str> = names.collect();
     names.sort_by_cached_key(|name| (strsim::damerau_levenshtein(wanted, name), *name));
     let names: Vec<String> = names

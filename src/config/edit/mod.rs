@@ -22,7 +22,7 @@ mod weave;
 
 pub use apply::{Edited, Inputs, Obstacle, Rendering, Renderings, edit, rendering_for};
 pub use change::{ADDRESS, Action, Change, Key};
-pub use error::{EditError, listed, paragraphs};
+pub use error::{EditError, listed, nearest, paragraphs};
 pub use line_edit::LineEdit;
 pub use marking::{held_until_checked, without_hold};
 pub use order::sort_new_servers;

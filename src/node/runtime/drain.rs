@@ -74,7 +74,7 @@ impl Leaving<'_> {
 
 /// The servers whose machines these edits take the traffic from: those whose line now has another
 /// address, and those that stay and take no requests.
-fn relieved_servers(edits: &[LineEdit]) -> (Vec<Place>, Vec<Place>) {
+pub fn relieved_servers(edits: &[LineEdit]) -> (Vec<Place>, Vec<Place>) {
     let read = |image: &Image| Some(grammar::read(&SERVER, image.first()?));
     let address = |server: &Fields| ["address", "port"].map(|key| server.get(key).cloned());
     let is_parked = |server: &Fields| {

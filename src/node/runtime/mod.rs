@@ -13,7 +13,7 @@ mod under_way;
 mod waves;
 
 pub use capacity::Switch;
-pub use drain::{Drainer, Leaving};
+pub use drain::{Drainer, Leaving, relieved_servers};
 pub use health::ServerStatus;
 pub use monitor::Monitor;
 pub(super) use monitor::recently;

@@ -14,6 +14,7 @@ mod entries;
 mod entry_batch;
 mod error;
 mod files;
+mod forecast;
 mod judge;
 mod loaded;
 mod locks;
@@ -148,6 +149,16 @@ impl Storage {
     /// A map, if the node has it.
     pub async fn map(&self, file: &StoredFile) -> Result<Option<Arc<MapView>>, Error> {
         self.maps.read(file).await
+    }
+
+    /// Whether a change would cost a reload. It is `Some(false)` if that is not certain, and
+    /// `None` if it would not.
+    pub async fn foresee_reload(
+        &self,
+        file: &StoredFile,
+        change: &StorageChange,
+    ) -> Result<Option<bool>, Error> {
+        forecast::reload(&self.context, &self.maps, file, change).await
     }
 
     /// Makes the change, and either makes it live or has the next reload do so.

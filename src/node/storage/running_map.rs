@@ -120,7 +120,7 @@ fn addition<'a>(edit: &MapEdit<'a>) -> Option<(&'a str, &'a str)> {
 
 /// The edits that turn `running` into `new`, if the runtime can make them.
 /// `old` has the values in full.
-fn edits<'a>(
+pub fn edits<'a>(
     running: &'a Entries,
     old: &Entries,
     new: &'a Entries,

@@ -318,16 +318,8 @@ impl Committer {
         }
         let may_use_runtime =
             !self.activator.is_runtime_refused && jobs.iter().any(Job::edits_servers);
-        let allowed = Allowed {
-            anything: may_use_runtime && self.monitor.has_runtime_socket().await?,
-            moves: true,
-            has_agents: route::any_line_says(&base.document, &["default-server"], "agent-check"),
-            leaving_maintenance: !route::any_line_says(
-                &base.document,
-                &["default-server"],
-                "disabled",
-            ),
-        };
+        let has_socket = may_use_runtime && self.monitor.has_runtime_socket().await?;
+        let allowed = Allowed::in_file(&base.document, has_socket);
         Ok((base, allowed))
     }
 

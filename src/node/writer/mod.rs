@@ -7,9 +7,11 @@ mod draft;
 mod job;
 #[cfg(test)]
 mod property;
+mod rehearsal;
 mod route;
 mod scheduler;
 mod staging;
 
 pub use committer::Committer;
+pub use rehearsal::{Judgement, Proposal, Rehearsal, Rehearsed, STAND_IN};
 pub use scheduler::spawn;

@@ -41,6 +41,18 @@ pub struct Allowed {
     pub has_agents: bool,
 }
 
+impl Allowed {
+    /// What this file allows, if the runtime socket may be used for `anything`.
+    pub fn in_file(document: &Document, anything: bool) -> Allowed {
+        Allowed {
+            anything,
+            moves: true,
+            has_agents: any_line_says(document, &["default-server"], "agent-check"),
+            leaving_maintenance: !any_line_says(document, &["default-server"], "disabled"),
+        }
+    }
+}
+
 /// Whether a `server` or `default-server` line of the file has this word.
 pub fn any_line_says(document: &Document, keywords: &[&str], word: &str) -> bool {
     let says = |words: Vec<&str>| {

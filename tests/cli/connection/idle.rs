@@ -18,6 +18,7 @@ fn a_connection_that_is_closed_while_idle_is_replaced() -> Result<()> {
 fn a_connection_that_is_closed_as_it_is_reused_fails_nothing() -> Result<()> {
     real_api_only!();
     let shop = Shop::start(Options::with(SHOP))?;
+    shop.tf.skip_plan_check();
     let methods = ["GET", "POST", "PUT", "DELETE"].map(|method| (method, Farewell::Silence));
     let timeouts = ["GET", "POST"].map(|method| (method, Farewell::RequestTimeout));
     for (round, (method, farewell)) in methods.into_iter().chain(timeouts).enumerate() {

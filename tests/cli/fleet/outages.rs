@@ -245,6 +245,7 @@ fn a_transaction_whose_id_was_lost_is_deleted() -> Result<()> {
     let backend =
         |name: &str| format!("resource \"haproxy_backend\" \"{name}\" {{ name = \"{name}\" }}\n");
     let cluster = impatient(2)?;
+    cluster.tf.skip_plan_check();
     // Within the apply for a single node, and by the next for several.
     cluster.list(&[0], "")?;
     let mut lost = false;

@@ -55,7 +55,9 @@ fn plan_updates(site: &Site, expected: &[&str]) -> String {
         "{}",
         output.text
     );
-    assert_only_reads(site);
+    if expected.is_empty() {
+        assert_only_reads(site);
+    }
     assert_eq!(site.bed.api().version().unwrap(), version);
     output.text
 }

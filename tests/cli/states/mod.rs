@@ -44,8 +44,10 @@ fn open(fixture: &Fixture) -> Result<()> {
     assert_ne!(stage.tf.state()?.len(), 0);
 
     assert_plans(&stage.tf, &terms.repairs);
-    assert_eq!(stage.nodes_that_saw(|seen| seen.method != "GET"), [0; 0]);
-    if !terms.repairs.is_empty() {
+    if terms.repairs.is_empty() {
+        assert_eq!(stage.nodes_that_saw(|seen| seen.method != "GET"), [0; 0]);
+    } else {
+        assert_eq!(stage.nodes_that_saw(is_commit), [0; 0]);
         assert!(
             stage.signs(terms)?.values().any(|is_there| !is_there),
             "no node deviates"

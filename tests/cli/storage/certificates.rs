@@ -379,6 +379,7 @@ fn two_names_that_would_be_one_file_are_refused() -> Result<()> {
 fn new_certificates_share_their_reads_of_the_configuration() -> Result<()> {
     real_api_only!();
     let (site, authority) = (https_site()?, Authority::new()?);
+    site.tf.skip_plan_check();
     let certificate = |n| {
         Ok(authority
             .issue(HOST, 2090)?

@@ -31,6 +31,7 @@ fn ordered(entries: &[(&str, &str)]) -> String {
 fn ten_changes_to_ten_thousand_entries_cost_no_reload() -> Result<()> {
     real_api_only!();
     let site = empty_site()?;
+    site.tf.skip_plan_check();
     let mut entries: BTreeMap<_, _> = (0..10_000)
         .map(|n| (format!("/{n}"), format!("old{n}")))
         .collect();

@@ -6,8 +6,8 @@ mod rules;
 
 pub use self::objects::unreadable;
 use super::job::Job;
-use crate::config::Image;
 use crate::config::edit::{Rendering, rendering_for};
+use crate::config::{Document, Image};
 use crate::node::error::Error;
 use crate::node::publisher::Base;
 use crate::node::recovery::ChangeId;
@@ -18,6 +18,16 @@ use crate::node::transactions;
 pub async fn render(
     api: &RetryingClient,
     base: &Base,
+    jobs: Vec<&mut Job>,
+) -> Result<Vec<(ChangeId, Error)>, Error> {
+    render_ahead(api, base, None, jobs).await
+}
+
+/// Does the same for a base that is ahead of the file `in_api`, and so may have more sections.
+pub async fn render_ahead(
+    api: &RetryingClient,
+    base: &Base,
+    in_api: Option<&Document>,
     mut jobs: Vec<&mut Job>,
 ) -> Result<Vec<(ChangeId, Error)>, Error> {
     let file = &base.document;
@@ -40,6 +50,9 @@ pub async fn render(
     let transaction = api.client.begin(base.version).await?;
     // The API allows one request at a time in a transaction.
     let rendered = async {
+        if let Some(in_api) = in_api {
+            objects::add_parents(&api.client, &transaction, &tasks, in_api).await?;
+        }
         let mut images = objects::render(&api.client, &transaction, &mut tasks).await?;
         images.extend(rules::render(&api.client, &transaction, &groups).await?);
         Ok::<_, Error>(images)

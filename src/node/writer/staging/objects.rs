@@ -4,7 +4,7 @@
 //! without the change and with it, and only the directives that differ are carried over to the
 //! file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value as Json;
 
@@ -51,6 +51,28 @@ pub fn put_off_orphans(tasks: &mut Vec<Task>) {
             .parent()
             .is_none_or(|parent| !remade.contains(parent))
     });
+}
+
+/// Gives the transaction an empty section for each parent that the file `in_api` lacks.
+pub async fn add_parents(
+    client: &Client,
+    transaction: &Transaction,
+    tasks: &[Task<'_>],
+    in_api: &Document,
+) -> Result<(), Error> {
+    let parents = tasks.iter().filter_map(|task| task.key.parent());
+    let missing = BTreeSet::from_iter(parents.filter(|id| in_api.section(id).is_none()));
+    for key in missing
+        .into_iter()
+        .filter_map(|id| Key::at(&id.clone().into()))
+    {
+        let object = Fields::from_iter([(key.kind.key.into(), key.place.name().into())]);
+        let object = completed(key.kind, object);
+        let staged = client.stage(collection_of(&key), None, object, transaction);
+        // If the API refuses the section, the tasks for its lines fail and say so.
+        own(staged.await.map_err(Error::from))?.ok();
+    }
+    Ok(())
 }
 
 /// Finds a committed field that the API cannot read again, or that is still set. Either would show

@@ -1,4 +1,5 @@
 //! Random everyday edits of a whole site, under keep-alive traffic, with some applies killed.
+//! Each edit is previewed first, and must then do what the preview has said.
 //!
 //! The seed chooses the edits and the kills, and not their timing. `cargo xtask edits` runs many
 //! more.
@@ -16,6 +17,7 @@ use fastrand::Rng;
 use self::site::{Design, EDITS, Edit};
 use self::visitor::{Expectation, Visitor};
 use super::support::*;
+use crate::plan::forecast::Forecast;
 
 /// A new server takes requests until its first check, so a dead one needs them sent on. A worker
 /// that stops must not close an idle connection under its client either.
@@ -34,6 +36,8 @@ fn expectations(before: &Design, after: &Design) -> Vec<Expectation> {
 
 /// Starts an apply, and kills it just before its write number `count` reaches the API.
 fn apply_and_kill(site: &Site, mut count: usize) -> Result<bool> {
+    let planned = site.tf.run(&["plan", "-out=killed.plan"])?;
+    ensure!(planned.code == 0, "{}", planned.text);
     let ((signal, signalled), (resume, resumed)) = (mpsc::channel(), mpsc::channel::<()>());
     site.proxy.set_fault(move |seen| {
         let is_write = seen.method != "GET" && count > 0;
@@ -43,7 +47,7 @@ fn apply_and_kill(site: &Site, mut count: usize) -> Result<bool> {
         }
         None
     });
-    let mut apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+    let mut apply = spawn(&site.tf, &["apply", "killed.plan"])?;
     let mut is_killed = false;
     while !is_killed && apply.try_wait()?.is_none() {
         is_killed = signalled.recv_timeout(Duration::from_millis(20)).is_ok();
@@ -120,6 +124,7 @@ fn random_edits_lose_no_request_and_always_converge() -> Result<()> {
             (edit != Edit::ReplaceWithDead && random.usize(..3) == 0).then(|| random.usize(1..5));
         let work = || -> Result<()> {
             site.tf.write(next.hcl())?;
+            let forecast = Forecast::of(&site)?;
             if let Some(count) = kill_at {
                 kills += usize::from(apply_and_kill(&site, count)?);
             }
@@ -127,7 +132,12 @@ fn random_edits_lose_no_request_and_always_converge() -> Result<()> {
                 failure(&site.tf, &["apply", "-auto-approve"])?;
                 site.tf.write(design.hcl())?;
             }
-            site.tf.apply().map(drop)
+            site.tf.apply()?;
+            match edit {
+                // The preview cannot know that the new machines are dead.
+                Edit::ReplaceWithDead => Ok(()),
+                _ => forecast.compare(&site, kill_at.is_none()),
+            }
         };
         let (result, wrong, count) = visitor.watch(&expectations(&design, &next), work);
         if edit != Edit::ReplaceWithDead {

@@ -175,6 +175,8 @@ fn random_applies_converge_and_lose_no_request() -> Result<()> {
     let mut tenants = Vec::new();
     for (at, name) in ["a", "b"].into_iter().enumerate() {
         let tf = workspace(&urls[0])?;
+        // The faults are meant for the apply's writes.
+        tf.skip_plan_check();
         std::fs::write(tf.dir().join("provider.tf"), &provider)?;
         let own = cases
             .iter()

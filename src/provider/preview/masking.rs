@@ -1,0 +1,133 @@
+//! Keeps secrets out of a preview, which is made to be posted where many can read it.
+
+use std::collections::{HashMap, HashSet};
+
+use super::saved_plan::PlannedResource;
+use crate::config::secrets::{Secrets, without_credentials};
+use crate::config::{Document, Header, SectionId, words};
+use crate::fleet::{Item, STAND_IN};
+
+const HIDDEN: &str = "(sensitive)";
+
+/// These words of a sensitive value give nothing away, and stand in many other lines.
+const SYNTAX: [&str; 9] = ["{", "}", "!{", "if", "unless", "or", "||", "-i", "-m"];
+
+/// Hides what HAProxy's keywords show to be secret, and every word of a value that Terraform marks
+/// as sensitive. The API may reorder a value's words, so looking for the whole would miss some.
+pub struct Mask {
+    of_files: Secrets,
+    /// The sensitive words of the resources that have lines in each section.
+    by_section: HashMap<SectionId, Secrets>,
+    /// Those that may stand in any section.
+    anywhere: Secrets,
+    /// All of them together.
+    of_plan: Secrets,
+}
+
+impl Mask {
+    pub fn new(files: &[&Document], resources: &[PlannedResource]) -> Mask {
+        let mut by_section: HashMap<SectionId, HashSet<String>> = HashMap::new();
+        let mut anywhere = HashSet::new();
+        for resource in resources.iter().filter(|it| !it.sensitive.is_empty()) {
+            let secret_words =
+                Vec::from_iter(resource.sensitive.iter().flat_map(|it| words_of(it)));
+            let items =
+                [&resource.before, &resource.after].map(|it| resource.entry.resource.items(it));
+            let section_of = |item: Item| match item {
+                Item::Lines(key) => Some(key.place.section),
+                _ => None,
+            };
+            let sections =
+                HashSet::<_>::from_iter(items.into_iter().flatten().filter_map(section_of));
+            // A resource with no name in the file may have lines in any section.
+            if resource.entry.resource.identity().is_none() && !sections.is_empty() {
+                anywhere.extend(secret_words.iter().cloned());
+            }
+            for section in sections {
+                by_section
+                    .entry(section)
+                    .or_default()
+                    .extend(secret_words.iter().cloned());
+            }
+        }
+        Mask {
+            of_files: Secrets::of_all(files),
+            anywhere: Secrets::among(anywhere),
+            of_plan: Secrets::among(by_section.values().flatten().cloned().collect()),
+            by_section: by_section
+                .into_iter()
+                .map(|(id, it)| (id, Secrets::among(it)))
+                .collect(),
+        }
+    }
+
+    /// A message, which may quote any line.
+    pub fn message(&self, text: &str) -> String {
+        printable(&self.of_plan.mask(&self.of_files.mask(text)))
+    }
+
+    /// A line of a section.
+    pub fn line(&self, section: &SectionId, line: &str) -> String {
+        let hide = |word: &str| {
+            let spellings = [word.to_owned(), words::unquote(word)];
+            let mut secrets = self
+                .by_section
+                .get(section)
+                .into_iter()
+                .chain([&self.of_files, &self.anywhere]);
+            let is_secret = secrets.any(|it| spellings.iter().any(|text| it.mask(text) != *text));
+            if is_secret { HIDDEN } else { word }.to_owned()
+        };
+        let shown = |text: &str, is_keyword_first: bool| {
+            let plain = without_credentials(text);
+            let words = words::split(&plain).words.into_iter().enumerate();
+            let words = words.map(|(at, word)| {
+                if at == 0 && is_keyword_first {
+                    word.to_owned()
+                } else {
+                    hide(word)
+                }
+            });
+            let mut words: Vec<String> = words.collect();
+            words.dedup_by(|next, word| next == HIDDEN && word == HIDDEN);
+            words.join(" ")
+        };
+        let indent = line.strip_suffix(line.trim_start()).unwrap_or_default();
+        let mut text = format!("{indent}{}", shown(line, true));
+        if let Some(comment) = words::split(line).comment {
+            let gap = if text.trim().is_empty() { "" } else { " " };
+            text += &format!("{gap}# {}", shown(&comment.replace('#', " "), false));
+        }
+        printable(&text)
+    }
+}
+
+/// The words to hide of one sensitive value. A text of several lines is sensitive as a whole if one
+/// secret was filled into it, so only its headers and keywords can be shown.
+fn words_of(value: &str) -> Vec<String> {
+    let is_text = value.trim().contains('\n');
+    let lines = value
+        .lines()
+        .filter(|line| !is_text || Header::parse(line).is_none());
+    let mut all = vec![value.to_owned()];
+    for line in lines {
+        let skipped = usize::from(is_text);
+        all.extend(line.split_whitespace().skip(skipped).map(str::to_owned));
+        all.extend(
+            words::split(line)
+                .words
+                .into_iter()
+                .skip(skipped)
+                .map(words::unquote),
+        );
+    }
+    all.retain(|word| !SYNTAX.contains(&word.as_str()));
+    all
+}
+
+/// `text` without the characters that would steer a terminal.
+fn printable(text: &str) -> String {
+    let is_harmful = |it: char| it.is_control() && !matches!(it, '\n' | '\t');
+    text.replace(is_harmful, "\u{fffd}")
+        .replace(STAND_IN, "(known after apply)")
+}
