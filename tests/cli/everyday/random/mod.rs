@@ -19,8 +19,8 @@ use self::visitor::{Expectation, Visitor};
 use super::support::*;
 use crate::plan::forecast::Forecast;
 
-/// A new server takes requests until its first check, so a dead one needs them sent on. A worker
-/// that stops must not close an idle connection under its client either.
+/// A reload starts a dead server as up for a moment, so its requests must be sent on. A worker that
+/// stops must not close an idle connection under its client either.
 const SHARED: &str = "  retries 20\n  option redispatch 1\n  option idle-close-on-response\n\n\
                       backend nothing\n  http-request return status 404\n";
 
