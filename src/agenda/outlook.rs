@@ -197,6 +197,13 @@ impl Outlook {
         Some(id.topic.item(old))
     }
 
+    /// Whether any resource is to have a server.
+    pub fn has_servers(&self) -> bool {
+        self.wanted
+            .iter()
+            .any(|(topic, _)| topic.is_of_kind("server"))
+    }
+
     /// Whether the plan changes anything.
     pub fn has_changes(&self) -> bool {
         !self.changing.is_empty() || !self.leaving.is_empty() || !self.unnamed.is_empty()

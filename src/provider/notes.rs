@@ -20,6 +20,9 @@ use crate::agenda::{Intent, ItemId, Outlook, digest};
 /// The entry of the apply's note that stands for the apply itself.
 const RUNNING: &str = "apply";
 
+/// The entry that says that the apply's plan had servers.
+const WITH_SERVERS: &str = "plan with servers";
+
 /// The notes of one provider block in one workspace.
 pub struct Notes {
     /// The path of each, without its extension.
@@ -117,6 +120,11 @@ impl Notes {
         self.inherited().contains(RUNNING)
     }
 
+    /// Whether the last apply did not succeed, and its configuration had servers.
+    pub fn had_servers(&self) -> bool {
+        self.inherited().contains(WITH_SERVERS)
+    }
+
     /// Enters a change that begins. For the first one, it gives the plan's note if there is one.
     pub fn begin(&self, intent: &Intent) -> Option<Outlook> {
         let (mut run, mut plan) = (self.run(), None);
@@ -126,6 +134,8 @@ impl Notes {
             self.append('+', [RUNNING]);
             let bytes = fs::read(self.plan_path()).unwrap_or_default();
             plan = serde_json::from_slice(&bytes).ok();
+            let has_servers = plan.as_ref().is_some_and(Outlook::has_servers);
+            self.append(if has_servers { '+' } else { '-' }, [WITH_SERVERS]);
         }
         run.open_changes += 1;
         self.append('+', &intent.arriving);

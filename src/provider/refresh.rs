@@ -74,8 +74,17 @@ pub async fn refresh(
             report.warning(Path::default(), "An earlier apply did not finish", detail);
         }
     }
-    // What concerns no resource in particular is told by the first one that is read.
-    if states.iter().all(NodeState::has_object) && session.is_first_refresh() {
+    // What concerns no resource in particular is told by the first one that is read, and may plan an
+    // update of it. Terraform would put the update of a backend after the destroy of its old servers
+    // and before the create of their replacements, so a server is chosen if one is known to come.
+    let is_server = || {
+        let items = resource.items(&prior.shared.values);
+        items.iter().any(|item| item.server().is_some())
+    };
+    if states.iter().all(NodeState::has_object)
+        && (!session.notes.had_servers() || is_server())
+        && session.is_first_refresh()
+    {
         let canary = session.fleet.canary();
         let warnings = canary.retirer().warnings().await.unwrap_or_default();
         warn(canary, &warnings, report);

@@ -158,3 +158,30 @@ fn servers_that_no_state_has_go_once_the_configuration_is_put_back() -> Result<(
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn a_killed_replacement_in_a_backend_of_the_same_state_takes_one_more_apply() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (site, machine) = (Site::start(EDGE)?, Machine::start("m")?);
+    let hcl = |prefix: &str, waits: &str| {
+        let servers = singles("web", (prefix, 1), machine.port(), waits);
+        "resource \"haproxy_backend\" \"a\" {\n name = \"shop\"\n}\n".to_owned()
+            + &servers.replace("\"shop\"", "haproxy_backend.a.name")
+            + &routes("r", &["a"])
+    };
+    site.apply(hcl("old", "drain_timeout = \"1s\""))?;
+    let never_healthy = hcl("new", "wait_for_healthy_timeout = \"1m\"");
+    site.tf.write(
+        never_healthy.replace("check       = true", "check = true\n health_check_port = 9"),
+    )?;
+    let apply = spawn(&site.tf, &["apply", "-auto-approve"])?;
+    wait_until("it is saved", || {
+        site.bed.file().unwrap().contains("server new0")
+    });
+    kill(apply)?;
+    without_loss(&site, "/a", || site.apply(hcl("next", "")))?;
+    assert_eq!(site.running("shop")?, names("next", 1));
+    assert_converged(&site);
+    Ok(())
+}
