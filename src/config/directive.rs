@@ -144,7 +144,8 @@ pub(super) fn plain_words(line: &str) -> Vec<String> {
 }
 
 /// Whether two sets of lines say the same. Spacing does not count, nor does the order of different
-/// directives where the API chooses it. Nor do lines that are only a comment, unless that is a mark.
+/// directives where the API chooses it. Nor do lines that are only a comment, unless that is a
+/// mark.
 pub fn same_lines(left: &[String], right: &[String]) -> bool {
     fn all(lines: &[String]) -> Vec<(Vec<&str>, Option<&str>)> {
         let pieces =

@@ -27,7 +27,7 @@ pub struct Request {
     pub upload: Option<Upload>,
     /// The `X-Runtime-Actions` header.
     pub runtime_actions: Option<String>,
-    /// Whether the API may take long, as for `haproxy -c` or a reload, which earns a longer timeout.
+    /// Whether the API may take long, as for `haproxy -c` or a reload, and so gets more time.
     pub slow: bool,
 }
 

@@ -55,7 +55,7 @@ const ARGUMENTS: [(&str, Option<&str>, &str); 13] = [
     (
         "request_timeout",
         None,
-        "How long a read may take. A commit or a reload gets six times as long. Default `\"10s\"`.",
+        "How long a read may take. A commit, a reload or the statistics get six times as long. Default `\"10s\"`.",
     ),
     (
         "apply_timeout",

@@ -29,4 +29,4 @@ pub use order::sort_new_servers;
 pub use rules::{AclEdit, Claim, GroupEdit, Owned, Placement, acl_names};
 pub use settings::SettingsEdit;
 pub use stages::{Stages, Turn};
-pub use text::{Part, TextEdit, has_reordered_words};
+pub use text::{Part, TextEdit, has_reworded_line};

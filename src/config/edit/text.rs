@@ -81,20 +81,34 @@ fn inherited_by(header: &str) -> Option<String> {
     Header::parse(header)?.from.map(words::unquote)
 }
 
-/// Whether a line of `new` has the words of one of `old` in another order. The API reorders a
-/// line's options, so only the two texts can tell that the user has.
-pub fn has_reordered_words(old: &SourceSection, new: &SourceSection) -> bool {
+/// Whether a line of `new` differs from one of `old` only in a way that the API may cause too: in
+/// the order of its words, their quotes or their units. A comparison with the file overlooks that,
+/// and it may still matter.
+pub fn has_reworded_line(old: &SourceSection, new: &SourceSection) -> bool {
     let known: HashSet<&str> = old.texts().into_iter().collect();
     let mut changed = new.texts();
     changed.retain(|line| !known.contains(line) && Header::parse(line).is_none());
     if changed.is_empty() {
         return false;
     }
-    let orders: HashSet<Vec<String>> = known.iter().map(|line| plain_words(line)).collect();
+    let wordings: HashSet<Vec<String>> = known.iter().map(|line| wording(line)).collect();
     let senses: HashSet<Vec<String>> = known.iter().map(|line| sense(line)).collect();
-    let is_reordered =
-        |line: &&str| senses.contains(&sense(line)) && !orders.contains(&plain_words(line));
-    changed.iter().any(is_reordered)
+    let is_reworded =
+        |line: &&str| senses.contains(&sense(line)) && !wordings.contains(&wording(line));
+    changed.iter().any(is_reworded)
+}
+
+/// A line's words without what is sure to make no difference: needless quotes, and the unit of a
+/// timeout.
+fn wording(line: &str) -> Vec<String> {
+    if has_keyword(line, "timeout") {
+        return plain_words(line);
+    }
+    let plain = |word| match words::is_interpreted(word) {
+        true => format!("interpreted {word}"),
+        false => words::unquote(word),
+    };
+    words::split(line).words.into_iter().map(plain).collect()
 }
 
 impl TextEdit {
@@ -338,7 +352,7 @@ impl<'a> Editor<'a> {
             && !self
                 .old
                 .get(id)
-                .is_some_and(|old| has_reordered_words(old, wanted));
+                .is_some_and(|old| has_reworded_line(old, wanted));
         if is_as_wanted {
             return Ok(Vec::new());
         }
@@ -441,8 +455,8 @@ impl<'a> Editor<'a> {
         Ok(removal.into_iter().chain([(whole(&home), image)]).collect())
     }
 
-    /// `lines` as they are stored in `section`. Other owners' lines enter or leave its block only if
-    /// they bear a group's mark.
+    /// `lines` as they are stored in `section`. Other owners' lines enter or leave its block only
+    /// if they bear a group's mark.
     fn laid_out(
         &self,
         section: &Section,

@@ -64,6 +64,8 @@ fn a_fault_is_named_by_the_users_own_line() -> Result<()> {
             (file.clone(), reloads)
         );
     }
+    let output = site.refused(configuration("# nothing", "exclusive = true"))?;
+    assert_contains(&output, &["would empty the file"]);
     site.assert_settled();
     Ok(())
 }

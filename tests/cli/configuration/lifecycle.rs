@@ -119,6 +119,27 @@ fn lines_that_the_api_would_alter_keep_their_meaning() -> Result<()> {
 }
 
 #[test]
+fn a_line_with_the_same_words_in_another_form_is_a_change() -> Result<()> {
+    real_api_only!();
+    let site = empty_site()?;
+    for (value, sent) in [
+        ("a \"$UNSET\"x", "a: x"),
+        ("a '$UNSET'x", "a: $UNSETx"),
+        ("a 1s", "a: 1s"),
+        ("a 1000", "a: 1000"),
+        ("a b", "a: b"),
+        ("b a", "b: a"),
+    ] {
+        let rules = format!(
+            "  http-request return status 200 content-type text/plain string ok hdr {value}"
+        );
+        site.apply(configuration(&edge(&site.bed, &rules, ""), ""))?;
+        assert_contains(&exchange(site.bed.port(1), "/", "")?, &[sent]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_rename_is_one_commit_and_loses_no_request() -> Result<()> {
     real_api_only!();
     let (site, a) = (empty_site()?, Machine::start("a")?);

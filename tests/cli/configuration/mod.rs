@@ -21,7 +21,7 @@ pub fn configuration(text: &str, more: &str) -> String {
     )
 }
 
-/// A frontend `www` on the bed's first port with these `rules`, and its backend `shop` with `lines`.
+/// A frontend `www` on the bed's first port with `rules`, and its backend `shop` with `lines`.
 pub fn edge(bed: &Bed, rules: &str, lines: &str) -> String {
     let port = bed.port(1);
     format!(

@@ -96,7 +96,7 @@ fn is_respelling(old: &Source, new: &Source) -> bool {
             let mut defaults = inherited(new).into_iter().zip(inherited(old));
             defaults.all(|(new, old)| new.is_none() || new == old)
                 && verbatim::same_meaning(&new.id, &new.texts(), &old.texts())
-                && !edit::has_reordered_words(old, new)
+                && !edit::has_reworded_line(old, new)
         })
     };
     old.sections.len() == new.sections.len() && new.sections.iter().all(is_same)
