@@ -20,26 +20,44 @@ use super::{bytes, retired, rules, secrets, verbatim};
 /// lacks is added.
 pub type Revision = Vec<(SectionId, Vec<Line>)>;
 
-/// `file` with a host for the sections under each `.if`, if it was written by hand and has any.
+/// `file` with one `global`, and with a host for the sections under each `.if`. It is `None` if the
+/// file is like that already, as all are that a text has written.
 pub fn with_hosts(file: &Document) -> Option<Document> {
-    let is_condition = |line: &&str| matches!(keyword_of(line), ".if" | ".endif");
-    let is_open = |section: &Section| {
-        let conditions = Vec::from_iter(section.lines().filter(is_condition).map(keyword_of));
-        conditions.iter().filter(|it| **it == ".if").count() * 2 != conditions.len()
-    };
-    let has_second_global = file.names("global").nth(1).is_some();
-    if !has_second_global && !file.sections().any(is_open) {
+    let has_condition = file
+        .lines()
+        .any(|(_, line)| words::has_keyword(line, ".if"));
+    if !has_condition && file.names("global").nth(1).is_none() {
         return None;
     }
-    let mut text = String::new();
-    for section in Source::read_lax(&file.to_string()).ok()?.sections {
-        let mut lines = section.pinned_lines(None);
-        if section.is_conditional() {
-            lines = verbatim::in_host(&section.id, &lines, section.defaults.as_deref());
+    let all = Vec::from_iter(file.lines());
+    let (mut before_global, mut global, mut rest) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut defaults, mut has_changed) = (None, false);
+    for run in runs(&all, |(_, line)| line) {
+        let ((section, line), (last, _)) = (run.first()?, run.last()?);
+        let lines = run.iter().map(|(_, line)| (*line).to_owned());
+        if !std::ptr::eq(*section, *last) {
+            let source = Source::read_lax(&Vec::from_iter(lines).join("\n")).ok()?;
+            let hosted = source.sections.first()?;
+            rest.extend(verbatim::in_host(
+                &hosted.id,
+                &hosted.pinned_lines(defaults),
+                defaults,
+            ));
+            has_changed = true;
+            continue;
         }
-        text.extend(lines.iter().flat_map(|line| [line, "\n"]));
+        match section.id.keyword.as_str() {
+            "global" if !global.is_empty() && Header::parse(line).is_some() => has_changed = true,
+            "global" => global.extend(lines),
+            _ if global.is_empty() && rest.is_empty() => before_global.extend(lines),
+            _ => rest.extend(lines),
+        }
+        if section.id.keyword == "defaults" {
+            defaults = Some(&section.id.name);
+        }
     }
-    Some(Document::parse(&text))
+    let text = || [before_global, global, rest].concat().join("\n");
+    has_changed.then(|| Document::parse(&text()))
 }
 
 /// A section's header as a text has it. It says `from` unless the text implies that.

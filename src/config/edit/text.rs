@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::error::EditError;
+use super::line_edit::LineEdit;
 use super::weave::weave;
 use crate::config::directive::{directive_of, plain_words, sense};
 use crate::config::document::Document;
@@ -19,7 +20,7 @@ use crate::config::section::{Section, line_id};
 use crate::config::source::{Source, SourceSection};
 use crate::config::verbatim::{self, Doubts, Unmovable};
 use crate::config::words::{self, has_keyword, keyword_of};
-use crate::config::{retired, rules, secrets};
+use crate::config::{drift, retired, rules, secrets};
 
 /// A change from one text to the next.
 #[derive(Clone, Default)]
@@ -154,10 +155,16 @@ impl TextEdit {
         login: Option<&Login>,
         doubts: Option<&Doubts>,
     ) -> Result<Vec<(Place, Image)>, EditError> {
-        self.with_editor(file, (login, doubts), |editor| match &self.part {
+        // An `.if` around sections is cut in two by any edit of them, unless they have a host.
+        let hosted = drift::with_hosts(file);
+        let hosting = hosted.iter().flat_map(|it| LineEdit::between(file, it));
+        let hosting = Vec::from_iter(hosting.map(|edit| (edit.place, edit.after)));
+        let file = hosted.as_ref().unwrap_or(file);
+        let own = self.with_editor(file, (login, doubts), |editor| match &self.part {
             Part::Additions(servers) => editor.additions(servers),
             Part::Whole | Part::AllButRemovals(_) => editor.all(),
-        })
+        });
+        Ok([hosting, own?].concat())
     }
 
     /// The sections that it drops, and a file of nothing but the lines that other owners have.

@@ -52,3 +52,18 @@ fn a_file_that_the_api_would_alter_is_imported_and_changed() -> Result<()> {
     site.assert_plan(&[]);
     Ok(())
 }
+
+#[test]
+fn sections_under_a_condition_that_the_api_happens_to_keep_are_edited() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&format!(".if defined(NEVER)\nuserlist u\n.endif\n{SHOP}"))?;
+    let text = site.bed.file()?;
+    site.tf.write(configuration(&text, ""))?;
+    import_all(&site)?;
+    site.apply(configuration(&text.replace("mode http", "mode tcp"), ""))?;
+    assert_contains(&site.bed.command("show stat")?, &[",tcp,"]);
+    site.assert_plan(&[]);
+    site.tf.destroy()?;
+    assert!(!site.bed.file()?.contains(".if"));
+    Ok(())
+}
