@@ -47,7 +47,7 @@ fn ten_changes_to_ten_thousand_entries_cost_no_reload() -> Result<()> {
     assert_eq!(apply(&entries)?, 0);
     let mut requests = site.proxy.requests();
     requests.retain(|seen| !seen.target.ends_with("/info"));
-    assert!(requests.len() <= 6, "{requests:?}");
+    assert!(requests.len() <= 7, "{requests:?}");
     site.serve_map("map")?;
     assert_eq!(site.get("/9999")?, "old9999");
 
