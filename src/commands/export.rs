@@ -99,8 +99,8 @@ pub async fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     Ok(std::io::stdout().write_all(files.configuration.as_bytes())?)
 }
 
-/// Never replaces a file, which may hold edits or other secrets, or be readable by others. `flag` is
-/// the one that gave the path.
+/// Never replaces a file, which may hold edits or other secrets, or be readable by others. `flag`
+/// is the one that gave the path.
 #[cfg_attr(not(unix), allow(unused_variables, reason = "only unix has modes"))]
 fn create(path: &Path, text: &str, mode: u32, flag: &str) -> Result<(), String> {
     let mut options = std::fs::File::options();

@@ -18,7 +18,8 @@ const PRIORITY: &str = "terraform_priority";
 /// that then reported a failure, so no state holds them.
 const LEFTOVER: &str = "leftover";
 
-/// The keyword of the one list of rules that the API does not read, and only text can therefore hold.
+/// The keyword of the one list of rules that the API does not read, and only text can therefore
+/// hold.
 pub const REDIRECT: &str = "redirect";
 
 /// The keyword of each list that a group can have lines in: those of [`RULE_LISTS`] in their order,
@@ -168,8 +169,8 @@ pub fn essence(line: &str) -> Vec<String> {
     all
 }
 
-/// Sorts the options of a reply or a redirect, each with its values, since HAProxy takes them in any
-/// order. Headers keep theirs.
+/// Sorts the options of a reply or a redirect, each with its values, since HAProxy takes them in
+/// any order. Headers keep theirs.
 fn sort_options(options: &mut [String]) {
     let (mut sorted, mut rest) = (Vec::new(), &*options);
     while let Some(name) = rest.first() {

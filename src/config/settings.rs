@@ -6,14 +6,14 @@ use super::keywords::{self, Effect};
 use super::section::Section;
 use super::{meaning, words};
 
-/// Whether two lines say the same, though the API may have given one other units or another order of
-/// words.
+/// Whether two lines say the same, though the API may have given one other units or another order
+/// of words.
 pub fn same(one: &str, other: &str) -> bool {
     directive_of(one) == directive_of(other) && gist(one) == gist(other)
 }
 
-/// Whether two lines in a section with this keyword set the same thing, so that HAProxy follows only
-/// one of them.
+/// Whether two lines in a section with this keyword set the same thing, so that HAProxy follows
+/// only one of them.
 pub fn are_rivals(section: &str, one: &str, other: &str) -> bool {
     let subjects = |line| {
         let role = keywords::role_of(section, line, false)?;
@@ -41,8 +41,8 @@ pub fn plain_lines(image: &[String]) -> Vec<String> {
     plain
 }
 
-/// Whether the section means the same in whatever order its directives stand, as long as the lines of
-/// each keep theirs and `default-server` and `default-bind` come first.
+/// Whether the section means the same in whatever order its directives stand, as long as the lines
+/// of each keep theirs and `default-server` and `default-bind` come first.
 pub fn is_free_of_order(section: &Section) -> bool {
     let mut lines = section.lines();
     let header = lines.next().unwrap_or_default();

@@ -45,6 +45,12 @@ fn a_text_group_serves_drifts_and_is_imported() -> Result<()> {
     site.tf.apply()?;
     assert_eq!(status(&site, "/old")?, 301);
 
+    let output = site.refused(hcl.replace("if staff", "if { nofetch }"))?;
+    if site.bed.api_version() >= (3, 0) {
+        assert_contains(&output.to_lowercase(), &["line 3", "nofetch"]);
+    }
+    assert_eq!(status(&site, "/staff")?, 401);
+
     site.tf.run(&["state", "rm", "haproxy_rules.shop"])?;
     site.tf
         .write(hcl + "import {\n to = haproxy_rules.shop\n id = \"frontend/www/shop\"\n}\n")?;

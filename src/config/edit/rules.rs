@@ -33,7 +33,8 @@ pub struct GroupEdit {
     pub doomed_groups: Vec<String>,
     /// The groups of the section that lose or change rules in the same apply.
     pub shrinking_groups: Vec<String>,
-    /// The sections that a new group's rules may come from. They keep the order that they had there.
+    /// The sections that a new group's rules may come from. They keep the order that they had
+    /// there.
     pub former_sections: Vec<SectionId>,
     /// The ACLs with these names stay as retired lines, since other rules use them.
     pub retired_acls: Vec<String>,

@@ -35,7 +35,8 @@ const WHOLE_NAME: &str = "main";
 pub struct Request<'a> {
     /// The sections, each as a name or as in `backend/shop`. With none, all are exported.
     pub sections: &'a [String],
-    /// With this path, the export is one resource that reads a template there. Otherwise it is typed.
+    /// With this path, the export is one resource that reads a template there. Otherwise it is
+    /// typed.
     pub template_path: Option<&'a str>,
 }
 

@@ -216,8 +216,8 @@ impl Needs {
             .collect()
     }
 
-    /// For each part, those that it needs and that none of those needs already. There are none while
-    /// there is a circle.
+    /// For each part, those that it needs and that none of those needs already. There are none
+    /// while there is a circle.
     pub fn direct(&self) -> Vec<Vec<usize>> {
         let Ok(sorted) = toposort(&self.graph, None) else {
             return Vec::new();

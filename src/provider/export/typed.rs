@@ -83,7 +83,8 @@ pub async fn resources(
 }
 
 /// Whether the API reads every word of these rules. It rewrites a rule from what it has read, and
-/// moves one that it cannot read below the others. It reads no `redirect`, so those keep their order.
+/// moves one that it cannot read below the others. It reads no `redirect`, so those keep their
+/// order.
 async fn api_reads_whole(node: &Node, section: &Section, lines: &[String]) -> Result<bool, Error> {
     let key = Key::rules(&section.id, "");
     let all = node.config().rule_lines(&key).await?;

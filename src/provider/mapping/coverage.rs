@@ -1,8 +1,8 @@
 //! Whether fields say all that a line of the file says.
 //!
 //! The API reads what it can of a line, and drops the rest with no word. Only a write could show
-//! what it would make of the fields, and an import must not write. So every piece of the line has to
-//! be found again in the fields, and a line with any piece left over counts as not covered.
+//! what it would make of the fields, and an import must not write. So every piece of the line has
+//! to be found again in the fields, and a line with any piece left over counts as not covered.
 
 use std::collections::{HashMap, HashSet};
 
@@ -113,8 +113,8 @@ impl Supply {
     }
 }
 
-/// Whether the fields of one rule, or of one named line, cover that line. `lead` holds the words that
-/// the line has before any field's, which are its keyword and perhaps its name.
+/// Whether the fields of one rule, or of one named line, cover that line. `lead` holds the words
+/// that the line has before any field's, which are its keyword and perhaps its name.
 pub fn covers_line(lead: &str, fields: &[Field], object: &Fields, line: &str) -> bool {
     let mut supply = Supply::default();
     supply.add_keyword(lead);

@@ -72,8 +72,8 @@ pub fn check(values: &Value, parent: Option<&str>, encoder: &mut Encoder) {
     }
 }
 
-/// Why a line with this keyword is no rule for such a section. The line itself is never shown, since
-/// it may be a piece of a secret that had a line end in it.
+/// Why a line with this keyword is no rule for such a section. The line itself is never shown,
+/// since it may be a piece of a secret that had a line end in it.
 fn misplaced(keyword: &str, parent: Option<&str>) -> Option<String> {
     let kind = RULE_LISTS.iter().find(|(_, kind)| kind.keyword == keyword);
     match (kind.map(|(_, kind)| kind.parents), parent) {
@@ -99,8 +99,8 @@ pub fn same(one: &Value, other: &Value) -> bool {
     })
 }
 
-/// Makes `live` the text's lines with this keyword. Its comments, its other lists and the spelling of
-/// the rules that it has already stay, so that a plan shows only what has drifted.
+/// Makes `live` the text's lines with this keyword. Its comments, its other lists and the spelling
+/// of the rules that it has already stay, so that a plan shows only what has drifted.
 pub fn put_list(values: &mut Value, keyword: &str, live: &[&String]) {
     let is_in_list = |line: &&str| words::has_keyword(line, keyword);
     let own = Vec::from_iter(written_lines(values).filter(is_in_list));

@@ -111,9 +111,9 @@ impl CatalogResource {
             .unwrap_or(values))
     }
 
-    /// `values` with those of the settings `lines` that its attributes do not cover as `extra_lines`.
-    /// An attribute that holds only a part of its lines, or that would be refused, gives way to them.
-    /// It is `None` if no valid configuration can say that.
+    /// `values` with those of the settings `lines` that its attributes do not cover as
+    /// `extra_lines`. An attribute that holds only a part of its lines, or that would be refused,
+    /// gives way to them. It is `None` if no valid configuration can say that.
     fn with_extra_lines(&self, mut values: Value, lines: &[&str]) -> Option<Value> {
         let (fields, mut encoder) = (self.kind.fields(), Encoder::default());
         self.encode(&values, &mut encoder);

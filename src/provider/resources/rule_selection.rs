@@ -9,7 +9,8 @@ use crate::fleet::Owned;
 
 const EVERY_LINE: RangeInclusive<usize> = 0..=usize::MAX;
 
-/// The name and the keyword of each list that a group can have, in the order of [`rules::keywords`].
+/// The name and the keyword of each list that a group can have, in the order of
+/// [`rules::keywords`].
 pub fn list_names() -> impl Iterator<Item = (&'static str, &'static str)> {
     let names = RULE_LISTS.iter().map(|(name, _)| *name);
     names.chain([REDIRECT]).zip(rules::keywords())
@@ -31,7 +32,8 @@ impl Selection {
         let mut ranges = Vec::new();
         for part in text.split(',').filter(|part| *part != "text") {
             if part == "*" {
-                // A group with lists would remove the `redirect` lines, which none of them can hold.
+                // A group with lists would remove the `redirect` lines, which none of them can
+                // hold.
                 let names = list_names().filter(|(name, _)| is_text || *name != REDIRECT);
                 ranges.extend(names.map(|(name, _)| (name, EVERY_LINE)));
                 continue;

@@ -7,7 +7,8 @@ use fastrand::Rng;
 use super::round_trip::round_trip;
 use crate::support::*;
 
-/// Each entry is one or more lines. `TEXT` stands for a word full of signs, and `OTHER` for a backend.
+/// Each entry is one or more lines. `TEXT` stands for a word full of signs, and `OTHER` for a
+/// backend.
 const SETTINGS: &[&str] = &[
     "timeout http-request 7000",
     "timeout http-keep-alive 2s\ntimeout http-keep-alive 3s",
