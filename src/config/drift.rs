@@ -183,12 +183,7 @@ fn as_found(
     }
     let header = match header_in_text(file, found, None) {
         Some(header) if !has_same_header || known.is_conditional() => shown(&header),
-        None if !own
-            .first()
-            .is_some_and(|it| sense(it) == sense(&first.text)) =>
-        {
-            shown(own.first()?)
-        }
+        None if own.first().is_none_or(|it| sense(it) != sense(&first.text)) => shown(own.first()?),
         _ => first.clone(),
     };
 
