@@ -326,6 +326,9 @@ impl NodeCheck<'_> {
             }
             // The section is planned, and its own check has failed or is still to come.
             Fault::NotMade(error) if error.is_not_found() => true,
+            // An object with another owner has been warned of before. This one is on a node that
+            // was away, and the apply takes it over.
+            Fault::NotMade(error) if error.is_already_there() => true,
             Fault::Alert(_) | Fault::NotMade(_) => is_beside_unknowns() || is_beside_edits,
         }
     }
