@@ -190,7 +190,12 @@ fn lineage<'a>(file: &'a Document, section: &'a Section) -> Vec<&'a Section> {
 
 /// Every server that HAProxy runs once it has loaded `file`.
 pub fn all(file: &Document) -> Servers {
-    file.sections().flat_map(|it| of(file, it)).collect()
+    in_order(file).collect()
+}
+
+/// The same in the order of the file.
+pub fn in_order(file: &Document) -> impl Iterator<Item = (ServerId, Server)> {
+    file.sections().flat_map(|it| of(file, it))
 }
 
 /// The servers of the backend or the `listen` section with this name.

@@ -183,7 +183,8 @@ impl ServerStats {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct RunningServer {
-    name: String,
+    /// Its name, without that of its backend.
+    pub name: String,
     address: String,
     port: u16,
     admin_state: Option<AdminState>,

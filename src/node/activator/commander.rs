@@ -144,7 +144,13 @@ impl Commander<'_> {
             let has_state_file = servers::loads_state_file(&base.document);
             let (written, held) = (self.written, self.publisher.held());
             let backends = BTreeSet::from_iter(written.iter().map(|id| id.backend.as_str()));
-            let running = running_check::read(self.monitor, backends, has_state_file).await?;
+            let running = running_check::read_after_reload(
+                self.monitor,
+                &base.document,
+                backends,
+                has_state_file,
+            )
+            .await?;
             let expectation = Expectation {
                 written,
                 loaded: self.loaded,

@@ -10,8 +10,9 @@ use tokio::time::Instant;
 
 use super::monitor::Monitor;
 use super::sample::Sample;
+use crate::config::Document;
 use crate::config::edit::LineEdit;
-use crate::config::servers::{Server, ServerId};
+use crate::config::servers::{self, Server, ServerId};
 use crate::dataplane::{AdminState, RunningServer, RuntimeAction, RuntimeSetting, ServerStats};
 use crate::node::error::Error;
 
@@ -186,8 +187,45 @@ pub fn of_sample(sample: &Sample) -> RunningServers {
     sample.all().map(running).collect()
 }
 
+/// Every running server, if one cheap request shows that none differs from `file`.
+///
+/// The list of all servers does not say whose each is. HAProxy gives them in the order of its file,
+/// so the list can confirm that file, and cannot show where it differs.
+pub async fn if_as_in_file(
+    monitor: &Monitor,
+    file: &Document,
+    not_before: Instant,
+) -> Option<RunningServers> {
+    let list = monitor.all_running_servers(not_before).await.ok()?;
+    let (mut listed, mut all) = (list.iter(), RunningServers::new());
+    for (id, server) in servers::in_order(file) {
+        let running = Running::from(listed.next().filter(|it| it.name == id.name)?);
+        compare(&server, Some(&running)).is_empty().then_some(())?;
+        all.insert(id, running);
+    }
+    listed.next().is_none().then_some(all)
+}
+
+/// Reads at least the servers of these backends, which a reload was to load from `file`.
+pub async fn read_after_reload(
+    monitor: &Monitor,
+    file: &Document,
+    backends: BTreeSet<&str>,
+    needs_weights: bool,
+) -> Result<RunningServers, Error> {
+    let now = Instant::now();
+    if let Some(first) = backends.first().filter(|_| backends.len() > MOST_LISTS && !needs_weights)
+        && let Some(all) = if_as_in_file(monitor, file, now).await
+        // A worker that lacks only the new names of backends would pass that.
+        && !monitor.running_servers(first, now).await?.is_empty()
+    {
+        return Ok(all);
+    }
+    read(monitor, backends, needs_weights).await
+}
+
 /// Reads at least the servers of these backends, in the cheapest way that shows what is needed.
-pub async fn read(
+async fn read(
     monitor: &Monitor,
     backends: BTreeSet<&str>,
     needs_weights: bool,

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::monitor::Monitor;
@@ -15,7 +16,7 @@ use crate::node::error::Error;
 use crate::node::lock::lock;
 
 /// The statistics are the only place where an API before 3.3 shows weights, and take it about 50 ms
-/// for this many servers. In a larger file a refresh reads the lists of its own backends instead.
+/// for this many servers. In a larger file a refresh reads lists of servers instead.
 const MOST_SERVERS_FOR_STATISTICS: usize = 250;
 
 pub struct Survey {
@@ -26,6 +27,7 @@ pub struct Survey {
     servers: Mutex<Option<(Arc<Document>, Arc<Servers>)>>,
     /// The backends whose lists have been read.
     listed: Mutex<HashSet<String>>,
+    has_no_difference: OnceCell<bool>,
 }
 
 impl Survey {
@@ -35,6 +37,7 @@ impl Survey {
             started_at: Instant::now(),
             servers: Mutex::default(),
             listed: Mutex::default(),
+            has_no_difference: OnceCell::new(),
         }
     }
 
@@ -54,6 +57,15 @@ impl Survey {
         listed.contains(backend)
     }
 
+    /// Whether no server at all differs from the file, as that was first read.
+    async fn is_as_in(&self, file: &Document) -> bool {
+        let check = async || {
+            let all = running_check::if_as_in_file(&self.monitor, file, self.started_at);
+            all.await.is_some()
+        };
+        *self.has_no_difference.get_or_init(check).await
+    }
+
     /// How the running HAProxy differs from `file` for these servers. Nothing
     /// differs where no worker can be seen.
     pub async fn differences(
@@ -68,6 +80,9 @@ impl Survey {
         if is_one_section && self.is_listed(backend, &all) {
             list = Some(self.monitor.running_servers(backend, since).await?);
             list.take_if(|list| list.is_empty());
+        }
+        if list.is_none() && all.len() > MOST_SERVERS_FOR_STATISTICS && self.is_as_in(file).await {
+            return Ok(Vec::new());
         }
         // An empty list does not tell a backend that is not running from a missing socket.
         if list.is_none() {

@@ -89,3 +89,30 @@ fn a_plan_works_while_haproxy_is_stopped() -> Result<()> {
     site.assert_plan(&[]);
     Ok(())
 }
+
+#[test]
+fn many_backends_need_no_statistics_until_a_server_differs() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    let text = r#"resource "haproxy_configuration" "all" {
+        name = "all"
+        text = join("", [for b in range(30) : "backend b${b}\n${join("", [for s in range(10) : "  server s${s} 127.1.${b}.${s}:9\n"])}"])
+      }"#;
+    let statistics = || {
+        let requests = site.proxy.requests().into_iter();
+        requests
+            .filter(|it| it.target.contains("stats/native"))
+            .count()
+    };
+    site.apply(text)?;
+    site.proxy.clear();
+    site.assert_plan(&[]);
+    assert_eq!(statistics(), 0);
+
+    site.bed
+        .command("set server b17/s3 addr 127.0.0.1 port 9")?;
+    site.assert_plan(&[("haproxy_configuration.all", "update")]);
+    site.tf.apply()?;
+    assert_eq!(site.bed.servers("b17")?["s3"]["addr"], "127.1.17.3:9");
+    Ok(())
+}
