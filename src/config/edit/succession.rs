@@ -133,10 +133,15 @@ pub fn overtaken_guard<'a>(
     };
     let is_admission = |line: &String| ADMISSIONS.contains(&Parts::of(line).action());
     let decides = |line: &String| is_admission(line) || Parts::of(line).is_guard();
+    // A guard and its exception may pass together, and then stand in both groups for a moment.
+    let is_taken_along = |line: &String| {
+        let mut own = new.iter().filter(|it| is_own(it));
+        own.any(|it| rules::same_words(&[it], &[line]))
+    };
     let old_position = |line: &String| match is_own(line) {
         true if old.contains(&line) => None,
         true => likest(old, &[line], is_given_up),
-        false if is_gone(line) => None,
+        false if is_gone(line) || is_taken_along(line) => None,
         false => old.iter().position(|it| *it == line),
     };
     let mut gained = new.iter().filter(|line| is_own(line) && decides(line));

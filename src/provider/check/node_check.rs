@@ -210,8 +210,14 @@ impl NodeCheck<'_> {
             |item| !matches!(item, Item::Lines(key) if is_judged && !made.contains(&key.place)),
         );
 
+        // A map's rename copies its entries, and may have been made by an apply that did not finish.
+        let owned = self.resource.items(&self.prior.values);
+        let may_be_copy = |item: &Item| match (item, owned.first()) {
+            (Item::Entry(_, key), Some(Item::Entry(_, own))) => key == own,
+            _ => false,
+        };
         let mut foreign = Vec::new();
-        for item in &found {
+        for item in found.iter().filter(|item| !may_be_copy(item)) {
             if !self.may_be_leftover(item).await? {
                 foreign.push((item.id(), item));
             }

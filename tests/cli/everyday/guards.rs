@@ -309,3 +309,20 @@ fn a_path_passes_between_a_maps_own_entries_and_a_rule() -> Result<()> {
     );
     assert_stays_denied(&site, &[hcl(r#""/x", "/admin""#, &without, "map")])
 }
+
+#[test]
+fn a_deny_and_the_allow_below_it_join_another_group_together() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    let (pair, tag) = (
+        format!("{}, {ALLOW}", deny("/admin")),
+        r#"{ type = "set-header", hdr_name = "X-Tag", hdr_format = "1" }"#,
+    );
+    let (with, without) = (format!("{tag}, {pair}"), tag.to_owned());
+    site.apply(group("a", &with, IN_WWW) + &group("b", &without, &after("a")))?;
+    // Each time, the group that gains them is changed first.
+    let down = group("a", &without, &after("b")) + &group("b", &with, IN_WWW);
+    let up = group("a", &with, IN_WWW) + &group("b", &without, &after("a"));
+    assert_stays_denied(&site, &[down, up])
+}

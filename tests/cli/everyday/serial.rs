@@ -11,7 +11,7 @@ fn a_deny_never_lapses_as_it_moves_to_another_group() -> Result<()> {
     let site = Site::start(EDGE)?;
     let group = |name: &str, rules: &str, more: &str| {
         format!(
-            "resource \"haproxy_rules\" \"{name}\" {{\n name = \"{name}\"\n parent_name = \"www\"\n {rules}\n {more}\n}}\n"
+            "resource \"haproxy_rules\" \"{name}\" {{\n name = \"{name}\"\n parent_name = \"www\"\n priority = 0\n {rules}\n {more}\n}}\n"
         )
     };
     let guard = r#"acls = [{ name = "admin", criterion = "path", value = "/admin" }]

@@ -23,7 +23,9 @@ fn the_canary_commits_first_and_each_node_reloads_once_or_twice() -> Result<()> 
                     .matches("  server ")
                     .count()
             };
-            if is_commit(request) && !request.target.contains("force_reload") {
+            // The last commit may be one that only reloads.
+            let is_complete = count(&files[1]) == 40;
+            if is_commit(request) && !is_complete {
                 seen.lock()
                     .unwrap()
                     .push(count(&files[0]) > count(&files[1]));
@@ -39,6 +41,11 @@ fn the_canary_commits_first_and_each_node_reloads_once_or_twice() -> Result<()> 
         canary_was_ahead.len() >= 8 && !canary_was_ahead.contains(&false),
         "{canary_was_ahead:?}"
     );
+
+    cluster
+        .nodes
+        .iter()
+        .for_each(|it| it.proxy.set_fault(|_| None));
 
     let ids = cluster.each(|node| {
         (0..40)

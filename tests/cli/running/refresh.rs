@@ -54,7 +54,8 @@ fn a_reload_that_a_killed_apply_has_put_off_shows_in_any_directory() -> Result<(
     site.apply(unrelated("mine"))?;
     site.bed.command("set server shop/theirs state maint")?;
     let other = workspace(&site.proxy.url())?;
-    other.write(servers("s", 3, ""))?;
+    // The last commit brings the reload, so it takes two groups for one to be put off.
+    other.write(servers("s", 12, ""))?;
     let (tell, told) = std::sync::mpsc::channel();
     site.proxy.set_fault(move |seen| {
         let is_reload = seen.target.contains("force_reload");
@@ -74,7 +75,7 @@ fn a_reload_that_a_killed_apply_has_put_off_shows_in_any_directory() -> Result<(
             site.running("shop")?.len(),
             site.stat("theirs", "status")?.as_str()
         ),
-        (4, "MAINT")
+        (site.bed.file()?.matches("  server ").count(), "MAINT")
     );
     site.assert_plan(&[]);
     Ok(())
