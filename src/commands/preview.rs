@@ -7,7 +7,7 @@ use std::io::{IsTerminal, Read, Write};
 
 use self::print::Format;
 use super::connection::{ConnectionFlags, print_diagnostics};
-use crate::plugin::{Diagnostics, Provider};
+use crate::plugin::{Diagnostics, Provider, signals};
 use crate::provider::HaproxyProvider;
 use crate::provider::preview::SavedPlan;
 
@@ -51,11 +51,14 @@ pub async fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
             arguments.alias.as_deref().unwrap_or_default(),
             &mut report,
         );
-        // Ctrl-C must not end the process while it has a transaction open.
+        // A signal must not end the process while it has a transaction open.
         let stop_at_interrupt = async {
-            if tokio::signal::ctrl_c().await.is_ok() {
-                provider.stop();
+            tokio::select! {
+                () = signals::interrupt() => {}
+                () = signals::termination() => {}
+                () = signals::hangup() => {}
             }
+            provider.stop();
             std::future::pending().await
         };
         preview = tokio::select! { result = work => result, never = stop_at_interrupt => never };

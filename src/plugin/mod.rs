@@ -11,6 +11,7 @@ mod proto;
 mod provider;
 mod schema;
 mod serve;
+pub mod signals;
 mod tls;
 mod value;
 

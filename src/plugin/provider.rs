@@ -112,6 +112,11 @@ pub trait Provider: Send + Sync + 'static {
     /// does.
     fn close(&self) {}
 
+    /// Lets the provider give back what it holds elsewhere, once Terraform has been killed.
+    fn tidy_up(&self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+
     /// Tells the provider that the user pressed Ctrl-C. Calls in flight should end soon, and
     /// Terraform still records their results.
     fn stop(&self);

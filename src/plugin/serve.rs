@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status};
 
 use super::proto::controller::{Empty, grpc_controller_server as controller};
 use super::proto::provider_server::ProviderServer;
-use super::{Discovery, grpc, logging, tls};
+use super::{Discovery, grpc, logging, signals, tls};
 
 const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
 
@@ -25,6 +25,9 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 /// How often the provider looks whether Terraform is still there.
 const HEARTBEAT: Duration = Duration::from_millis(500);
+
+/// How long the provider may outlive Terraform.
+const TIME_TO_TIDY_UP: Duration = Duration::from_secs(10);
 
 /// Whether Terraform or OpenTofu started this process as a plugin.
 pub fn started_by_terraform() -> bool {
@@ -36,7 +39,9 @@ pub async fn serve(provider: impl Discovery) -> Result<(), Box<dyn Error>> {
     logging::start();
     // Ctrl-C reaches the whole process group. The provider ignores it, since state would otherwise
     // lack the changes in flight.
-    tokio::spawn(async { while tokio::signal::ctrl_c().await.is_ok() {} });
+    tokio::spawn(signals::interrupt());
+    // A hangup ends Terraform unless that runs under `nohup`, and the provider follows Terraform.
+    tokio::spawn(signals::hangup());
 
     let (address, connections) = listen().await?;
     let Ok(client_certificate) = std::env::var("PLUGIN_CLIENT_CERT") else {
@@ -103,6 +108,13 @@ async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
         let provider = provider.clone();
         move || provider.close()
     });
+    tokio::spawn({
+        let provider = provider.clone();
+        async move {
+            signals::termination().await;
+            provider.stop();
+        }
+    });
     let server = Server::builder()
         .add_service(
             ProviderServer::new(grpc::Service(provider.clone()))
@@ -116,7 +128,10 @@ async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
     tokio::select! {
         result = server => Ok(result?),
         // The provider is not closed, so that its note tells the next run of a killed apply.
-        () = terraform_is_gone() => Ok(()),
+        () = terraform_is_gone() => {
+            let _ = tokio::time::timeout(TIME_TO_TIDY_UP, provider.tidy_up()).await;
+            Ok(())
+        }
     }
 }
 

@@ -278,6 +278,10 @@ impl Provider for HaproxyProvider {
         }
     }
 
+    async fn tidy_up(&self) {
+        self.check.end().await;
+    }
+
     fn stop(&self) {
         self.check.stop();
         self.stop.cancel();

@@ -1,7 +1,8 @@
 //! What the tests of plans and previews share.
 
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
 
 use anyhow::ensure;
 pub use testbed::Output;
@@ -74,9 +75,22 @@ pub fn preview_with(
     flags: &[&str],
     variables: &[(&str, &str)],
 ) -> Result<Output> {
+    Ok(start_preview(url, input, flags, variables)?
+        .wait_with_output()?
+        .into())
+}
+
+/// Starts `preview` in a process group of its own.
+pub fn start_preview(
+    url: &str,
+    input: &str,
+    flags: &[&str],
+    variables: &[(&str, &str)],
+) -> Result<Child> {
     let mut child = Command::new(provider_binary())
         .arg("preview")
         .args(flags)
+        .process_group(0)
         .env_clear()
         .env("HAPROXY_ENDPOINT", url)
         .env("HAPROXY_USER", testbed::USER)
@@ -87,5 +101,5 @@ pub fn preview_with(
         .stderr(Stdio::piped())
         .spawn()?;
     child.stdin.take().unwrap().write_all(input.as_bytes())?;
-    Ok(child.wait_with_output()?.into())
+    Ok(child)
 }

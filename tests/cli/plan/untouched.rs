@@ -1,5 +1,6 @@
 //! A plan changes nothing on the node, however it ends.
 
+use std::process::{Child, Command};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -14,8 +15,14 @@ const STEPS: [&str; 5] = [
     "only_validate",
 ];
 
-/// Presses Ctrl-C while the first request that has `step` in its target is on its way.
-fn interrupt_at(site: &Site, step: &'static str) -> Result<()> {
+/// Starts a process, and sends its group the signal `name` while the first request that has `step`
+/// in its target is on its way.
+fn signal_at(
+    site: &Site,
+    step: &'static str,
+    name: &str,
+    start: impl Fn() -> Result<Child>,
+) -> Result<()> {
     let (signal, signalled) = mpsc::channel();
     let mut signal = Some(signal);
     site.proxy.set_fault(move |seen| {
@@ -25,9 +32,16 @@ fn interrupt_at(site: &Site, step: &'static str) -> Result<()> {
         }
         None
     });
-    let plan = spawn(&site.tf, &["plan"])?;
+    let child = start()?;
     signalled.recv_timeout(Duration::from_secs(60))?;
-    interrupt(plan)?;
+    let command = format!("kill -{name} -{}", child.id());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &command])
+            .status()?
+            .success()
+    );
+    child.wait_with_output()?;
     site.proxy.set_fault(|_| None);
     Ok(())
 }
@@ -52,7 +66,9 @@ fn twenty_five_plans_leave_the_file_its_version_and_the_worker_as_they_were() ->
         let groups: String = (0..3).map(|n| deny(&format!("g{n}"), condition)).collect();
         site.tf.write(groups + &service("new", "new", 9))?;
         if round % 5 == 4 {
-            interrupt_at(&site, STEPS[round / 5])?;
+            signal_at(&site, STEPS[round / 5], "INT", || {
+                spawn(&site.tf, &["plan"])
+            })?;
         } else {
             let fails = round % 5 % 2 == 1 && site.bed.api_version().0 > 2;
             let output = site.tf.run(&["plan"])?;
@@ -67,6 +83,26 @@ fn twenty_five_plans_leave_the_file_its_version_and_the_worker_as_they_were() ->
         open +=
             i32::from(seen.target.contains("/transactions?")) - i32::from(seen.method == "DELETE");
         assert!(open <= 1 && !is_commit(&seen), "{seen:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cancelled_job_and_a_closed_terminal_leave_no_transaction() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    site.tf.write(deny("a", "{ path /a }"))?;
+    let (url, plan) = (site.proxy.url(), plan_json(&site.tf)?);
+    let step = "raw?transaction_id";
+    for name in ["TERM", "HUP"] {
+        signal_at(&site, step, name, || start_preview(&url, &plan, &[], &[]))?;
+        assert_eq!(site.bed.api().get("transactions")?, json!([]), "{name}");
+        signal_at(&site, step, name, || spawn(&site.tf, &["plan"]))?;
+        // A hangup ends the CLI at once, and the provider outlives it.
+        wait_until("the plan's transaction is gone", || {
+            let open = site.bed.api().get("transactions");
+            open.is_ok_and(|it| it == json!([]))
+        });
     }
     Ok(())
 }
