@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::cause::{Cause, pattern};
+use super::cause::{Cause, Name, pattern};
+use super::discretion::{self, NOT_SHOWN};
 use super::document::Document;
 use super::place::Place;
 use super::secrets::Secrets;
@@ -17,7 +18,7 @@ use super::words::{self, keyword_of};
 /// One complaint.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Alert {
-    /// HAProxy's words.
+    /// HAProxy's words, which may quote any part of the line. A message takes [`Alert::shown`].
     pub text: String,
     /// The object on the first line whose number it gives.
     pub place: Option<Place>,
@@ -46,11 +47,37 @@ impl std::fmt::Debug for FaultyLine {
 }
 
 impl Alert {
+    /// HAProxy's words without those of the line that may come from a sensitive value.
+    pub fn shown(&self) -> String {
+        let name = match &self.cause {
+            Cause::Missing(name) => Some(shown_name(name)),
+            _ => None,
+        };
+        match &self.line {
+            Some(line) if !self.text.contains(CONTENT_NOT_SHOWN) => {
+                discretion::without_values(&self.text, &line.text, name)
+            }
+            _ => self.text.clone(),
+        }
+    }
+
     /// The pieces of text that it quotes, in their order.
     pub fn quotations(&self) -> Vec<&str> {
         quotations(&self.text).collect()
     }
 }
+
+/// A missing name as a message may give it. HAProxy takes any stray word of a condition for an ACL,
+/// while every other name stands behind a keyword that announces it.
+pub fn shown_name(name: &Name) -> &str {
+    match name.kind == "acl" && !discretion::is_like_keyword(&name.text) {
+        true => NOT_SHOWN,
+        false => &name.text,
+    }
+}
+
+/// An alert has these words if it was written anew, and so quotes no value.
+const CONTENT_NOT_SHOWN: &str = "(its content is not shown)";
 
 /// The API's wrapping of one alert.
 static WRAPPED: LazyLock<Regex> =
@@ -225,7 +252,7 @@ impl<'a> Message<'a> {
             .copied()
             .filter(|reason| self.text.contains(reason));
         let mut parts: Vec<&str> = preamble.into_iter().collect();
-        let refusal = format!("HAProxy refused {place} (its content is not shown)");
+        let refusal = format!("HAProxy refused {place} {CONTENT_NOT_SHOWN}");
         parts.push(&refusal);
         parts.extend(reasons);
         parts.join(": ")

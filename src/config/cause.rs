@@ -96,6 +96,7 @@ static WRONG_WORDING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?i)unknown|invalid|expect|missing|unmatched|unrecognized|not recognized|too many",
         r"|is not a (?:valid|number)|failed to parse|cannot be applied|only supports|out of range",
+        r"|no such format",
     ))
 });
 

@@ -7,6 +7,7 @@ pub mod bytes;
 pub mod cause;
 mod comments;
 mod directive;
+mod discretion;
 mod document;
 pub mod drift;
 pub mod edit;

@@ -138,6 +138,11 @@ impl Secrets {
     /// Replaces each secret in `text`. It leaves one that is part of a longer word, since the gap
     /// would give a short secret away.
     pub fn mask(&self, text: &str) -> String {
+        self.mask_with(text, "(sensitive)")
+    }
+
+    /// Does the same, and puts `cover` in the place of each.
+    pub(super) fn mask_with(&self, text: &str, cover: &str) -> String {
         let mut masked = String::new();
         let (mut hidden_until, mut in_word) = (0, false);
         for (at, c) in text.char_indices() {
@@ -148,7 +153,7 @@ impl Secrets {
                 .and_then(|rest| self.longest_at_start(rest))
             {
                 if at >= hidden_until {
-                    masked.push_str("(sensitive)");
+                    masked.push_str(cover);
                 }
                 hidden_until = hidden_until.max(at + length);
             }

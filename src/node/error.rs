@@ -157,7 +157,7 @@ pub enum Warning {
 }
 
 fn texts(alerts: &[Alert]) -> Vec<String> {
-    alerts.iter().map(|alert| alert.text.clone()).collect()
+    alerts.iter().map(Alert::shown).collect()
 }
 
 /// The message of `cause`, without its word that the change is gone.

@@ -44,7 +44,7 @@ pub async fn plan(
                 .warn_of_plan(node, &prior.values, &values, report)
                 .await;
         }
-        if intent.changes && !limited.is_empty() && !check.precedes_destroy() {
+        if intent.changes && !limited.is_empty() && !check.is_never_applied() {
             let nodes = session.fleet.nodes();
             let checks = Vec::from_iter(nodes.map(|node| check_versions(node, &limited)));
             report

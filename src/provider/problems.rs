@@ -109,6 +109,8 @@ pub fn fail_change(
     let spots: Vec<_> = alerts.iter().map(|it| wording::find(values, it)).collect();
     let introduced = |(alert, spot): (&Alert, &Option<Spot>)| Alert {
         text: wording::introduce(alert, spot.as_ref()),
+        // The text has lost the line's values, and its lead-in must not be taken for one.
+        line: None,
         ..alert.clone()
     };
     let error = Error::Refused {

@@ -47,10 +47,11 @@ struct Text<'a> {
 
 /// The alert's text, led in by where its fault is: in the user's words, or else in the file.
 pub fn introduce(alert: &Alert, spot: Option<&Spot>) -> String {
+    let text = alert.shown();
     match (spot, &alert.line) {
-        (Some(spot), _) => format!("In {spot}: {}", alert.text),
-        (None, Some(line)) => format!("In the {}: {}", line.place, alert.text),
-        (None, None) => alert.text.clone(),
+        (Some(spot), _) => format!("In {spot}: {text}"),
+        (None, Some(line)) => format!("In the {}: {text}", line.place),
+        (None, None) => text,
     }
 }
 

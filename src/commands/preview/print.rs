@@ -52,7 +52,11 @@ impl Page {
         let diff = diff_lines(node);
         let has_errors = node.faults.has_errors();
         if diff.is_empty() && !has_errors {
-            self.paragraph("No line of haproxy.cfg changes.", Style::new());
+            let summary = match node.unjudged.is_empty() {
+                true => "No line of haproxy.cfg changes.",
+                false => "What changes in haproxy.cfg is known only after apply.",
+            };
+            self.paragraph(summary, Style::new());
         }
         self.block("diff", &diff);
         self.list("Stored files:", Style::new(), &node.stored);

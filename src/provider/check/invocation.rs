@@ -29,6 +29,8 @@ const OPTIONS_WITH_VALUE: [&str; 10] = [
 pub struct Invocation {
     /// Everything is to be destroyed.
     pub destroys: bool,
+    /// Only the state is to be brought up to date.
+    pub only_refreshes: bool,
     /// The plan was made by an earlier command, and saved.
     pub applies_saved_plan: bool,
     /// A name for this one run of the CLI, if it first plans and then applies.
@@ -56,9 +58,12 @@ impl Invocation {
         let added = added
             .map(|name| variable(&name).unwrap_or_default())
             .join(" ");
-        let mut words = added.split_whitespace().chain(words);
+        // The CLI splits these variables as a shell would, so a word may be quoted.
+        let added = added.split_whitespace();
+        let mut words = added.map(|it| it.trim_matches(['"', '\''])).chain(words);
         let mut invocation = Invocation {
             destroys: command == "destroy",
+            only_refreshes: command == "refresh",
             applies_saved_plan: false,
             apply_id: (command == "apply").then_some(id),
             parallelism: DEFAULT_PARALLELISM,
@@ -75,6 +80,7 @@ impl Invocation {
                     invocation.applies_saved_plan |= command == "apply" && Path::new(word).is_file()
                 }
                 "destroy" => invocation.destroys = value.is_none_or(|it| it != "false"),
+                "refresh-only" => invocation.only_refreshes = value.is_none_or(|it| it != "false"),
                 "parallelism" => {
                     let count = value.and_then(|it| it.parse().ok());
                     invocation.parallelism = count.unwrap_or(DEFAULT_PARALLELISM);
@@ -124,6 +130,7 @@ mod tests {
             ("tf apply --destroy", "", (true, false, 10)),
             ("tf plan -destroy=false", "", (false, false, 10)),
             ("tf plan", "-destroy", (true, false, 10)),
+            ("tf plan", "\"-destroy\"", (true, false, 10)),
             ("tf apply -var-file Cargo.toml", "", (false, false, 10)),
             ("tf apply -input=false Cargo.toml", "", (false, true, 10)),
             ("", "", (false, false, 10)),

@@ -15,7 +15,6 @@ use crate::config::{Document, Place};
 use crate::fleet::storage::StoredFile;
 use crate::fleet::{Action, Change, EditError, Error, Item, Node, Outline};
 use crate::plugin::{Diagnostics, Path, Value};
-use crate::provider::left_behind;
 use crate::provider::problems::summary;
 use crate::provider::rehearsal::findings::{self, Findings};
 use crate::provider::rehearsal::outline::NodeChange;
@@ -27,6 +26,9 @@ use crate::provider::state::private::ResourceState;
 
 /// What a warning about a missing name ends with.
 const IF_PLANNED_LATER: &str = " If another resource of this plan creates it, refer to that resource, so that Terraform takes it first.";
+
+/// Terraform asks about a resource only once it has the answers for those that it depends on.
+const UNLESS_GIVEN_UP_LATER: &str = " If a resource that depends on this one gives it up, all is well, since Terraform plans that one later. Otherwise the apply fails.";
 
 pub struct NodeCheck<'a> {
     pub resource: &'a dyn Resource,
@@ -218,7 +220,8 @@ impl NodeCheck<'_> {
         };
         let mut foreign = Vec::new();
         for item in found.iter().filter(|item| !may_be_copy(item)) {
-            if !self.may_be_leftover(item).await? {
+            let is_create = self.prior.values.is_null();
+            if !findings::may_be_leftover(self.session, self.node, item, is_create).await {
                 foreign.push((item.id(), item));
             }
         }
@@ -229,31 +232,13 @@ impl NodeCheck<'_> {
                 !plan.releases(id) && !plan.has_replaced(id)
             };
             if let Some((_, item)) = foreign.iter().find(has_other_owner) {
-                self.findings().exists(item, report).await;
+                self.findings()
+                    .exists(item, UNLESS_GIVEN_UP_LATER, report)
+                    .await;
                 return Ok(None);
             }
         }
         Ok(Some(found))
-    }
-
-    /// Whether an apply would take the item over as something that an earlier one has left.
-    async fn may_be_leftover(&self, item: &Item) -> Result<bool, Error> {
-        let (Session { fleet, notes, .. }, id) = (self.session, item.id());
-        let mut holders = Vec::new();
-        for node in fleet.nodes() {
-            holders.push(findings::is_in_the_way(node, item).await.unwrap_or(false));
-        }
-        let has_other_owner = match holders.as_slice() {
-            [_, _, ..] if !self.prior.values.is_null() => false,
-            [canary, followers @ ..] => {
-                *canary && (followers.is_empty() || followers.contains(&true))
-            }
-            [] => false,
-        };
-        Ok(!has_other_owner
-            || notes.has_unfinished(std::slice::from_ref(&id))
-            || notes.was_handed_over(&id)
-            || left_behind::items_on(fleet, self.node).await.contains(&id))
     }
 
     async fn report_faults(
@@ -360,6 +345,8 @@ impl NodeCheck<'_> {
 fn is_plain_server(Change { key, action }: &Change) -> bool {
     let is_plain = |(name, value): (&String, &Json)| match value {
         _ if matches!(name.as_str(), "address" | "metadata") => true,
+        // TLS needs a CA file or `verify none`, on this line or in a `default-server`.
+        _ if name == "ssl" => value != "enabled",
         Json::String(text) => matches!(text.as_str(), "enabled" | "disabled"),
         Json::Array(_) | Json::Object(_) => false,
         Json::Null | Json::Bool(_) | Json::Number(_) => true,

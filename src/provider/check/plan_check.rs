@@ -49,9 +49,10 @@ impl PlanCheck {
         self.invocation.get_or_init(Invocation::of_parent)
     }
 
-    /// Whether this plan is the refresh that opens a destroy, which any error would block.
-    pub fn precedes_destroy(&self) -> bool {
-        self.invocation().destroys
+    /// Whether this plan only serves a refresh, alone or as the opening of a destroy. Its changes
+    /// are never applied, and any error would block the command.
+    pub fn is_never_applied(&self) -> bool {
+        self.invocation().destroys || self.invocation().only_refreshes
     }
 
     /// Whether this process applies a plan that another has made and checked.
@@ -101,7 +102,7 @@ impl PlanCheck {
         self.note(&change);
         if !intent.changes
             || report.has_errors()
-            || self.precedes_destroy()
+            || self.is_never_applied()
             || self.is_applying(session)
         {
             return;

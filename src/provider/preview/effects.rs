@@ -3,7 +3,7 @@
 use super::report::Reload;
 use crate::catalog::SERVER;
 use crate::config::edit::LineEdit;
-use crate::config::{Document, Section, SectionId, grammar, slots, words};
+use crate::config::{Document, Place, Section, SectionId, grammar, slots, words};
 use crate::fleet::storage::StorageChange;
 use crate::fleet::{Outline, Rehearsed, STAND_IN, relieved_servers};
 
@@ -65,11 +65,46 @@ impl Running<'_> {
                 .filter(is_vacated)
                 .any(|it| it.place == *place)
         });
+        if let Some(place) = moved.iter().find(|it| self.is_only_checked_server(it)) {
+            return reload(
+                format!(
+                    "moves the {place}, whose new address is first tried out by a reload if it is serving alone"
+                ),
+                false,
+            );
+        }
         let place = moved.first().filter(|_| self.keeps_old_connections)?;
         reload(
             format!("moves the {place}, which before HAProxy 3.2 needs a reload if it is serving"),
             false,
         )
+    }
+
+    /// Whether the server has a health check, and its backend no other that takes requests.
+    fn is_only_checked_server(&self, place: &Place) -> bool {
+        let Some(own) = self.file.section(&place.section) else {
+            return false;
+        };
+        let is_parked = |line: &str| {
+            let weight = grammar::read(&SERVER, line).remove("weight");
+            slots::is_disabled(line) || weight.is_some_and(|it| it == 0)
+        };
+        let mut servers = own.named_lines(SERVER.keyword);
+        servers.retain(|(_, line)| !is_parked(line));
+        let [(name, line)] = servers.as_slice() else {
+            return false;
+        };
+        let sections = self.file.defaults_of(own).into_iter().chain([own]);
+        let inherited = sections
+            .flat_map(Section::lines)
+            .filter(|it| words::has_keyword(it, "default-server"));
+        let all_words = inherited
+            .chain([*line])
+            .flat_map(|it| words::split(it).words);
+        let switch = all_words
+            .filter(|it| matches!(*it, "check" | "no-check"))
+            .last();
+        *name == place.name() && switch == Some("check")
     }
 
     fn is_static_weight(&self, edit: &LineEdit) -> bool {
@@ -105,8 +140,14 @@ fn describe(edit: &LineEdit) -> String {
     format!("{verb} the {}", edit.place)
 }
 
-/// The servers whose requests are waited for. `done` is the outline's writes or its removals.
-pub fn drains(outline: &Outline, done: &Rehearsed, is_removal: bool) -> Vec<String> {
+/// The servers whose requests are waited for. `done` is the outline's writes or its removals,
+/// and `file` is the one before the plan.
+pub fn drains(
+    file: &Document,
+    outline: &Outline,
+    done: &Rehearsed,
+    is_removal: bool,
+) -> Vec<String> {
     let mut all = Vec::new();
     if is_removal {
         let edits = done.edits.iter().filter(|it| !it.changes_only_comments());
@@ -123,7 +164,8 @@ pub fn drains(outline: &Outline, done: &Rehearsed, is_removal: bool) -> Vec<Stri
         let abandoned = outline.abandoned.iter().cloned();
         all.extend(abandoned.map(|it| (it, "in the old worker")));
     }
-    all.retain(|_| !outline.drain_timeout.is_zero());
+    let is_spare = |place: &Place| file.image(place).iter().any(|line| slots::is_spare(line));
+    all.retain(|(place, _)| !outline.drain_timeout.is_zero() && !is_spare(place));
     let limit = humantime::format_duration(outline.drain_timeout);
     let sentence = |(place, why)| format!("The {place} drains for up to {limit} {why}");
     all.into_iter().map(sentence).collect()

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::saved_plan::PlannedResource;
+use super::saved_plan::SavedPlan;
 use crate::config::secrets::{Secrets, without_credentials};
 use crate::config::{Document, Header, SectionId, words};
 use crate::fleet::{Item, STAND_IN};
@@ -25,10 +25,11 @@ pub struct Mask {
 }
 
 impl Mask {
-    pub fn new(files: &[&Document], resources: &[PlannedResource]) -> Mask {
+    pub fn new(files: &[&Document], plan: &SavedPlan) -> Mask {
         let mut by_section: HashMap<SectionId, HashSet<String>> = HashMap::new();
         let mut anywhere = HashSet::new();
-        for resource in resources.iter().filter(|it| !it.sensitive.is_empty()) {
+        let resources = plan.resources.iter().chain(&plan.in_state);
+        for resource in resources.filter(|it| !it.sensitive.is_empty()) {
             let secret_words =
                 Vec::from_iter(resource.sensitive.iter().flat_map(|it| words_of(it)));
             let items =
@@ -121,6 +122,10 @@ fn words_of(value: &str) -> Vec<String> {
                 .map(words::unquote),
         );
     }
+    // An unquoted `#` in a secret turns the rest of it into a comment, which the API sets apart.
+    let comments = value.lines().filter_map(|line| words::split(line).comment);
+    let pieces = comments.flat_map(|it| it.split(|it: char| it == '#' || it.is_whitespace()));
+    all.extend(pieces.map(str::to_owned));
     all.retain(|word| !SYNTAX.contains(&word.as_str()));
     all
 }

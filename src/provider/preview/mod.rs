@@ -1,5 +1,6 @@
 //! What a whole plan does to each node: the diff of its file, its reloads, and HAProxy's verdict.
 
+mod dependencies;
 mod diff;
 mod effects;
 mod masking;

@@ -26,7 +26,8 @@ use crate::provider::rehearsal::plan_view::PlanView;
 use crate::provider::rehearsal::stand_ins::Filled;
 use crate::provider::resources::resource::Relocation;
 use crate::provider::session::Session;
-use crate::provider::state::per_node::NodeState;
+use crate::provider::state::per_node::{NodeState, differing};
+use crate::provider::state::private::ResourceState;
 
 /// One resource that the plan changes.
 pub struct Step<'a> {
@@ -183,11 +184,33 @@ impl<'a> NodeRun<'a> {
             let is_given_up = self.plan.view.releases(&id)
                 || notes.was_handed_over(&id)
                 || notes.has_unfinished(&[id]);
-            if is_given_up || !findings::is_in_the_way(self.node, &item).await? {
+            if is_given_up
+                || !findings::is_in_the_way(self.node, &item).await?
+                || self.is_leftover(step, &item).await?
+            {
                 taken.push(item);
             }
         }
         Ok(taken)
+    }
+
+    /// Whether an earlier apply has left the item, which counts only if it is just as planned.
+    async fn is_leftover(&self, step: &Step<'_>, item: &Item) -> Result<bool, Error> {
+        let PlannedResource {
+            entry,
+            before,
+            after,
+            ..
+        } = step.resource;
+        if !findings::may_be_leftover(self.plan.session, self.node, item, before.is_null()).await
+            || !entry.resource.sees_content(self.node.api_line().await?)
+        {
+            return Ok(false);
+        }
+        let sought = ResourceState::new(step.filled.values.clone());
+        let found = entry.resource.read(self.node, &sought).await?.values;
+        let differences = differing(after, &found, &entry.schema().attributes);
+        Ok(!found.is_null() && differences.iter().all(|name| !after.get(name).is_known()))
     }
 
     fn tell_of_other_groups(&self, Change { key, action }: &mut Change) {
@@ -267,7 +290,7 @@ impl<'a> NodeRun<'a> {
             .extend(running.reload(&step.resource.address, &done));
         self.preview
             .drains
-            .extend(effects::drains(outline, &done, is_removal));
+            .extend(effects::drains(running.file, outline, &done, is_removal));
         self.contributions.push(Contribution {
             resource: step.resource,
             values: &step.filled.values,
@@ -377,7 +400,9 @@ impl<'a> NodeRun<'a> {
             };
             match item {
                 Some(item) if findings::is_on_node(node, &item).await? => {
-                    findings.exists(&item, &mut found).await
+                    findings
+                        .exists(&item, " The apply will fail.", &mut found)
+                        .await
                 }
                 Some(Item::Entry(..)) if !is_stored && !self.plan.view.may_store(file) => findings
                     .not_found(

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
+use super::dependencies::Dependencies;
 use crate::plugin::{Usage, Value};
 use crate::provider::registry::ResourceType;
 
@@ -37,10 +38,14 @@ pub enum PlanError {
 /// The resources of this provider in one plan.
 pub struct SavedPlan {
     pub(super) resources: Vec<PlannedResource>,
+    /// The resources as the state has them. Under `-target`, only this has the untargeted ones,
+    /// whose secrets may stand next to a change.
+    pub(super) in_state: Vec<PlannedResource>,
     /// The addresses of the resources whose type this release does not have.
     pub(super) unknown_types: Vec<String>,
     /// The names of the provider blocks. The one without an alias has the empty name.
     pub(super) blocks: BTreeSet<String>,
+    pub(super) dependencies: Dependencies,
 }
 
 /// One resource, changed or not. A replacement is two: a destroy and a create.
@@ -49,6 +54,8 @@ pub(super) struct PlannedResource {
     pub entry: &'static ResourceType,
     /// The name of its provider block. The plan has none for a resource whose block was removed.
     pub block: Option<String>,
+    /// The address of its resource block, which has no keys of instances.
+    pub block_address: String,
     pub before: Value,
     pub after: Value,
     /// The values that Terraform marks as sensitive.
@@ -64,6 +71,38 @@ struct PlanJson {
     errored: bool,
     #[serde(default)]
     configuration: Configuration,
+    #[serde(default)]
+    prior_state: State,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct State {
+    values: StateValues,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StateValues {
+    root_module: StateModule,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StateModule {
+    resources: Vec<StateResource>,
+    child_modules: Vec<StateModule>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StateResource {
+    address: String,
+    mode: String,
+    #[serde(rename = "type")]
+    type_name: String,
+    values: Json,
+    sensitive_values: Json,
 }
 
 #[derive(Deserialize)]
@@ -111,12 +150,25 @@ struct ProviderBlock {
 struct Module {
     resources: Vec<ResourceBlock>,
     module_calls: BTreeMap<String, ModuleCall>,
+    outputs: BTreeMap<String, Json>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ModuleCall {
     module: Module,
+    expressions: BTreeMap<String, Json>,
+    #[serde(flatten)]
+    meta: MetaArguments,
+}
+
+/// The arguments that order any block, whatever its type.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MetaArguments {
+    depends_on: Vec<String>,
+    count_expression: Json,
+    for_each_expression: Json,
 }
 
 #[derive(Default, Deserialize)]
@@ -124,7 +176,9 @@ struct ModuleCall {
 struct ResourceBlock {
     address: String,
     provider_config_key: String,
-    expressions: BTreeMap<String, serde::de::IgnoredAny>,
+    expressions: BTreeMap<String, Json>,
+    #[serde(flatten)]
+    meta: MetaArguments,
 }
 
 impl SavedPlan {
@@ -132,10 +186,14 @@ impl SavedPlan {
     pub fn parse(input: &[u8]) -> Result<SavedPlan, PlanError> {
         let plan = read_json(input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(input))?;
         let configuration = &plan.configuration;
+        let mut dependencies = Dependencies::default();
+        configuration.root_module.describe("", &mut dependencies);
         let providers = configuration.provider_config.values();
         let mut saved = SavedPlan {
             resources: Vec::new(),
+            in_state: plan.prior_state.values.root_module.into_resources(),
             unknown_types: Vec::new(),
+            dependencies,
             blocks: providers
                 .filter(|it| it.is_ours())
                 .map(ProviderBlock::block_name)
@@ -204,6 +262,7 @@ impl SavedPlan {
                 address: resource.address.clone(),
                 entry,
                 block: block.clone(),
+                block_address: without_keys(&resource.address),
                 before,
                 after,
                 sensitive: sensitive.clone(),
@@ -217,6 +276,31 @@ impl PlannedResource {
     }
 }
 
+impl StateModule {
+    /// This provider's resources in the module and below it, each as one that does not change.
+    fn into_resources(self) -> Vec<PlannedResource> {
+        let unchanged = |resource: StateResource| {
+            let entry = ResourceType::named(&resource.type_name)?;
+            let mut sensitive = Vec::new();
+            collect_sensitive(&resource.values, &resource.sensitive_values, &mut sensitive);
+            let values = object(resource.values.into());
+            Some(PlannedResource {
+                address: resource.address,
+                entry,
+                block: None,
+                block_address: String::new(),
+                before: values.clone(),
+                after: values,
+                sensitive,
+            })
+        };
+        let managed = self.resources.into_iter().filter(|it| it.mode == "managed");
+        let below = self.child_modules.into_iter();
+        let below = below.flat_map(StateModule::into_resources);
+        managed.filter_map(unchanged).chain(below).collect()
+    }
+}
+
 impl ProviderBlock {
     fn is_ours(&self) -> bool {
         self.name == "haproxy" || self.full_name.ends_with("/haproxy")
@@ -227,6 +311,56 @@ impl ProviderBlock {
         let module = self.expressions.map_or("", |_| &self.module_address);
         let parts = [module, &self.alias].into_iter();
         Vec::from_iter(parts.filter(|part| !part.is_empty())).join(".")
+    }
+}
+
+impl Module {
+    /// Adds what the module's blocks depend on. `scope` is its address and a dot, or else empty.
+    fn describe(&self, scope: &str, graph: &mut Dependencies) {
+        for block in &self.resources {
+            let mut used = block.meta.references();
+            used.extend(block.expressions.values().flat_map(references));
+            graph.add_block(scope, &block.address, &used);
+        }
+        for (name, output) in &self.outputs {
+            graph.add_output(scope, name, &references(output));
+        }
+        for (name, call) in &self.module_calls {
+            let inner = format!("{scope}module.{name}.");
+            graph.add_call(scope, &inner, &call.meta.references());
+            for (variable, expression) in &call.expressions {
+                graph.add_variable(scope, &inner, variable, &references(expression));
+            }
+            call.module.describe(&inner, graph);
+        }
+    }
+}
+
+impl MetaArguments {
+    fn references(&self) -> Vec<String> {
+        let repetitions = [&self.count_expression, &self.for_each_expression];
+        let explicit = self.depends_on.iter().map(|it| without_keys(it));
+        explicit
+            .chain(repetitions.into_iter().flat_map(references))
+            .collect()
+    }
+}
+
+/// All that an expression or a nested block refers to, without the keys of instances.
+fn references(expression: &Json) -> Vec<String> {
+    let of_entry = |(name, inner): (&String, &Json)| match (name.as_str(), inner) {
+        ("constant_value", _) => Vec::new(),
+        ("references" | "depends_on", Json::Array(list)) => list
+            .iter()
+            .filter_map(Json::as_str)
+            .map(without_keys)
+            .collect(),
+        _ => references(inner),
+    };
+    match expression {
+        Json::Array(list) => list.iter().flat_map(references).collect(),
+        Json::Object(object) => object.iter().flat_map(of_entry).collect(),
+        _ => Vec::new(),
     }
 }
 
@@ -267,7 +401,7 @@ fn read_json(input: &[u8]) -> Result<PlanJson, PlanError> {
     }
 }
 
-/// A module's address without the keys of its instances, which may hold any character.
+/// An address without the keys of its instances, which may hold any character.
 fn without_keys(address: &str) -> String {
     let (mut plain, mut in_key, mut in_quotes, mut is_escaped) =
         (String::new(), false, false, false);

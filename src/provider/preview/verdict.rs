@@ -140,6 +140,13 @@ impl Verdict<'_> {
                     resource.address
                 ));
             }
+            (Cause::Missing(name), Some(line))
+                if name
+                    .alternatives(rehearsal.original(), &line.place.section)
+                    .contains(&&*name.text) =>
+            {
+                findings.still_used(alert, name, &mut found)
+            }
             (Cause::Missing(name), Some(line)) => {
                 let others = match name.kind {
                     FILE => findings::stored_paths(self.node).await,

@@ -65,7 +65,7 @@ pub async fn preview(
             && on_nodes.iter().any(NodeState::has_object)
         {
             notes.push(format!(
-                "The plan does not say which provider block destroys {}. It is shown because this node has such an object.",
+                "The plan does not say which provider block destroys {}. The preview takes it for this block's, because a node has such an object.",
                 resource.address
             ));
         }
@@ -76,6 +76,11 @@ pub async fn preview(
             on_nodes,
         });
     }
+    // The plan lists its resources by name, and new rule groups line up in the order of the apply.
+    let changing = resources.iter().filter(|it| it.changes());
+    let changing = HashSet::from_iter(changing.map(|it| it.block_address.as_str()));
+    let turns = saved.dependencies.turns(&changing);
+    steps.sort_by_key(|step| turns.get(step.resource.block_address.as_str()).copied());
     session
         .agenda
         .learn_whole_plan(session.agenda.with_seen(Outlook::clone));
@@ -191,14 +196,11 @@ async fn preview_node(
             ..
         }) => {
             let (old, new) = (rehearsal.original(), rehearsal.file());
-            let mask = Mask::new(&[old, new], &saved.resources);
+            let mask = Mask::new(&[old, new], saved);
             preview.hunks = diff::hunks(old, new, |section, line| mask.line(section, line));
             (preview, mask)
         }
-        Err(error) => (
-            node_preview::failed(node, &error),
-            Mask::new(&[], &saved.resources),
-        ),
+        Err(error) => (node_preview::failed(node, &error), Mask::new(&[], saved)),
     };
     for step in plan.steps.iter().filter(|it| !it.filled.unknown.is_empty()) {
         tell_of_unknowns(step, &mut preview);

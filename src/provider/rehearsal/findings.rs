@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::plan_view::PlanView;
-use crate::config::alerts::Alert;
+use crate::config::alerts::{Alert, shown_name};
 use crate::config::cause::{FILE, LUA, Name};
 use crate::config::edit::nearest;
 use crate::config::retired::Retired;
@@ -11,7 +11,9 @@ use crate::config::{Document, SectionId, rules};
 use crate::fleet::storage::{StorageKind, StoredFile};
 use crate::fleet::{Error, Item, Node};
 use crate::plugin::{Diagnostics, Path, Value};
+use crate::provider::left_behind;
 use crate::provider::resources::resource::Resource;
+use crate::provider::session::Session;
 use crate::provider::wording;
 
 /// Reports the findings about one resource on one node, all as warnings but for `refused`.
@@ -58,7 +60,17 @@ impl Findings<'_> {
             _ => nearest(&name.text, others.iter().map(String::as_str), name.noun()),
         };
         let detail = format!("{hint}{more}\n  {text}");
-        self.not_found(path, name.noun(), &name.text, &detail, report);
+        self.not_found(path, name.noun(), shown_name(name), &detail, report);
+    }
+
+    /// Reports a name that the node has, and that the plan takes from under the alert's line.
+    pub fn still_used(&self, alert: &Alert, name: &Name, report: &mut Diagnostics) {
+        let ((path, text), node) = (self.place(alert), self.node.name());
+        let what = format!("{} {:?}", name.noun(), name.text);
+        let detail = format!(
+            "Node {node}: The plan removes or renames the {what}, which this resource still uses. Keep it, or change this resource too.\n  {text}"
+        );
+        report.warning(path, format!("HAProxy has no {what}"), detail);
     }
 
     /// Reports a name that is neither on the node nor in the plan. The CLIs show only one of the
@@ -78,8 +90,8 @@ impl Findings<'_> {
         report.warning(path, format!("HAProxy has no {noun} {name}"), detail);
     }
 
-    /// Reports an item that a create would find in its place.
-    pub async fn exists(&self, item: &Item, report: &mut Diagnostics) {
+    /// Reports an item that a create would find in its place. `outlook` says what comes of that.
+    pub async fn exists(&self, item: &Item, outlook: &str, report: &mut Diagnostics) {
         let (node, advice) = (self.node, " Choose another name, or import it.");
         let (path, what, advice) = match item {
             Item::Lines(key) => (
@@ -91,7 +103,7 @@ impl Findings<'_> {
             Item::Entry(map, _) => (Path::to("key"), format!("key in the {map}"), advice.into()),
         };
         let detail = format!(
-            "Node {}: No resource gives it up as far as the plan shows, so the apply will fail.{advice}",
+            "Node {}: No resource gives it up as far as the plan shows.{outlook}{advice}",
             node.name()
         );
         report.warning(path, format!("The {what} exists already"), detail);
@@ -123,6 +135,24 @@ pub async fn stored_paths(node: &Node) -> Vec<String> {
         }
     }
     paths
+}
+
+/// Whether an apply may take the item on `node` over as something that an earlier one has left.
+pub async fn may_be_leftover(session: &Session, node: &Node, item: &Item, is_create: bool) -> bool {
+    let (Session { fleet, notes, .. }, id) = (session, item.id());
+    let mut holders = Vec::new();
+    for node in fleet.nodes() {
+        holders.push(is_in_the_way(node, item).await.unwrap_or(false));
+    }
+    let has_other_owner = match holders.as_slice() {
+        [_, _, ..] if !is_create => false,
+        [canary, followers @ ..] => *canary && (followers.is_empty() || followers.contains(&true)),
+        [] => false,
+    };
+    !has_other_owner
+        || notes.has_unfinished(std::slice::from_ref(&id))
+        || notes.was_handed_over(&id)
+        || left_behind::items_on(fleet, node).await.contains(&id)
 }
 
 /// Whether the node has this item, and no earlier apply has marked it as given up.

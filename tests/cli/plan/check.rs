@@ -55,7 +55,7 @@ const TYPOS: [&[&str]; 5] = [
     &[
         "haproxy_rules.b",
         "`http_request[0].cond_test`",
-        "regex '^(a'",
+        "regex '(not shown)' is invalid",
     ],
     &["haproxy_rules.c", "`http_request[1].hdr_format`", "'uper'"],
     &["haproxy_rules.d", "line 4 of `text`", "'pth'"],
@@ -108,6 +108,8 @@ fn a_typo_fails_the_plan_at_the_words_that_hold_it_and_never_a_destroy() -> Resu
         ],
     );
 
+    let refresh = site.tf.run(&["refresh"])?;
+    assert_eq!(refresh.code, 0, "{}", refresh.text);
     site.tf.destroy()?;
     assert_eq!(http_get(site.bed.port(1), "/old")?.0, 503);
     Ok(())
@@ -159,6 +161,7 @@ fn a_missing_name_and_an_object_that_exists_are_warnings() -> Result<()> {
         &[
             &[
                 "warning haproxy_backend.shop The backend \"shop\" exists already",
+                "If a resource that depends on this one gives it up",
                 "import {",
             ],
             &["warning haproxy_map_entry.e HAProxy has no map \"hosts.map\""],
@@ -259,5 +262,54 @@ fn a_login_that_may_only_read_gets_one_warning() -> Result<()> {
     assert_diagnostics(&diagnostics(&site.tf, groups)?, &[&expected]);
     let requests = site.proxy.requests();
     assert_eq!(requests.iter().filter(|it| it.method != "GET").count(), 1);
+    Ok(())
+}
+
+#[test]
+fn no_message_of_a_plan_or_an_apply_repeats_a_sensitive_value() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    let cases = [
+        ("set-header Authorization Bearer ", "Zq9hunter2X"),
+        ("set-header X-Key open ", "sesame"),
+        ("set-header X-Key a ", "\\\"Zq9'hunter2X\\\""),
+        ("deny unless ", "Zq9hunter2X"),
+        ("deny if { src ", "Zq9hunter2X }"),
+        ("deny if { hdr(x) -m reg (", "sesame }"),
+        ("set-header X-Key 100%", "sesame"),
+        ("set-header X-Key a%[", "Zq9hunter2X]"),
+    ];
+    let mut hcl = String::new();
+    for (n, (start, secret)) in cases.iter().enumerate() {
+        hcl += &format!("variable \"s{n}\" {{\n default = \"{secret}\"\n sensitive = true\n}}\n");
+        let text = format!("text = \"http-request {start}${{var.s{n}}}\"");
+        hcl += &group(&format!("g{n}"), &text);
+    }
+    let found = diagnostics(&site.tf, &hcl)?;
+    if site.bed.api_version().0 > 2 {
+        assert_diagnostics(&found, &[&["(not shown)", "`text`"][..]; 8]);
+        let warnings = found.iter().filter(|it| it.starts_with("warning"));
+        assert_eq!(
+            warnings.count(),
+            1,
+            "only an ACL may come later: {found:#?}"
+        );
+    }
+    site.tf.env("HAPROXY_CHECK_AT_PLAN", "false");
+    let applied = site.refused(&hcl)?;
+    assert_eq!(applied.matches("Error:").count(), cases.len(), "{applied}");
+    let all = found.concat() + &applied;
+    for secret in ["Zq9", "hunter2X", "sesame"] {
+        assert!(!all.contains(secret), "{all}");
+    }
+    Ok(())
+}
+
+#[test]
+fn tls_to_a_server_without_a_ca_is_a_warning() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    let found = diagnostics(&site.tf, server("s", 9, "ssl = true"))?;
+    assert_diagnostics(&found, &[&["warning haproxy_server.s", "likely to fail"]]);
     Ok(())
 }

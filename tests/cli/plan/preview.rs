@@ -184,6 +184,7 @@ fn it_sees_the_whole_plan_so_a_missing_name_is_an_error() -> Result<()> {
         _ => &[
             "Error: haproxy_rules.a: HAProxy has no ACL \"nope\"",
             "Error: haproxy_rules.route: HAProxy has no backend \"app\"",
+            "The plan removes or renames the backend \"app\"",
         ],
     };
     assert_contains(&output.text, verdict);
@@ -215,7 +216,7 @@ fn it_takes_an_alias_and_several_nodes() -> Result<()> {
         output.text
     );
 
-    site.apply(hcl)?;
+    site.apply(&hcl)?;
     other
         .api()
         .edit_raw(|text| text.replace("  server both 127.0.0.1:9\n", ""))?;
@@ -228,6 +229,22 @@ fn it_takes_an_alias_and_several_nodes() -> Result<()> {
         &["No line of haproxy.cfg changes.", "does not reload"],
     );
     assert_contains(second, &["+  server both 127.0.0.1:9", "HAProxy reloads:"]);
+
+    // An object that only one node has is taken over, but only if it is just as planned.
+    other.api().edit_raw(|text| {
+        text.replace(
+            "  balance roundrobin\n",
+            "  balance roundrobin\n  server left 127.0.0.1:7\n",
+        )
+    })?;
+    for (port, code) in [(8, 1), (7, 0)] {
+        site.tf
+            .write(hcl.clone() + &server("left", port, "provider = haproxy.edge"))?;
+        let output = preview("", &plan_json(&site.tf)?, &flags)?;
+        assert_eq!(output.code, code, "{}", output.text);
+    }
+    site.tf.apply()?;
+    assert!(site.running("shop")?.contains("left"));
     Ok(())
 }
 
@@ -311,5 +328,82 @@ fn it_foresees_a_text_slots_and_a_list() -> Result<()> {
         hcl("  server c 127.0.0.1:7\\n  retries 2\\n", "y", "/b"),
     )?;
     assert_eq!(changed_lines(&output).len(), 2, "{output}");
+
+    // Two of the three slots are spares, which have nothing to drain.
+    site.tf.write("")?;
+    let output = preview(&site.proxy.url(), &plan_json(&site.tf)?, &[])?.stdout;
+    assert_eq!(
+        output.matches("in backend \"shop\" drains").count(),
+        1,
+        "{output}"
+    );
+    Ok(())
+}
+
+#[test]
+fn it_takes_resources_in_the_order_of_their_dependencies() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    site.bed.api().edit_raw(|text| text)?;
+    let sections = r#"resource "haproxy_defaults" "z" {
+                        name = "zed"
+                        mode = "http"
+                      }
+                      resource "haproxy_backend" "a" {
+                        name = "a"
+                        from = haproxy_defaults.z.name
+                      }
+                      resource "terraform_data" "between" { input = haproxy_rules.z.id }
+                      "#;
+    let first = "text = \"acl x path /x\\nhttp-request allow if { src 127.0.0.1 }\"";
+    let second = "text = \"http-request deny if x\"\n depends_on = [terraform_data.between]";
+    let hcl = sections.to_owned() + &group("z", first) + &group("a", second);
+    assert_diagnostics(&diagnostics(&site.tf, &hcl)?, &[]);
+    assert_contains(&foresee(&site, hcl)?, &["+backend a from zed"]);
+    // The backend has no server, so this is the answer to a request that was allowed.
+    assert_eq!(http_get(site.bed.port(1), "/x")?.0, 503);
+    Ok(())
+}
+
+#[test]
+fn it_hides_untargeted_secrets_and_promises_nothing_that_it_cannot_know() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    let key = r#"text = "http-request deny unless { hdr(x-cdn) -m str ${sensitive("Old11")} }""#;
+    let hcl = |port| group("old", key) + &server("only", port, "check = true");
+    site.apply(hcl(9))?;
+    let text = |text: &str| {
+        format!(
+            "resource \"haproxy_configuration\" \"t\" {{\n name = \"t\"\n text = \"{text}\"\n}}\n"
+        )
+    };
+    let users = text(r#"userlist t\n user bob insecure-password ${sensitive("Zq9#hunter2X")}\n"#);
+    site.tf
+        .write(hcl(9) + &deny("new", "{ path /z }") + &users)?;
+    let targets = [
+        "-target=haproxy_rules.new",
+        "-target=haproxy_configuration.t",
+    ];
+    site.tf
+        .run(&["plan", "-out=saved.plan", targets[0], targets[1]])?;
+    let plan = site.tf.run(&["show", "-json", "saved.plan"])?.stdout;
+    let output = preview(&site.proxy.url(), &plan, &[])?.stdout;
+    assert_contains(&output, &["unless { (sensitive)", "+userlist t"]);
+    for secret in ["Old11", "Zq9", "hunter2X"] {
+        assert!(!output.contains(secret), "{output}");
+    }
+
+    let unknown = text("backend b\\n description ${terraform_data.later.id}\\n");
+    site.tf
+        .write(hcl(9) + &unknown + "resource \"terraform_data\" \"later\" {}")?;
+    let output = preview(&site.proxy.url(), &plan_json(&site.tf)?, &[])?.stdout;
+    assert_contains(
+        &output,
+        &["What changes in haproxy.cfg is known only after apply."],
+    );
+
+    site.tf.write(hcl(8))?;
+    let output = preview(&site.proxy.url(), &plan_json(&site.tf)?, &[])?.stdout;
+    assert_contains(&output, &["HAProxy may reload:", "is first tried out"]);
     Ok(())
 }

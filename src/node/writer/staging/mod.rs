@@ -51,7 +51,7 @@ pub async fn render_ahead(
     // The API allows one request at a time in a transaction.
     let rendered = async {
         if let Some(in_api) = in_api {
-            objects::add_parents(&api.client, &transaction, &tasks, in_api).await?;
+            objects::add_needed_sections(&api.client, &transaction, &tasks, file, in_api).await?;
         }
         let mut images = objects::render(&api.client, &transaction, &mut tasks).await?;
         images.extend(rules::render(&api.client, &transaction, &groups).await?);

@@ -53,15 +53,24 @@ pub fn put_off_orphans(tasks: &mut Vec<Task>) {
     });
 }
 
-/// Gives the transaction an empty section for each parent that the file `in_api` lacks.
-pub async fn add_parents(
+/// Gives the transaction an empty section for each one that the tasks need, and that `file` has and
+/// the file `in_api` lacks. The API demands a line's parent, and the `defaults` that `from` names.
+pub async fn add_needed_sections(
     client: &Client,
     transaction: &Transaction,
     tasks: &[Task<'_>],
+    file: &Document,
     in_api: &Document,
 ) -> Result<(), Error> {
     let parents = tasks.iter().filter_map(|task| task.key.parent());
-    let missing = BTreeSet::from_iter(parents.filter(|id| in_api.section(id).is_none()));
+    let sources = tasks.iter().filter_map(|task| {
+        let from = task.patch.get("from").filter(|it| !it.is_null());
+        let name = from.or(task.object.get("from"))?.as_str()?;
+        let mut all = file.sections().map(|section| &section.id);
+        all.find(|id| id.keyword == "defaults" && id.name == name)
+    });
+    let needed = parents.chain(sources);
+    let missing = BTreeSet::from_iter(needed.filter(|id| in_api.section(id).is_none()));
     for key in missing
         .into_iter()
         .filter_map(|id| Key::at(&id.clone().into()))
@@ -69,7 +78,7 @@ pub async fn add_parents(
         let object = Fields::from_iter([(key.kind.key.into(), key.place.name().into())]);
         let object = completed(key.kind, object);
         let staged = client.stage(collection_of(&key), None, object, transaction);
-        // If the API refuses the section, the tasks for its lines fail and say so.
+        // If the API refuses the section, the tasks that need it fail and say so.
         own(staged.await.map_err(Error::from))?.ok();
     }
     Ok(())
