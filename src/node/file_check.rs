@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::error::Error;
 use super::retry::RetryingClient;
 use crate::config::meaning::{self, Hazard, Problem};
-use crate::config::{Document, SectionId};
+use crate::config::{Document, Header, SectionId, words};
 
 /// The three versions of the file that one write involves.
 pub struct Write<'a> {
@@ -51,9 +51,12 @@ pub async fn hazards(
         // The API knows one file only. A proxy that runs and is not in it shows that there is
         // another.
         let in_file = |file: &Document| -> HashSet<String> {
-            file.sections()
-                .filter(|section| section.id.is_proxy())
-                .map(|section| section.id.name.clone())
+            // Sections under an `.if` stand inside another one, so only their headers show them.
+            let headers = file.lines().filter_map(|(_, line)| Header::parse(line));
+            let proxies = headers.filter(|it| SectionId::new(it.keyword, "").is_proxy());
+            proxies
+                .filter_map(|it| it.name)
+                .map(words::unquote)
                 .collect()
         };
         let known = &(&in_file(write.before) | &in_file(write.intended)) | own_proxies;
