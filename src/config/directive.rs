@@ -70,6 +70,19 @@ pub(super) fn is_condition(line: &str) -> bool {
     )
 }
 
+/// Cuts lines into runs: each `.if` with all up to its `.endif`, and each other line by itself.
+pub fn runs<T>(lines: &[T], text_of: impl Fn(&T) -> &str) -> impl Iterator<Item = &[T]> {
+    let mut depth = 0_usize;
+    lines.split_inclusive(move |line| {
+        match words::keyword_of(text_of(line)) {
+            ".if" => depth += 1,
+            ".endif" => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth == 0
+    })
+}
+
 /// The words that name what a line sets, such as `timeout server`. A leading `no` is left out.
 pub fn directive_of(line: &str) -> String {
     let words = words::split(line).words;

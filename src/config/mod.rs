@@ -24,6 +24,7 @@ pub mod retired;
 pub mod rules;
 pub mod secrets;
 mod section;
+mod server_lines;
 pub mod servers;
 pub mod settings;
 pub mod slots;

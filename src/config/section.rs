@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::comments;
-use super::directive::{in_block, is_block_start, is_rule};
+use super::directive::{in_block, is_block_start, is_rule, runs};
 use super::header::Header;
 use super::place::{Image, LineId, SectionId};
 use super::words::{self, has_keyword, keyword_of};
@@ -151,12 +151,10 @@ impl Section {
         line_id(&self.id.keyword, line)
     }
 
-    /// A rule in the API's verbatim block has its place in its list like any other. An ACL there
-    /// counts as a setting, so that no new ACL joins it: the block stands below most rules.
+    /// A line in the API's verbatim block has its place in its list like any other.
     fn classified(&self) -> impl Iterator<Item = (Class, &str)> {
-        in_block(self.lines()).map(move |(is_verbatim, line)| {
+        self.lines().map(move |line| {
             let class = match keyword_of(line) {
-                "acl" if is_verbatim => Class::Setting,
                 keyword if is_rule(keyword) => Class::Rule,
                 keyword if named_keywords(&self.id.keyword).contains(&keyword) => Class::Named,
                 _ => Class::Setting,
@@ -215,8 +213,35 @@ impl Section {
                     is_in_list,
                     &new.into_iter().map(String::as_str).collect::<Vec<_>>(),
                 );
+                if keyword == "acl" {
+                    self.lift_acls(&old);
+                }
             }
         }
+    }
+
+    /// Moves the ACLs of groups, and those that are not among the `old` lines, out of the verbatim
+    /// block. The block stands below most rules, and a rule can use only an ACL above it. An ACL
+    /// under an `.if` stays there.
+    fn lift_acls(&mut self, old: &[String]) {
+        let lines = Vec::from_iter(in_block(self.lines()));
+        let Some(block_start) = lines.iter().position(|(is_inside, _)| *is_inside) else {
+            return;
+        };
+        let (mut lifted, mut kept) = (Vec::new(), Vec::new());
+        for run in runs(&lines, |(_, line)| line) {
+            let is_ours =
+                |line| rules::group_of(line).is_some() || !old.iter().any(|it| it == line);
+            match run {
+                [(true, line)] if has_keyword(line, "acl") && is_ours(line) => lifted.push(*line),
+                _ => kept.extend(run.iter().map(|(_, line)| *line)),
+            }
+        }
+        let position = self
+            .position_for(&kept, block_start, "acl")
+            .min(block_start);
+        kept.splice(position..position, lifted);
+        self.put_all(kept.into_iter().map(str::to_owned).collect());
     }
 
     pub(super) fn put_line(

@@ -11,7 +11,7 @@ use super::marks::Mark;
 use super::place::{Extent, LineId, Place, SectionId};
 use super::section::Section;
 use super::slots::Slot;
-use super::{grammar, words};
+use super::{grammar, server_lines, verbatim, words};
 use crate::catalog::SERVER;
 use crate::catalog::units::{MILLISECOND, Measure};
 
@@ -193,7 +193,27 @@ pub fn all(file: &Document) -> Servers {
     in_order(file).collect()
 }
 
-/// The same in the order of the file.
+/// Every server that HAProxy may run: [`all`], and those under an `.if`. A name that several
+/// branches have is left out, since it is not known which of its lines counts.
+pub fn possible(file: &Document) -> Servers {
+    let has_condition = |it: &&Section| it.lines().any(|line| words::has_keyword(line, ".if"));
+    let mut lines_of: BTreeMap<ServerId, Vec<Server>> = BTreeMap::new();
+    for section in file.sections().filter(has_condition) {
+        let own = Document::parse(&verbatim::read(section).join("\n"));
+        for (id, server) in own.sections().flat_map(|it| read(file, it, true)) {
+            lines_of.entry(id).or_default().push(server);
+        }
+    }
+    let mut servers = all(file);
+    for (id, lines) in lines_of {
+        if let Ok([only]) = <[Server; 1]>::try_from(lines) {
+            servers.entry(id).or_insert(only);
+        }
+    }
+    servers
+}
+
+/// The servers of [`all`] in the order of the file.
 pub fn in_order(file: &Document) -> impl Iterator<Item = (ServerId, Server)> {
     file.sections().flat_map(|it| of(file, it))
 }
@@ -211,13 +231,35 @@ pub fn section_named<'a>(file: &'a Document, backend: &str) -> Option<&'a Sectio
 }
 
 /// Where the line of a server stands, if `file` has its section.
-pub fn place_of(file: &Document, id: &ServerId) -> Option<Place> {
+fn place_of(file: &Document, id: &ServerId) -> Option<Place> {
     let line = LineId {
         keyword: SERVER.keyword,
         name: id.name.clone(),
     };
     let section = section_named(file, &id.backend)?;
     Some(section.id.place(Extent::Line(line)))
+}
+
+/// Makes `change` to the line of a server, which may stand in a host.
+pub fn rewrite(file: &mut Document, id: &ServerId, change: impl Fn(&str) -> Option<String>) {
+    let in_own_section = || {
+        let place = place_of(file, id)?;
+        let line = change(file.image(&place).first()?)?;
+        Some((place, vec![line]))
+    };
+    let in_host = |host: &Section| {
+        let place = host.id.place(Extent::WholeSection);
+        let mut image = file.image(&place);
+        let servers = server_lines::among(&host.id, image.iter().map(String::as_str));
+        let at = servers.iter().find(|it| ServerId::at(&it.place) == *id)?.at;
+        let line = image.get_mut(at)?;
+        *line = change(line)?;
+        Some((place, image))
+    };
+    let hosts = || file.sections().filter(|it| verbatim::is_host(it));
+    if let Some((place, image)) = in_own_section().or_else(|| hosts().find_map(in_host)) {
+        file.put(&place, &image);
+    }
 }
 
 /// Whether a reload may give servers what a state file says, in place of what their lines say.
@@ -234,8 +276,13 @@ fn template_numbers(range: &str) -> std::ops::RangeInclusive<u16> {
     first.parse().unwrap_or(1)..=last.parse().unwrap_or(0)
 }
 
-/// A section that is disabled runs no server. One inside `.if` may or may not run, and is left out.
+/// A server inside `.if` may or may not run, and is left out.
 fn of(file: &Document, section: &Section) -> Vec<(ServerId, Server)> {
+    read(file, section, false)
+}
+
+/// A section that is disabled runs no server.
+fn read(file: &Document, section: &Section, with_conditional: bool) -> Vec<(ServerId, Server)> {
     let (mut inherited, mut found) = (Server::default(), Vec::new());
     let (mut is_disabled, mut open_conditions) = (false, 0_u32);
     if !has_servers(section) {
@@ -249,7 +296,9 @@ fn of(file: &Document, section: &Section) -> Vec<(ServerId, Server)> {
             ".if" => open_conditions += 1,
             ".endif" => open_conditions = open_conditions.saturating_sub(1),
             "default-server" => inherited.take_settings(rest()),
-            keyword @ ("server" | "server-template") if open_conditions == 0 => {
+            keyword @ ("server" | "server-template")
+                if with_conditional || open_conditions == 0 =>
+            {
                 let (mut rest, mut server) = (rest(), inherited.clone());
                 let name = words::unquote_word(rest.next().unwrap_or_default());
                 let names = match keyword {

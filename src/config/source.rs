@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
+pub use super::directive::runs;
 use super::header::Header;
 use super::place::{LineId, SectionId};
 use super::section::line_id;
@@ -236,19 +237,6 @@ pub fn bare_lines(text: &str) -> Result<Vec<Line>, SourceError> {
         Some(header) => Err(Problem::StartsSection.at(header.number)),
         None => Ok(lines),
     }
-}
-
-/// Cuts lines into runs: each `.if` with all up to its `.endif`, and each other line by itself.
-pub fn runs<T>(lines: &[T], text_of: impl Fn(&T) -> &str) -> impl Iterator<Item = &[T]> {
-    let mut depth = 0_usize;
-    lines.split_inclusive(move |line| {
-        match keyword_of(text_of(line)) {
-            ".if" => depth += 1,
-            ".endif" => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        depth == 0
-    })
 }
 
 /// The backends that these lines send requests to by name, once for each route.

@@ -22,7 +22,7 @@ use super::place::{Extent, Image, SectionId};
 use super::section::Section;
 use super::source::{HOST_PREFIX, runs};
 use super::words::{self, has_keyword, keyword_of};
-use super::{marks, meaning};
+use super::{marks, meaning, rules};
 
 /// The lines that the API has been seen to alter when they are stored plainly.
 #[derive(Clone, Debug, Default)]
@@ -142,6 +142,11 @@ fn altered<'a>(id: &SectionId, meant: &[&'a str], found: &[&str]) -> Option<Vec<
 /// Whether the API looks for this line in order to reach HAProxy, so that it must stay plain.
 pub(super) fn is_read_by_api(id: &SectionId, line: &str) -> bool {
     id.keyword == "global" && matches!(&*directive_of(line), "stats socket" | "master-worker")
+}
+
+/// A group's ACLs stay plain, so that they keep their order and all of its rules can use them.
+fn is_acl_of_group(line: &str) -> bool {
+    has_keyword(line, "acl") && rules::group_of(line).is_some()
 }
 
 /// Whether every API writes the lines with this keyword below the block of such a section.
@@ -268,7 +273,8 @@ pub fn lay_out(
             [line] if marks::is_comment_line(line) => head.push(line),
             [line] if keyword_of(line).is_empty() => comments.push(line.as_str()),
             _ => {
-                let is_fixed = matches!(run, [it] if is_fixed(it) || is_read_by_api(id, it));
+                let stays = |it| is_fixed(it) || is_read_by_api(id, it) || is_acl_of_group(it);
+                let is_fixed = matches!(run, [it] if stays(it));
                 units.push(Unit {
                     comments: std::mem::take(&mut comments),
                     lines: run,
@@ -401,7 +407,8 @@ pub fn rearranged(file: &Document, sections: &[SectionId], doubts: &Doubts) -> D
     new
 }
 
-fn is_host(section: &Section) -> bool {
+/// Whether the section is a host, which holds others in its block.
+pub(super) fn is_host(section: &Section) -> bool {
     section.id.keyword == "backend" && section.id.name.starts_with(HOST_PREFIX)
 }
 

@@ -26,7 +26,7 @@ use crate::config::edit::{TextEdit, held_until_checked, without_hold};
 use crate::config::meaning::{self, Hazard};
 use crate::config::servers::{self, ServerId};
 use crate::config::verbatim::{self, Doubts};
-use crate::config::{Document, SectionId, drift};
+use crate::config::{Document, drift};
 use crate::dataplane::{self, RawFile, Reload, Transaction};
 
 /// How long the API's file watcher is given to notice a file that the API did not write.
@@ -99,7 +99,7 @@ pub struct Publisher {
     ever_held: BTreeSet<ServerId>,
     /// The API has stored a file that HAProxy refuses, so nothing can be rendered on trial.
     stores_anything: AtomicBool,
-    /// The texts that the next commit changes. Their sections of a hand-written file may be laid out anew.
+    /// The texts that the next commit changes. For them, a hand-written file may be laid out anew.
     pub texts: Vec<TextEdit>,
 }
 
@@ -120,11 +120,7 @@ fn rewritten(
     change: impl Fn(&str) -> Option<String>,
 ) -> Document {
     for id in servers {
-        if let Some(place) = servers::place_of(&file, id)
-            && let Some(line) = file.image(&place).first().and_then(|line| change(line))
-        {
-            file.put(&place, &[line]);
-        }
+        servers::rewrite(&mut file, id, &change);
     }
     file
 }
@@ -334,21 +330,17 @@ impl Publisher {
     }
 
     /// The API's rendering of a hand-written file in which the lines that it would alter are kept
-    /// verbatim. It is `None` unless a text owns all those lines, since no other resource could
-    /// see them there.
+    /// verbatim. It is `None` unless a text has adopted a part of the file. Other texts may have
+    /// the rest, as after a typed export, and a commit cannot know of those that do not change.
     async fn render_verbatim(
         &self,
         disk: &Document,
         version: u64,
     ) -> Result<Option<Document>, Error> {
-        let is_owned = |id: &SectionId| self.texts.iter().any(|text| text.has_section(id));
-        let hosted = drift::with_hosts(disk).unwrap_or_else(|| disk.clone());
-        let hosts = hosted
-            .sections()
-            .filter(|it| disk.section(&it.id).is_none());
-        if self.texts.is_empty() || !hosts.map(verbatim::id_of).all(|id| is_owned(&id)) {
+        if !self.texts.iter().any(TextEdit::has_adopted_sections) {
             return Ok(None);
         }
+        let hosted = drift::with_hosts(disk).unwrap_or_else(|| disk.clone());
         let (mut doubts, mut sections) = (Doubts::default(), Vec::new());
         loop {
             let intended = verbatim::rearranged(&hosted, &sections, &doubts);
@@ -360,7 +352,7 @@ impl Publisher {
             if altered.is_empty() {
                 return Ok(Some(rendered));
             }
-            if !altered.iter().all(is_owned) || !doubts.learn(&altered, &intended, &rendered) {
+            if !doubts.learn(&altered, &intended, &rendered) {
                 return Ok(None);
             }
             sections.extend(altered);

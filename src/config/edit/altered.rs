@@ -25,7 +25,7 @@ pub(super) fn stored_verbatim(
         return Ok(None);
     };
     // Only rules can follow their list into the block. The API would no longer read an attribute
-    // there, and a group looks for its ACLs outside.
+    // there, and a group's ACLs always stay outside.
     let is_grouped_rule = |line: &str| rules::group_of(line).is_some() && !has_keyword(line, "acl");
     let is_own = |line: &str| match &change.action {
         Action::Settings(edit) => edit.new.iter().any(|own| settings::same(own, line)),

@@ -1,14 +1,14 @@
 //! The record of one edit, from which it can be undone or made again.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::catalog::{Layout, OBJECTS};
 use crate::config::directive::{same_lines, with_kept_order};
 use crate::config::document::Document;
 use crate::config::place::{Extent, Image, Place, SectionId};
-use crate::config::section::line_id;
-use crate::config::slots;
+use crate::config::server_lines::{self, ServerLine};
 use crate::config::words::{self, keyword_of};
+use crate::config::{slots, verbatim};
 
 /// The lines at one place, before and after a change.
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub struct LineEdit {
     /// The lines that followed the object in its lists. If it is removed and the removal is undone,
     /// it goes above them again.
     successors: Image,
+    /// It is one of [`LineEdit::server_edits`], and its server stands under an `.if`.
+    pub is_conditional: bool,
 }
 
 impl LineEdit {
@@ -37,6 +39,7 @@ impl LineEdit {
             place,
             after,
             successors,
+            is_conditional: false,
         }
     }
 
@@ -83,12 +86,28 @@ impl LineEdit {
             lines.sort_by_key(|(is_kept, words)| words.first().copied().filter(|_| !is_kept));
             lines.into_iter().map(|(_, words)| words).collect()
         }
-        statements(&self.before) == statements(&self.after)
+        statements(&self.before) == statements(&self.after) && !self.changes_meaning()
     }
 
-    /// Whether the lines differ in more than their spacing.
+    /// Whether a whole section means something else afterwards. Its lines may be the same ones, in
+    /// an order that the API would not choose.
+    fn changes_meaning(&self) -> bool {
+        let [before, after] = [&self.before, &self.after].map(|image| {
+            let lines = image.iter().map(String::as_str);
+            lines.skip_while(|line| keyword_of(line).is_empty())
+        });
+        self.place.extent == Extent::WholeSection
+            && self.before != self.after
+            && !verbatim::same_meaning(
+                &self.place.section,
+                &Vec::from_iter(after),
+                &Vec::from_iter(before),
+            )
+    }
+
+    /// Whether the lines differ in more than their spacing, and an order that means nothing.
     pub fn changes_anything(&self) -> bool {
-        !same_lines(&self.before, &self.after)
+        !same_lines(&self.before, &self.after) || self.changes_meaning()
     }
 
     /// Whether it adds a server that takes traffic.
@@ -107,30 +126,32 @@ impl LineEdit {
         if self.place.extent != Extent::WholeSection {
             return Vec::from_iter(self.place.takes_traffic().then(|| self.clone()));
         }
-        let section = &self.place.section;
-        let server = |line: &String| {
-            let place = section.place(Extent::Line(line_id(&section.keyword, line)?));
-            place.takes_traffic().then(|| (place, line.clone()))
-        };
-        let edit = |place, before, after| LineEdit {
-            place,
-            before,
-            after,
+        let [before, after] = [&self.before, &self.after]
+            .map(|it| server_lines::among(&self.place.section, it.iter().map(String::as_str)));
+        let image = |line: Option<&ServerLine>| Vec::from_iter(line.map(|it| it.text.to_owned()));
+        let edit = |server: &ServerLine, before, after| LineEdit {
+            place: server.place.clone(),
+            before: image(before),
+            after: image(after),
             successors: Image::new(),
+            is_conditional: server.is_conditional(),
         };
-        let mut old: HashMap<Place, String> = self.before.iter().filter_map(server).collect();
-        let mut edits = Vec::new();
-        for (place, line) in self.after.iter().filter_map(server) {
-            let before = Vec::from_iter(old.remove(&place));
-            edits.push(edit(place, before, vec![line]));
+        // Each branch of an `.if` may have a server of the same name.
+        let mut old: HashMap<&Place, VecDeque<&ServerLine>> = HashMap::new();
+        for server in &before {
+            old.entry(&server.place).or_default().push_back(server);
         }
-        let gone = self
-            .before
-            .iter()
-            .filter_map(server)
-            .filter(|(it, _)| old.contains_key(it));
-        edits.extend(gone.map(|(place, line)| edit(place, vec![line], Image::new())));
-        edits.retain(|edit| !edit.changes_only_comments());
+        let mut take_old = |place: &Place| old.get_mut(place)?.pop_front();
+        let mut edits = Vec::new();
+        for server in &after {
+            let former = take_old(&server.place);
+            let written = edit(server, former, Some(server));
+            // Under another condition, the same line may begin to run.
+            let is_in_place = former.is_some_and(|it| it.is_beside(server));
+            edits.extend((!is_in_place || !written.changes_only_comments()).then_some(written));
+        }
+        let gone = before.iter().filter_map(|it| take_old(&it.place));
+        edits.extend(gone.map(|it| edit(it, Some(it), None)));
         edits
     }
 

@@ -319,9 +319,7 @@ impl GroupEdit {
             self.require_guards_ahead(place, (&list, &lines))?;
             rules::put_list(&mut after, keyword, lines);
         }
-        // The section's settings hold the ACLs of its verbatim block.
-        let everything = [after.as_slice(), &file.image(&place.section.clone().into())].concat();
-        require_distinct_acls(place, &everything, rendered)?;
+        require_distinct_acls(place, &after, rendered)?;
 
         // Where only the group's own lines change, other groups can change in the same commit.
         let own = rules::marked(&after, group);

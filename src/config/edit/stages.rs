@@ -75,9 +75,11 @@ struct ServerChanges {
     updates: Vec<Change>,
     /// A renamed backend brings its servers along, so they are not among these.
     added: Vec<Place>,
+    /// The new servers that stand under an `.if`.
+    added_conditionally: Vec<Place>,
     /// The servers that leave a section which stays.
     removed: Vec<Place>,
-    /// The servers of dropped sections whose addresses the new file lacks.
+    /// The servers of dropped sections, or under an `.if`, whose addresses the new file lacks.
     abandoned: Vec<Place>,
     renamed_backends: HashSet<String>,
 }
@@ -93,7 +95,9 @@ impl ServerChanges {
         let is_dropped = |edit: &&LineEdit| whole.file.section(&edit.place.section).is_none();
         let dropped = edits.iter().filter(is_dropped);
         let given_up: HashSet<_> = dropped.filter_map(|it| address(&old, &it.place)).collect();
-        let kept: HashSet<_> = new.values().map(|it| (it.host.clone(), it.port)).collect();
+        let [possible_old, possible_new] = [file, &whole.file].map(servers::possible);
+        let kept = possible_new.into_values().map(|it| (it.host, it.port));
+        let kept: HashSet<_> = kept.collect();
 
         let mut changes = ServerChanges::default();
         for edit in &edits {
@@ -111,6 +115,14 @@ impl ServerChanges {
                 // A new `listen` section would open its binds along with its servers.
                 (None, Some(_)) if is_in_new_section && place.section.keyword == "listen" => {}
                 (None, Some(_)) if edit.before.is_empty() => changes.added.push(place),
+                (None, None) if edit.is_conditional && edit.before.is_empty() => {
+                    changes.added_conditionally.push(place)
+                }
+                (None, None) if edit.is_conditional && edit.after.is_empty() => {
+                    let is_kept =
+                        address(&possible_old, &place).is_some_and(|it| kept.contains(&it));
+                    changes.abandoned.extend((!is_kept).then_some(place));
+                }
                 _ => {}
             }
         }
@@ -146,6 +158,50 @@ impl ServerChanges {
             }));
         }
         turns
+    }
+}
+
+/// The changes that add servers to `file` ahead of the rest of `text`, and the file that they give.
+/// `added` are the plain new servers and those under an `.if`.
+///
+/// A server that gets its health check from the rest of the change is left to that, since it would
+/// take requests unchecked. The backend of a turn is an exception: it has to run before the turn.
+fn early_additions(
+    text: &TextEdit,
+    added: [&Vec<Place>; 2],
+    turns: &[Turn],
+    (file, last_file): (&Document, &Document),
+    inputs: Inputs,
+) -> Option<(Vec<Change>, Document)> {
+    let add = |[plain, conditional]: [HashSet<Place>; 2]| {
+        let parts = [
+            (!plain.is_empty()).then_some(Part::Additions(plain)),
+            (!conditional.is_empty()).then_some(Part::ConditionalAdditions(conditional)),
+        ];
+        let change = |part| {
+            Change::from(TextEdit {
+                part,
+                ..text.clone()
+            })
+        };
+        let changes = Vec::from_iter(parts.into_iter().flatten().map(change));
+        let grown = edit(file, &changes, inputs).ok()?;
+        (!grown.edits.is_empty()).then_some((changes, grown.file))
+    };
+    let (changes, grown) = add(added.map(|all| all.iter().cloned().collect()))?;
+    let [early, last] = [&grown, last_file].map(servers::possible);
+    let can_be_early = |place: &&Place| {
+        let is_checked = |all: &Servers| {
+            all.get(&ServerId::at(place))
+                .is_some_and(|it| it.is_checked)
+        };
+        is_checked(&early)
+            || !is_checked(&last)
+            || turns.iter().any(|it| it.to == place.section.name)
+    };
+    match added.into_iter().flatten().all(|it| can_be_early(&it)) {
+        true => Some((changes, grown)),
+        false => add(added.map(|all| all.iter().filter(can_be_early).cloned().collect())),
     }
 }
 
@@ -209,13 +265,13 @@ impl Stages {
 
         let changes_what_serves = whole.edits.iter().any(|edit| !edit.before.is_empty());
         let is_awaited = awaits_health || turns.iter().any(|turn| turn.has_new_servers);
-        if is_awaited && changes_what_serves && !servers.added.is_empty() {
-            let additions = part(Part::Additions(servers.added.iter().cloned().collect()));
-            let grown = edit(&updated, std::slice::from_ref(&additions), inputs)
-                .ok()?
-                .file;
-            if changes_more(&grown)?.is_some() {
-                stages.first.push(additions);
+        if is_awaited && changes_what_serves {
+            let added = [&servers.added, &servers.added_conditionally];
+            let early = early_additions(text, added, &turns, (&updated, &last_file), inputs);
+            if let Some((additions, grown)) = early
+                && changes_more(&grown)?.is_some()
+            {
+                stages.first.extend(additions);
                 stages.files.push(grown);
             }
         }

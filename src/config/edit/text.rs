@@ -20,7 +20,7 @@ use crate::config::section::{Section, line_id};
 use crate::config::source::{Source, SourceSection};
 use crate::config::verbatim::{self, Doubts, Unmovable};
 use crate::config::words::{self, has_keyword, keyword_of};
-use crate::config::{drift, retired, rules, secrets};
+use crate::config::{drift, retired, rules, secrets, server_lines};
 
 /// A change from one text to the next.
 #[derive(Clone, Default)]
@@ -47,6 +47,9 @@ pub enum Part {
     Whole,
     /// It adds these servers, and their backends if those are new. They bear the pending mark.
     Additions(HashSet<Place>),
+    /// It adds those of these servers that stand under an `.if`, each beside an old server of the
+    /// same branch. A server that has none is left to the rest of the change.
+    ConditionalAdditions(HashSet<Place>),
     /// All but the removal of these servers, which have yet to be drained.
     AllButRemovals(HashSet<Place>),
 }
@@ -143,9 +146,9 @@ impl TextEdit {
         })
     }
 
-    /// Whether the section is the text's to rewrite before the edit.
-    pub fn has_section(&self, id: &SectionId) -> bool {
-        self.is_exclusive || self.old.sections.iter().any(|section| section.id == *id)
+    /// Whether it has taken over any section of the file, and does not only add new ones.
+    pub fn has_adopted_sections(&self) -> bool {
+        self.is_exclusive || !self.old.sections.is_empty()
     }
 
     /// The new lines of each section that changes.
@@ -162,6 +165,7 @@ impl TextEdit {
         let file = hosted.as_ref().unwrap_or(file);
         let own = self.with_editor(file, (login, doubts), |editor| match &self.part {
             Part::Additions(servers) => editor.additions(servers),
+            Part::ConditionalAdditions(servers) => Ok(editor.conditional_additions(servers)),
             Part::Whole | Part::AllButRemovals(_) => editor.all(),
         });
         Ok([hosting, own?].concat())
@@ -487,6 +491,27 @@ impl<'a> Editor<'a> {
             |line: &str| unmarked.contains(line) && !in_block.contains(line) && !is_leaving(line);
         verbatim::lay_out(&id, lines, is_doubted, is_fixed)
             .map_err(|it| EditError::unmovable(&id, it))
+    }
+
+    /// Adds servers to the branches of an `.if` that the file has, and changes no other line.
+    fn conditional_additions(&self, servers: &HashSet<Place>) -> Vec<(Place, Image)> {
+        let grown = |wanted: &SourceSection| {
+            let home = &verbatim::find(self.file, &wanted.id)?.id;
+            let stored = self.file.image(&whole(home));
+            let old = server_lines::among(home, stored.iter().map(String::as_str));
+            let mut new = server_lines::among(&wanted.id, wanted.texts());
+            new.retain(|it| it.is_conditional() && servers.contains(&it.place));
+            let mut image = stored.clone();
+            let position = |new| Some(old.iter().rfind(|it| it.is_beside(new))?.at + 1);
+            let placed = new.iter().filter_map(|it| Some((position(it)?, it.text)));
+            let mut placed = Vec::from_iter(placed);
+            placed.sort_by_key(|(at, _)| *at);
+            for (at, line) in placed.iter().rev() {
+                image.insert(*at, format!("  {line}"));
+            }
+            (!placed.is_empty()).then(|| (whole(home), image))
+        };
+        self.edit.new.sections.iter().filter_map(grown).collect()
     }
 
     /// Adds servers where the new text has them, and changes no other line.

@@ -244,7 +244,7 @@ impl Commander<'_> {
         if held.is_empty() {
             return Ok(());
         }
-        let all = servers::all(file);
+        let all = servers::possible(file);
         let intervals = held
             .iter()
             .filter_map(|id| Some(all.get(id)?.check_interval));

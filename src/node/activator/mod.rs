@@ -323,7 +323,7 @@ impl Activator {
             return self.post_blind(file, version, is_forced).await;
         };
         let overrides = self.overrides(&look, file, &next);
-        let moves = self.hold_unproven(&look.sample, &next, &overrides);
+        let moves = self.hold_unproven(&look.sample, &servers::possible(file), &overrides);
         // The timer reloads when we are not looking, so it gets only a reload that needs no help.
         let needs_help = !overrides.is_empty()
             || !self.publisher.held().is_empty()

@@ -114,10 +114,16 @@ pub async fn await_healthy(
     timeout: Duration,
 ) -> Result<(), Error> {
     let edits = receipt.server_edits();
-    let written = edits.iter().filter(|edit| !edit.after.is_empty());
-    let servers: Vec<Place> = written.map(|edit| edit.place.clone()).collect();
-    if !servers.is_empty() {
+    let mut written = Vec::from_iter(edits.iter().filter(|edit| !edit.after.is_empty()));
+    if !written.is_empty() {
         operation.await_live().await?;
+        // Only the worker shows which branch of an `.if` HAProxy has taken.
+        if written.iter().any(|edit| edit.is_conditional) {
+            let sample = monitor.sample(Instant::now()).await?;
+            let sample = sample.ok_or(Error::NoRuntimeSocket)?;
+            written.retain(|edit| !edit.is_conditional || sample.stats(&edit.place).is_some());
+        }
+        let servers = written.iter().map(|edit| edit.place.clone()).collect();
         let unchecked = watch_checks(monitor, servers, timeout).await?;
         operation.warn(unchecked.map(Warning::NoCheck));
     }

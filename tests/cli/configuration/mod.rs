@@ -5,6 +5,7 @@ mod files;
 mod lifecycle;
 mod owners;
 mod servers;
+mod verbatim;
 
 use crate::support::*;
 

@@ -170,3 +170,26 @@ fn the_next_apply_finishes_what_a_killed_one_began() -> Result<()> {
     site.assert_plan(&[]);
     Ok(())
 }
+
+#[test]
+fn a_check_that_comes_with_a_new_default_server_line_is_waited_for() -> Result<()> {
+    real_api_only!();
+    let (site, a) = (empty_site()?, Machine::start("a")?);
+    let waits = "wait_for_healthy_timeout = \"1s\"";
+    let hcl = |lines: &str| configuration(&edge(&site.bed, "", lines), waits);
+    let first = line("a", a.port(), "");
+    let with_second = |port| {
+        hcl(&format!(
+            "  default-server check inter 100ms\n{first}  server b 127.0.0.1:{port}"
+        ))
+    };
+    site.apply(hcl(&first))?;
+    assert_contains(&site.refused(with_second(DEAD))?, &["was not healthy"]);
+    let output = site.apply(with_second(a.port()))?;
+    assert!(!output.contains("no health check"), "{output}");
+    assert_eq!(
+        site.stat("b", "check_status")?.trim_start_matches("* "),
+        "L4OK"
+    );
+    Ok(())
+}

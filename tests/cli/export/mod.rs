@@ -303,3 +303,26 @@ fn an_export_and_its_destroy_leave_the_api_its_users() -> Result<()> {
     site.bed.stop_api()?;
     site.bed.start_api()
 }
+
+#[test]
+fn one_text_of_a_typed_export_is_edited_while_another_has_a_condition() -> Result<()> {
+    real_api_only!();
+    cli_with!(ImportBlocks);
+    let site = Site::start(
+        "frontend www\n bind 127.0.0.1:{port}\n.if defined(NEVER)\n http-request allow\n.endif\n \
+         http-request deny if { path /old }\n\
+         .if !defined(NEVER)\nlisten stats\n bind 127.0.0.1:{port2}\n stats uri /\n.endif\n\
+         backend shop\n",
+    )?;
+    let Exported { tf, hcl, .. } = export(&site, &[])?;
+    tf.apply()?;
+    tf.write(hcl.replace("/old", "/new"))?;
+    tf.apply()?;
+    let status = |port, path| http_get(site.bed.port(port), path).unwrap().0;
+    assert_eq!(
+        [status(1, "/old"), status(1, "/new"), status(2, "/")],
+        [503, 403, 200]
+    );
+    assert_eq!(tf.plan()?, [].into());
+    Ok(())
+}
