@@ -60,6 +60,33 @@ pub fn with_hosts(file: &Document) -> Option<Document> {
     has_changed.then(|| Document::parse(&text()))
 }
 
+/// `file` with a name for each `defaults`, and with `from` for each proxy that inherits by its
+/// position. It means the same in any order of sections. API 3.4 sorts them and adds no `from`.
+pub fn with_explicit_defaults(file: &Document) -> Document {
+    let mut text = String::new();
+    for section in file.sections() {
+        let inherited = file
+            .defaults_of(section)
+            .map(|it| words::quote(&it.id.name));
+        let header = section.header().map(|mut header| {
+            if header.keyword == "defaults" {
+                header.name = header.name.or(Some(&section.id.name));
+            }
+            header.from = header.from.or(inherited.as_deref());
+            header.to_string()
+        });
+        let body = section.lines().skip(usize::from(header.is_some()));
+        let above = section.above().iter().map(String::as_str);
+        text.extend(
+            above
+                .chain(header.as_deref())
+                .chain(body)
+                .flat_map(|it| [it, "\n"]),
+        );
+    }
+    Document::parse(&text)
+}
+
 /// A section's header as a text has it. It says `from` unless the text implies that.
 fn header_in_text(file: &Document, section: &Section, implied: Option<&str>) -> Option<String> {
     let mut header = section

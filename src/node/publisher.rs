@@ -341,6 +341,7 @@ impl Publisher {
             return Ok(None);
         }
         let hosted = drift::with_hosts(disk).unwrap_or_else(|| disk.clone());
+        let hosted = drift::with_explicit_defaults(&hosted);
         let (mut doubts, mut sections) = (Doubts::default(), Vec::new());
         loop {
             let intended = verbatim::rearranged(&hosted, &sections, &doubts);

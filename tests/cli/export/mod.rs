@@ -312,7 +312,7 @@ fn one_text_of_a_typed_export_is_edited_while_another_has_a_condition() -> Resul
         "frontend www\n bind 127.0.0.1:{port}\n.if defined(NEVER)\n http-request allow\n.endif\n \
          http-request deny if { path /old }\n\
          .if !defined(NEVER)\nlisten stats\n bind 127.0.0.1:{port2}\n stats uri /\n.endif\n\
-         backend shop\n",
+         defaults\n mode tcp\n timeout connect 1s\nbackend shop\n",
     )?;
     let Exported { tf, hcl, .. } = export(&site, &[])?;
     tf.apply()?;
