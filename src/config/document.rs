@@ -135,17 +135,26 @@ impl Document {
         above.map(Arc::as_ref).rfind(|section| section.exists())
     }
 
+    /// The first `defaults` section.
+    pub(super) fn first_defaults(&self) -> Option<&Section> {
+        let all = self.defaults.iter().filter_map(|at| self.sections.get(*at));
+        all.map(Arc::as_ref).find(|section| section.exists())
+    }
+
+    /// A section, then its `defaults`, then the one that this inherits from, and so on.
+    pub fn lineage<'a>(&'a self, section: &'a Section) -> impl Iterator<Item = &'a Section> {
+        // A faulty file may have a circle.
+        const LONGEST_CHAIN: usize = 32;
+        std::iter::successors(Some(section), |it| self.defaults_of(it)).take(LONGEST_CHAIN)
+    }
+
     /// Moves `global` and every `defaults` above the other sections, where HAProxy needs them and
     /// where the API writes them. A proxy that inherits by its position gets `from` first.
     pub(super) fn hoist_shared_sections(&mut self) {
-        const LONGEST_CHAIN: usize = 32;
         let rank = |section: &Section| match section.id.keyword.as_str() {
             "" => 0,
             "global" => 1,
-            "defaults" => {
-                let chain = std::iter::successors(Some(section), |it| self.defaults_of(it));
-                1 + chain.take(LONGEST_CHAIN).count()
-            }
+            "defaults" => 1 + self.lineage(section).count(),
             _ => usize::MAX,
         };
         if self.sections().map(rank).is_sorted() {

@@ -64,6 +64,11 @@ impl SectionId {
         SectionId::new("defaults", &format!("unnamed_defaults_{number}"))
     }
 
+    /// Whether it is a `defaults` section that is named after its position.
+    pub fn is_anonymous_defaults(&self) -> bool {
+        self.keyword == "defaults" && self.name.starts_with("unnamed_defaults_")
+    }
+
     /// Whether it is a `frontend`, a `backend` or a `listen` section.
     pub fn is_proxy(&self) -> bool {
         matches!(self.keyword.as_str(), "frontend" | "backend" | "listen")

@@ -4,7 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use super::document::Document;
+use super::header::Header;
 use super::words;
+
+/// What is shown in place of a secret.
+pub const MASK: &str = "(sensitive)";
 
 /// Keywords whose next word is a secret.
 const SECRET_KEYWORDS: &[&str] = &[
@@ -44,7 +48,7 @@ pub fn without_credentials(line: &str) -> String {
     let first = words.iter().enumerate().position(announces);
     let is_syntax = |word: &str| matches!(word, "{" | "}" | "if" | "unless" | "-m" | "-i" | "str");
     let show = |(at, word): (usize, &&str)| match first {
-        Some(first) if at > first && !is_syntax(word) => "(sensitive)".to_owned(),
+        Some(first) if at > first && !is_syntax(word) => MASK.to_owned(),
         _ => (*word).to_owned(),
     };
     Vec::from_iter(words.iter().enumerate().map(show)).join(" ")
@@ -74,12 +78,38 @@ pub fn in_line(line: &str) -> Vec<(&str, Range<usize>)> {
         .collect()
 }
 
+/// The same for the comment of `line`. A line that has been commented out keeps its password,
+/// behind any number of `#` and any remark.
+pub fn in_comment(line: &str) -> Vec<(&str, Range<usize>)> {
+    let comment = words::split(line).comment.unwrap_or_default();
+    let starts_statement = |word: &&str| match *word {
+        "user" | "stats" | "setenv" | "presetenv" => true,
+        // These two are also words of ordinary sentences.
+        "auth" | "password" => words::has_keyword(line, "user"),
+        other => SECRET_KEYWORDS.contains(&other),
+    };
+    let pieces = comment.split(|c: char| c.is_whitespace() || c == '#');
+    let mut all: Vec<(&str, Range<usize>)> = Vec::new();
+    for word in pieces.filter(starts_statement) {
+        let start = word.as_ptr().addr() - line.as_ptr().addr();
+        for (keyword, span) in in_line(line.get(start..).unwrap_or_default().trim_end()) {
+            if all
+                .last()
+                .is_none_or(|(_, last)| last.end <= start + span.start)
+            {
+                all.push((keyword, start + span.start..start + span.end));
+            }
+        }
+    }
+    all
+}
+
 /// The words of `line`, without its comment and with its passwords and keys hidden.
 pub fn masked(line: &str) -> String {
     let mut text = words::join(&words::split(line).words);
     let spans = Vec::from_iter(in_line(&text).into_iter().map(|(_, span)| span));
     for span in spans.into_iter().rev() {
-        text.replace_range(span, "(sensitive)");
+        text.replace_range(span, MASK);
     }
     text
 }
@@ -88,6 +118,20 @@ pub fn masked(line: &str) -> String {
 /// and whatever else may be a credential.
 pub(super) fn concealed(line: &str) -> String {
     masked(&without_credentials(line))
+}
+
+/// The same, but a line that has no secret stays as it is, and so does the rest of a comment.
+pub fn concealed_in_place(line: &str) -> String {
+    let (words, hidden) = (words::split(line).words, concealed(line));
+    if hidden != words::join(&words) && Header::parse(line).is_none() {
+        let indentation = line.strip_suffix(line.trim_start()).unwrap_or_default();
+        return format!("{indentation}{hidden}");
+    }
+    let mut text = line.to_owned();
+    for (_, span) in in_comment(line).into_iter().rev() {
+        text.replace_range(span, MASK);
+    }
+    text
 }
 
 /// The passwords and keys that a file holds.
@@ -138,7 +182,7 @@ impl Secrets {
     /// Replaces each secret in `text`. It leaves one that is part of a longer word, since the gap
     /// would give a short secret away.
     pub fn mask(&self, text: &str) -> String {
-        self.mask_with(text, "(sensitive)")
+        self.mask_with(text, MASK)
     }
 
     /// Does the same, and puts `cover` in the place of each.

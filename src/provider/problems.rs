@@ -25,6 +25,7 @@ pub fn summary(error: &Error) -> String {
             format!("HAProxy {} is not empty", section.keyword)
         }
         Error::Edit(EditError::SeveralDefaults(_)) => "Missing from".into(),
+        Error::Edit(EditError::LosesDefaults { .. }) => "Missing defaults".into(),
         Error::Edit(EditError::Ambiguous { .. }) => "Rules are ambiguous".into(),
         Error::Edit(EditError::GuardOvertaken { .. }) => "Missing priority".into(),
         Error::Edit(EditError::AclTaken { .. }) => "ACL name is taken".into(),

@@ -63,6 +63,13 @@ pub enum EditError {
     UnusablePassword(Place),
     #[error("The file has several defaults sections. Set `from` to the one to inherit from:{}", listed(.0))]
     SeveralDefaults(Vec<String>),
+    #[error(
+        "The {section} needs the {defaults}, which would be removed since the text does not have it. It would lose its mode and its timeouts, and HAProxy ignores HTTP rules without `mode http`. Nothing was changed. Copy that section into the text, above the proxies. If they need none of its settings, write an empty `defaults` there."
+    )]
+    LosesDefaults {
+        section: SectionId,
+        defaults: SectionId,
+    },
     #[error("The change would alter what other lines mean, so it was not made.\n\n{}", paragraphs(.0))]
     ChangesMeaning(Vec<Hazard>),
     #[error(

@@ -1,11 +1,13 @@
 //! Edits of a file, as a pure function: [`edit`] takes a file and changes, and gives the new file
 //! and the edits that it made. Each of those can be undone exactly.
 
+mod access;
 mod altered;
 mod apply;
 pub mod carry;
 mod change;
 mod error;
+mod inheritance;
 mod line_edit;
 mod marking;
 mod order;

@@ -1,10 +1,12 @@
 //! Splits a change to a text into the stages that lose no request.
 //!
 //! Servers are changed and added first, then comes all else, and old servers go last. A stage that
-//! nothing waits for is joined with the next, so that most changes are one commit.
+//! nothing waits for is joined with the next, so that most changes are one commit. A server comes
+//! or goes in the same commit as the rest if a stage would give it requests that neither file does.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::access::Access;
 use super::apply::{Edited, Inputs, edit};
 use super::change::{Action, Change, Key};
 use super::line_edit::LineEdit;
@@ -35,6 +37,9 @@ pub struct Stages {
     pub pending: Vec<Key>,
     /// The servers that go with no drain, and whose machines get no more requests.
     pub abandoned: Vec<Place>,
+    /// Nothing shows beforehand that the new servers can take over, so their health is waited for
+    /// even if the user has not asked for that.
+    pub needs_health_wait: bool,
     /// HAProxy has to take each of these files, or else the change must be made at once.
     pub files: Vec<Document>,
 }
@@ -69,6 +74,23 @@ fn server_key(place: &Place) -> Key {
     Key::line(&SERVER, &place.section, place.name())
 }
 
+/// Where a server's machine is.
+type Address<'a> = (&'a str, Option<u16>);
+
+fn address_of<'a>(all: &'a Servers, place: &Place) -> Option<Address<'a>> {
+    let server = all.get(&ServerId::at(place))?;
+    Some((&server.host, server.port))
+}
+
+/// The addresses that a backend has in `one` and lacks in `other`, each with that backend.
+fn only_in<'a>(one: &'a Servers, other: &'a Servers) -> Vec<(&'a str, Address<'a>)> {
+    let [one, other] = [one, other].map(|all| {
+        let all = all.iter();
+        HashSet::<_>::from_iter(all.map(|(id, it)| (&*id.backend, (&*it.host, it.port))))
+    });
+    one.difference(&other).copied().collect()
+}
+
 /// What a whole change does to the servers that run.
 #[derive(Default)]
 struct ServerChanges {
@@ -77,41 +99,73 @@ struct ServerChanges {
     added: Vec<Place>,
     /// The new servers that stand under an `.if`.
     added_conditionally: Vec<Place>,
-    /// The servers that leave a section which stays.
+    /// The servers that leave a section which stays, and can do so after all else has changed.
     removed: Vec<Place>,
-    /// The servers of dropped sections, or under an `.if`, whose addresses the new file lacks.
+    /// The servers that go along with all else, and whose addresses the new file lacks.
     abandoned: Vec<Place>,
     renamed_backends: HashSet<String>,
+    /// The backends whose new servers must not run under the old routes and rules.
+    closed_before: HashSet<String>,
+    /// Checked servers take the place of abandoned ones, so no capacity check protects them.
+    replaces_at_once: bool,
 }
 
 impl ServerChanges {
     fn of(file: &Document, whole: &Edited) -> ServerChanges {
         let (old, new) = (servers::all(file), servers::all(&whole.file));
-        let address = |all: &Servers, place: &Place| {
-            let server = all.get(&ServerId::at(place))?;
-            Some((server.host.clone(), server.port))
-        };
         let edits = Vec::from_iter(whole.edits.iter().flat_map(LineEdit::server_edits));
-        let is_dropped = |edit: &&LineEdit| whole.file.section(&edit.place.section).is_none();
-        let dropped = edits.iter().filter(is_dropped);
-        let given_up: HashSet<_> = dropped.filter_map(|it| address(&old, &it.place)).collect();
         let [possible_old, possible_new] = [file, &whole.file].map(servers::possible);
-        let kept = possible_new.into_values().map(|it| (it.host, it.port));
-        let kept: HashSet<_> = kept.collect();
+        let (lost, gained) = (
+            only_in(&possible_old, &possible_new),
+            only_in(&possible_new, &possible_old),
+        );
+        let [lost_addresses, gained_addresses] =
+            [&lost, &gained].map(|all| HashSet::<_>::from_iter(all.iter().map(|it| it.1)));
+        // A backend that gives a machine to another, or takes one, may be another service now.
+        let is_traded = |it: &Address| lost_addresses.contains(it) && gained_addresses.contains(it);
+        let traded = lost.iter().chain(&gained).filter(|it| is_traded(&it.1));
+        let trading: HashSet<&str> = traded.map(|it| it.0).collect();
 
-        let mut changes = ServerChanges::default();
+        let (before, after) = (Access::of(file), Access::of(&whole.file));
+        let backends: HashSet<&str> = edits.iter().map(|it| &*it.place.section.name).collect();
+        let [closed_before, closed_after] =
+            [(&before, &after), (&after, &before)].map(|(it, home)| {
+                let is_exposed = |name: &&str| it.exposes(home, name, !trading.contains(name));
+                HashSet::<&str>::from_iter(backends.iter().copied().filter(is_exposed))
+            });
+        let cannot_linger = |name: &str| {
+            closed_after.contains(name) || servers::section_named(&whole.file, name).is_none()
+        };
+        let given_up = lost.iter().filter(|it| cannot_linger(it.0));
+        let given_up: HashSet<Address> = given_up.map(|it| it.1).collect();
+        let is_new = |name: &str| servers::section_named(file, name).is_none();
+        let renamed = gained.iter().filter(|(name, address)| {
+            given_up.contains(address) && (is_new(name) || closed_before.contains(name))
+        });
+        let kept: HashSet<Address> = possible_new
+            .values()
+            .map(|it| (&*it.host, it.port))
+            .collect();
+
+        let mut changes = ServerChanges {
+            renamed_backends: renamed.map(|it| it.0.to_owned()).collect(),
+            closed_before: closed_before.iter().map(|it| (*it).to_owned()).collect(),
+            ..ServerChanges::default()
+        };
         for edit in &edits {
-            let place = edit.place.clone();
+            let (place, name) = (edit.place.clone(), edit.place.section.name.as_str());
+            let is_dropped = whole.file.section(&place.section).is_none();
             let is_in_new_section = file.section(&place.section).is_none();
-            match (address(&old, &place), address(&new, &place)) {
-                (Some(_), Some(_)) => changes.updates.extend(update_for(edit)),
-                (Some(address), None) if is_dropped(&edit) => changes
-                    .abandoned
-                    .extend((!kept.contains(&address)).then_some(place)),
-                (Some(_), None) if edit.after.is_empty() => changes.removed.push(place),
-                (None, Some(address)) if is_in_new_section && given_up.contains(&address) => {
-                    changes.renamed_backends.insert(place.section.name);
+            match (address_of(&old, &place), address_of(&new, &place)) {
+                (Some(_), Some(_)) if !closed_before.contains(name) => {
+                    changes.updates.extend(update_for(edit))
                 }
+                (Some(_), None) if !is_dropped && !edit.after.is_empty() => {}
+                (Some(_), None) if !is_dropped && !closed_after.contains(name) => {
+                    changes.removed.push(place)
+                }
+                (Some(address), _) if !kept.contains(&address) => changes.abandoned.push(place),
+                (None, Some(_)) if changes.renamed_backends.contains(name) => {}
                 // A new `listen` section would open its binds along with its servers.
                 (None, Some(_)) if is_in_new_section && place.section.keyword == "listen" => {}
                 (None, Some(_)) if edit.before.is_empty() => changes.added.push(place),
@@ -120,17 +174,24 @@ impl ServerChanges {
                 }
                 (None, None) if edit.is_conditional && edit.after.is_empty() => {
                     let is_kept =
-                        address(&possible_old, &place).is_some_and(|it| kept.contains(&it));
+                        address_of(&possible_old, &place).is_some_and(|it| kept.contains(&it));
                     changes.abandoned.extend((!is_kept).then_some(place));
                 }
                 _ => {}
             }
         }
-        let renamed = &changes.renamed_backends;
-        changes
-            .added
-            .retain(|it| !renamed.contains(&it.section.name));
-        changes
+        let abandoned = changes.abandoned.iter();
+        let shrinking: HashSet<&str> = abandoned.map(|it| &*it.section.name).collect();
+        let is_checked = |place: &Place| {
+            new.get(&ServerId::at(place))
+                .is_some_and(|it| it.is_checked)
+        };
+        let mut arriving = edits.iter().map(|it| &it.place).filter(|it| is_checked(it));
+        let replaces_at_once = arriving.any(|it| shrinking.contains(&*it.section.name));
+        ServerChanges {
+            replaces_at_once,
+            ..changes
+        }
     }
 
     fn turns(&self, edits: &[LineEdit]) -> Vec<Turn> {
@@ -229,7 +290,11 @@ impl Stages {
         awaits_health: bool,
     ) -> Option<Stages> {
         let servers = ServerChanges::of(file, &whole);
-        let turns = servers.turns(&whole.edits);
+        // A backend cannot be seen to be healthy before it has its servers.
+        let comes_late =
+            |turn: &Turn| turn.has_new_servers && servers.closed_before.contains(&turn.to);
+        let turns = servers.turns(&whole.edits).into_iter();
+        let (unchecked_turns, turns): (Vec<Turn>, Vec<Turn>) = turns.partition(comes_late);
         let part = |part: Part| {
             Change::from(TextEdit {
                 part,
@@ -247,6 +312,7 @@ impl Stages {
             first: servers.updates.clone(),
             removals: servers.removed.iter().map(server_key).collect(),
             abandoned: servers.abandoned,
+            needs_health_wait: servers.replaces_at_once || !unchecked_turns.is_empty(),
             ..Stages::default()
         };
         let updated = edit(file, &stages.first, inputs).ok()?.file;
@@ -264,10 +330,20 @@ impl Stages {
         };
 
         let changes_what_serves = whole.edits.iter().any(|edit| !edit.before.is_empty());
-        let is_awaited = awaits_health || turns.iter().any(|turn| turn.has_new_servers);
+        let is_awaited = awaits_health
+            || stages.needs_health_wait
+            || turns.iter().any(|turn| turn.has_new_servers);
         if is_awaited && changes_what_serves {
-            let added = [&servers.added, &servers.added_conditionally];
-            let early = early_additions(text, added, &turns, (&updated, &last_file), inputs);
+            let is_open = |it: &&Place| !servers.closed_before.contains(&it.section.name);
+            let added = [&servers.added, &servers.added_conditionally]
+                .map(|all| Vec::from_iter(all.iter().filter(is_open).cloned()));
+            let early = early_additions(
+                text,
+                added.each_ref(),
+                &turns,
+                (&updated, &last_file),
+                inputs,
+            );
             if let Some((additions, grown)) = early
                 && changes_more(&grown)?.is_some()
             {
@@ -297,12 +373,14 @@ impl Stages {
 
     /// The same change as one commit, for when HAProxy refuses a stage by itself.
     pub fn at_once(self, text: &TextEdit) -> Stages {
+        let needs_health_wait = self.needs_health_wait || !self.removals.is_empty();
         let removed = self.removals.into_iter().map(|key| key.place);
         let is_checkable = |turn: &Turn| !turn.has_new_servers;
         Stages {
             turns: self.turns.into_iter().filter(is_checkable).collect(),
             rest: vec![text.clone().into()],
             abandoned: self.abandoned.into_iter().chain(removed).collect(),
+            needs_health_wait,
             ..Stages::default()
         }
     }

@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::error::EditError;
+use super::inheritance;
 use super::line_edit::LineEdit;
 use super::weave::weave;
 use crate::config::directive::{directive_of, plain_words, sense};
@@ -266,6 +267,11 @@ impl<'a> Editor<'a> {
             all.push((whole(&section.id), self.removal(section)?));
         }
         self.require_no_new_heirs()?;
+        let dropped = self.dropped().map(|section| &section.id);
+        let removed = dropped.filter(|id| !self.edit.retiring.contains(id));
+        let others = self.file.sections().filter(|it| !self.owns(it));
+        let texts = (&*self.edit.old, &*self.edit.new);
+        inheritance::require_kept_for_others(self.file, texts, others, &removed.collect())?;
         Ok(all)
     }
 
@@ -320,6 +326,13 @@ impl<'a> Editor<'a> {
     fn wanted_lines(&self, wanted: &SourceSection) -> Result<Image, EditError> {
         let present = verbatim::find(self.file, &wanted.id);
         let current = present.and_then(|section| self.file.defaults_of(section));
+        if self.defaults.is_empty() && wanted.unpinned_proxy().is_some() {
+            let is_unasked = current.is_some_and(|it| !self.old.contains_key(&it.id));
+            let offered = self.file.first_defaults().filter(|_| present.is_none());
+            if let Some(lost) = current.or(offered) {
+                inheritance::require_dispensable(self.file, wanted, lost, is_unasked)?;
+            }
+        }
         let current = current.map(|it| it.id.name.as_str());
         let fallback = match (current, self.defaults.as_slice()) {
             (Some(name), staying) if staying.contains(&name) => Some(name),

@@ -5,6 +5,7 @@ use crate::plugin::{Diagnostics, Usage, Value};
 use crate::provider::import::import;
 use crate::provider::refresh::refresh;
 use crate::provider::registry::ResourceType;
+use crate::provider::resources::configuration;
 use crate::provider::resources::inventory::ExportRole;
 use crate::provider::session::Session;
 
@@ -41,6 +42,7 @@ impl Adopted {
             let refreshed = refresh(resource, attributes, session, prior, &mut report).await;
             state = refreshed.map_or(state, |refreshed| refreshed.shared);
         }
+        state.values = configuration::revealed(&state);
         if !report.has_errors() {
             resource.validate(&state.values, &mut report);
         }

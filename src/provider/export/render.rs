@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::adopted::Adopted;
-use super::variables::Variables;
+use super::variables::{Variables, has_commented_secret};
 use crate::catalog::{BACKEND, DEFAULTS, Layout};
 use crate::config::SectionId;
 use crate::plugin::{Attribute, Value};
@@ -133,7 +133,8 @@ impl Writer<'_> {
             state.set("parent_type", Value::Null);
         }
         let mut substitute = |path: &[&str], attribute: &Attribute, value: &Value| {
-            if attribute.sensitive {
+            if attribute.sensitive || (attribute.name == "metadata" && has_commented_secret(value))
+            {
                 let about = format!("{label} {}", attribute.name);
                 let name = self.variables.add(&about, value.clone());
                 return Some(Expression::Code(format!("var.{name}")));

@@ -18,28 +18,25 @@ pub struct Variables {
 /// Where a line has secrets, each with a few words that say what it is. A line that has been
 /// commented out keeps its password, so it is searched too.
 fn secrets_in(line: &str) -> Vec<(String, Range<usize>)> {
-    let comment = words::split(line).comment.filter(|comment| {
-        matches!(
-            words::split(comment).words.as_slice(),
-            ["user", ..] | ["stats", "auth", ..]
-        )
-    });
-    let start_of_comment = comment.and_then(|comment| line.rfind(comment));
-    let mut all = Vec::new();
-    for start in [Some(0), start_of_comment].into_iter().flatten() {
-        let text = line.get(start..).unwrap_or_default();
-        let owner = match words::split(text).words.as_slice() {
-            ["user" | "server", name, ..] => *name,
-            _ => "",
-        };
-        for (keyword, span) in secrets::in_line(text) {
-            all.push((
-                format!("{owner} {keyword}"),
-                start + span.start..start + span.end,
-            ));
-        }
-    }
-    all
+    let code = line.trim_start_matches(|c: char| c.is_whitespace() || c == '#');
+    let owner = match words::split(code).words.as_slice() {
+        ["user" | "server", name, ..] => *name,
+        _ => "",
+    };
+    let all = secrets::in_line(line)
+        .into_iter()
+        .chain(secrets::in_comment(line));
+    all.map(|(keyword, span)| (format!("{owner} {keyword}"), span))
+        .collect()
+}
+
+/// Whether a `metadata` attribute, in which the API gives a line's comment, has a secret there.
+pub fn has_commented_secret(metadata: &Value) -> bool {
+    let json = serde_json::from_str::<serde_json::Value>(metadata.as_str().unwrap_or_default());
+    let json = json.unwrap_or_default();
+    let comment = json.get("comment").and_then(|it| it.as_str());
+    // The line may be a user's, where the bare word `password` announces one.
+    comment.is_some_and(|it| !secrets::in_comment(&format!("user # {it}")).is_empty())
 }
 
 impl Variables {

@@ -43,6 +43,9 @@ pub struct Private {
     /// The lines of a `haproxy_rules` group, as the API rendered them.
     #[serde(rename = "lines", skip_serializing_if = "Vec::is_empty")]
     pub rule_lines: Vec<String>,
+    /// The lines of an imported `haproxy_configuration` that its text shows without their secrets.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub concealed_lines: Vec<String>,
     /// The spare slots of a pool that a usual entry could not take without a reload.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unready_slots: Vec<String>,

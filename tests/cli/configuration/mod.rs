@@ -2,9 +2,12 @@
 
 mod bad_input;
 mod files;
+mod inheritance;
 mod lifecycle;
 mod owners;
+mod secrets;
 mod servers;
+mod stages;
 mod verbatim;
 
 use crate::support::*;

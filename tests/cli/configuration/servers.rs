@@ -65,7 +65,9 @@ fn a_mixed_change_waits_for_health_and_then_drains() -> Result<()> {
         )
     };
     let (port, waits) = (site.bed.port(1), "wait_for_healthy_timeout = \"1s\"");
-    let deny = "  http-request deny if { path /admin }";
+    // A true guard would come in the same commit as the new server, and not after it.
+    let deny = "  http-request set-var(txn.path) path\n  \
+                http-response set-status 403 if { var(txn.path) -m str /admin }";
     site.apply(hcl("", line("old", old.port(), ""), ""))?;
 
     // The rest of the change must not be live at any time, since the new server never is healthy.

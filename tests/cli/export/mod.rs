@@ -241,6 +241,27 @@ fn secrets_go_only_to_a_new_private_file() -> Result<()> {
 }
 
 #[test]
+fn passwords_in_comments_become_variables_too() -> Result<()> {
+    real_api_only!();
+    cli_with!(ImportBlocks);
+    let site = Site::start(&format!(
+        "{SHOP}userlist staff\n  user ops insecure-password hunter1 # was: user ops password hunter2\n  \
+         ## user old password hunter3\n"
+    ))?;
+    for format in ["typed", "text"] {
+        let exported = export(&site, &["--format", format])?;
+        let template = std::fs::read_to_string(exported.tf.dir().join(TEMPLATE));
+        let (template, before) = (template.unwrap_or_default(), site.bed.file()?);
+        let plan = exported.tf.run(&["plan"])?.text;
+        let all = format!("{}{}{template}{plan}", exported.hcl, exported.stderr);
+        assert!(!all.contains("hunter"), "{all}");
+        exported.tf.apply()?;
+        assert_eq!((site.bed.file()?, exported.tf.plan()?), (before, [].into()));
+    }
+    Ok(())
+}
+
+#[test]
 fn many_servers_become_a_pool_that_takes_no_newcomer() -> Result<()> {
     real_api_only!();
     cli_with!(ImportBlocks);

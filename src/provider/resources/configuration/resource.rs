@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::concealment::{concealed, masked_line, revealed};
 use super::text::{self, MAX_TEXT_LINES, SECTIONS, TEXT};
 use crate::agenda::ItemId;
 use crate::catalog::BACKEND;
@@ -216,8 +217,13 @@ impl Resource for ConfigurationText {
         let ((old_name, old), (name, new)) =
             (text::attribute(&prior.values), text::attribute(&values));
         let is_comparable = old_name == name && !old.is_null() && new.is_known() && old != new;
-        if is_comparable && is_respelling(&text::source(&prior.values), &text::source(&values)) {
-            values.set(name, old.clone());
+        if is_comparable && is_respelling(&text::source(&revealed(prior)), &text::source(&values)) {
+            let mut respelled = values.clone();
+            respelled.set(name, old.clone());
+            // An update may write the planned text to a node, so that must not have masks.
+            if prior.private.concealed_lines.is_empty() || respelled == prior.values {
+                values = respelled;
+            }
         }
         ResourcePlan {
             values,
@@ -354,11 +360,12 @@ impl Resource for ConfigurationText {
             own.set(SECTIONS, Value::Null);
         }
         let sought = with_parts_of(&own, planned, |place| ids.contains(&place.into()));
-        self.read(node, &ResourceState::new(sought)).await
+        self.read(node, &prior.with_values(sought)).await
     }
 
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {
-        let (file, known) = (file_of(node).await?, text::source(&prior.values));
+        let values = revealed(prior);
+        let (file, known) = (file_of(node).await?, text::source(&values));
         let lifelines = node.needed_by_api(&file).into_iter();
         let owner = Owner {
             name: name_of(&prior.values),
@@ -379,7 +386,11 @@ impl Resource for ConfigurationText {
         if has_nothing && !revision.is_empty() {
             return Ok(ResourceState::default());
         }
-        Ok(ResourceState::new(text::revised(&prior.values, &revision)))
+        let values = text::revised(&values, &revision);
+        Ok(match prior.private.concealed_lines.is_empty() {
+            true => ResourceState::new(values),
+            false => concealed(&values),
+        })
     }
 
     fn to_look_for(&self, own: &Value, other: &Value) -> Value {
@@ -398,7 +409,14 @@ impl Resource for ConfigurationText {
         report: &mut Diagnostics,
     ) -> Rollout {
         let mut waits = timeouts::waits(steps::planned_or_prior(planned, &prior.values), report);
-        let text = edit_between(&prior.values, planned);
+        let text = edit_between(&revealed(prior), planned);
+        if let Some(line) = masked_line(&text.new) {
+            let detail = format!(
+                "At {line}: The text has `(sensitive)` in place of a secret, as an import or a plan shows it. Nothing was changed. Write the true value there, from a sensitive variable."
+            );
+            report.error(Path::default(), "Invalid HAProxy text", detail);
+            return Rollout::Nothing;
+        }
         let Some(file) = or_fail(node, file_of(node).await, report) else {
             return Rollout::Nothing;
         };
@@ -409,13 +427,12 @@ impl Resource for ConfigurationText {
         let mut stages = Stages::of(&text, &file, inputs, !waits.health.is_zero());
         for file in std::mem::take(&mut stages.files).iter().rev() {
             if node.refuses(file).await {
-                // No capacity check stands between the old servers and the new ones then.
-                if waits.health.is_zero() && !stages.removals.is_empty() {
-                    waits.health = waits.drain;
-                }
                 stages = stages.at_once(&text);
                 break;
             }
+        }
+        if stages.needs_health_wait && waits.health.is_zero() {
+            waits.health = waits.drain;
         }
         Rollout::Text(TextRollout::new(stages, waits))
     }
@@ -483,7 +500,7 @@ impl Resource for ConfigurationText {
         } else {
             values.set(TEXT, text);
         }
-        Some(ResourceState::new(values))
+        Some(concealed(&values))
     }
 }
 
