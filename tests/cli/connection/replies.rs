@@ -62,6 +62,7 @@ fn flood(out: &mut dyn Write, status: u16) -> Result<()> {
 /// `most_mib`.
 fn assert_too_large(mock: &Mock, hcl: &str, most_mib: u64) -> Result<()> {
     let tf = workspace(&mock.url())?;
+    tf.skip_plan_check();
     tf.write(format!(
         "provider \"haproxy\" {{ request_timeout = \"2m\" }}\n{hcl}"
     ))?;
