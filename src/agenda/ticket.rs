@@ -1,6 +1,6 @@
 //! One resource's entry in the agenda, for as long as its change lasts.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -437,6 +437,28 @@ impl<'a> Ticket<'a> {
     /// keeps its names.
     pub fn planned(&self, topic: &Topic) -> BTreeSet<String> {
         self.agenda.board().wanted(topic)
+    }
+
+    /// The names in a topic that the plan shows the state to have.
+    pub fn recorded(&self, topic: &Topic) -> BTreeSet<String> {
+        let plan = &self.agenda.board().planned;
+        let is_kept = |name: &&String| !plan.arriving.contains(&topic.item(name));
+        let kept = plan.wanted.names(topic).filter(is_kept);
+        kept.chain(plan.leaving.names(topic)).cloned().collect()
+    }
+
+    /// Each server that this change adds as planned, with one that the state has in its section.
+    pub fn new_servers_with_neighbour(&self) -> Vec<(&ItemId, String)> {
+        let (mut neighbours, mut found) = (BTreeMap::new(), Vec::new());
+        for id in &self.intent.arriving {
+            let is_planned = self.agenda.board().planned.arriving.contains(id);
+            if is_planned && id.topic.is_of_kind("server") {
+                let first = || self.recorded(&id.topic).pop_first();
+                let neighbour = neighbours.entry(&id.topic).or_insert_with(first);
+                found.extend(neighbour.clone().map(|name| (id, name)));
+            }
+        }
+        found
     }
 
     /// Notes that a rollout of it has begun, and gives whether that is known to be the apply's last.

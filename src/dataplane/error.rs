@@ -222,6 +222,9 @@ impl Error {
             {
                 Error::Conflict
             }
+            500 if message.starts_with("cannot read version: transaction does not exist") => {
+                Error::Conflict
+            }
             429 => Error::TooManyTransactions,
             400 if message.contains("transactionId=") => {
                 let id = message

@@ -47,6 +47,10 @@ fn handover_entry(id: impl Display) -> String {
     format!("handover of {id}")
 }
 
+fn neighbour_entry(id: &ItemId, neighbour: &str) -> String {
+    format!("{id} beside {neighbour:?}")
+}
+
 fn log(result: io::Result<()>) {
     match result {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -140,6 +144,19 @@ impl Notes {
         run.open_changes += 1;
         self.append('+', &intent.arriving);
         plan
+    }
+
+    /// Notes servers that are being added, each with one that the same provider block has in that
+    /// section. Aliases for one node share their notes, and this tells whose a server is.
+    pub fn add_beside(&self, servers: Vec<(&ItemId, String)>) {
+        let entry = |(id, neighbour): (&ItemId, String)| neighbour_entry(id, &neighbour);
+        self.append('+', servers.into_iter().map(entry));
+    }
+
+    /// Whether an earlier apply began to add this server beside one of these, and has not finished.
+    pub fn was_added_beside(&self, id: &ItemId, neighbours: &BTreeSet<String>) -> bool {
+        let is_noted = |name: &String| self.inherited().contains(&neighbour_entry(id, name));
+        self.has_unfinished(std::slice::from_ref(id)) && neighbours.iter().any(is_noted)
     }
 
     /// Notes objects that may stay on a node with no resource that has them.

@@ -109,7 +109,9 @@ fn without_a_runtime_socket_changes_share_a_reload() -> Result<()> {
         ..Options::with(SHOP)
     })?;
     site.apply(servers("s", 25, "weight = 1"))?;
-    assert!((1..=2).contains(&site.reloads_for(servers("s", 25, "weight = 0"))?));
+    site.proxy.clear();
+    let reloads = site.reloads_for(servers("s", 25, "weight = 0"))?;
+    assert!((1..=2).contains(&reloads), "{:?}", site.proxy.requests());
     assert_eq!(site.stat("s24", "weight")?, "0");
     assert_contains(
         &site.refused(servers(

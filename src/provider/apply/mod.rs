@@ -45,6 +45,9 @@ pub async fn apply(
     let is_unplanned = planned.is_null() && excerpt.is_none();
     session.begin_change(&intent, excerpt);
     let ticket = Ticket::begin(&session.agenda, intent, is_unplanned);
+    session
+        .notes
+        .add_beside(ticket.new_servers_with_neighbour());
     let mut apply = Apply {
         resource,
         attributes,

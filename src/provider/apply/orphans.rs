@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::agenda::{ItemId, Ticket, Topic};
+use crate::agenda::{Ticket, Topic};
 use crate::catalog::SERVER;
 use crate::config::SectionId;
 use crate::config::edit::listed;
@@ -47,8 +47,8 @@ pub async fn removals(
     all
 }
 
-/// A plan with `-target` does not show every resource, so one that it lacks may be in the state all
-/// the same. A server therefore counts only if the plan has others in its section.
+/// A server that the plan lacks may be another alias's, or be left out by `-target`. So it counts
+/// only if the plan has the server that it was added beside.
 async fn find(
     session: &Session,
     ticket: &Ticket<'_>,
@@ -61,11 +61,11 @@ async fn find(
     for node in session.fleet.nodes() {
         let file = or_fail(node, node.config().document().await, report);
         for section in file.iter().flat_map(|file| file.sections()) {
-            let wanted = ticket.planned(&Topic::servers(&section.id));
+            let topic = Topic::servers(&section.id);
+            let known = &ticket.planned(&topic) | &ticket.recorded(&topic);
             for (name, _) in section.named_lines(SERVER.keyword) {
-                let id = ItemId::from(&Key::line(&SERVER, &section.id, name).place);
-                let is_unwanted = !wanted.is_empty() && !wanted.contains(name);
-                if is_unwanted && session.notes.has_unfinished(&[id]) {
+                let id = topic.item(name);
+                if !known.contains(name) && session.notes.was_added_beside(&id, &known) {
                     let names = found.entry(section.id.clone()).or_default();
                     names.insert(name.to_owned());
                 }

@@ -180,9 +180,10 @@ fn a_node_that_saved_a_change_and_never_loaded_it_is_reloaded_by_the_next_apply(
     real_api_only!();
     let cluster = impatient(2)?;
     cluster.apply(servers("s", 3, ""))?;
-    // Three changes only queue a reload, and the API's timer dies with it.
+    // Changes that are not the plan's last only queue a reload, and the API's timer dies with it.
+    let last = "resource \"haproxy_backend\" \"last\" {\n name = \"last\"\n depends_on = [haproxy_server.s]\n}";
     cluster.nodes[1].go_away_at_commit(Fault::LoseReply);
-    cluster.refused(servers("s", 3, "backup = true"))?;
+    cluster.refused(servers("s", 3, "backup = true") + last)?;
     cluster.nodes[1].come_back();
     assert_eq!(cluster.each(|node| node.stat("s0", "bck")), ["1", "0"]);
     assert_eq!(

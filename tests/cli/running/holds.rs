@@ -18,7 +18,8 @@ fn no_kept_connection_leads_to_the_old_address() -> Result<()> {
     let at_exit = old.requests();
     wait_until("the new machine serves", || new.requests() > 40);
     assert_eq!(old.requests(), at_exit);
-    assert_eq!(reloads, u64::from(site.bed.haproxy_version() < (3, 2)));
+    // One reload tries the new address, since this is the backend's only server.
+    assert_eq!(reloads, 1 + u64::from(site.bed.haproxy_version() < (3, 2)));
     assert_none_lost(load);
     Ok(())
 }

@@ -188,12 +188,14 @@ fn a_failed_reload_takes_back_every_file_that_waited_for_it() -> Result<()> {
         own_reload_command: true,
         ..Options::with("# {port}\n")
     })?;
-    let files = |text| file("a", "content", text) + &file("b", "content", text);
+    let files = |text: &str| file("a", "content", text) + &file("b", "content", text);
     site.apply(files("/old\n"))?;
     site.serve("http-request deny if { path -f {dir}/general/a.txt -f {dir}/general/b.txt }")?;
     site.bed.fail_next_reloads(100)?;
+    // So many changes to a list need a reload.
+    let many: String = (0..600).map(|n| format!("/new{n}\n")).collect();
     assert_contains(
-        &site.refused(files("/new\n"))?,
+        &site.refused(files(&(many + "/new\n")))?,
         &["taken out again", "a.txt", "b.txt"],
     );
     site.bed.fail_next_reloads(0)?;
