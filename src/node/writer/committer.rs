@@ -105,7 +105,7 @@ impl Committer {
             if group.is_empty() {
                 continue;
             }
-            let reload_now = reload_now && groups.is_empty();
+            let reload_now = reload_now && groups.iter().all(Vec::is_empty);
             let Err(Interrupted { jobs, error }) =
                 self.attempt(group, reload_now, &mut groups).await
             else {
