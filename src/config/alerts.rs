@@ -11,8 +11,9 @@ use regex_lite::Regex;
 use super::cause::{Cause, Name, pattern};
 use super::discretion::{self, NOT_SHOWN};
 use super::document::Document;
-use super::place::Place;
+use super::place::{Place, SectionId};
 use super::secrets::Secrets;
+use super::uses;
 use super::words::{self, keyword_of};
 
 /// One complaint.
@@ -301,7 +302,7 @@ impl<'a> Lines<'a> {
 
     /// Finds the line that uses the name which `alert` misses, in the proxy that it names.
     fn using(&self, alert: &str) -> Option<FaultyLine> {
-        let name = Cause::missing_name(alert)?;
+        let (kind, name) = Cause::missing(alert)?;
         let proxy = PROXY.captures(alert).and_then(|found| found.get(1));
         let uses_it = |(place, line): &(Place, &str)| {
             let arguments = words::split(line).words.into_iter().skip(1);
@@ -313,8 +314,16 @@ impl<'a> Lines<'a> {
         };
         let has_keyword =
             |entry: &(Place, &str)| uses_it(entry) && alert.contains(keyword_of(entry.1));
-        let index = self.0.iter().position(has_keyword);
-        self.at(index.or_else(|| self.0.iter().position(uses_it))?)
+        // Several lines may miss one name, each for a thing of another kind.
+        let as_that_kind = |entry: &(Place, &str)| {
+            let id = SectionId::new(kind, name);
+            uses_it(entry) && uses::names_section(&words::split(entry.1).words, &id)
+        };
+        let lines = || self.0.iter();
+        let best = lines().position(|it| as_that_kind(it) && has_keyword(it));
+        let best = best.or_else(|| lines().position(as_that_kind));
+        let best = best.or_else(|| lines().position(has_keyword));
+        self.at(best.or_else(|| lines().position(uses_it))?)
     }
 }
 

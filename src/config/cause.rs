@@ -95,8 +95,8 @@ static UNREADABLE_FILE: LazyLock<Regex> = LazyLock::new(|| {
 static WRONG_WORDING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?i)unknown|invalid|expect|missing|unmatched|unrecognized|not recognized|too many",
-        r"|is not a (?:valid|number)|failed to parse|cannot be applied|only supports|out of range",
-        r"|no such format",
+        r"|is not a (?:valid|number)|failed to parse|cannot be applied|support|out of range",
+        r"|no such format|is not within|not permitted|not handled|requires either",
     ))
 });
 
@@ -124,6 +124,9 @@ impl Cause {
                 text: text.to_owned(),
             }),
             Some(_) => Cause::Other,
+            None if own_words.contains("unknown proxy mode") && !words::has_variable(line) => {
+                Cause::Wording
+            }
             None if words::has_variable(line) || DEPENDS_ON_OTHERS.is_match(&own_words) => {
                 Cause::Other
             }
@@ -132,12 +135,8 @@ impl Cause {
         }
     }
 
-    /// The name of the section or the line that an alert misses.
-    pub(super) fn missing_name(alert: &str) -> Option<&str> {
-        Some(Cause::missing(alert)?.1)
-    }
-
-    fn missing(alert: &str) -> Option<(&'static str, &str)> {
+    /// The kind and the name of the section or the line that an alert misses.
+    pub(super) fn missing(alert: &str) -> Option<(&'static str, &str)> {
         let mut patterns = MISSING_NAMES.iter();
         patterns.find_map(|(kind, it)| Some((*kind, it.captures(alert)?.get(1)?.as_str())))
     }
@@ -247,6 +246,13 @@ mod tests {
                 "use_backend t",
                 "other",
             ),
+            ("unknown proxy mode 'htp'.", "mode htp", "wording"),
+            (
+                "'timeout' supports 'client' and 'server' (got 'servr')",
+                "timeout servr 3s",
+                "wording",
+            ),
+            ("not supported in mode tcp", "option httplog", "other"),
             ("invalid value 'x'", "maxconn \"${MAX}\"", "other"),
             ("no such ACL 'SECRET'", "bind :1 crt-list /l", "other"),
         ];

@@ -58,6 +58,12 @@ pub fn introduce(alert: &Alert, spot: Option<&Spot>) -> String {
 /// Where `values` hold what the alert is about. It is `None` if the line is not made from them.
 pub fn find(values: &Value, alert: &Alert) -> Option<Spot> {
     let line = alert.line.as_ref()?;
+    let is_group = |name: &str| {
+        values.get("name").as_str() == Some(name) && !values.get("parent_name").is_null()
+    };
+    if matches!(&line.place.extent, Extent::RuleGroup(name) if !is_group(name)) {
+        return None;
+    }
     let mut all = Vec::new();
     collect_texts(values, &Path::default(), &mut all);
     all.retain(|text| text.may_stand_in(line));
