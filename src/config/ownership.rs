@@ -4,6 +4,7 @@
 //! `global` it owns the directives that it names. Its lines bear no mark, so that a file which was
 //! written by hand can be taken over as it is.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use super::directive::{directive_of, is_rule, sense};
@@ -53,11 +54,13 @@ fn socket_address(line: &str) -> Option<String> {
     }
 }
 
-/// The line of `global` by which the API reaches HAProxy, which is its first unix socket.
+/// The line of `global` by which the API reaches HAProxy, which is its first unix socket. One that
+/// has `level admin` counts first, since the API can do little with another.
 pub fn api_socket<'a>(global: &[&'a str]) -> Option<&'a str> {
     let is_local = |address: String| address.starts_with("unix@") || !address.contains([':', '@']);
-    let mut lines = global.iter().copied();
-    lines.find(|line| socket_address(line).is_some_and(is_local))
+    let lines = global.iter().copied();
+    let sockets = lines.filter(|line| socket_address(line).is_some_and(is_local));
+    sockets.min_by_key(|line| !words::split(line).words.contains(&"admin"))
 }
 
 /// The line among `wanted` that takes the place of the socket `line`.
@@ -202,10 +205,35 @@ fn divide_rules(keyword: &str, mut list: Vec<&mut Run>, (known, wanted): (&[&str
         // A line that came into the state as drift stands there without its secrets.
         run.is_own = is_known || is_wanted || take(&mut unfound, &sense(&secrets::concealed(line)));
     }
-    // A strange line in the very place of a missing one is that line, edited by hand.
-    for (run, missing) in list.into_iter().zip(&known) {
-        let line = run.statement().unwrap_or_default();
-        let is_alike = keyword != "acl" || sense(line).get(1) == missing.get(1);
-        run.is_own = run.is_own || (is_alike && take(&mut unfound, missing));
+    let senses = Vec::from_iter(
+        list.iter()
+            .map(|it| sense(it.statement().unwrap_or_default())),
+    );
+    let mut next = 0;
+    for (index, rule) in known.iter().enumerate() {
+        let is_own = |at: &usize| list.get(*at).is_some_and(|run| run.is_own);
+        let found = (next..list.len()).find(|at| is_own(at) && senses.get(*at) == Some(rule));
+        if found.is_some() || unfound.get(rule).is_none_or(|count| *count == 0) {
+            next = found.map_or(next, |at| at + 1);
+            continue;
+        }
+        // A strange line between the neighbours of a missing one is that line, edited by hand. The
+        // order of ACLs means nothing, so those go by their names.
+        let strangers = match keyword {
+            "acl" => Vec::from_iter((0..list.len()).filter(|at| !is_own(at))),
+            _ => (next..list.len()).take_while(|at| !is_own(at)).collect(),
+        };
+        let likeness = |at: usize| {
+            let line = senses.get(at)?;
+            let has_same_head = line.get(1) == rule.get(1);
+            let shared = line.iter().filter(|word| rule.contains(word)).count();
+            let is_candidate = has_same_head || (keyword != "acl" && at == index);
+            is_candidate.then_some((has_same_head, shared, Reverse(at)))
+        };
+        if let Some((.., Reverse(at))) = strangers.into_iter().filter_map(likeness).max()
+            && let Some(run) = list.get_mut(at)
+        {
+            (run.is_own, next) = (take(&mut unfound, rule), at + 1);
+        }
     }
 }

@@ -212,3 +212,29 @@ fn a_section_is_retired_until_the_same_apply_takes_its_last_route() -> Result<()
     site.assert_plan(&[]);
     Ok(())
 }
+
+#[test]
+fn an_edited_rule_is_told_from_one_that_was_added_beside_it() -> Result<()> {
+    real_api_only!();
+    let site = empty_site()?;
+    let rules =
+        "  acl open path /ok\n  http-request allow if open\n  http-request deny if { path /admin }";
+    let hcl = configuration(
+        &edge(&site.bed, rules, "  http-request return status 404"),
+        "",
+    );
+    site.apply(&hcl)?;
+    site.replace_in_file(
+        "acl open path /ok",
+        "acl evil path /evil\n  acl open path /ok /admin",
+    )?;
+    site.replace_in_file(
+        "http-request allow if open",
+        "http-request deny if evil\n  http-request allow if open || { path /admin }",
+    )?;
+    site.apply(&hcl)?;
+    let statuses = ["/ok", "/admin", "/evil"].map(|it| http_get(site.bed.port(1), it).unwrap().0);
+    assert_eq!(statuses, [404, 403, 403]);
+    site.assert_plan(&[]);
+    Ok(())
+}
