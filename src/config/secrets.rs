@@ -34,6 +34,23 @@ const CREDENTIAL_HINTS: [&str; 7] = [
     "token",
 ];
 
+/// Whether a name or a word suggests that a credential comes with it.
+pub fn suggests_credential(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    CREDENTIAL_HINTS.iter().any(|hint| text.contains(hint))
+}
+
+/// Whether one word holds both a credential and what announces it, as `/health?token=abc` does.
+pub fn holds_credential(word: &str) -> bool {
+    let takes_key = ["hmac(", "aes_gcm_", "jwt_verify("]
+        .iter()
+        .any(|it| word.contains(it));
+    takes_key
+        || word
+            .rsplit_once('=')
+            .is_some_and(|(name, _)| suggests_credential(name))
+}
+
 /// The words of a line without the values that may be credentials, although HAProxy has no keyword
 /// that says so: what a check sends, and whatever follows a name such as `DB_PASSWORD`.
 pub fn without_credentials(line: &str) -> String {
@@ -42,13 +59,14 @@ pub fn without_credentials(line: &str) -> String {
     let is_sent = words.first() == Some(&"tcp-check") && words.get(1).is_some_and(sends);
     let announces = |(at, word): (usize, &&str)| {
         let word = word.to_ascii_lowercase();
-        let has_hint = CREDENTIAL_HINTS.iter().any(|hint| word.contains(hint));
+        let has_hint = suggests_credential(&word);
         (is_sent && at == 1) || (has_hint && !SECRET_KEYWORDS.contains(&word.as_str()))
     };
     let first = words.iter().enumerate().position(announces);
     let is_syntax = |word: &str| matches!(word, "{" | "}" | "if" | "unless" | "-m" | "-i" | "str");
     let show = |(at, word): (usize, &&str)| match first {
         Some(first) if at > first && !is_syntax(word) => MASK.to_owned(),
+        _ if holds_credential(word) => MASK.to_owned(),
         _ => (*word).to_owned(),
     };
     Vec::from_iter(words.iter().enumerate().map(show)).join(" ")
@@ -63,8 +81,7 @@ pub fn in_line(line: &str) -> Vec<(&str, Range<usize>)> {
         return vec![(keyword, span(first, last))];
     }
     if let ["setenv" | "presetenv", name, value] = words.as_slice() {
-        let has_hint = |hint: &&str| name.to_ascii_lowercase().contains(hint);
-        let is_secret = CREDENTIAL_HINTS.iter().any(has_hint);
+        let is_secret = suggests_credential(name);
         return Vec::from_iter(is_secret.then(|| (*name, span(value, value))));
     }
     let is_stats = words.first() == Some(&"stats");
@@ -229,6 +246,8 @@ mod tests {
         for line in [
             r"tcp-check send AUTH\ hunter2\r\n",
             "setenv DB_PASSWORD hunter2",
+            "option httpchk GET /health?token=hunter2",
+            "http-request set-var(txn.mac) path,hmac(sha256,hunter2)",
             r#"http-request deny unless { req.hdr(Authorization) -m str "Bearer hunter2" }"#,
         ] {
             let shown = without_credentials(line);

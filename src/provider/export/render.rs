@@ -139,6 +139,9 @@ impl Writer<'_> {
                 let name = self.variables.add(&about, value.clone());
                 return Some(Expression::Code(format!("var.{name}")));
             }
+            if matches!(path, [.., "setenv" | "presetenv"]) {
+                return Some(self.variables.environment(label, value));
+            }
             if matches!(path, ["text" | "sections"]) {
                 return Some(self.text(label, value));
             }

@@ -67,6 +67,23 @@ impl Variables {
         template
     }
 
+    /// The list of `setenv` entries, with a new variable for each value whose name suggests a
+    /// credential.
+    pub fn environment(&mut self, label: &str, entries: &Value) -> Expression {
+        let mut entry = |entry: &Value| {
+            let (name, value) = (entry.get("name"), entry.get("value"));
+            let value = match name.as_str().filter(|it| secrets::suggests_credential(it)) {
+                Some(name) => {
+                    let variable = self.add(&format!("{label} {name}"), value.clone());
+                    Expression::Code(format!("var.{variable}"))
+                }
+                None => value.into(),
+            };
+            Expression::Fields(vec![("name".into(), name.into()), ("value".into(), value)])
+        };
+        Expression::List(entries.elements().iter().map(&mut entry).collect())
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.all.iter().map(|(name, _)| name.as_str())
     }

@@ -1,5 +1,6 @@
 //! The `import` and `resource` blocks that take an existing object over as it is.
 
+use crate::config::secrets::{holds_credential, suggests_credential};
 use crate::plugin::{Attribute, Schema, Type, Value};
 use crate::provider::hcl::{self, Block};
 
@@ -33,6 +34,7 @@ fn holds_secret(attribute: &Attribute, value: &Value) -> bool {
     };
     match &attribute.ty {
         _ if attribute.sensitive => !value.is_null(),
+        _ if has_credential(value) => true,
         Type::Nested(_, inner) => {
             inside(inner, value)
                 || value
@@ -41,5 +43,25 @@ fn holds_secret(attribute: &Attribute, value: &Value) -> bool {
                     .any(|element| inside(inner, element))
         }
         _ => false,
+    }
+}
+
+/// Whether a value may have a credential that no attribute is meant for, as a header has. A single
+/// word at the top is a name, whatever it suggests.
+fn has_credential(value: &Value) -> bool {
+    fn is_suspect(value: &Value) -> bool {
+        let is_sent = value
+            .get("action")
+            .as_str()
+            .is_some_and(|it| it.starts_with("send"));
+        let mut inner = value
+            .elements()
+            .iter()
+            .chain(value.entries().map(|(_, it)| it));
+        is_sent || value.as_str().is_some_and(suggests_credential) || inner.any(is_suspect)
+    }
+    match value.as_str() {
+        Some(text) if !text.contains(char::is_whitespace) => holds_credential(text),
+        _ => is_suspect(value),
     }
 }

@@ -241,6 +241,27 @@ fn secrets_go_only_to_a_new_private_file() -> Result<()> {
 }
 
 #[test]
+fn a_credential_in_the_environment_becomes_a_variable() -> Result<()> {
+    real_api_only!();
+    cli_with!(ImportBlocks);
+    let site = Site::start(SHOP)?;
+    site.replace_in_file(
+        "global\n",
+        "global\n  setenv DB_PASSWORD hunter2\n  setenv SITE shop\n",
+    )?;
+    let exported = export(&site, &[])?;
+    assert_contains(&exported.hcl, &["var.this_DB_PASSWORD", "\"SITE\""]);
+    let before = site.bed.file()?;
+    let applied = exported.tf.apply()?.text;
+    assert!(
+        !format!("{}{applied}", exported.hcl).contains("hunter2"),
+        "{applied}"
+    );
+    assert_eq!(site.bed.file()?, before);
+    Ok(())
+}
+
+#[test]
 fn passwords_in_comments_become_variables_too() -> Result<()> {
     real_api_only!();
     cli_with!(ImportBlocks);
