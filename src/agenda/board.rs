@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::item::{Effect, ItemId, ItemSet, Topic};
 use super::outlook::{Intent, Origin, Outlook};
 use crate::config::SectionId;
+use crate::config::retired::Keeper;
 
 /// What the plan showed, and how far each change has come.
 #[derive(Default)]
@@ -58,6 +59,12 @@ pub(super) struct Board {
     pub is_whole: bool,
     /// What this process has been asked to plan.
     pub seen: Outlook,
+    /// Any one item that `planned` shows the state to have.
+    pub recorded: Option<ItemId>,
+    /// What marks the lines that this apply keeps until its end, if the whole plan is known.
+    pub keeper: Option<Keeper>,
+    /// The names of the plans whose applies have begun in this directory, and not succeeded.
+    pub unfinished_plans: Vec<String>,
     pub started: Option<Instant>,
     pub progress: HashMap<Topic, Progress>,
     pub custody: HashMap<ItemId, Custody>,
@@ -65,8 +72,11 @@ pub(super) struct Board {
     pub gone: HashSet<ItemId>,
     /// How many changes with each effect are under way, and how many have succeeded.
     pub effects: HashMap<Effect, (usize, usize)>,
-    /// The sections that the file shows to have been renamed.
-    pub former_names: HashSet<ItemId>,
+    /// What this run removes although no resource gives it up: the old names of renamed sections,
+    /// and what a killed apply has left.
+    pub unowned: ItemSet,
+    /// A killed apply has left something, which may be a route to any backend.
+    pub has_orphans: bool,
     pub open_tickets: usize,
     /// How many of those have not begun a rollout yet.
     pub preparing_tickets: usize,
@@ -122,6 +132,14 @@ impl Forecast {
 impl Board {
     fn outlooks(&self) -> [&Outlook; 2] {
         [&self.planned, &self.seen]
+    }
+
+    /// Every item that the plan is known to have, before or after.
+    pub fn items(&self) -> impl Iterator<Item = ItemId> {
+        let sets = self.outlooks().into_iter();
+        let sets = sets.flat_map(|it| [&it.wanted, &it.leaving, &it.replaced]);
+        sets.flat_map(ItemSet::iter)
+            .map(|(topic, name)| topic.item(name))
     }
 
     pub fn any(&self, set: fn(&Outlook) -> &ItemSet, id: &ItemId) -> bool {
@@ -284,9 +302,33 @@ impl Agenda {
         read(&self.board().seen)
     }
 
-    /// Takes the whole plan, as the process that made it saw it.
-    pub fn learn_whole_plan(&self, outlook: Outlook) {
+    /// Notes whether Terraform has asked this process to plan every resource, if that is known.
+    pub fn note_scope(&self, is_complete: Option<bool>) {
+        self.board().seen.is_complete = is_complete;
+    }
+
+    /// Every item that the state has or the plan adds. It is `None` if the plan may lack some.
+    pub fn all_items(&self) -> Option<HashSet<ItemId>> {
+        let board = self.board();
+        (board.planned.is_complete == Some(true)).then(|| board.items().collect())
+    }
+
+    /// Notes items that no resource has, and that this run removes at its end.
+    pub fn note_orphans(&self, ids: impl IntoIterator<Item = ItemId>) {
         let mut board = self.board();
+        for id in ids {
+            board.has_orphans = true;
+            board.unowned.insert(id);
+        }
+    }
+
+    /// Takes the whole plan, as the process that made it saw it, and the names of the earlier ones
+    /// whose applies have not succeeded.
+    pub fn learn_whole_plan(&self, outlook: Outlook, unfinished_plans: Vec<String>) {
+        let mut board = self.board();
+        board.unfinished_plans = unfinished_plans;
+        board.keeper = Some(outlook.keeper());
+        board.recorded = outlook.first_recorded();
         (board.planned, board.is_whole) = (outlook, true);
     }
 

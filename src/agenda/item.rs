@@ -56,7 +56,17 @@ impl Effect {
         Effect(digest("decision"))
     }
 
-    /// Any map gains a key.
+    /// Any section gains a bind, which may have the port of one that goes.
+    pub fn new_bind() -> Effect {
+        Effect(digest("bind"))
+    }
+
+    /// A frontend that exists gets this `default_backend`.
+    pub fn new_default(backend: &str) -> Effect {
+        Effect(digest(&format!("default {backend}")))
+    }
+
+    /// Any map gains a key, or any list a pattern.
     pub fn new_entry() -> Effect {
         Effect(digest("entry"))
     }
@@ -125,7 +135,7 @@ impl Topic {
     }
 
     /// Whether its things are of this kind, in whatever container.
-    pub(super) fn is_of_kind(&self, kind: &str) -> bool {
+    pub fn is_of_kind(&self, kind: &str) -> bool {
         self.0.split(" in ").next() == Some(kind)
     }
 
@@ -160,6 +170,13 @@ impl From<&Place> for ItemId {
         // A line whose section is not known yet cannot be recognized later either.
         let is_known = !place.is_child() || !place.section.name.is_empty();
         topic.item(if is_known { place.name() } else { "" })
+    }
+}
+
+impl ItemId {
+    /// What stands for it in a mark, which should stay short.
+    pub fn short_digest(&self) -> String {
+        digest(&self.to_string()).chars().take(10).collect()
     }
 }
 
@@ -199,6 +216,10 @@ impl ItemSet {
     pub fn iter(&self) -> impl Iterator<Item = (&Topic, &String)> {
         let topics = self.0.iter();
         topics.flat_map(|(topic, names)| names.iter().map(move |name| (topic, name)))
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.0.keys()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::item::{Effect, ItemId, ItemSet, Topic};
+use crate::config::retired::Keeper;
 
 /// How many other items of its topic an excerpt names. The limit keeps a plan's size in step with
 /// its number of resources.
@@ -50,6 +51,10 @@ pub enum Origin<'a> {
 pub struct Outlook {
     /// A random number that tells one plan from another.
     pub plan: u64,
+    /// Whether it has every resource of its provider block, as it has not with `-target`. This is
+    /// `None` if the CLI's command line could not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) is_complete: Option<bool>,
     #[serde(skip_serializing_if = "ItemSet::is_empty")]
     pub(super) wanted: ItemSet,
     #[serde(skip_serializing_if = "ItemSet::is_empty")]
@@ -195,6 +200,51 @@ impl Outlook {
         let mut renames = self.renamed.get(&id.topic)?.iter();
         let (old, _) = renames.find(|(_, new)| **new == id.name)?;
         Some(id.topic.item(old))
+    }
+
+    /// The first item that the state has already.
+    pub(super) fn first_recorded(&self) -> Option<ItemId> {
+        let items = self.wanted.iter().chain(self.leaving.iter());
+        let mut items = items.map(|(topic, name)| topic.item(name));
+        items.find(|id| !id.name.is_empty() && !self.arriving.contains(id))
+    }
+
+    /// Whether a name passes from `topic` to another of its kind, and one of that other's comes back.
+    pub(super) fn exchanges(&self, topic: &Topic) -> bool {
+        let passes = |from: &Topic, to: &Topic| {
+            let mut names = self.leaving.names(from);
+            names.any(|name| self.arriving.contains(&to.item(name)))
+        };
+        let mut others = self
+            .arriving
+            .topics()
+            .filter(|it| *it != topic && it.is_of_kind("server"));
+        others.any(|other| passes(topic, other) && passes(other, topic))
+    }
+
+    /// The name of the plan in a mark or a note.
+    pub fn name(&self) -> String {
+        format!("{:08x}", self.plan >> 32)
+    }
+
+    /// What says in a mark that this plan's apply has kept a line. Its first item is a server if the
+    /// state keeps any, since a later plan may update that item's resource.
+    pub(super) fn keeper(&self) -> Keeper {
+        let items = self.wanted.iter().map(|(topic, name)| topic.item(name));
+        let (new, kept): (Vec<ItemId>, Vec<_>) = items.partition(|id| self.arriving.contains(id));
+        let server = kept.iter().find(|id| id.topic.is_of_kind("server"));
+        let chosen = [
+            server.or(kept.last()),
+            kept.first(),
+            new.first(),
+            new.last(),
+        ];
+        let mut items = Vec::from_iter(chosen.into_iter().flatten().map(ItemId::short_digest));
+        items.dedup();
+        Keeper {
+            plan: self.name(),
+            items,
+        }
     }
 
     /// Whether any resource is to have a server.

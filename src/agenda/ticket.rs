@@ -1,6 +1,6 @@
 //! One resource's entry in the agenda, for as long as its change lasts.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -10,6 +10,8 @@ use tokio::time::Instant;
 use super::board::{Agenda, Backlog, Custody, Forecast, Stage};
 use super::item::{Effect, ItemId, Topic};
 use super::outlook::Intent;
+use crate::catalog::{BIND, FRONTEND};
+use crate::config::retired::Keeper;
 use crate::config::{Extent, Place, SectionId};
 
 /// Calls that Terraform starts together arrive well within this.
@@ -213,13 +215,15 @@ impl<'a> Ticket<'a> {
     /// Whether all servers of a backend move to another one, those of a third move in, and its
     /// routes change with them, as when two services swap their backends.
     pub fn is_repurposed(&self, backend: &ItemId) -> bool {
-        let effects = [
+        let moves = [
             Effect::servers_move_out(backend),
             Effect::servers_move_in(backend),
-            Effect::reroute(&backend.name),
         ];
         let topic = Topic::within("server", backend);
-        effects.iter().all(|effect| self.has_effect(effect))
+        // Two pools may also stay where they are, and exchange their entries.
+        let exchanges = || self.agenda.board().planned.exchanges(&topic);
+        self.has_effect(&Effect::reroute(&backend.name))
+            && (moves.iter().all(|effect| self.has_effect(effect)) || exchanges())
             && self.rewrites(backend)
             && self
                 .planned(&topic)
@@ -328,12 +332,18 @@ impl<'a> Ticket<'a> {
             .time_for_health
     }
 
-    /// Whether the plan takes a route from this section and makes another, while it leaves the
+    /// Whether the plan takes a route from this section, and makes another.
+    pub fn turns_away_from(&self, section: &SectionId) -> bool {
+        self.has_effect(&Effect::lost_route(&section.name))
+            && self.has_effect(&Effect::gained_route())
+    }
+
+    /// Whether this run takes a route from this section, while it leaves the
     /// section no server. The new route may then be what replaces those servers.
     pub fn is_deserted(&self, section: &SectionId) -> bool {
         let (id, topic) = (ItemId::from(section), Topic::servers(section));
-        self.has_effect(&Effect::lost_route(&section.name))
-            && self.has_effect(&Effect::gained_route())
+        let has_orphans = self.agenda.board().has_orphans;
+        (has_orphans || self.turns_away_from(section))
             && self.new_name(&id).is_none()
             && !self.is_displaced(&id)
             && !self.is_unplanned
@@ -388,9 +398,15 @@ impl<'a> Ticket<'a> {
         if !board.is_whole || self.is_unplanned || board.is_displaced(&section) {
             return false;
         }
-        let is_section_replaced = planned.destroyed.contains(&section)
-            && !planned.wanted.contains(&section)
-            && planned.arriving.names(&section.topic).next().is_some();
+        let is_dropped = planned.destroyed.contains(&section) && !planned.wanted.contains(&section);
+        let is_section_replaced =
+            is_dropped && planned.arriving.names(&section.topic).next().is_some();
+        // A port may pass to another frontend, and is served by its old one until then.
+        let serves_port = place.keyword() == BIND.keyword
+            || (is_dropped && place.section.keyword == FRONTEND.keyword);
+        if serves_port && planned.effects.contains_key(&Effect::new_bind()) {
+            return true;
+        }
         if !place.takes_traffic() {
             let topic = board.across_rename(&id, true).unwrap_or(id.clone()).topic;
             let successors = board.forecast_since_rename(&id.topic, &topic, true);
@@ -439,26 +455,33 @@ impl<'a> Ticket<'a> {
         self.agenda.board().wanted(topic)
     }
 
-    /// The names in a topic that the plan shows the state to have.
-    pub fn recorded(&self, topic: &Topic) -> BTreeSet<String> {
-        let plan = &self.agenda.board().planned;
-        let is_kept = |name: &&String| !plan.arriving.contains(&topic.item(name));
-        let kept = plan.wanted.names(topic).filter(is_kept);
-        kept.chain(plan.leaving.names(topic)).cloned().collect()
+    /// An item by which a later plan shows that it is of the same state and provider block. It is
+    /// `None` if the plan is not known, or the state is empty.
+    pub fn witness(&self) -> Option<ItemId> {
+        let board = self.agenda.board();
+        let own = self.intent.leaving.first().or(board.recorded.as_ref());
+        own.filter(|_| board.is_whole).cloned()
     }
 
-    /// Each server that this change adds as planned, with one that the state has in its section.
-    pub fn new_servers_with_neighbour(&self) -> Vec<(&ItemId, String)> {
-        let (mut neighbours, mut found) = (BTreeMap::new(), Vec::new());
-        for id in &self.intent.arriving {
-            let is_planned = self.agenda.board().planned.arriving.contains(id);
-            if is_planned && id.topic.is_of_kind("server") {
-                let first = || self.recorded(&id.topic).pop_first();
-                let neighbour = neighbours.entry(&id.topic).or_insert_with(first);
-                found.extend(neighbour.clone().map(|name| (id, name)));
-            }
-        }
-        found
+    /// What marks the lines that this run keeps in service until its end.
+    pub fn keeper(&self) -> Option<Keeper> {
+        self.agenda.board().keeper.clone()
+    }
+
+    /// Whether this run's success is what all of these have waited for. That takes their own apply,
+    /// or a later one of the same state that leaves no resource out.
+    pub fn may_sweep(&self, keepers: &[Keeper]) -> bool {
+        let board = self.agenda.board();
+        let is_of_this_state = |keeper: &Keeper| {
+            board.unfinished_plans.contains(&keeper.plan)
+                || board
+                    .items()
+                    .any(|id| keeper.items.contains(&id.short_digest()))
+        };
+        keepers.iter().all(|keeper| {
+            board.keeper.as_ref() == Some(keeper)
+                || (board.planned.is_complete != Some(false) && is_of_this_state(keeper))
+        })
     }
 
     /// Notes that a rollout of it has begun, and gives whether that is known to be the apply's last.
@@ -488,13 +511,13 @@ impl<'a> Ticket<'a> {
     /// Whether this run removes the object at `place`.
     pub fn removes(&self, place: &Place) -> bool {
         let (board, id) = (self.agenda.board(), ItemId::from(place));
-        board.any(|it| &it.leaving, &id) || board.former_names.contains(&id)
+        board.any(|it| &it.leaving, &id) || board.unowned.contains(&id)
     }
 
     /// Notes that a section has been renamed, whether or not the plan shows that. What is left
     /// under its old name counts as removed by this run.
     pub fn note_former_name(&self, section: &SectionId) {
-        self.agenda.board().former_names.insert(section.into());
+        self.agenda.board().unowned.insert(section.into());
     }
 
     /// Whether this run changes or removes the lines at `place`. It is `None` if the plan is not
@@ -519,6 +542,7 @@ impl<'a> Ticket<'a> {
             changing
                 .names(topic)
                 .chain(leaving.names(topic))
+                .chain(board.unowned.names(topic))
                 .next()
                 .is_some()
         };

@@ -26,6 +26,36 @@ pub enum Retired {
     Entry(RetiredEntry),
 }
 
+/// The apply that keeps a line or an entry in service until it has made their replacement. Nothing
+/// names such an object, so without this any other state's apply would take it for unused.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Hash, Serialize)]
+pub struct Keeper {
+    /// The name of that apply's plan.
+    pub plan: String,
+    /// Short digests of some items of its state, by which a later plan of that state knows itself.
+    pub items: Vec<String>,
+}
+
+impl Keeper {
+    /// What the mark holds on a line that `keeper` retires. Without one, any apply may sweep it.
+    pub fn mark(keeper: Option<&Keeper>) -> Json {
+        let json = keeper.and_then(|it| serde_json::to_value(it).ok());
+        json.unwrap_or(true.into())
+    }
+}
+
+/// The keepers of a retired object, and of the lines that would go with it.
+pub fn keepers(file: &Document, target: &Retired) -> Vec<Keeper> {
+    let place = match target {
+        Retired::Lines(place) if place.is_child() => place.clone(),
+        Retired::Lines(place) => place.section.place(Extent::WholeSection),
+        Retired::Entry(entry) => return Vec::from_iter(entry.keeper.clone()),
+        Retired::File(_) => return Vec::new(),
+    };
+    let keeper = |line: &String| serde_json::from_value(Mark::Retired.read(line)?).ok();
+    file.image(&place).iter().filter_map(keeper).collect()
+}
+
 /// An entry cannot bear a mark either, so a comment line in `global` names it.
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, Hash, Serialize)]
 pub struct RetiredEntry {
@@ -33,6 +63,9 @@ pub struct RetiredEntry {
     pub map: String,
     /// The digest of its key, since a key may be a secret.
     pub key_digest: String,
+    /// The apply that keeps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keeper: Option<Keeper>,
 }
 
 /// A stored file cannot bear a mark, so a comment line in `global` names it.

@@ -118,6 +118,19 @@ pub fn is_guard(action: &str) -> bool {
     )
 }
 
+/// Whether a line is a guard. In a `tcp-` list, the action follows the stage.
+pub fn is_guard_line(line: &str) -> bool {
+    match words::split(line).words.as_slice() {
+        ["tcp-request" | "tcp-response", _, action, ..]
+        | [
+            "http-request" | "http-response" | "quic-initial",
+            action,
+            ..,
+        ] => is_guard(action),
+        _ => false,
+    }
+}
+
 /// The lines with this keyword.
 pub fn list<'a>(lines: &'a [String], keyword: &str) -> Vec<&'a String> {
     lines

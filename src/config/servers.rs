@@ -83,6 +83,10 @@ pub struct Server {
     pub starts_slowly: bool,
     /// Its requests are cut off when it goes down or into maintenance.
     pub kills_sessions: bool,
+    /// Its section has `hash-type consistent`.
+    pub is_on_hash_ring: bool,
+    /// It has an `id`, or a `hash-key` that is not its number.
+    pub has_own_hash_key: bool,
     /// An apply has taken its traffic away for now.
     pub is_held: bool,
     /// What it is to its pool, if it is a slot.
@@ -113,6 +117,8 @@ impl Default for Server {
             tracks: false,
             starts_slowly: false,
             kills_sessions: false,
+            is_on_hash_ring: false,
+            has_own_hash_key: false,
             is_held: false,
             slot: None,
         }
@@ -133,6 +139,11 @@ impl Server {
     /// Whether it is a slot that no entry has.
     pub fn is_spare(&self) -> bool {
         matches!(self.slot, Some(Slot::Spare | Slot::Stale)) && self.is_disabled()
+    }
+
+    /// Whether the keys that it gets depend on how many servers stand above it.
+    pub fn is_hashed_by_position(&self) -> bool {
+        self.is_on_hash_ring && !self.has_own_hash_key
     }
 
     /// Whether both lines lead to the same place.
@@ -161,6 +172,8 @@ impl Server {
                         .map(i64::unsigned_abs);
                     self.check_interval = count.map_or(self.check_interval, Duration::from_millis);
                 }
+                "id" => self.has_own_hash_key = true,
+                "hash-key" => self.has_own_hash_key |= !argument.starts_with("id"),
                 "fall" => self.falls_at_once = argument == "1",
                 "init-addr" => self.prefers_last_address = argument.starts_with("last"),
                 "resolvers" => self.has_resolvers = true,
@@ -284,7 +297,7 @@ fn of(file: &Document, section: &Section) -> Vec<(ServerId, Server)> {
 /// A section that is disabled runs no server.
 fn read(file: &Document, section: &Section, with_conditional: bool) -> Vec<(ServerId, Server)> {
     let (mut inherited, mut found) = (Server::default(), Vec::new());
-    let (mut is_disabled, mut open_conditions) = (false, 0_u32);
+    let (mut is_disabled, mut is_ring, mut open_conditions) = (false, false, 0_u32);
     if !has_servers(section) {
         return found;
     }
@@ -293,6 +306,7 @@ fn read(file: &Document, section: &Section, with_conditional: bool) -> Vec<(Serv
         let rest = || words::split(line).words.into_iter().skip(1);
         match words::keyword_of(line) {
             keyword @ ("disabled" | "enabled") => is_disabled = keyword == "disabled",
+            "hash-type" => is_ring = rest().next() == Some("consistent"),
             ".if" => open_conditions += 1,
             ".endif" => open_conditions = open_conditions.saturating_sub(1),
             "default-server" => inherited.take_settings(rest()),
@@ -324,6 +338,9 @@ fn read(file: &Document, section: &Section, with_conditional: bool) -> Vec<(Serv
         }
     }
     found.retain(|_| !is_disabled);
+    for (_, server) in &mut found {
+        server.is_on_hash_ring = is_ring;
+    }
     found
 }
 

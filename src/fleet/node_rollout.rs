@@ -1,7 +1,7 @@
 //! One node's part in a rollout, step by step.
 
 use super::outcome::{Outcome, Progress};
-use super::rollout::{Assignment, Removals, Rollout};
+use super::rollout::{Assignment, Removals, Rollout, ServerRollout};
 use super::step::Step;
 use crate::agenda::Ticket;
 use crate::catalog::{ApiLine, SERVER};
@@ -25,6 +25,9 @@ pub struct NodeRollout<'a> {
     pending: Option<PendingId>,
     /// A server that went with its section may have left requests in the old worker.
     has_abandoned_requests: bool,
+    /// The writes that take servers out of service beside new ones. Like removals, they wait for the
+    /// capacity check.
+    parkings: Vec<Change>,
 }
 
 impl<'a> NodeRollout<'a> {
@@ -43,6 +46,7 @@ impl<'a> NodeRollout<'a> {
             leaving: None,
             pending: None,
             has_abandoned_requests: false,
+            parkings: Vec::new(),
         }
     }
 
@@ -119,7 +123,10 @@ impl<'a> NodeRollout<'a> {
         match std::mem::take(&mut self.assignment.rollout) {
             Rollout::Storage(file, change) => self.store(file, change).await,
             Rollout::Sweep => {
-                self.node.retirer().sweep(&mut self.operation).await;
+                self.node
+                    .retirer()
+                    .sweep(&mut self.operation, self.ticket)
+                    .await;
                 Ok(())
             }
             Rollout::RenameSection { from, to, update } => {
@@ -212,7 +219,15 @@ impl<'a> NodeRollout<'a> {
             &assignment.repairs,
             &rollout.pending_marks(true),
         ];
-        let first = first.concat();
+        let mut first = first.concat();
+        if let Rollout::Servers(ServerRollout { section, .. }) = &*rollout
+            && !self.ticket.new_servers(section, &section.name).1.is_empty()
+        {
+            self.parkings = first.extract_if(.., |change| change.parks()).collect();
+        }
+        if first.is_empty() && !self.parkings.is_empty() {
+            return Ok(());
+        }
         let drain = rollout.waits().drain;
         self.has_abandoned_requests = node.drainer().may_be_serving(abandoned, drain).await?;
 
@@ -258,7 +273,8 @@ impl<'a> NodeRollout<'a> {
     async fn commit_wave(&mut self, changes: Vec<Change>) -> Result<(), Error> {
         let (node, operation, rollout) = (self.node, &mut self.operation, &self.assignment.rollout);
         let (drainer, waits) = (node.drainer(), rollout.waits());
-        let (wanted, written) = match (rollout.awaits_health(), rollout.removes()) {
+        let has_more = rollout.removes() || !self.parkings.is_empty();
+        let (wanted, written) = match (rollout.awaits_health(), has_more) {
             (true, true) => (Urgency::Rechecked, Progress::Written),
             (true, false) => (Urgency::Rechecked, Progress::Done),
             (false, true) => (Urgency::Live, Progress::Written),
@@ -330,6 +346,12 @@ impl<'a> NodeRollout<'a> {
         {
             self.ticket.note_former_name(&place.section);
         }
+        let parked = Vec::from_iter(self.parkings.iter().map(|change| &change.key.place));
+        let capacity =
+            self.node
+                .drainer()
+                .await_capacity(&self.operation, self.ticket, &parked, timeout);
+        capacity.await?;
         for keys in lines.chunk_by(|one, next| one.place.section == next.place.section) {
             let (drainer, operation) = (self.node.drainer(), &mut self.operation);
             let prepared = drainer.prepare_removal(
@@ -347,7 +369,21 @@ impl<'a> NodeRollout<'a> {
         Ok(())
     }
 
+    async fn park(&mut self) -> Result<(), Error> {
+        let (drainer, timeout) = (self.node.drainer(), self.assignment.rollout.waits().drain);
+        let (operation, parkings) = (&mut self.operation, std::mem::take(&mut self.parkings));
+        let receipt = drainer
+            .write(operation, parkings, Urgency::Eventually, timeout)
+            .await?;
+        self.outcome.progress = Progress::Written;
+        self.outcome.receipt.absorb(receipt.clone());
+        drainer.await_moves(operation, &receipt, timeout).await
+    }
+
     async fn remove(&mut self) -> Result<(), Error> {
+        if !self.parkings.is_empty() {
+            self.park().await?;
+        }
         let (drainer, operation) = (self.node.drainer(), &mut self.operation);
         let settled = self.assignment.rollout.pending_marks(false);
         let (removals, result): (Vec<Change>, _) =

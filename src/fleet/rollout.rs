@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::config::edit::{Action, Change, Key, Stages, Turn};
 use crate::config::marks::Mark;
+use crate::config::retired::Keeper;
 use crate::config::servers::ServerId;
 use crate::config::{Place, SectionId};
 use crate::node::Switch;
@@ -91,6 +92,7 @@ impl TextRollout {
             to: turn.to,
             timeout: turn.has_new_servers.then_some(waits.drain),
             is_rename: false,
+            is_empty: false,
         };
         TextRollout {
             first_count: stages.first.len(),
@@ -101,6 +103,21 @@ impl TextRollout {
             abandoned: stages.abandoned,
             waits,
         }
+    }
+
+    /// Has the guards that the text gives up stay as retired lines.
+    pub fn keep_guards(&mut self, keeper: Option<Keeper>) {
+        for change in &mut self.writes {
+            if let Action::Text(edit) = &mut change.action {
+                edit.keeper.clone_from(&keeper);
+            }
+        }
+    }
+
+    /// Adds a change to the commit that has the last of the writes.
+    pub fn append(&mut self, change: Change) {
+        self.first_count += usize::from(self.first_count == self.writes.len());
+        self.writes.push(change);
     }
 }
 

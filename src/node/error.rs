@@ -54,11 +54,11 @@ pub enum Error {
         last: String,
     },
     #[error(
-        "The {place} was healthy, and failed its check at the new address, so the change was undone. Its last check: {last}. Check the machine. If it is only slow to start, set `wait_for_healthy_timeout`."
+        "The {place} was healthy, and failed its check at the new address, so the change was undone. Its last check: {last}. Check the machine. If it is only slow to start, set or raise `wait_for_healthy_timeout`."
     )]
     MovedToDead { place: Place, last: String },
     #[error(
-        "The {place} was not given its new address, since it is the only server of its backend, and that address was not healthy within {waited:?}. Its last check: {last}. Check the machine. If it is only slow to start, set `wait_for_healthy_timeout`."
+        "The {place} was not given its new address, since it is the only server of its backend, and that address was not healthy within {waited:?}. Its last check: {last}. Check the machine. If it is only slow to start, set or raise `wait_for_healthy_timeout`."
     )]
     TrialFailed {
         place: Place,
@@ -70,7 +70,7 @@ pub enum Error {
     #[error("The {place} was not removed, since {shortage}")]
     NoCapacity { place: Place, shortage: Shortage },
     #[error(
-        "This would turn requests from the backend {from:?}, which serves, to the backend {to:?}, which has no healthy server. So the route was not changed. The last check of its server {server:?}: {last}. Bring a server up, and apply again. If they are only slow to start, set their `wait_for_healthy_timeout`."
+        "This would turn requests from the backend {from:?}, which serves, to the backend {to:?}, which has no healthy server. So the route was not changed. The last check of its server {server:?}: {last}. Bring a server up, and apply again. If they are only slow to start, set or raise their `wait_for_healthy_timeout`."
     )]
     RouteToDead {
         from: String,
@@ -78,6 +78,10 @@ pub enum Error {
         server: String,
         last: String,
     },
+    #[error(
+        "This would turn requests from the backend {from:?}, which serves, to the backend {to:?}, which has no server. So the route was not changed. Give it a server, and apply again. If it is meant to turn requests away, give it a rule such as `http-request return status 503`."
+    )]
+    RouteToEmpty { from: String, to: String },
     #[error(
         "Health shows only in HAProxy's statistics, and the API has no runtime socket. Nothing was changed. Add a `stats socket` with `level admin` to the global section."
     )]
@@ -103,7 +107,7 @@ pub enum Shortage {
     #[error("the new server {0:?} beside it has failed. Correct that, and apply again.")]
     Failed(String),
     #[error(
-        "the new server {name:?} beside it was not healthy within `drain_timeout`, {waited:?}. Its last check: {last}. Check the machine and the health check. If it is only slow to start, set `wait_for_healthy_timeout`."
+        "the new server {name:?} beside it was not healthy within `drain_timeout`, {waited:?}. Its last check: {last}. Check the machine and the health check. If it is only slow to start, set or raise `wait_for_healthy_timeout`."
     )]
     Unhealthy {
         name: String,

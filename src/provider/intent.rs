@@ -28,8 +28,10 @@ pub struct Rule {
     gains: [Effect; 2],
     /// The effects of a change that gives a group the same rule, in this form or in the other.
     pub succeeded_by: [Effect; 2],
-    /// Whether it turns requests away.
+    /// Whether it turns requests away, or is an ACL of such a rule in its group.
     pub is_guard: bool,
+    /// The name that it defines if it is an ACL, and otherwise the words of its condition.
+    names: Vec<String>,
     /// The paths of the maps that it reads.
     pub maps: Vec<String>,
 }
@@ -60,6 +62,36 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effec
     let mut effects = rule_effects(resource, prior, planned);
     effects.extend(entry_effects(resource, prior, planned));
     effects.extend(move_effects(resource, prior, planned));
+    let lists = RULE_LISTS.iter().map(|(list, _)| *list);
+    let mut with_rules = lists.chain([rule_text::NAME]).map(|name| planned.get(name));
+    if with_rules.any(|it| *it == Value::Unknown) || !planned.get("sections").is_known() {
+        // Rules that are not known yet may be anything.
+        effects.extend([Effect::new_decision(), Effect::new_guard()]);
+    }
+    for line in resource.gained_text_rules(prior, planned) {
+        // A new ACL line may widen a guard.
+        let may_guard = rules::is_guard_line(&line) || words::has_keyword(&line, ACL.keyword);
+        effects.insert(Effect::new_decision());
+        effects.extend(may_guard.then(Effect::new_guard));
+    }
+    let [old_binds, new_binds] = [prior, planned].map(|values| {
+        let is_bind = |it: &Item| matches!(it, Item::Lines(key) if key.kind.accepts_clients);
+        HashSet::<_>::from_iter(
+            resource
+                .items(values)
+                .into_iter()
+                .filter(is_bind)
+                .map(|it| it.id()),
+        )
+    });
+    effects.extend((!new_binds.is_subset(&old_binds)).then(Effect::new_bind));
+    let [old_default, new_default] = [prior, planned].map(|it| it.get("default_backend"));
+    if let Some(backend) = new_default.as_str()
+        && !prior.is_null()
+        && old_default != new_default
+    {
+        effects.extend([Effect::new_decision(), Effect::new_default(backend)]);
+    }
     let routes = resource.routes(prior);
     if routes != resource.routes(planned) {
         effects.extend(BTreeSet::from_iter(routes).into_iter().map(Effect::reroute));
@@ -135,14 +167,16 @@ fn move_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<
 
 fn entry_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {
     let ids = |entries: Vec<Item>| entries.into_iter().map(|entry| entry.id());
-    let is_entry = matches!(resource.items(planned).first(), Some(Item::Entry(..)));
     let adds_key = |does: bool| match does {
         true => vec![Effect::new_decision(), Effect::new_entry()],
         false => Vec::new(),
     };
     match [prior, planned].map(|values| resource.listed_entries(values)) {
-        [None, None] => adds_key(is_entry && prior.is_null()),
-        [Some(old), None] => ids(old).map(|id| Effect::release(&id)).collect(),
+        [None, None] => adds_key(resource.adds_patterns(prior, planned)),
+        [Some(old), None] => {
+            let all = ids(old).chain(released_entries(resource, prior, planned));
+            all.map(|id| Effect::release(&id)).collect()
+        }
         [None, Some(new)] => ids(new).map(|id| Effect::enlist(&id)).collect(),
         [Some(old), Some(new)] => {
             let old: HashSet<ItemId> = ids(old).collect();
@@ -154,8 +188,16 @@ fn entry_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec
 /// The entries that a map has listed, and now leaves on the nodes for others to take over.
 pub fn released_entries(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<ItemId> {
     let stays = !planned.is_null() && resource.listed_entries(planned).is_none();
-    let released = stays.then(|| resource.listed_entries(prior)).flatten();
-    released.iter().flatten().map(Item::id).collect()
+    let listed = stays.then(|| resource.listed_entries(prior)).flatten();
+    let Some(Item::File(map)) = listed.as_ref().and_then(|_| resource.items(planned).pop()) else {
+        return Vec::new();
+    };
+    // A map that is renamed too takes them along.
+    let in_planned_map = |item| match item {
+        Item::Entry(_, key) => Some(Item::Entry(map.clone(), key).id()),
+        _ => None,
+    };
+    Vec::from_iter(listed.into_iter().flatten().filter_map(in_planned_map))
 }
 
 /// The rules that a group has in `values` and lacks in `others`. Any other resource has none.
@@ -174,7 +216,24 @@ fn is_group(item: &Item) -> bool {
 }
 
 fn rules_of(values: &Value) -> impl Iterator<Item = Rule> {
-    typed_rules(values).chain(text_rules(values))
+    let mut all = Vec::from_iter(typed_rules(values).chain(text_rules(values)));
+    let guards = all.iter().filter(|rule| rule.is_guard);
+    let tested: HashSet<String> = guards.flat_map(|rule| rule.names.clone()).collect();
+    for acl in all.iter_mut().filter(|rule| rule.keyword == ACL.keyword) {
+        acl.is_guard = acl.names.iter().any(|name| tested.contains(name));
+    }
+    all.into_iter()
+}
+
+/// The value of [`Rule::names`] for a rule with this keyword, first argument and condition.
+fn names_in(keyword: &str, first: &str, condition: &str) -> Vec<String> {
+    let text = if keyword == ACL.keyword {
+        first
+    } else {
+        condition
+    };
+    let names = text.split_whitespace().map(|it| it.trim_start_matches('!'));
+    names.map(str::to_owned).collect()
 }
 
 /// What a rule of a list and a line of a text can be seen to share before the API has rendered the
@@ -192,7 +251,7 @@ fn text_rules(values: &Value) -> Vec<Rule> {
         let all = words::split(line).words;
         let condition = all.iter().skip_while(|it| !matches!(**it, "if" | "unless"));
         let condition = Vec::from_iter(condition.skip(1).copied()).join(" ");
-        let [first, second] = [1, 2].map(|at| all.get(at).copied().unwrap_or_default());
+        let first = all.get(1).copied().unwrap_or_default();
         let outline = outline(keyword, first, &condition);
         let exact = format!("line {:?}", rules::essence(line));
         Rule {
@@ -200,11 +259,8 @@ fn text_rules(values: &Value) -> Vec<Rule> {
             position,
             gains: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
             succeeded_by: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
-            // In a `tcp-` list, the action follows the stage.
-            is_guard: match keyword.starts_with("tcp-") {
-                true => rules::is_guard(second),
-                false => keyword != ACL.keyword && rules::is_guard(first),
-            },
+            is_guard: rules::is_guard_line(line),
+            names: names_in(keyword, first, &condition),
             maps: Vec::from_iter(uses::map_arguments(line).map(|(path, _)| path.to_owned())),
         }
     };
@@ -239,6 +295,7 @@ fn typed_rules(values: &Value) -> impl Iterator<Item = Rule> {
                 gains: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
                 succeeded_by: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
                 is_guard: actions.into_iter().flatten().any(rules::is_guard),
+                names: names_in(kind.keyword, head.unwrap_or_default(), condition),
                 maps: maps.collect(),
             }
         })

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 
 use crate::agenda::{Intent, ItemId, Ticket};
 use crate::catalog::GLOBAL;
@@ -22,6 +21,7 @@ use crate::provider::registry::ResourceType;
 use crate::provider::session::Session;
 use crate::provider::state::per_node::is_forgotten;
 use crate::provider::state::private::ResourceState;
+use crate::provider::trace::{Rank, Trace};
 
 /// What a node that is away may still have of a resource that no state has any more.
 pub struct Remains {
@@ -35,10 +35,8 @@ pub struct Remains {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Record {
     node: String,
-    #[serde(rename = "type")]
-    type_name: String,
-    /// The attributes by which it is found.
-    names: Json,
+    #[serde(flatten)]
+    trace: Trace,
     /// When it was destroyed, in seconds since 1970.
     at: u64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -47,10 +45,7 @@ pub struct Record {
 
 impl Record {
     fn items(&self) -> Vec<Item> {
-        let entry = ResourceType::named(&self.type_name);
-        entry.map_or(Vec::new(), |it| {
-            it.resource.items(&self.names.clone().into())
-        })
+        self.trace.items()
     }
 
     fn has(&self, id: &ItemId) -> bool {
@@ -61,15 +56,6 @@ impl Record {
     pub fn describe(&self) -> Vec<String> {
         let describe = |item: &Item| format!("{} on {}", item.id(), self.node);
         self.items().iter().map(describe).collect()
-    }
-
-    /// Lines go before their sections, and sections before the files that they name.
-    fn rank(&self) -> u8 {
-        match self.items().first() {
-            Some(Item::File(_)) => 2,
-            Some(Item::Lines(key)) if !key.place.is_child() => 1,
-            _ => 0,
-        }
     }
 
     fn change(&self, is_added: bool) -> Change {
@@ -194,8 +180,7 @@ pub async fn record(
 ) {
     let record = |remains: &Remains| Record {
         node: remains.node.clone(),
-        type_name: entry.name.clone(),
-        names: Json::from(&entry.resource.naming_values(&remains.values)),
+        trace: Trace::of(entry, &remains.values),
         at: now(),
         is_handed_over: remains.is_handed_over,
     };
@@ -232,8 +217,8 @@ pub async fn record(
 /// Removes what the records name from the nodes that are back, and then the records.
 pub async fn clear_up(session: &Session, report: &mut Diagnostics) {
     let (records, mut done) = (due(&session.fleet).await, Vec::new());
-    for rank in 0..=2 {
-        let of_rank = || records.iter().filter(|record| record.rank() == rank);
+    for rank in Rank::ALL {
+        let of_rank = || records.iter().filter(|record| record.trace.rank() == rank);
         let removals = of_rank().map(|record| remove(session, record));
         for (record, own_report) in of_rank().zip(join_all(removals).await) {
             done.extend((!own_report.has_errors()).then(|| record.change(false)));
@@ -247,10 +232,10 @@ pub async fn clear_up(session: &Session, report: &mut Diagnostics) {
 
 async fn remove(session: &Session, record: &Record) -> Diagnostics {
     let mut report = Diagnostics::default();
-    let Some(ResourceType { resource, .. }) = ResourceType::named(&record.type_name) else {
+    let Some(ResourceType { resource, .. }) = record.trace.entry() else {
         return report;
     };
-    let sought = ResourceState::new(record.names.clone().into());
+    let sought = ResourceState::new(record.trace.values());
     let (mut found, mut made_again) = (None, HashSet::new());
     for node in session.fleet.nodes() {
         node.forget_reads();

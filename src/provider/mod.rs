@@ -26,6 +26,7 @@ mod session;
 mod settings;
 mod state;
 mod timeouts;
+mod trace;
 mod wording;
 
 use std::sync::{Arc, RwLock};
@@ -40,6 +41,7 @@ use self::registry::{DATA_SOURCE_TYPES, DataSourceType, FUNCTIONS, RESOURCE_TYPE
 use self::session::Session;
 use self::state::per_node::{OUT_OF_SYNC, PerNodeState};
 use self::state::private::ResourceState;
+use crate::agenda::Outlook;
 use crate::plugin::{
     Diagnostics, Discovery, Found, Function, Identities, Instance, Path, Plan, Provider, Query,
     Schemas, Value, lazy,
@@ -272,6 +274,9 @@ impl Provider for HaproxyProvider {
         if let Some(session) = self.session() {
             self.check.close(&session);
             let is_fulfilled = session.agenda.knows_whole_plan() && session.agenda.is_finished();
+            if session.agenda.with_seen(Outlook::has_changes) {
+                session.agenda.note_scope(self.check.plans_everything());
+            }
             session
                 .agenda
                 .with_seen(|seen| session.notes.close(seen, is_fulfilled));

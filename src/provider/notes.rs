@@ -1,5 +1,6 @@
 //! The notes that one process of the provider leaves for the next, in Terraform's data
-//! directory. They hold the names of objects, and no value.
+//! directory. They hold only what names an object, which for an ACL is its line and for a map entry
+//! its key. So only their owner may read them.
 //!
 //! - The plan's note has all that the plan showed. Terraform itself tells an apply nothing of that.
 //! - The apply's note lists the objects whose creation or handover has begun. It is removed at the
@@ -15,6 +16,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use serde::{Deserialize, Serialize};
+
+use super::trace::Trace;
 use crate::agenda::{Intent, ItemId, Outlook, digest};
 
 /// The entry of the apply's note that stands for the apply itself.
@@ -23,12 +27,25 @@ const RUNNING: &str = "apply";
 /// The entry that says that the apply's plan had servers.
 const WITH_SERVERS: &str = "plan with servers";
 
+/// How the entry starts that has the name of an apply's plan.
+const PLAN_NAMED: &str = "plan named ";
+
 /// The notes of one provider block in one workspace.
 pub struct Notes {
     /// The path of each, without its extension.
     stem: PathBuf,
     inherited: OnceLock<BTreeSet<String>>,
     run: Mutex<Run>,
+}
+
+/// A change that makes new objects.
+#[derive(Deserialize, Serialize)]
+pub struct Creation {
+    /// An item that the state had before. Aliases for one node share their notes, and so do states
+    /// that take turns in one directory, so this tells whose the objects are.
+    pub beside: String,
+    #[serde(flatten)]
+    pub trace: Trace,
 }
 
 #[derive(Default)]
@@ -45,10 +62,6 @@ struct Run {
 
 fn handover_entry(id: impl Display) -> String {
     format!("handover of {id}")
-}
-
-fn neighbour_entry(id: &ItemId, neighbour: &str) -> String {
-    format!("{id} beside {neighbour:?}")
 }
 
 fn log(result: io::Result<()>) {
@@ -89,6 +102,8 @@ impl Notes {
 
     fn open(&self, path: PathBuf, options: &mut OpenOptions) -> io::Result<fs::File> {
         self.stem.parent().map_or(Ok(()), fs::create_dir_all)?;
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(options, 0o600);
         options.create(true).open(path)
     }
 
@@ -129,6 +144,15 @@ impl Notes {
         self.inherited().contains(WITH_SERVERS)
     }
 
+    /// The names of the plans whose applies have begun since the last one that succeeded.
+    pub fn unfinished_plans(&self) -> Vec<String> {
+        let names = self
+            .inherited()
+            .iter()
+            .filter_map(|it| it.strip_prefix(PLAN_NAMED));
+        names.map(str::to_owned).collect()
+    }
+
     /// Enters a change that begins. For the first one, it gives the plan's note if there is one.
     pub fn begin(&self, intent: &Intent) -> Option<Outlook> {
         let (mut run, mut plan) = (self.run(), None);
@@ -138,6 +162,8 @@ impl Notes {
             self.append('+', [RUNNING]);
             let bytes = fs::read(self.plan_path()).unwrap_or_default();
             plan = serde_json::from_slice(&bytes).ok();
+            let name = |plan: &Outlook| format!("{PLAN_NAMED}{}", plan.name());
+            self.append('+', plan.as_ref().map(name));
             let has_servers = plan.as_ref().is_some_and(Outlook::has_servers);
             self.append(if has_servers { '+' } else { '-' }, [WITH_SERVERS]);
         }
@@ -146,17 +172,22 @@ impl Notes {
         plan
     }
 
-    /// Notes servers that are being added, each with one that the same provider block has in that
-    /// section. Aliases for one node share their notes, and this tells whose a server is.
-    pub fn add_beside(&self, servers: Vec<(&ItemId, String)>) {
-        let entry = |(id, neighbour): (&ItemId, String)| neighbour_entry(id, &neighbour);
-        self.append('+', servers.into_iter().map(entry));
+    /// Notes that a change is about to make its new objects.
+    pub fn note_creation(&self, creation: &Creation) {
+        self.append('+', serde_json::to_string(creation));
     }
 
-    /// Whether an earlier apply began to add this server beside one of these, and has not finished.
-    pub fn was_added_beside(&self, id: &ItemId, neighbours: &BTreeSet<String>) -> bool {
-        let is_noted = |name: &String| self.inherited().contains(&neighbour_entry(id, name));
-        self.has_unfinished(std::slice::from_ref(id)) && neighbours.iter().any(is_noted)
+    /// Takes that back, since the objects were there already and may be somebody else's.
+    pub fn retract_creation(&self, creation: &Creation) {
+        let entry = serde_json::to_string(creation).into_iter();
+        self.append('-', entry.filter(|it| !self.inherited().contains(it)));
+    }
+
+    /// What earlier applies were about to make. [`Notes::has_unfinished`] tells which of their
+    /// objects may be in no state.
+    pub fn unfinished_creations(&self) -> Vec<Creation> {
+        let entries = self.inherited().iter();
+        Vec::from_iter(entries.filter_map(|entry| serde_json::from_str(entry).ok()))
     }
 
     /// Notes objects that may stay on a node with no resource that has them.
@@ -190,11 +221,6 @@ impl Notes {
         // What a failed create has found in its place is somebody else's.
         let is_ours = |id: &String| run.kept.contains(id) || self.inherited().contains(id);
         self.append('-', ids.filter(|id| !is_ours(id)));
-    }
-
-    /// Whether an earlier apply has left anything unfinished.
-    pub fn has_any_unfinished(&self) -> bool {
-        !self.inherited().is_empty()
     }
 
     /// Whether an earlier apply has begun to create one of these, and has not finished.

@@ -53,7 +53,9 @@ pub fn summary(error: &Error) -> String {
         | Error::MovedToDead { .. }
         | Error::TrialFailed { .. }
         | Error::NoRuntimeSocket => "Server is not known to be healthy".into(),
-        Error::RouteToDead { .. } => "Backend has no healthy server".into(),
+        Error::RouteToDead { .. } | Error::RouteToEmpty { .. } => {
+            "Backend has no healthy server".into()
+        }
         Error::NoCapacity { .. } | Error::LastHealthy { .. } => "Server is still needed".into(),
         Error::NotUndone { cause, .. } => summary(cause),
         Error::FailedOnAnotherNode => "A change was not undone".into(),

@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 
 use crate::config::Place;
 use crate::config::edit::listed;
+use crate::config::retired::Keeper;
 use crate::config::servers::ServerId;
 use crate::fleet::{Difference, Error, Item, Node};
 use crate::plugin::{Attribute, Diagnostics, Path};
@@ -48,7 +49,8 @@ pub async fn refresh(
             other => Ok(other?),
         };
         let mut differences = running.iter().flatten();
-        found.private.needs_reload = differences.any(|(_, it)| !it.is_override());
+        found.private.needs_reload = differences.any(|(_, it)| !it.is_override())
+            || matches!(resource.is_unloaded(node, &found.values).await, Ok(true));
         let state = NodeState {
             resource: found,
             in_doubt: last.in_doubt,
@@ -66,6 +68,23 @@ pub async fn refresh(
         warn_of_running(resource, node, running, report);
     }
     for (node, state) in session.fleet.nodes().zip(&states) {
+        let is_file = || {
+            matches!(
+                resource.items(&state.resource.values).as_slice(),
+                [Item::File(_)]
+            )
+        };
+        if state.resource.private.needs_reload && is_file() {
+            let detail = format!(
+                "Node {}: HAProxy lacks lines that this list has on disk. The update of this resource reloads it.",
+                node.name()
+            );
+            report.warning(
+                Path::default(),
+                "The running HAProxy differs from its file",
+                detail,
+            );
+        }
         if state.resource.private.needs_repair {
             let detail = format!(
                 "Node {}: An earlier apply stopped halfway through a change to this resource, which may be drained, closed or marked for removal. The next apply puts that right.",
@@ -73,6 +92,21 @@ pub async fn refresh(
             );
             report.warning(Path::default(), "An earlier apply did not finish", detail);
         }
+    }
+    // Lines that a failed apply has kept are for its own state to remove. In another directory,
+    // only the resource that their mark names can tell that it is that state.
+    let is_of_this_directory = |it: &Keeper| session.notes.unfinished_plans().contains(&it.plan);
+    let names_this_resource = |keeper: &Keeper| {
+        let mut own = resource.items(&prior.shared.values).into_iter();
+        !is_of_this_directory(keeper)
+            && own.any(|item| keeper.items.first() == Some(&item.id().short_digest()))
+    };
+    let is_due =
+        |keepers: &[Keeper]| !keepers.is_empty() && keepers.iter().all(names_this_resource);
+    let retirer = session.fleet.canary().retirer();
+    if states.iter().all(NodeState::has_object) && retirer.has_unused(is_due).await.unwrap_or(false)
+    {
+        plan_sweep(&mut states, report);
     }
     // What concerns no resource in particular is told by the first one that is read, and may plan an
     // update of it. Terraform would put the update of a backend after the destroy of its old servers
@@ -104,16 +138,9 @@ pub async fn refresh(
                 detail,
             );
         }
-        if canary.retirer().has_unused().await.unwrap_or(false) {
-            states
-                .iter_mut()
-                .for_each(|state| state.resource.private.needs_repair = true);
-            let detail = "Nothing uses a retired object any more. The apply that updates this resource removes it.";
-            report.warning(
-                Path::default(),
-                "A retired object is no longer used",
-                detail,
-            );
+        let is_due = |keepers: &[Keeper]| keepers.iter().all(is_of_this_directory);
+        if canary.retirer().has_unused(is_due).await.unwrap_or(false) {
+            plan_sweep(&mut states, report);
         }
         let mut lacks_reload = false;
         for (node, state) in session.fleet.nodes().zip(&mut states) {
@@ -122,11 +149,25 @@ pub async fn refresh(
             }
         }
         if lacks_reload {
-            let detail = "An apply was killed or is still running, so HAProxy may lack what it saved, or what operators had set at the socket before its reload. The update of this resource reloads it and puts that back.";
+            let detail = "An apply was killed or is still running, so HAProxy may lack what it saved, or what operators had set at the socket before its reload. The update of this resource reloads it and puts that back. It also removes what that apply made, if no resource has it.";
             report.warning(Path::default(), "An earlier apply did not finish", detail);
         }
     }
     Some(prior.join(&session.fleet, &states, attributes))
+}
+
+/// Has the plan update this resource, so that there is an apply to remove the retired objects.
+fn plan_sweep(states: &mut [NodeState], report: &mut Diagnostics) {
+    for state in states {
+        state.resource.private.needs_repair = true;
+    }
+    let detail =
+        "No line names a retired object any more. The next apply that succeeds removes it.";
+    report.warning(
+        Path::default(),
+        "A retired object is no longer used",
+        detail,
+    );
 }
 
 /// Says where the running HAProxy is not as the file says. The CLIs show only one of the warnings

@@ -1,9 +1,9 @@
 //! A configured provider: its nodes, what it knows of the run, and what it does about nodes that do
 //! not answer.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, Once, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
@@ -12,9 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::notes::Notes;
 use super::problems::fail;
-use crate::agenda::{Agenda, Intent, Origin, Outlook, Ticket};
-use crate::fleet::storage::{MapContent, StoredFile};
-use crate::fleet::{Assignment, Error, Fleet, Node};
+use crate::agenda::{Agenda, Intent, ItemId, Origin, Outlook, Ticket};
+use crate::fleet::{Assignment, Error, Fleet, Node, Rollout};
 use crate::plugin::{Diagnostics, Path};
 
 /// The plan of a destroy is held until no other has been asked for in this time.
@@ -22,8 +21,8 @@ const QUIET: Duration = Duration::from_millis(25);
 /// Held calls use up Terraform's slots, so all holding ends this long after it has begun.
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
 
-/// What each of some maps is to hold at the end of the apply, by the name of each node.
-type PostponedMaps = HashMap<StoredFile, HashMap<String, MapContent>>;
+/// The rollouts that wait for the end of the apply: for each object, those of the nodes by name.
+type Postponed = BTreeMap<ItemId, HashMap<String, Rollout>>;
 
 pub struct Session {
     pub fleet: Fleet,
@@ -35,10 +34,12 @@ pub struct Session {
     pub checks_at_plan: bool,
     /// A change holds this while it renames a section ahead of that section's own resource.
     pub early_rename: tokio::sync::Mutex<()>,
+    /// This is done once the agenda has been told of what a killed apply has left.
+    pub orphans_announced: Once,
     has_refreshed: AtomicBool,
     has_finished: AtomicBool,
     has_retired_early: AtomicBool,
-    postponed_maps: Mutex<PostponedMaps>,
+    postponed: Mutex<Postponed>,
     has_caught_up: OnceCell<()>,
     first_destroy_plan: OnceLock<Instant>,
     last_other_plan: Mutex<Option<Instant>>,
@@ -66,10 +67,11 @@ impl Session {
             forget_if_unreachable,
             checks_at_plan: true,
             early_rename: Default::default(),
+            orphans_announced: Once::new(),
             has_refreshed: AtomicBool::new(false),
             has_finished: AtomicBool::new(false),
             has_retired_early: AtomicBool::new(false),
-            postponed_maps: Mutex::default(),
+            postponed: Mutex::default(),
             has_caught_up: OnceCell::new(),
             first_destroy_plan: OnceLock::new(),
             last_other_plan: Mutex::default(),
@@ -113,24 +115,25 @@ impl Session {
         self.has_retired_early.load(Ordering::Relaxed)
     }
 
-    /// Notes what a map is to hold on a node once every other change has been made.
-    pub fn postpone_map(&self, node: &Node, map: &StoredFile, content: MapContent) {
+    /// Notes what a node is to do to an object once every other change has been made.
+    pub fn postpone(&self, node: &Node, object: ItemId, rollout: Rollout) {
         self.note_early_retirement();
-        let mut maps = self
-            .postponed_maps
+        let mut all = self
+            .postponed
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
-        let contents = maps.entry(map.clone()).or_default();
-        contents.insert(node.name().to_owned(), content);
+        let rollouts = all.entry(object).or_default();
+        rollouts.insert(node.name().to_owned(), rollout);
     }
 
-    /// Gives each of those maps once.
-    pub fn take_postponed_maps(&self) -> PostponedMaps {
-        let mut maps = self
-            .postponed_maps
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        std::mem::take(&mut maps)
+    /// Gives each of those rollouts once.
+    pub fn take_postponed(&self) -> Postponed {
+        std::mem::take(
+            &mut self
+                .postponed
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner),
+        )
     }
 
     /// Notes the plan of anything but a destroy.
@@ -161,7 +164,8 @@ impl Session {
     /// Enters a change that begins, with the excerpt of the plan that it has brought along.
     pub fn begin_change(&self, intent: &Intent, excerpt: Option<&Outlook>) {
         if let Some(whole_plan) = self.notes.begin(intent) {
-            self.agenda.learn_whole_plan(whole_plan);
+            self.agenda
+                .learn_whole_plan(whole_plan, self.notes.unfinished_plans());
         }
         if let Some(excerpt) = excerpt {
             self.agenda.learn_excerpt(excerpt);

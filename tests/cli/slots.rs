@@ -315,3 +315,18 @@ fn a_new_label_and_unknown_keys_keep_the_pool_serving() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_slot_whose_checks_were_stopped_checks_its_next_entry() -> Result<()> {
+    real_api_only!();
+    let site = site_with("")?;
+    let ([machine], [a]) = machines();
+    let more = "slots = 2\ndrain_timeout = \"2s\"";
+    site.apply(pool(&[("a", a, "")], more))?;
+    site.bed.command("disable health shop/slot2")?;
+    let load = load_on(&site, &machine);
+    site.refused(pool(&[("dead", site.bed.free_port(), "")], more))?;
+    assert_none_lost(load);
+    assert_eq!(occupants(&site.bed), [Some(a), None]);
+    Ok(())
+}

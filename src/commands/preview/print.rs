@@ -91,7 +91,7 @@ impl Page {
         if !has_errors && !diff.is_empty() {
             let verdict = match node.unjudged.is_empty() {
                 true => "HAProxy accepts the new file.",
-                false => "HAProxy finds no fault in what could be judged.",
+                false => "Apart from what was not judged, no fault was found.",
             };
             self.paragraph(verdict, AnsiColor::Green.on_default().bold());
         }

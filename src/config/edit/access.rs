@@ -56,7 +56,11 @@ fn guards_in(lines: &[&str], acls: &Acls) -> Guards {
     // A guard holds only in its mode, under its `.if`, and for what no rule above has let in.
     let mut context = DefaultHasher::new();
     mode.map(|line| plain_words(line)).hash(&mut context);
-    let mut guards = Guards::new();
+    let (mut guards, mut variables) = (Guards::new(), DefaultHasher::new());
+    let reads_variable = |word: &String| {
+        let acl = acls.get(word.trim_start_matches('!')).into_iter().flatten();
+        word.contains("var(") || acl.into_iter().any(|line| line.contains("var("))
+    };
     for line in lines {
         let position = match keyword_of(line) {
             "http-request" | "http-response" | "quic-initial" => 1,
@@ -69,9 +73,14 @@ fn guards_in(lines: &[&str], acls: &Acls) -> Guards {
         if rules::is_guard(action) || matches!(action, "redirect" | "return") {
             let mut digest = context.clone();
             digest_rule(&words, acls, &mut digest);
+            if words.iter().any(reads_variable) {
+                variables.finish().hash(&mut digest);
+            }
             guards.insert(digest.finish());
         } else if position == 0 || matches!(action, "allow" | "accept") {
             digest_rule(&words, acls, &mut context);
+        } else if action.starts_with("set-var") {
+            digest_rule(&words, acls, &mut variables);
         }
     }
     guards

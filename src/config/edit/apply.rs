@@ -244,12 +244,13 @@ fn line_edit(file: &Document, change: &Change, inputs: Inputs) -> Result<LineEdi
         Action::CopyGuards {
             from,
             shrinking_groups,
+            keeper,
         } if has_parent => {
             let former = file.image(&from.place(Extent::AllRules));
-            succession::with_guards_of(&before, &former, shrinking_groups)
+            succession::with_guards_of(&before, &former, shrinking_groups, keeper.as_ref())
         }
         Action::CopyGuards { .. } => before.clone(),
-        Action::Hold => marking::hold_section(file, place),
+        Action::Hold { has_new_binds } => marking::hold_section(file, place, *has_new_binds),
         Action::Mark(mark, value) => marking::marked(file, place, *mark, value),
         Action::Unmark(mark, value) => marking::unmarked(file, key, *mark, value.as_ref()),
         Action::Rules(edit) if !edit.writes_rules() => {

@@ -8,6 +8,7 @@ use super::text::TextEdit;
 use crate::catalog::{ACL, Fields, GLOBAL, Kind, OBJECTS};
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, LineId, Place, SectionId};
+use crate::config::retired::Keeper;
 
 /// The fields that say where a server is.
 pub const ADDRESS: [&str; 2] = ["address", "port"];
@@ -61,7 +62,10 @@ pub enum Action {
     /// Gives a server weight 0 and the mark that holds its real weight, if it exists.
     Drain,
     /// Keeps a section that listens nowhere yet from opening the binds that it gets.
-    Hold,
+    Hold {
+        /// Its binds are in the file already, since the same commit has put them there.
+        has_new_binds: bool,
+    },
     /// Puts a mark that holds this value on the object, if it exists.
     Mark(Mark, Json),
     /// Takes a mark off the object, and ends what it stood for. With a value, only the mark that
@@ -79,6 +83,8 @@ pub enum Action {
         from: SectionId,
         /// The groups there that lose rules in the same apply.
         shrinking_groups: Vec<String>,
+        /// The apply that needs the copies.
+        keeper: Option<Keeper>,
     },
     /// Changes one ACL line.
     Acl(AclEdit),
@@ -189,6 +195,16 @@ impl Change {
         let has_address = |patch: &Fields| ADDRESS.iter().any(|it| patch.contains_key(*it));
         self.key.place.takes_traffic()
             && matches!(&self.action, Action::Update(patch) if has_address(patch))
+    }
+
+    /// Whether it takes a server out of service and leaves its line, by weight 0 or by maintenance.
+    pub fn parks(&self) -> bool {
+        let is_parking = |patch: &Fields| {
+            patch.get("weight").is_some_and(|it| it == 0)
+                || patch.get("maintenance").is_some_and(|it| it == "enabled")
+        };
+        self.key.place.takes_traffic()
+            && matches!(&self.action, Action::Update(patch) if is_parking(patch))
     }
 
     /// Whether it may add lines to a section, where their order counts.

@@ -77,11 +77,12 @@ pub fn undrained(key: &Key, line: &str) -> String {
 }
 
 /// Disables a section that listens nowhere yet, so that its first binds stay closed.
-pub fn hold_section(file: &Document, place: &Place) -> Image {
+pub fn hold_section(file: &Document, place: &Place, has_new_binds: bool) -> Image {
     let mut settings = file.image(place);
     let can_be_held = file.section(&place.section).is_some_and(|section| {
         let is_disabled = |line: &String| has_keyword(line, "disabled");
-        section.named_lines(BIND.keyword).is_empty() && !settings.iter().any(is_disabled)
+        (has_new_binds || section.named_lines(BIND.keyword).is_empty())
+            && !settings.iter().any(is_disabled)
     });
     settings.extend(can_be_held.then(|| Mark::Held.put("disabled", true)));
     settings

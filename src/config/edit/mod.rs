@@ -31,4 +31,5 @@ pub use order::sort_new_servers;
 pub use rules::{AclEdit, Claim, GroupEdit, Owned, Placement, acl_names};
 pub use settings::SettingsEdit;
 pub use stages::{Stages, Turn};
+pub use succession::MOVING;
 pub use text::{Part, TextEdit, has_reworded_line};

@@ -11,6 +11,7 @@ use crate::config::directive::same_lines;
 use crate::config::document::Document;
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, Place, SectionId};
+use crate::config::retired::Keeper;
 use crate::config::{rules, words};
 
 /// A change to a group of rules.
@@ -41,6 +42,8 @@ pub struct GroupEdit {
     /// The rules that another group is about to gain, each as its keyword and its position among
     /// the group's old lines. They stay where they are, as retired lines.
     pub moving: Vec<(&'static str, usize)>,
+    /// The apply that keeps those.
+    pub keeper: Option<Keeper>,
 }
 
 /// Where a group stands among the other lines of each list.
@@ -78,6 +81,8 @@ pub struct AclEdit {
     pub new: Option<String>,
     /// Where a new line goes among the ACLs. Last if this is past the end.
     pub index: usize,
+    /// The apply that keeps the old line beside the new one, as a retired line, if any does.
+    pub keeper: Option<Keeper>,
 }
 
 /// A group's lines in one list, each with its position there.
@@ -172,8 +177,8 @@ impl GroupEdit {
     fn successor_position(
         &self,
         file: &Document,
-        list: &[&String],
-        (group, lines): (&str, &[&String]),
+        (list, old_rules): (&[&String], &[String]),
+        (group, lines, rendered): (&str, &[&String], &[String]),
     ) -> Option<usize> {
         let keyword = words::keyword_of(lines.first()?);
         if self.placement.first || keyword == ACL.keyword {
@@ -183,7 +188,7 @@ impl GroupEdit {
             let former = file.image(&section.place(Extent::AllRules));
             succession::former_position(list, (group, lines), &rules::list(&former, keyword))
         };
-        succession::inherited_position(list, lines, self.donors())
+        succession::inherited_position((list, old_rules), (lines, rendered), self.donors())
             .or_else(|| self.former_sections.iter().find_map(as_in))
     }
 
@@ -216,7 +221,9 @@ impl GroupEdit {
             let is_same = |other: &String| rules::same_words(&[other], &[line]);
             let is_new = |other: &String| !span.iter().any(|it| rules::same_words(&[other], &[it]));
             if self.moving.contains(&(keyword, own_position)) {
-                new.insert(next, succession::kept(line, group));
+                // With its old priority, it could be sorted past the rules that it stands between.
+                let kept = succession::kept(line, group, self.keeper.as_ref());
+                new.insert(next, rules::with_priority(&kept, self.placement.priority));
                 next += 1;
             } else if let Some(offset) = new.iter().skip(next).position(is_same) {
                 next += offset + 1;
@@ -235,6 +242,21 @@ impl GroupEdit {
             list.get(*owned.iter().nth(*position)?).copied()
         };
         self.moving.iter().filter_map(line).collect()
+    }
+
+    /// The names of the group's ACLs that rules of other groups test, which the same apply changes.
+    fn lent_acls<'a>(&'a self, owner: &Place, all: &[String]) -> BTreeSet<&'a str> {
+        let mut names = BTreeSet::from_iter(acl_names(&self.claim.known));
+        let is_changing = |line: &&String| {
+            let group = rules::group_of(line).filter(|group| group != owner.name());
+            group.is_some_and(|it| {
+                self.shrinking_groups.contains(&it) || self.doomed_groups.contains(&it)
+            })
+        };
+        let may_be_lent = !names.is_empty() && !self.create;
+        let users = Vec::from_iter(all.iter().filter(|it| may_be_lent && is_changing(it)));
+        names.retain(|name| users.iter().any(|rule| succession::tests_acl(rule, name)));
+        names
     }
 
     /// `rendered` holds the lines of `self.lists`. A new list goes where the file `model` has it.
@@ -265,6 +287,7 @@ impl GroupEdit {
         after.retain(|line| !is_retired_acl(line, &new_acls));
         let current = after.clone();
         let moving = self.moving_lines(&owner, &current);
+        let lent_acls = self.lent_acls(&owner, &current);
         for keyword in rules::keywords() {
             let list = rules::list(&current, keyword);
             let mut owned = self.claim.locate(&owner, &list, keyword)?;
@@ -284,7 +307,7 @@ impl GroupEdit {
             let in_model = rules::locate(&model, group, &lines).unwrap_or_default();
             let own_position = match owned.first() {
                 Some(own) => Some(*own).filter(|_| !placement.moves),
-                None => self.successor_position(file, &list, (group, &lines)),
+                None => self.successor_position(file, (&list, &before), (group, &lines, rendered)),
             };
             let position = match (own_position, in_model.first().filter(|_| owned.is_empty())) {
                 (Some(own), _) => own,
@@ -296,18 +319,33 @@ impl GroupEdit {
                 rules::with_priority(&rules::with_mark(line, group), placement.priority)
             };
             let mut own: Vec<String> = lines.into_iter().map(mark).collect();
+            let is_lent = |name: &str| lent_acls.contains(name);
             let is_retired = |line: &&String| {
                 let names = acl_names(std::slice::from_ref(line));
                 let is_needed = |name: &&str| {
                     is_rewritten
                         && !new_acls.contains(name)
                         && !moving.contains(line)
-                        && moving.iter().any(|rule| succession::tests_acl(rule, name))
+                        && (moving.iter().any(|rule| succession::tests_acl(rule, name))
+                            || is_lent(name))
                 };
                 self.retired_acls.iter().any(|name| names == [name]) || names.iter().any(is_needed)
             };
             let old_lines = owned.iter().filter_map(|at| list.get(*at).copied());
-            let retired = Vec::from_iter(old_lines.filter(is_retired).map(|it| retired_acl(it)));
+            let (retired, others): (Vec<&String>, Vec<_>) = old_lines.partition(is_retired);
+            let mut retired = Vec::from_iter(retired.into_iter().map(|it| retired_acl(it)));
+            // The other groups may be about to test another ACL for what this one no longer matches.
+            let is_narrowed = |line: &&String| {
+                let is_same = |other: &String| rules::same_words(&[other], &[line]);
+                acl_names(std::slice::from_ref(line))
+                    .into_iter()
+                    .any(is_lent)
+                    && !moving.contains(line)
+                    && !own.iter().any(is_same)
+            };
+            let narrowed = others.into_iter().filter(is_narrowed);
+            retired
+                .extend(narrowed.map(|line| succession::kept(line, group, self.keeper.as_ref())));
             if !self.create {
                 self.keep_in_place((group, keyword), (&list, &mut owned), &mut own);
             }
@@ -369,6 +407,7 @@ fn require_distinct_acls(
     for line in rules::list(all, ACL.keyword) {
         if let [_, name, ..] = words::split(line).words.as_slice()
             && names.contains(name)
+            && !rules::group_of(line).is_some_and(|group| group.ends_with(MOVING))
         {
             definitions
                 .entry((name, rules::group_of(line)))
@@ -406,6 +445,12 @@ fn find_acl(acls: &[&String], line: &String) -> Option<usize> {
 }
 
 impl AclEdit {
+    /// Whether an ACL keeps its name, and may match fewer requests.
+    pub fn narrows(&self) -> bool {
+        let [old, new] = [&self.old, &self.new].map(|line| acl_names(line.as_slice()));
+        !old.is_empty() && old == new
+    }
+
     /// Whether `line` is among these rules of a section, outside any group.
     pub fn is_among(all_rules: &[String], line: &String) -> bool {
         find_acl(&rules::list(all_rules, ACL.keyword), line).is_some()
@@ -424,7 +469,12 @@ impl AclEdit {
         if twin.is_some() && twin != old {
             return Err(EditError::Exists(place.clone()));
         }
-        let new = self.new.iter().cloned().collect();
+        let kept = self
+            .old
+            .iter()
+            .filter(|_| self.keeper.is_some() && old.is_some());
+        let kept = kept.map(|line| succession::kept(line, ACL.keyword, self.keeper.as_ref()));
+        let new = self.new.iter().cloned().chain(kept).collect();
         let lines = rules::splice(
             &list,
             &old.into_iter().collect(),

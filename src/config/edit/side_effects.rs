@@ -35,7 +35,7 @@ pub fn require_none(
         has_conditions |= old.lines().any(is_condition);
         let is_about_lines = edits.iter().all(|edit| edit.place.is_named_line());
         if let Some(new) = edited.section(id).filter(|_| !is_about_lines) {
-            let problem = shadowed_acl(old, new)
+            let problem = shadowed_acl(original, old, new)
                 .or_else(|| second_setting(old, new))
                 .or_else(|| renumbered_capture(edited, old, new));
             if let Some(problem) = problem {
@@ -94,9 +94,15 @@ fn are_together(one: &str, other: &str) -> bool {
     rules::group_of(one).is_some_and(|group| rules::is_marked(other, &group))
 }
 
-/// A name that lines use and that the section does not define is predefined, or comes from
-/// `defaults`. A new ACL of that name would take its place.
-fn shadowed_acl(old: &Section, new: &Section) -> Option<String> {
+/// A new ACL would take the place of a predefined one, or of one in `defaults`, that lines use. Any
+/// other name that they use undefined is one that a rehearsal has met before its ACL.
+fn shadowed_acl(file: &Document, old: &Section, new: &Section) -> Option<String> {
+    // HAProxy's own ACLs are all in capitals.
+    let has_meaning = |name: &str| {
+        let mut inherited = file.lineage(old).skip(1);
+        !name.contains(char::is_lowercase)
+            || inherited.any(|defaults| acl_names(&defaults.rules()).contains(&name))
+    };
     let old_rules = old.rules();
     let defined: HashSet<&str> = acl_names(&old_rules).into_iter().collect();
     added_rules(old, new).into_iter().find_map(|line| {
@@ -109,7 +115,7 @@ fn shadowed_acl(old: &Section, new: &Section) -> Option<String> {
                 && uses::condition_has(&words::split(other).words, name)
                 && !are_together(line, other)
         };
-        (!defined.contains(name) && old.lines().any(uses_it)).then(|| {
+        (!defined.contains(name) && old.lines().any(uses_it) && has_meaning(name)).then(|| {
             format!("Other lines use {name:?} as a predefined or inherited ACL, and the new one would take its place. Give it another name.")
         })
     })

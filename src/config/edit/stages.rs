@@ -17,7 +17,7 @@ use crate::config::document::Document;
 use crate::config::grammar;
 use crate::config::marks::Mark;
 use crate::config::ownership::pending_mark;
-use crate::config::place::Place;
+use crate::config::place::{Place, SectionId};
 use crate::config::servers::{self, ServerId, Servers};
 use crate::config::slots::RUNTIME_FIELDS;
 use crate::config::source::routes_in;
@@ -180,13 +180,21 @@ impl ServerChanges {
                 _ => {}
             }
         }
-        let abandoned = changes.abandoned.iter();
-        let shrinking: HashSet<&str> = abandoned.map(|it| &*it.section.name).collect();
-        let is_checked = |place: &Place| {
-            new.get(&ServerId::at(place))
-                .is_some_and(|it| it.is_checked)
+        // A server that is parked beside new ones serves until those do, so it waits for the rest.
+        let growing: HashSet<&SectionId> = changes.added.iter().map(|it| &it.section).collect();
+        let is_early = |it: &mut Change| it.parks() && growing.contains(&it.key.place.section);
+        let parked = Vec::from_iter(changes.updates.extract_if(.., is_early));
+        let going = changes
+            .abandoned
+            .iter()
+            .chain(parked.iter().map(|it| &it.key.place));
+        let shrinking: HashSet<&str> = going.map(|it| &*it.section.name).collect();
+        // A server that several branches of an `.if` have is taken to be checked.
+        let is_checked = |edit: &&LineEdit| {
+            let server = possible_new.get(&ServerId::at(&edit.place));
+            !edit.after.is_empty() && server.map_or(edit.is_conditional, |it| it.is_checked)
         };
-        let mut arriving = edits.iter().map(|it| &it.place).filter(|it| is_checked(it));
+        let mut arriving = edits.iter().filter(is_checked).map(|it| &it.place);
         let replaces_at_once = arriving.any(|it| shrinking.contains(&*it.section.name));
         ServerChanges {
             replaces_at_once,

@@ -2,10 +2,14 @@
 //!
 //! The first rule that matches wins, so a `deny` that went last could end below an `allow`.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::catalog::{ACL, RULE_LISTS};
+use crate::config::directive::sense;
 use crate::config::marks::Mark;
+use crate::config::ownership::Run;
+use crate::config::retired::Keeper;
 use crate::config::{rules, words};
 
 /// The lines that are kept for another group are marked with their own group's name and this
@@ -92,26 +96,78 @@ fn likest(
     new: &[&String],
     counts: impl Fn(&String, Likeness) -> bool,
 ) -> Option<usize> {
+    best_match(list, new, counts).map(|(_, at)| at)
+}
+
+/// The same with its likeness, so that of two results the lower is the better one.
+fn best_match(
+    list: &[&String],
+    new: &[&String],
+    counts: impl Fn(&String, Likeness) -> bool,
+) -> Option<(Reverse<Likeness>, usize)> {
     let new: Vec<Parts> = new.iter().map(|line| Parts::of(line)).collect();
     let rated = list.iter().enumerate().filter_map(|(at, line)| {
         counts(line, Likeness::SameWords).then_some(())?;
         let old = Parts::of(line);
         let likeness = new.iter().filter_map(|it| it.likeness(&old)).max()?;
-        counts(line, likeness).then_some((std::cmp::Reverse(likeness), at))
+        counts(line, likeness).then_some((Reverse(likeness), at))
     });
-    rated.min().map(|(_, at)| at)
+    rated.min()
+}
+
+/// The `rules`, with the definition of each ACL among `all` in place of its name.
+fn spelled_out(rules: &[&String], all: &[String]) -> Vec<String> {
+    let mut definitions: HashMap<&str, Vec<&str>> = HashMap::new();
+    for line in rules::list(all, ACL.keyword) {
+        if let [_, name, definition @ ..] = words::split(line).words.as_slice() {
+            definitions.entry(name).or_default().extend(definition);
+        }
+    }
+    let spell = |rule: &&String| {
+        let Parts {
+            mut deed,
+            condition,
+        } = Parts::of(rule);
+        for word in condition {
+            match definitions.get(word) {
+                Some(definition) => deed.extend([&["{"], &definition[..], &["}"]].concat()),
+                None => deed.push(word),
+            }
+        }
+        let comment = words::split(rule).comment.unwrap_or_default();
+        format!("  {} # {comment}", deed.join(" "))
+    };
+    rules.iter().map(spell).collect()
 }
 
 /// Where in `list` the rule stands that the lines `new` succeed, if the apply takes one away.
-pub fn inherited_position(list: &[&String], new: &[&String], donors: Donors) -> Option<usize> {
-    likest(list, new, |line, likeness| {
+/// Each comes with the lines that define its ACLs, which may have been renamed with their group.
+pub fn inherited_position(
+    (list, old_acls): (&[&String], &[String]),
+    (new, new_acls): (&[&String], &[String]),
+    donors: Donors,
+) -> Option<usize> {
+    let is_leaving = |line: &String, likeness| {
         let group = rules::group_of(line).unwrap_or_default();
         // Most rules of a group that stays are not leaving, so a mere likeness says less there.
         let may_leave = || likeness == Likeness::SameWords || Parts::of(line).is_guard();
         Mark::Retired.is_on(line)
             || donors.doomed.contains(&group)
             || (donors.shrinking.contains(&group) && may_leave())
-    })
+    };
+    if !list
+        .iter()
+        .any(|line| is_leaving(line, Likeness::SameWords))
+    {
+        return None;
+    }
+    let spelled = [spelled_out(list, old_acls), spelled_out(new, new_acls)];
+    let [old_spelled, new_spelled] = spelled.each_ref().map(Vec::from_iter);
+    let matches = [
+        best_match(list, new, is_leaving),
+        best_match(&old_spelled, &new_spelled, is_leaving),
+    ];
+    matches.into_iter().flatten().min().map(|(_, at)| at)
 }
 
 /// A guard and an `allow` of different groups that the list `old` has in this order, and `new` the
@@ -184,14 +240,54 @@ pub fn former_position(
 }
 
 /// `line` as a retired rule that is kept for another group than `group`.
-pub fn kept(line: &str, group: &str) -> String {
+pub fn kept(line: &str, group: &str, keeper: Option<&Keeper>) -> String {
     let name = format!("{}{MOVING}", group.trim_end_matches(MOVING));
-    Mark::Retired.put(&rules::with_mark(line, &name), true)
+    Mark::Retired.put(&rules::with_mark(line, &name), Keeper::mark(keeper))
+}
+
+/// Takes from a text the guards among `runs` that `wanted` lacks, with the ACLs and the variables
+/// that any of its guards may need. Gives each of those lines with the retired one for its place.
+pub fn keep_guards<'a>(
+    runs: &mut [Run<'a>],
+    wanted: &[String],
+    keeper: &Keeper,
+) -> HashMap<&'a str, String> {
+    let staying: HashSet<_> = wanted.iter().map(|line| sense(line)).collect();
+    let own_line = |run: &Run<'a>| match run.lines.as_slice() {
+        [line] if run.is_own => Some(*line),
+        _ => None,
+    };
+    let own = runs.iter().filter_map(own_line);
+    let guards = Vec::from_iter(own.filter(|line| rules::is_guard_line(line)));
+    let loses_guard = guards.iter().any(|line| !staying.contains(&sense(line)));
+    let is_needed = |line: &&str| {
+        let action = Parts::of(line).action();
+        match words::keyword_of(line) {
+            "acl" => guards.iter().any(|guard| tests_acl(guard, action)),
+            _ if action.starts_with("set-var") || action.starts_with("track-sc") => loses_guard,
+            _ => rules::is_guard_line(line),
+        }
+    };
+    let mut all = HashMap::new();
+    for run in runs {
+        if let Some(line) =
+            own_line(run).filter(|it| is_needed(it) && !staying.contains(&sense(it)))
+        {
+            all.insert(line, kept(line, "text", Some(keeper)));
+            run.is_own = false;
+        }
+    }
+    all
 }
 
 /// `all` rules of a backend, followed by retired copies of the guards that are leaving the rules
 /// `former` of another. The exceptions above those guards, and the ACLs of both, come along.
-pub fn with_guards_of(all: &[String], former: &[String], shrinking: &[String]) -> Vec<String> {
+pub fn with_guards_of(
+    all: &[String],
+    former: &[String],
+    shrinking: &[String],
+    keeper: Option<&Keeper>,
+) -> Vec<String> {
     let is_leaving_guard = |line: &&String| {
         let is_in_donor = rules::group_of(line).is_some_and(|group| shrinking.contains(&group));
         Parts::of(line).is_guard() && (is_in_donor || Mark::Retired.is_on(line))
@@ -213,7 +309,7 @@ pub fn with_guards_of(all: &[String], former: &[String], shrinking: &[String]) -
     let acls = acls_of(former).filter(is_needed);
     let mut result = all.to_vec();
     result.extend(acls.map(|line| retired_acl(line)));
-    let copy = |line: &&String| rules::with_priority(&kept(line, "guards"), None);
+    let copy = |line: &&String| rules::with_priority(&kept(line, "guards", keeper), None);
     result.extend(copies.iter().map(copy));
     result.sort_by(|one, other| words::keyword_of(one).cmp(words::keyword_of(other)));
     result

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::error::EditError;
 use super::inheritance;
 use super::line_edit::LineEdit;
+use super::succession;
 use super::weave::weave;
 use crate::config::directive::{directive_of, plain_words, sense};
 use crate::config::document::Document;
@@ -17,6 +18,7 @@ use crate::config::marks::Mark;
 use crate::config::meaning::{Hazard, Problem};
 use crate::config::ownership::{self, Owner, Run};
 use crate::config::place::{Extent, Image, Place, SectionId};
+use crate::config::retired::Keeper;
 use crate::config::section::{Section, line_id};
 use crate::config::source::{Source, SourceSection};
 use crate::config::verbatim::{self, Doubts, Unmovable};
@@ -38,6 +40,9 @@ pub struct TextEdit {
     pub part: Part,
     /// Dropped sections that other owners still use. They stay as retired ones.
     pub retiring: HashSet<SectionId>,
+    /// The apply that keeps the guards which the text gives up, since another resource is about to
+    /// get new ones.
+    pub keeper: Option<Keeper>,
 }
 
 /// How much of a change to a text one edit makes.
@@ -291,6 +296,7 @@ impl<'a> Editor<'a> {
             (None, None) => format!("a `{}` line", keyword_of(line)),
         };
         let mut children = Vec::from_iter(others.filter(|it| !Mark::Retired.is_on(it)).map(named));
+        children.sort();
         children.dedup();
         match children.is_empty() {
             true => Ok(Image::new()),
@@ -365,6 +371,12 @@ impl<'a> Editor<'a> {
                 run.is_own &= !matches!(run.lines.as_slice(), [line] if is_leaving(line));
             }
         }
+        let kept = match &self.edit.keeper {
+            Some(keeper) if section.id == *id && !self.owner.is_exclusive => {
+                succession::keep_guards(&mut runs, &lines, keeper)
+            }
+            _ => HashMap::new(),
+        };
         let own = runs.iter().filter(|run| run.is_own);
         let own: Vec<&str> = own.flat_map(|run| run.lines.clone()).collect();
         let meant = Vec::from_iter(lines.iter().map(String::as_str));
@@ -372,6 +384,7 @@ impl<'a> Editor<'a> {
         let is_as_wanted = (wanted.is_conditional()
             || meant.first().and_then(|it| inherited_by(it)) == current)
             && !retired::is_retired(section)
+            && kept.is_empty()
             && verbatim::same_meaning(id, &meant, &own)
             && !self
                 .old
@@ -381,7 +394,9 @@ impl<'a> Editor<'a> {
             return Ok(Vec::new());
         }
         require_same_inheritance(id, &meant, &own, &runs)?;
-        self.stored(wanted, Some(section), &weave(id, &lines, &runs), &runs)
+        let mark = |line: String| kept.get(line.as_str()).cloned().unwrap_or(line);
+        let woven = Vec::from_iter(weave(id, &lines, &runs).into_iter().map(mark));
+        self.stored(wanted, Some(section), &woven, &runs)
     }
 
     /// Refuses a line of the text that would take the place of another owner's, or of the API's.

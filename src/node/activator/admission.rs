@@ -137,7 +137,7 @@ pub fn moved_while_closed(
 }
 
 /// All servers of the backends that these are in.
-fn servers_beside<'a>(file: &Document, ids: impl Iterator<Item = &'a ServerId>) -> Servers {
+pub fn servers_beside<'a>(file: &Document, ids: impl Iterator<Item = &'a ServerId>) -> Servers {
     let backends = BTreeSet::from_iter(ids.map(|id| &id.backend)).into_iter();
     backends
         .flat_map(|it| servers::of_backend(file, it))

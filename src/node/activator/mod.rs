@@ -244,7 +244,8 @@ impl Activator {
         let finish = async {
             let in_use =
                 &moved - &admission::moved_while_closed(file, (&moved, &opened), before.as_deref());
-            let needs_reload = self.may_use_old_address(&in_use, before.as_deref()).await?;
+            let needs_reload = self.may_use_old_address(&in_use, before.as_deref()).await?
+                || self.lacks_checks(file, &(&moved & &opened)).await?;
             if !needs_reload {
                 self.commander().admit(file, &held).await?;
             }
@@ -265,6 +266,27 @@ impl Activator {
             has_reloaded: false,
             moves: watched.map(how).collect(),
         })
+    }
+
+    /// Whether one of these newly filled slots runs no check although its line has one, as after
+    /// `disable health` for its last entry. The API cannot start a check, and a reload does.
+    async fn lacks_checks(
+        &self,
+        file: &Document,
+        slots: &BTreeSet<ServerId>,
+    ) -> Result<bool, Error> {
+        if slots.is_empty() {
+            return Ok(false);
+        }
+        let all = admission::servers_beside(file, slots.iter());
+        let is_checked = |id: &&ServerId| all.get(id).is_some_and(|it| it.is_checked);
+        let checked = Vec::from_iter(slots.iter().filter(is_checked));
+        if checked.is_empty() {
+            return Ok(false);
+        }
+        let sample = self.monitor.sample(Instant::now()).await?;
+        let mut running = checked.iter().filter_map(|id| sample.as_ref()?.of(id));
+        Ok(running.any(|it| it.check_status.is_empty() && !it.status.starts_with("MAINT")))
     }
 
     /// Whether a connection to the old address of a moved server may have been in use during the

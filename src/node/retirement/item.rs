@@ -4,7 +4,7 @@ use crate::agenda::{ItemId, Topic, digest};
 use crate::catalog::{ACL, GLOBAL};
 use crate::config::edit::{Action, Change, Key};
 use crate::config::marks::Mark;
-use crate::config::retired::{Retired, RetiredEntry, RetiredFile};
+use crate::config::retired::{Keeper, Retired, RetiredEntry, RetiredFile};
 use crate::config::{Document, Place, SectionId, words};
 use crate::node::storage::{MapView, StorageKind, StoredFile};
 
@@ -68,18 +68,29 @@ impl Item {
                 vec![file_mark(stored, false)]
             }
             Item::Entry(map, key) => {
-                let record = entry_record(map, key);
-                let is_retired = retired.contains(&Retired::Entry(record.clone()));
-                Vec::from_iter(is_retired.then(|| mark_in_global(&record, false)))
+                let unmark = |it: &Retired| match it {
+                    Retired::Entry(it) if it.map == map.name() && it.key_digest == digest(key) => {
+                        Some(mark_in_global(it, false))
+                    }
+                    _ => None,
+                };
+                retired.iter().filter_map(unmark).collect()
             }
             Item::File(_) => Vec::new(),
         }
     }
 
     /// The change that retires it, if it is a map entry.
-    pub fn entry_retirement(&self) -> Option<Change> {
+    pub fn entry_retirement(&self, keeper: Option<Keeper>) -> Option<Change> {
         match self {
-            Item::Entry(map, key) => Some(mark_in_global(&entry_record(map, key), true)),
+            Item::Entry(map, key) => {
+                let record = RetiredEntry {
+                    map: map.name().to_owned(),
+                    key_digest: digest(key),
+                    keeper,
+                };
+                Some(mark_in_global(&record, true))
+            }
             _ => None,
         }
     }
@@ -100,13 +111,6 @@ pub(super) fn record_of(file: &StoredFile) -> RetiredFile {
     RetiredFile {
         kind: file.kind().noun().to_owned(),
         name: file.name().to_owned(),
-    }
-}
-
-fn entry_record(map: &StoredFile, key: &str) -> RetiredEntry {
-    RetiredEntry {
-        map: map.name().to_owned(),
-        key_digest: digest(key),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::agenda::Ticket;
 use crate::catalog::{ACL, BACKEND};
 use crate::config::edit::{Action, Change, Key, TextEdit, acl_names};
 use crate::config::marks::Mark;
-use crate::config::retired::{self, Retired};
+use crate::config::retired::{self, Keeper, Retired};
 use crate::config::{Document, Extent, Place, SectionId, uses};
 use crate::node::error::{Error, Warning};
 use crate::node::lock::lock;
@@ -291,11 +291,13 @@ impl Retirer<'_> {
             && !self.users_of(&file, &target).await?.is_empty())
     }
 
-    /// Whether anything is retired that nothing uses any more.
-    pub async fn has_unused(&self) -> Result<bool, Error> {
+    /// Whether anything is retired that nothing uses any more, and whose keepers say that it `is_due`.
+    pub async fn has_unused(&self, is_due: impl Fn(&[Keeper]) -> bool) -> Result<bool, Error> {
         let (file, retired) = self.config.with_retired().await?;
         for target in retired.iter().filter(|it| !goes_with_section(&file, it)) {
-            if self.users_of(&file, target).await?.is_empty() {
+            if is_due(&retired::keepers(&file, target))
+                && self.users_of(&file, target).await?.is_empty()
+            {
                 return Ok(true);
             }
         }
@@ -314,9 +316,9 @@ impl Retirer<'_> {
 
     /// Removes every retired object that nothing uses any more. One that stays costs nothing but
     /// its lines, so a failure here is only a warning.
-    pub async fn sweep(&self, operation: &mut Operation) {
+    pub async fn sweep(&self, operation: &mut Operation, ticket: &Ticket<'_>) {
         // What has gone may have held the last use of another.
-        while let Ok(unused) = self.take_unused().await
+        while let Ok(unused) = self.take_unused(ticket).await
             && !unused.is_empty()
         {
             let removals = unused.iter().map(|target| self.remove(operation, target));
@@ -331,15 +333,18 @@ impl Retirer<'_> {
     }
 
     /// The retired objects that nothing uses, and that this run has not yet tried to remove.
-    async fn take_unused(&self) -> Result<Vec<Retired>, Error> {
+    async fn take_unused(&self, ticket: &Ticket<'_>) -> Result<Vec<Retired>, Error> {
         let ((file, retired), mut unused) = (self.config.with_retired().await?, Vec::new());
         // Entries go before their map can.
-        let is_due_entry =
-            |it: &Retired| matches!(it, Retired::Entry(_)) && !lock(self.swept).contains(it);
+        let may_go = |it: &Retired| ticket.may_sweep(&retired::keepers(&file, it));
+        let is_due_entry = |it: &Retired| {
+            matches!(it, Retired::Entry(_)) && !lock(self.swept).contains(it) && may_go(it)
+        };
         let has_entries = retired.iter().any(is_due_entry);
         for target in retired.iter() {
             if (!has_entries || is_due_entry(target))
                 && !goes_with_section(&file, target)
+                && may_go(target)
                 && self.users_of(&file, target).await?.is_empty()
                 && lock(self.swept).insert(target.clone())
             {

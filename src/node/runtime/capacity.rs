@@ -96,6 +96,8 @@ pub struct Switch {
     pub timeout: Option<Duration>,
     /// It is one backend under two names, so only its first checks are waited for.
     pub is_rename: bool,
+    /// The new backend has no server and no answer of its own, so it can only give 503.
+    pub is_empty: bool,
 }
 
 impl Switch {
@@ -119,6 +121,10 @@ impl Switch {
             let Some(from) = self.from.iter().find(serves) else {
                 break;
             };
+            if self.is_empty {
+                let (from, to) = (from.clone(), self.to.clone());
+                return Err(Error::RouteToEmpty { from, to });
+            }
             let servers = health::statuses(monitor, &self.to).await?;
             if self.is_clear(from, servers, start.elapsed())? {
                 break;

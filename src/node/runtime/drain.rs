@@ -391,6 +391,28 @@ impl Drainer {
         })
     }
 
+    /// The capacity check for servers of one section that stay in the file, and are to get no more
+    /// requests.
+    pub async fn await_capacity(
+        &self,
+        operation: &Operation,
+        ticket: &Ticket<'_>,
+        servers: &[&Place],
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let Some(Place { section, .. }) = servers.first() else {
+            return Ok(());
+        };
+        let departure = Departure {
+            section,
+            current_name: &section.name,
+            servers: servers.iter().map(|place| place.name()).collect(),
+            timeout,
+        };
+        let clearance = self.capacity.await_clearance(operation, ticket, &departure);
+        clearance.await.map(drop)
+    }
+
     /// The first step in removing lines of one section. Servers must pass the capacity check.
     pub async fn prepare_removal(
         &self,
@@ -472,7 +494,7 @@ impl Drainer {
         let places = leaving.keys.iter().map(|key| &key.place).chain(drained);
         let places = Vec::from_iter(places.cloned().collect::<HashSet<_>>());
         let still_busy = await_quiet(&self.monitor, places, leaving.timeout, *deadline).await?;
-        operation.warn(still_busy);
+        operation.warn(still_busy.filter(|_| !leaving.timeout.is_zero()));
         Ok(())
     }
 

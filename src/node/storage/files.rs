@@ -144,6 +144,24 @@ impl Files {
             .await
     }
 
+    /// `new` with the patterns that it drops, if the file is an ACL's list and there are any.
+    pub async fn widened(&self, file: &StoredFile, new: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        let Files(context) = self;
+        let (texts, old) = tokio::try_join!(context.checker.configurations(), self.text(file))?;
+        let is_list = texts.iter().any(|it| it.mentions(file))
+            && texts.iter().all(|it| it.uses_only_as_patterns(file));
+        let old = old.filter(|_| is_list).unwrap_or_default();
+        let Some((old, staying)) = patterns(old.as_bytes()).zip(patterns(new)) else {
+            return Ok(None);
+        };
+        // The blank keeps a pattern that starts with `#` from becoming a comment.
+        let dropped: String = old
+            .difference(&staying)
+            .map(|it| format!("\n {it}"))
+            .collect();
+        Ok((!dropped.is_empty()).then(|| [new, dropped.as_bytes(), b"\n"].concat()))
+    }
+
     /// Takes out of a running list what it has of a replacement whose file was put back.
     pub async fn restore_running(&self, change: &FileChange) -> Result<(), Error> {
         if let (FileState::Holds(old), FileState::Holds(new)) = (&change.before, &change.after) {

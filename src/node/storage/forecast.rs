@@ -48,7 +48,10 @@ pub async fn reload(
             ..
         } => {
             let texts = context.checker.configurations().await?;
-            let ordered = new.ordered || texts.iter().any(|it| it.takes_first_match(file));
+            let ordered = new.ordered
+                || texts
+                    .iter()
+                    .any(|it| it.depends_on_order(file, &new.entries));
             certain_if(match loaded {
                 Some((old, running)) => {
                     running_map::edits(&running.entries, &old.entries, &new.entries, ordered)
@@ -60,6 +63,13 @@ pub async fn reload(
         }
         StorageChange::Replace { content, .. } => {
             certain_if(!is_short_change_to_list(context, file, &content.bytes()).await?)
+        }
+        StorageChange::Delete { .. } if file.kind() == StorageKind::General => {
+            // Only a reload shows whether a file that the check cannot see needs it.
+            let texts = context.checker.configurations().await?;
+            let is_unseen = context.api.client.line().await? < ApiLine(3, 0)
+                || context.loaded.may_have_other_file(&texts).await?;
+            certain_if(is_unseen)
         }
         StorageChange::Create(_) | StorageChange::Delete { .. } => None,
     })

@@ -99,7 +99,10 @@ impl Maps {
         );
         let (old_file, configurations) = (old_file?, configurations?);
         let old = MapContent::parse(&old_file).entries;
-        let ordered = new.ordered || configurations.iter().any(|it| it.takes_first_match(map));
+        let ordered = new.ordered
+            || configurations
+                .iter()
+                .any(|it| it.depends_on_order(map, &new.entries));
         // The file comes first, so that a reload at any moment brings the new entries.
         context.disk.overwrite(map, text.as_bytes()).await?;
         let change = FileChange {

@@ -47,6 +47,7 @@ use self::maps::Maps;
 pub use self::pem::{Bundle, Chain, PemError, PrivateKey};
 use self::pending::Undo;
 use self::references::References;
+use self::running_list::RunningList;
 use super::error::Error;
 use super::operation::Operation;
 use super::reads::Freshness;
@@ -141,6 +142,13 @@ impl Storage {
         self.files.text(file).await
     }
 
+    /// Whether HAProxy has loaded the file at `path` as an ACL's list, and lacks a line of `text`.
+    pub async fn lacks_patterns(&self, path: &str, text: &str) -> Result<bool, Error> {
+        let api = &self.context.api;
+        let wanted = running_list::patterns(text.as_bytes()).unwrap_or_default();
+        RunningList { api, path }.lacks_any(&wanted).await
+    }
+
     /// A certificate, if the node has it.
     pub async fn certificate(&self, file: &StoredFile) -> Result<Option<CertificateView>, Error> {
         self.certificates.read(file).await
@@ -149,6 +157,24 @@ impl Storage {
     /// A map, if the node has it.
     pub async fn map(&self, file: &StoredFile) -> Result<Option<Arc<MapView>>, Error> {
         self.maps.read(file).await
+    }
+
+    /// `content` with the map keys or the ACL's patterns that it would take from the file, if there
+    /// are any. A key is kept only if its value `may_stay`.
+    pub async fn widened(
+        &self,
+        file: &StoredFile,
+        content: &Content,
+        may_stay: impl Fn(&str) -> bool,
+    ) -> Result<Option<Content>, Error> {
+        Ok(match content {
+            Content::Map(new) => self.map(file).await?.and_then(|old| {
+                let interim = new.with_dropped_entries(&old.stored, may_stay);
+                (interim.entries.len() > new.entries.len()).then_some(Content::Map(interim))
+            }),
+            Content::Bytes(new) => self.files.widened(file, new).await?.map(Content::Bytes),
+            Content::Certificate(_) => None,
+        })
     }
 
     /// Whether a change would cost a reload. It is `Some(false)` if that is not certain, and

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::map_text::Entries;
 use super::paths;
 use crate::config::{Document, words};
 use crate::dataplane::storage::StoredFile;
@@ -120,12 +121,23 @@ impl References {
 
     /// Whether a converter takes the first line of the map that matches.
     pub fn takes_first_match(&self, map: &StoredFile) -> bool {
+        self.is_read_by(map, &FIRST_MATCH)
+    }
+
+    /// Whether the order of these entries decides a lookup. Numbers are matched in order too, which
+    /// counts where a key is a range.
+    pub fn depends_on_order(&self, map: &StoredFile, entries: &Entries) -> bool {
+        let has_range = || entries.iter().any(|(key, _)| key.contains(':'));
+        self.takes_first_match(map) || (self.is_read_by(map, &["map_int"]) && has_range())
+    }
+
+    fn is_read_by(&self, map: &StoredFile, converters: &[&str]) -> bool {
         let reads_it = |call: &str| {
             let path = call.split(['(', ',', ')']).nth(1).unwrap_or_default();
             path.rsplit('/').next() == Some(map.name())
         };
         self.lines(map.name()).flatten().any(|word| {
-            FIRST_MATCH
+            converters
                 .iter()
                 .any(|converter| word.split(converter).skip(1).any(reads_it))
         })

@@ -3,7 +3,7 @@
 //! No pattern that stays is ever missing. Either HAProxy swaps the whole list in one step, or it
 //! gets the new patterns first and loses the old ones only once it is seen to have those.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::map_text::first_word;
 use super::running_map::MOST_EDITS;
@@ -72,6 +72,17 @@ impl RunningList<'_> {
             return Ok(false);
         }
         Ok(is_edited || (can_swap && self.swap(new).await?))
+    }
+
+    /// Whether the running list lacks one of these. It may have more, as when an operator has
+    /// blocked an address at the socket.
+    pub async fn lacks_any(&self, patterns: &Patterns<'_>) -> Result<bool, Error> {
+        let Some(running) = self.read().await? else {
+            return Ok(false);
+        };
+        let listed: HashSet<&str> = running.iter().map(|it| it.first_word.as_str()).collect();
+        let mut wanted = patterns.iter().map(|it| first_word(it));
+        Ok(wanted.any(|word| !word.is_empty() && !listed.contains(word)))
     }
 
     async fn worker(&self) -> Result<Option<u64>, Error> {

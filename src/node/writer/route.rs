@@ -39,6 +39,8 @@ pub struct Allowed {
     pub leaving_maintenance: bool,
     /// A `default-server` line says `agent-check`, so any server may have an agent.
     pub has_agents: bool,
+    /// A `hash-type` line says `consistent`, so a server's position may decide its requests.
+    pub has_hash_rings: bool,
 }
 
 impl Allowed {
@@ -47,13 +49,14 @@ impl Allowed {
         Allowed {
             anything,
             moves: true,
+            has_hash_rings: any_line_says(document, &["hash-type"], "consistent"),
             has_agents: any_line_says(document, &["default-server"], "agent-check"),
             leaving_maintenance: !any_line_says(document, &["default-server"], "disabled"),
         }
     }
 }
 
-/// Whether a `server` or `default-server` line of the file has this word.
+/// Whether a line of the file with one of these keywords has this word.
 pub fn any_line_says(document: &Document, keywords: &[&str], word: &str) -> bool {
     let says = |words: Vec<&str>| {
         words.first().is_some_and(|first| keywords.contains(first)) && words.contains(&word)
@@ -88,7 +91,7 @@ pub fn choose(
 }
 
 /// The commands for one edit, or `None` if only a reload can make it. `all` are the servers after
-/// the edit, which are read only for slots.
+/// the edit, which are read only for slots and hash rings.
 fn actions(
     edit: &LineEdit,
     all: &LazyCell<Servers, impl FnOnce() -> Servers>,
@@ -110,7 +113,13 @@ fn actions(
     };
     // A removed server stops getting traffic here, and is deleted once it has none.
     let Some(new_line) = edit.after.first() else {
-        return no_traffic();
+        // The others would keep their old numbers until some later reload moved their keys.
+        let beside = || all.range(ServerId::new(&id.backend, "")..);
+        let renumbers = allowed.has_hash_rings
+            && beside()
+                .take_while(|(other, _)| other.backend == id.backend)
+                .any(|(_, server)| server.is_hashed_by_position());
+        return no_traffic().filter(|_| !renumbers);
     };
     // So does one that is drained. If that is called off, a reload starts its agent again.
     if Mark::Held.is_on(new_line) && !Mark::Held.is_on(old_line) {

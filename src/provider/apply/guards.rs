@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::narrowing::lost_default;
 use super::round::Apply;
 use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
 use crate::agenda::{Effect, Forecast, ItemId, Topic};
@@ -17,6 +18,11 @@ use crate::provider::intent::rules_only_in;
 pub async fn await_all(apply: &Apply<'_>, prior: &Value, report: &mut Diagnostics) -> Option<bool> {
     let wait = async {
         await_entries(apply, prior).await?;
+        if lost_default(prior, apply.planned).is_some() {
+            // A map's new entries may be for the requests that the old default has had.
+            let entries = || apply.ticket.backlog(&Effect::new_entry());
+            await_backlog(apply, PLANNED_WAIT, entries).await;
+        }
         await_backend_rules(apply, prior).await
     };
     let report_it = |detail: String| report.error(Path::default(), SUMMARY, detail);

@@ -1,8 +1,8 @@
 //! Creates, updates, moves or destroys a resource on every node, and says what is true afterwards.
 
-mod dropped_keys;
 mod early_rename;
 mod guards;
+mod narrowing;
 mod orphans;
 mod prerequisites;
 mod reused_names;
@@ -44,10 +44,8 @@ pub async fn apply(
     let excerpt = prior.plan_excerpt.as_ref().filter(|_| planned.is_null());
     let is_unplanned = planned.is_null() && excerpt.is_none();
     session.begin_change(&intent, excerpt);
+    orphans::announce(session);
     let ticket = Ticket::begin(&session.agenda, intent, is_unplanned);
-    session
-        .notes
-        .add_beside(ticket.new_servers_with_neighbour());
     let mut apply = Apply {
         resource,
         attributes,
@@ -77,7 +75,7 @@ pub async fn apply(
     if !report.has_errors() && session.agenda.is_finished() {
         tidy_up(session, &ticket, report).await;
     } else if report.has_errors() && session.has_retired_early() {
-        let detail = "This apply has kept lines or map keys that it was to remove, since something new may replace them. They stay in service until an apply succeeds.";
+        let detail = "This apply has kept lines, map keys or patterns that it was to remove, since something new may replace them. They stay in service until an apply succeeds.";
         report.warning(Path::default(), "A retired object is still in use", detail);
     }
     session.notes.end(ticket.intent(), !report.has_errors());
@@ -131,6 +129,10 @@ async fn change(
         }
     };
     set_aside(Relocation::AddThenRemove, &mut before, &mut formers);
+    let creation = orphans::creation(entry, apply.planned, apply.ticket);
+    if let Some(creation) = &creation {
+        session.notes.note_creation(creation);
+    }
     let mut round = apply
         .attempt(&before, &formers, all_or_none, report)
         .await?;
@@ -144,6 +146,9 @@ async fn change(
             .await?;
     }
     if round.outcomes.iter().any(Outcome::found_existing) {
+        if let Some(creation) = &creation {
+            session.notes.retract_creation(creation);
+        }
         let (mut reached, mut set_apart) = (apply.states_after(&before, &round), formers.clone());
         for how in [Relocation::InOneCommit, Relocation::Copy] {
             set_aside(how, &mut reached, &mut set_apart);
@@ -278,22 +283,21 @@ async fn tidy_up(session: &Session, ticket: &Ticket<'_>, report: &mut Diagnostic
     let (fleet, mut assignments) = (&session.fleet, Vec::new());
     if session.is_first_to_finish() {
         left_behind::clear_up(session, report).await;
-        for removal in orphans::removals(session, ticket, report).await {
-            let outcomes = fleet.roll_out(removal, ticket).await;
-            let what = "That was in removing the servers that an earlier apply had left.";
-            report_outcomes(session, outcomes, what, report);
-        }
+        orphans::remove_all(session, report).await;
     }
-    for replacement in dropped_keys::due(session) {
+    for replacement in narrowing::due(session) {
         let outcomes = fleet.roll_out(replacement, ticket).await;
-        let what = "That was in removing the keys that a map has given up.";
+        let what = "That was in removing what a map, a list or a pool has given up.";
         report_outcomes(session, outcomes, what, report);
     }
     for node in fleet.nodes() {
-        assignments.push(Assignment::from(match node.retirer().has_unused().await {
-            Ok(true) => Rollout::Sweep,
-            _ => Rollout::Nothing,
-        }));
+        let is_due = |keepers: &[_]| ticket.may_sweep(keepers);
+        assignments.push(Assignment::from(
+            match node.retirer().has_unused(is_due).await {
+                Ok(true) => Rollout::Sweep,
+                _ => Rollout::Nothing,
+            },
+        ));
     }
     let outcomes = fleet.roll_out(assignments, ticket).await;
     report_outcomes(
@@ -317,6 +321,10 @@ fn report_outcomes(
         warn(node, &outcome.warnings, report);
         let report_it = |error: &Error| fail(node, error, |_| Path::default(), &more, report);
         outcome.errors.iter().for_each(report_it);
+        if let Some(refusal) = &outcome.refusal {
+            let detail = format!("Node {}: {refusal}{more}", node.name());
+            report.error(Path::default(), "HAProxy refused the change", detail);
+        }
     }
 }
 

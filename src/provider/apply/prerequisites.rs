@@ -10,8 +10,9 @@ use super::early_rename;
 use super::round::{Apply, Readiness};
 use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
 use crate::agenda::{Forecast, ItemId, Topic};
-use crate::catalog::{BACKEND, DEFAULTS, SERVER};
-use crate::config::{SectionId, retired};
+use crate::catalog::{BACKEND, BIND, DEFAULTS, FRONTEND, SERVER};
+use crate::config::marks::Mark;
+use crate::config::{Document, SectionId, retired};
 use crate::fleet::Item;
 use crate::plugin::{Diagnostics, Path};
 use crate::provider::state::private::ResourceState;
@@ -123,6 +124,37 @@ async fn await_rules(
     let may_be_closed = readiness.holds_section || prior.private.needs_repair;
     readiness.opens = may_be_closed.then(|| section.clone());
     Ok(())
+}
+
+/// The frontends that a text is about to open, while groups of this apply have yet to give them
+/// their rules. Terraform sends those groups after the text, so there is nothing to wait for.
+pub fn frontends_without_rules(apply: &Apply<'_>, file: &Document) -> Vec<SectionId> {
+    let (ticket, intent) = (apply.ticket, apply.ticket.intent());
+    // A frontend that is new may have the port of one that serves under another name.
+    if intent
+        .leaving
+        .iter()
+        .any(|id| id.topic.is_of_kind(BIND.keyword))
+    {
+        return Vec::new();
+    }
+    let is_closed = |id: &SectionId| {
+        let section = file.section(id);
+        section.is_none_or(|it| it.lines().any(|line| Mark::Held.is_on(line)))
+    };
+    let lacks_rules = |id: &SectionId| {
+        Topic::rules(id)
+            .iter()
+            .any(|it| ticket.adds_to(it) && !ticket.writes(it).is_complete())
+    };
+    let frontends = intent
+        .wanted
+        .iter()
+        .filter(|id| id.topic == Topic::of(FRONTEND.keyword));
+    let frontends = frontends.map(|id| SectionId::new(FRONTEND.keyword, &id.name));
+    frontends
+        .filter(|id| lacks_rules(id) && is_closed(id))
+        .collect()
 }
 
 /// Gives whether the change leads to any backend that this apply adds, or adds servers to.

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::dropped_keys;
+use super::narrowing;
+use super::prerequisites::frontends_without_rules;
 use crate::agenda::{Effect, ItemId, Ticket, Topic};
 use crate::catalog::{BACKEND, FRONTEND};
 use crate::config::marks::Mark;
+use crate::config::retired::Keeper;
 use crate::config::servers::ServerId;
 use crate::config::{Extent, Place, SectionId};
 use crate::fleet::{
@@ -152,8 +154,14 @@ impl Apply<'_> {
         let may_pass_to_map = is_to_come(&Effect::new_entry())
             && rules_only_in(self.resource, self.planned, prior).is_empty()
             && self.outlasts_additions(prior);
+        // A frontend's old default may serve until the end, even if its change has been made.
+        let becomes_default = |backend: &str| {
+            self.ticket.has_effect(&Effect::new_default(backend)) && self.may_keep_route(backend)
+        };
+        let may_pass_to_default = self.resource.routes(prior).into_iter().any(becomes_default);
         let is_moving = |rule: &Rule| {
             may_pass_to_map
+                || (may_pass_to_default && rule.keyword == "use_backend")
                 || rule.succeeded_by.iter().any(is_to_come)
                 || (rule.is_guard && is_to_come(&Effect::new_guard()))
         };
@@ -219,6 +227,7 @@ impl Apply<'_> {
         let copy = Action::CopyGuards {
             from,
             shrinking_groups,
+            keeper: self.ticket.keeper(),
         };
         (!guards.is_empty()).then(|| Key::rules(&to, "").change(copy))
     }
@@ -236,8 +245,11 @@ impl Apply<'_> {
             _ => None,
         };
         let items = self.resource.items(&state.resource.values);
-        let outlasts_additions = || !is_move && self.outlasts_additions(&state.resource.values);
-        if let Some(mark) = items.first().and_then(Item::entry_retirement) {
+        let outlasts_additions = || self.outlasts_additions(&state.resource.values);
+        if let Some(mark) = items
+            .first()
+            .and_then(|it| it.entry_retirement(self.ticket.keeper()))
+        {
             return Ok(Vec::from_iter(outlasts_additions().then_some(mark)));
         }
         // The lines of a text go with their sections.
@@ -262,8 +274,13 @@ impl Apply<'_> {
         // A single ACL, and a group that has never been written, cannot be found by a mark.
         let file = node.config().document().await?;
         let found = keys.iter().filter(|key| !file.image(&key.place).is_empty());
-        let retire = |key: &Key| key.change(Action::Mark(Mark::Retired, true.into()));
-        Ok(found.map(retire).collect())
+        Ok(found.map(|key| self.retirement(key)).collect())
+    }
+
+    /// The change that keeps an object in service until this apply, or a later one, succeeds.
+    pub fn retirement(&self, key: &Key) -> Change {
+        let mark = Keeper::mark(self.ticket.keeper().as_ref());
+        key.change(Action::Mark(Mark::Retired, mark))
     }
 
     /// What one node is to do. `former` is the object at its old place, if it is being moved.
@@ -304,6 +321,7 @@ impl Apply<'_> {
                 if let Action::Rules(edit) = action {
                     let topic = ItemId::from(&key.place).topic;
                     edit.doomed_groups = self.ticket.destroyed(&topic);
+                    edit.keeper = self.ticket.keeper();
                     edit.shrinking_groups = self.ticket.shrinking(&topic);
                     edit.former_sections =
                         self.former_sections(&key.place.section, [state, former]);
@@ -321,12 +339,18 @@ impl Apply<'_> {
                 }
             }
         }
-        if self.ticket.others_have(&Effect::new_decision()) {
-            let may_stay = |value: &str| self.may_keep_route(value);
-            let postponed = dropped_keys::postpone(self.session, node, &mut rollout, may_stay);
-            or_fail(node, postponed.await, report)?;
+        if let Rollout::Text(text) = &mut rollout {
+            let file = or_fail(node, node.config().document().await, report)?;
+            for section in frontends_without_rules(self, &file) {
+                self.session.agenda.hold(section.clone());
+                let (kind, place) = (&FRONTEND, section.into());
+                text.append(Key { kind, place }.change(Action::Hold {
+                    has_new_binds: true,
+                }));
+            }
         }
-        let mut repairs: Vec<Change> = Vec::new();
+        let postponed = narrowing::postpone(self, node, &state.resource.values, &mut rollout);
+        let mut repairs = or_fail(node, postponed.await, report)?;
         if state.resource.private.needs_repair {
             let (file, retired) = or_fail(node, node.config().with_retired().await, report)?;
             let items = resource.items(planned).into_iter();
@@ -340,7 +364,9 @@ impl Apply<'_> {
             .filter(|_| self.readiness.holds_section);
         let hold = |section: &SectionId| {
             let (kind, place) = (&FRONTEND, section.clone().into());
-            Key { kind, place }.change(Action::Hold)
+            Key { kind, place }.change(Action::Hold {
+                has_new_binds: false,
+            })
         };
         (!report.has_errors()).then(|| Assignment {
             rollout,

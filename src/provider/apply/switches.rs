@@ -9,7 +9,7 @@ use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, watch};
 use crate::agenda::{Effect, Forecast, ItemId, Topic};
 use crate::catalog::BACKEND;
 use crate::config::retired::{self, Retired};
-use crate::config::{Document, SectionId};
+use crate::config::{Document, SectionId, slots, words};
 use crate::fleet::Switch;
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::intent::routes_only_in;
@@ -80,9 +80,40 @@ pub async fn await_all(
             to: name.to_owned(),
             timeout: ticket.time_for_health(&to),
             is_rename: former.is_some(),
+            is_empty: is_replacement && stays_empty(apply, &file, &to),
         });
     }
     Some(switches)
+}
+
+/// Whether a backend of `file` has nothing to answer with, and this apply gives it nothing.
+fn stays_empty(apply: &Apply<'_>, file: &Document, id: &SectionId) -> bool {
+    // These settings only say how servers are used, and any other line may give an answer.
+    const IDLE: [&str; 9] = [
+        "",
+        "backend",
+        "balance",
+        "cookie",
+        "default-server",
+        "http-check",
+        "mode",
+        "retries",
+        "timeout",
+    ];
+    let is_idle = |line: &str| {
+        let words = words::split(line).words;
+        IDLE.contains(&words::keyword_of(line))
+            || matches!(
+                words.as_slice(),
+                ["option", "httpchk" | "redispatch" | "forwardfor", ..]
+            )
+            || slots::is_spare(line)
+    };
+    let (ticket, [groups, _]) = (apply.ticket, Topic::rules(id));
+    file.section(id).is_some_and(|it| it.lines().all(is_idle))
+        && !ticket.adds_to(&Topic::servers(id))
+        && ticket.writes(&groups).is_empty()
+        && ticket.touches(&id.clone().into()) == Some(false)
 }
 
 fn backend(name: &str) -> SectionId {

@@ -31,6 +31,8 @@ pub struct Invocation {
     pub destroys: bool,
     /// Only the state is to be brought up to date.
     pub only_refreshes: bool,
+    /// The command leaves no resource out. This is `None` for a command line that is no CLI's.
+    pub plans_everything: Option<bool>,
     /// The plan was made by an earlier command, and saved.
     pub applies_saved_plan: bool,
     /// A name for this one run of the CLI, if it first plans and then applies.
@@ -64,6 +66,7 @@ impl Invocation {
         let mut invocation = Invocation {
             destroys: command == "destroy",
             only_refreshes: command == "refresh",
+            plans_everything: matches!(command, "plan" | "apply" | "destroy").then_some(true),
             applies_saved_plan: false,
             apply_id: (command == "apply").then_some(id),
             parallelism: DEFAULT_PARALLELISM,
@@ -81,6 +84,9 @@ impl Invocation {
                 }
                 "destroy" => invocation.destroys = value.is_none_or(|it| it != "false"),
                 "refresh-only" => invocation.only_refreshes = value.is_none_or(|it| it != "false"),
+                "target" | "target-file" | "exclude" | "exclude-file" => {
+                    invocation.plans_everything = Some(false)
+                }
                 "parallelism" => {
                     let count = value.and_then(|it| it.parse().ok());
                     invocation.parallelism = count.unwrap_or(DEFAULT_PARALLELISM);

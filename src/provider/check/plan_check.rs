@@ -55,6 +55,11 @@ impl PlanCheck {
         self.invocation().destroys || self.invocation().only_refreshes
     }
 
+    /// Whether the plan has every resource, as it has not with `-target`, if that is known.
+    pub fn plans_everything(&self) -> Option<bool> {
+        self.invocation().plans_everything
+    }
+
     /// Whether this process applies a plan that another has made and checked.
     fn is_applying(&self, session: &Session) -> bool {
         let has_planned = |id: &String| session.notes.was_checked_in(id);

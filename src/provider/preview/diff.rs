@@ -25,11 +25,12 @@ pub enum DiffLine {
     Added(String),
 }
 
-/// The hunks that turn `old` into `new`. `show` gives the text for a line of a section.
+/// The hunks that turn `old` into `new`. `show` gives the text for a line of a section, and is
+/// told whether that line is removed.
 pub fn hunks(
     old: &Document,
     new: &Document,
-    show: impl Fn(&SectionId, &str) -> String,
+    show: impl Fn(&SectionId, &str, bool) -> String,
 ) -> Vec<Hunk> {
     let mut pairs: Vec<(Option<&Section>, Option<&Section>)> = Vec::new();
     // The comments above the first section are the API's and the provider's own notes.
@@ -59,13 +60,13 @@ pub fn hunks(
         for group in group_diff_ops(operations, CONTEXT) {
             let changes = group.iter().flat_map(|it| it.iter_changes(&before, &after));
             let lines = changes.map(|change| match change.tag() {
-                ChangeTag::Equal => DiffLine::Kept(show(&first.id, change.value())),
-                ChangeTag::Delete => DiffLine::Removed(show(&first.id, change.value())),
-                ChangeTag::Insert => DiffLine::Added(show(&last.id, change.value())),
+                ChangeTag::Equal => DiffLine::Kept(show(&first.id, change.value(), false)),
+                ChangeTag::Delete => DiffLine::Removed(show(&first.id, change.value(), true)),
+                ChangeTag::Insert => DiffLine::Added(show(&last.id, change.value(), false)),
             });
             let title = format!("{} {}", first.id.keyword, first.id.name);
             hunks.push(Hunk {
-                section: show(&first.id, title.trim_end()),
+                section: show(&first.id, title.trim_end(), false),
                 lines: lines.collect(),
             });
         }

@@ -3,7 +3,8 @@
 use super::report::Reload;
 use crate::catalog::SERVER;
 use crate::config::edit::LineEdit;
-use crate::config::{Document, Place, Section, SectionId, grammar, slots, words};
+use crate::config::retired::Retired;
+use crate::config::{Document, Place, Section, SectionId, grammar, slots, uses, words};
 use crate::fleet::storage::StorageChange;
 use crate::fleet::{Outline, Rehearsed, STAND_IN, relieved_servers};
 
@@ -44,6 +45,14 @@ impl Running<'_> {
                     true,
                 ),
             };
+        }
+        let is_named = |edit: &&&LineEdit| {
+            let users = || uses::of(self.file, &Retired::Lines(edit.place.clone()));
+            edit.place.takes_traffic() && edit.after.is_empty() && !users().is_empty()
+        };
+        if let Some(edit) = edits.iter().find(is_named) {
+            let what = format!("removes the {}, which another line names", edit.place);
+            return reload(what, false);
         }
         if let Some(edit) = edits.iter().find(|it| self.is_static_weight(it)) {
             return reload(

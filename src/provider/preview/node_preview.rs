@@ -11,7 +11,7 @@ use super::report::{NodePreview, Reload};
 use super::saved_plan::PlannedResource;
 use super::verdict::{Contribution, Verdict, blame};
 use crate::agenda::{Intent, ItemId, Ticket};
-use crate::config::retired::{self, Retired};
+use crate::config::retired::{self, Keeper, Retired};
 use crate::config::{Document, SectionId, uses};
 use crate::fleet::storage::StorageChange;
 use crate::fleet::{
@@ -334,6 +334,12 @@ impl<'a> NodeRun<'a> {
         while !self.plan.steps.is_empty() {
             let file = self.rehearsal.file();
             let mut unused = retired::all(file);
+            // Another state's failed apply may have kept lines, which this one leaves alone.
+            let is_own = |keeper: &Keeper| {
+                let mut own = self.plan.wanted.iter();
+                own.any(|id| keeper.items.contains(&id.short_digest()))
+            };
+            unused.retain(|it| retired::keepers(file, it).iter().all(is_own));
             unused.retain(|it| !self.is_used(it, file) && tried.insert(it.clone()));
             let keys = Vec::from_iter(unused.iter().filter_map(|it| match it {
                 Retired::Lines(place) => Key::at(place),

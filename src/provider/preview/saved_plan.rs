@@ -8,9 +8,7 @@ use serde_json::Value as Json;
 use super::dependencies::Dependencies;
 use crate::plugin::{Usage, Value};
 use crate::provider::registry::ResourceType;
-
-/// A plan has no write-only value, so this takes its place. It is also a hash that crypt(3) takes.
-const WRITE_ONLY: &str = "$5$write$only";
+use crate::provider::resources::resource::WRITE_ONLY;
 
 /// Why the input is not a plan that can be previewed.
 #[derive(Debug, thiserror::Error)]
@@ -238,7 +236,10 @@ impl SavedPlan {
         let change = resource.change;
         let mut sensitive = Vec::new();
         collect_sensitive(&change.before, &change.before_sensitive, &mut sensitive);
-        collect_sensitive(&change.after, &change.after_sensitive, &mut sensitive);
+        // An import has not marked the old secret that stands where the new one goes.
+        for values in [&change.before, &change.after] {
+            collect_sensitive(values, &change.after_sensitive, &mut sensitive);
+        }
         let has = |action: &str| change.actions.iter().any(|it| it == action);
         let (creates, deletes, is_changed) = (has("create"), has("delete"), has("update"));
         let before = object(change.before.into());

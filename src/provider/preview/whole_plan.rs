@@ -83,7 +83,7 @@ pub async fn preview(
     steps.sort_by_key(|step| turns.get(step.resource.block_address.as_str()).copied());
     session
         .agenda
-        .learn_whole_plan(session.agenda.with_seen(Outlook::clone));
+        .learn_whole_plan(session.agenda.with_seen(Outlook::clone), Vec::new());
     let plan = Plan {
         session,
         resources,
@@ -197,7 +197,9 @@ async fn preview_node(
         }) => {
             let (old, new) = (rehearsal.original(), rehearsal.file());
             let mask = Mask::new(&[old, new], saved);
-            preview.hunks = diff::hunks(old, new, |section, line| mask.line(section, line));
+            preview.hunks = diff::hunks(old, new, |id, line, is_removed| {
+                mask.line(id, line, is_removed)
+            });
             (preview, mask)
         }
         Err(error) => (node_preview::failed(node, &error), Mask::new(&[], saved)),

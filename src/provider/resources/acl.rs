@@ -181,6 +181,10 @@ impl Resource for Acl {
         Vec::from_iter((!values.is_null()).then(item))
     }
 
+    fn adds_patterns(&self, prior: &Value, planned: &Value) -> bool {
+        !planned.is_null() && fields().any(|it| prior.get(&it.name) != planned.get(&it.name))
+    }
+
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {
         let line = line(&prior.values, &mut Encoder::default()).unwrap_or_default();
         match node.config().has_acl(&key_of(&prior.values), &line).await {
@@ -201,8 +205,14 @@ impl Resource for Acl {
     ) -> Rollout {
         let [old, new] = [&prior.values, planned].map(|value| line(value, &mut Encoder::default()));
         let index = index_of(planned).unwrap_or(usize::MAX);
-        let change =
-            |values, old, new| key_of(values).change(Action::Acl(AclEdit { old, new, index }));
+        let change = |values, old, new| {
+            key_of(values).change(Action::Acl(AclEdit {
+                old,
+                new,
+                index,
+                keeper: None,
+            }))
+        };
         let is_same_section = IDENTITY.parent_of(&prior.values) == IDENTITY.parent_of(planned);
         match (old, new) {
             (old, None) => Rollout::RemoveRules(change(&prior.values, old, None)),

@@ -14,6 +14,10 @@ use crate::provider::mapping::encode::Limited;
 use crate::provider::mapping::identity::Identity;
 use crate::provider::state::private::ResourceState;
 
+/// A saved plan has no write-only value, so in a preview this takes its place. It is also a hash
+/// that crypt(3) takes.
+pub const WRITE_ONLY: &str = "$5$write$only";
+
 /// What a resource type plans for a create or an update.
 pub struct ResourcePlan {
     /// What the apply will give. A value is unknown where it cannot be told yet.
@@ -98,6 +102,17 @@ pub trait Resource: Send + Sync {
         None
     }
 
+    /// The ACLs and rules that a text of whole sections gains. They belong to no group.
+    fn gained_text_rules(&self, _prior: &Value, _planned: &Value) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether the change may make a map, a list or an ACL that is in use match more requests. A
+    /// map's own entries are told by `listed_entries`.
+    fn adds_patterns(&self, _prior: &Value, _planned: &Value) -> bool {
+        false
+    }
+
     /// How the object gets from the name and parent in `prior` to those in `planned`.
     fn relocation(&self, prior: &Value, planned: &Value) -> Relocation {
         match self.identity() {
@@ -142,6 +157,11 @@ pub trait Resource: Send + Sync {
 
     /// What the node has now. The values are null if it lacks the object.
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error>;
+
+    /// Whether the running HAProxy lacks some of the stored file that `read` has found.
+    async fn is_unloaded(&self, _node: &Node, _found: &Value) -> Result<bool, Error> {
+        Ok(false)
+    }
 
     /// Whether `read` on this API shows enough to tell apart two objects that have the same name.
     fn sees_content(&self, _api: ApiLine) -> bool {

@@ -230,6 +230,8 @@ fn changed_text(prior: &ResourceState, planned: &Value) -> Vec<(&'static str, Ve
         let is_newly_whole = claim.whole.contains(&keyword) && !claimed.whole.contains(&keyword);
         // The API may have respelled the known lines, so a text that stays has not changed either.
         let is_kept = match new.is_empty() {
+            // The known lines are then those of the other nodes.
+            _ if prior.values.is_null() => new.is_empty(),
             true => known.is_empty() && old.is_empty() && prior.values.get(name).is_null(),
             false => {
                 rules::same_rules(&new, &known)

@@ -61,3 +61,23 @@ fn a_server_comes_and_goes_with_its_guard() -> Result<()> {
     site.assert_plan(&[]);
     Ok(())
 }
+
+#[test]
+fn a_removal_from_a_hash_ring_leaves_no_key_for_a_later_reload_to_move() -> Result<()> {
+    real_api_only!();
+    let site = empty_site()?;
+    let machines = ["a", "b", "c"].map(|name| (name, Machine::start(name).unwrap()));
+    let hcl = |from: usize| {
+        let servers = machines[from..].iter();
+        let servers = String::from_iter(servers.map(|(name, it)| line(name, it.port(), "")));
+        let lines = format!("  balance uri\n  hash-type consistent\n{servers}");
+        configuration(&edge(&site.bed, "", &lines), "drain_timeout = \"1s\"")
+    };
+    let ask = |n| http_get(site.bed.port(1), &format!("/page/{n}")).unwrap().1;
+    site.apply(hcl(0))?;
+    site.apply(hcl(1))?;
+    let homes = Vec::from_iter((0..40).map(ask));
+    site.bed.reload_by_hand()?;
+    assert_eq!(Vec::from_iter((0..40).map(ask)), homes);
+    Ok(())
+}

@@ -80,10 +80,12 @@ fn only_the_servers_that_haproxy_runs_are_waited_for() -> Result<()> {
     real_api_only!();
     let site = empty_site()?;
     let [a, b] = [Machine::start("a")?, Machine::start("b")?];
+    // Nothing asks for a health wait, so the text's own care has to keep the old server.
+    let waits = "drain_timeout = \"3s\"";
     let in_branch = |server: &str| {
         let never = line("never", DEAD, "");
         let lines = format!(".if defined(NEVER)\n{never}.else\n{server}.endif");
-        configuration(&edge(&site.bed, "", &lines), WAITS)
+        configuration(&edge(&site.bed, "", &lines), waits)
     };
     let in_sections = |server: &str| {
         let sections = edge(&site.bed, "", server);

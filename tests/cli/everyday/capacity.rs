@@ -312,3 +312,55 @@ fn the_only_server_moves_once_its_new_address_has_passed_a_check() -> Result<()>
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn servers_are_parked_only_once_the_new_ones_beside_them_are_healthy() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (old, new) = (Machine::start("old")?, Machine::start("new")?);
+    let checked = "check = true\n inter = 200\n";
+    let as_pool = |parking: &str, added: Option<u16>| {
+        let entry = |name: &str, port: u16, more: &str| {
+            format!(
+                "{name} = {{\n address = \"127.0.0.1\"\n port = {port}\n {checked} {more}\n}}\n"
+            )
+        };
+        let entries = entry("a", old.port(), parking)
+            + &added.map(|it| entry("b", it, "")).unwrap_or_default();
+        format!(
+            "resource \"haproxy_servers\" \"web\" {{\n parent_name = \"shop\"\n drain_timeout = \"1s\"\n servers = {{\n{entries}}}\n}}\n"
+        )
+    };
+    let as_singles = |parking: &str, added: Option<u16>| {
+        let more = format!("{checked} drain_timeout = \"1s\"\n");
+        server("a", old.port(), &(more.clone() + parking))
+            + &added.map(|it| server("b", it, &more)).unwrap_or_default()
+    };
+    let as_text = |parking: &str, added: Option<u16>| {
+        use crate::configuration::{configuration, line};
+        let parking = if parking.is_empty() { "" } else { "weight 0" };
+        let lines =
+            line("a", old.port(), parking) + &added.map(|it| line("b", it, "")).unwrap_or_default();
+        configuration(&format!("backend shop\n{lines}"), "drain_timeout = \"1s\"")
+    };
+    type Form<'a> = &'a dyn Fn(&str, Option<u16>) -> String;
+    let by_name = "frontend www\n  bind 127.0.0.1:{port}\n  use_backend %[str(shop)]\n";
+    let forms: [(Form, _, _); 3] = [
+        (&as_pool, "maintenance = true", SHOP),
+        (&as_singles, "weight = 0", SHOP),
+        (&as_text, "weight = 0", by_name),
+    ];
+    for (hcl, parking, sections) in forms {
+        let site = Site::start(sections)?;
+        site.apply(hcl("", None))?;
+        let answers = answers_during(site.bed.port(1), &["/"], || {
+            site.refused(hcl(parking, Some(site.bed.free_port())))?;
+            site.apply(hcl("", None))?;
+            site.apply(hcl(parking, Some(new.port()))).map(drop)
+        })?;
+        assert_eq!(answers, ["/ new", "/ old"], "{}", hcl(parking, None));
+        assert_eq!([site.visit()?, site.visit()?], ["new", "new"]);
+        assert_converged(&site);
+    }
+    Ok(())
+}

@@ -326,3 +326,43 @@ fn a_deny_and_the_allow_below_it_join_another_group_together() -> Result<()> {
     let up = group("a", &with, IN_WWW) + &group("b", &without, &after("a"));
     assert_stays_denied(&site, &[down, up])
 }
+
+#[test]
+fn a_group_is_split_by_priorities_with_no_lapse() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(EDGE)?;
+    site.apply(group(
+        "all",
+        &format!("{}, {ALLOW}", deny("/admin")),
+        IN_WWW,
+    ))?;
+    let split = group("all", &deny("/admin"), &format!("{IN_WWW}\n priority = 20"))
+        + &group("open", ALLOW, &format!("{}\n priority = 30", after("all")));
+    assert_stays_denied(&site, &[split])
+}
+
+#[test]
+fn a_deny_passes_between_a_text_and_a_group_with_no_lapse() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = crate::configuration::empty_site()?;
+    let text = |rules: &str| {
+        let text = crate::configuration::edge(&site.bed, rules, "  http-request return status 404");
+        crate::configuration::configuration(&text, "")
+    };
+    let in_group = |rule: &str| {
+        let more = format!("{IN_WWW}\n depends_on = [haproxy_configuration.edge]");
+        text("") + &group("g", rule, &more)
+    };
+    // The port opens only once the group has come.
+    let first = answers_during(site.bed.port(1), &["/admin"], || {
+        site.apply(in_group(&deny("/admin"))).map(drop)
+    })?;
+    assert!(!first.contains(&"/admin 404".to_owned()), "{first:?}");
+    let in_text = text("  acl private path_beg /admin\n  http-request deny if private");
+    assert_stays_denied(&site, &[in_text])?;
+    site.refused(in_group(BROKEN))?;
+    assert_eq!(status(&site, "/admin"), 403);
+    assert_stays_denied(&site, &[in_group(&deny("/admin"))])
+}

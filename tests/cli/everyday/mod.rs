@@ -5,6 +5,7 @@ mod capacity;
 mod guards;
 mod handover;
 mod kills;
+mod narrowing;
 mod order;
 mod random;
 mod renames;

@@ -141,3 +141,74 @@ fn the_default_backend_follows_a_pool_only_if_that_is_healthy() -> Result<()> {
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn a_pool_that_is_emptied_serves_until_its_route_has_turned() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (old, new) = (Machine::start("old")?, Machine::start("new")?);
+    for slots in ["", "slots = 2"] {
+        let site = Site::start(&format!("{EDGE}\nbackend blue\n\nbackend green\n"))?;
+        let hcl = |live: &str, ports: [Option<u16>; 2]| {
+            let colour = |(name, port): (&str, Option<u16>)| {
+                let size = (name, usize::from(port.is_some()));
+                let hcl = pool(size, port.unwrap_or(9), &format!("{BRIEF}\n{slots}"));
+                hcl.replace("\"web\"", &format!("{name:?}"))
+                    .replace("\"shop\"", &format!("{name:?}"))
+            };
+            let pools = String::from_iter(["blue", "green"].into_iter().zip(ports).map(colour));
+            format!(
+                "{pools}resource \"haproxy_rules\" \"route\" {{\n name = \"route\"\n parent_name = \"www\"\n \
+                 text = \"use_backend {live}\"\n depends_on = [haproxy_servers.blue, haproxy_servers.green]\n}}\n"
+            )
+        };
+        site.apply(hcl("blue", [Some(old.port()), None]))?;
+        let answers = answers_during(site.bed.port(1), &["/"], || {
+            let to_nothing = site.refused(hcl("green", [Some(old.port()), None]))?;
+            assert_contains(&to_nothing, &["which has no server"]);
+            let to_dead = site.refused(hcl("green", [None, Some(site.bed.free_port())]))?;
+            assert_contains(&to_dead, &["which has no healthy server"]);
+            site.apply(hcl("green", [None, Some(new.port())])).map(drop)
+        })?;
+        assert_eq!(answers, ["/ new", "/ old"], "{slots}");
+        assert!(!site.bed.file()?.contains(&format!(":{}", old.port())));
+        assert_converged(&site);
+    }
+    Ok(())
+}
+
+#[test]
+fn what_a_failed_apply_keeps_outlasts_the_applies_of_others() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (site, old) = (Site::start(EDGE)?, Machine::start("old")?);
+    let stays = "resource \"haproxy_backend\" \"stays\" { name = \"stays\" }\n";
+    let hcl = |key: &str, port: u16| {
+        let route = r#"resource "haproxy_rules" "route" {
+             for_each    = haproxy_backend.app
+             name        = each.key
+             parent_name = "www"
+             use_backend = [{ name = each.value.name }]
+           }
+           "#;
+        keyed_service(key, port, "") + route + stays
+    };
+    site.apply(hcl("blue", old.port()))?;
+    let other_team = workspace(&site.bed.url())?;
+    other_team.write(stays.replace("stays", "theirs"))?;
+    let answers = answers_during(site.bed.port(1), &["/"], || {
+        site.refused(hcl("red", site.bed.free_port()))?;
+        other_team.apply()?;
+        assert_eq!(other_team.plan()?, [].into());
+        apply_with(&site, &["-target=haproxy_backend.stays"])
+    })?;
+    assert_eq!(answers, ["/ old"]);
+
+    // Their own state removes them, also from a directory with no notes.
+    std::fs::remove_dir_all(site.tf.dir().join(".terraform/haproxy"))?;
+    site.apply(stays)?;
+    assert_eq!(status(&site, "/"), 404);
+    assert!(!site.bed.file()?.contains("blue"));
+    assert_converged(&site);
+    Ok(())
+}

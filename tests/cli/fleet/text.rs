@@ -38,3 +38,25 @@ fn a_text_reaches_every_node_and_repairs_each() -> Result<()> {
     cluster.assert_running(&[]);
     Ok(())
 }
+
+#[test]
+fn a_group_in_text_reaches_a_new_node_and_one_that_has_lost_it() -> Result<()> {
+    real_api_only!();
+    let cluster = Cluster::start(2, SHOP)?;
+    let rule = "http-request deny if { path /x }";
+    let hcl = format!(
+        "resource \"haproxy_rules\" \"g\" {{\n name = \"g\"\n parent_name = \"www\"\n text = \"{rule}\"\n}}\n"
+    );
+    let statuses = || cluster.each(|node| http_get(node.bed.port(1), "/x").unwrap().0);
+    cluster.list(&[0], "")?;
+    cluster.apply(&hcl)?;
+    cluster.list(&[0, 1], "")?;
+    cluster.apply(&hcl)?;
+    assert_eq!(statuses(), [403; 2]);
+    cluster.nodes[0].edit(&format!("{rule} #"), "#")?;
+    cluster.apply(&hcl)?;
+    assert_eq!(statuses(), [403; 2]);
+    assert!(cluster.nodes[0].bed.file()?.contains(rule));
+    cluster.assert_converged();
+    Ok(())
+}

@@ -407,3 +407,73 @@ fn it_hides_untargeted_secrets_and_promises_nothing_that_it_cannot_know() -> Res
     assert_contains(&output, &["HAProxy may reload:", "is first tried out"]);
     Ok(())
 }
+
+#[test]
+fn a_rule_may_be_met_before_the_acl_that_it_names_through_a_local() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(SHOP)?;
+    // This gives the file the API's layout.
+    site.apply(server("a", 9, ""))?;
+    let acl = "resource \"haproxy_acl\" \"z\" {\n name = \"adm\"\n parent_name = \"www\"\n criterion = \"path\"\n value = \"/admin\"\n}\n";
+    let local = "locals { acl = haproxy_acl.z.name }\n";
+    let defined = group("z", "text = \"acl other path /other\"");
+    let rule = group(
+        "a",
+        "text = \"http-request deny if ${local.acl} || ${local.other}\"",
+    );
+    let other = "locals { other = split(\" \", haproxy_rules.z.text)[1] }\n";
+    let output = foresee(&site, [acl, local, &defined, other, &rule].concat())?;
+    assert_contains(
+        &output,
+        &["acl adm", "acl other", "HAProxy accepts the new file."],
+    );
+    assert_eq!(http_get(site.bed.port(1), "/other")?.0, 403);
+    Ok(())
+}
+
+#[test]
+fn it_hides_the_secrets_that_only_the_node_has() -> Result<()> {
+    real_api_only!();
+    cli_with!(ImportBlocks);
+    let site = Site::start(&format!(
+        "{SHOP}\nbackend cache\n  option httpchk GET /h?token=hunter1\n  tcp-check send AUTH\\ hunter2\n"
+    ))?;
+    let rule = |key: &str| format!("http-request deny unless {{ hdr(x-key) {key} }}");
+    site.replace_in_file(
+        "  default_backend",
+        &format!("  {}\n  default_backend", rule("hunter3")),
+    )?;
+    let hcl = group("k", &format!("text = sensitive(\"{}\")", rule("hunter4")))
+        + "import {\n to = haproxy_rules.k\n id = \"frontend/www/k/*,text\"\n}\n"
+        + "resource \"haproxy_backend\" \"cache\" { name = \"cache\" }\n"
+        + &server(
+            "m",
+            9,
+            "options = { metadata = sensitive(jsonencode({ k = \"a<b>hunter5\" })) }",
+        );
+    site.tf.write(hcl)?;
+    let output = preview(&site.bed.url(), &plan_json(&site.tf)?, &[])?.text;
+    assert_contains(&output, &["- http-request", "+ server", "exists already"]);
+    assert!(!output.contains("hunter"), "{output}");
+    Ok(())
+}
+
+#[test]
+fn it_lists_a_certificate_whose_key_is_write_only() -> Result<()> {
+    real_api_only!();
+    cli_with!(WriteOnly);
+    let site = Site::start(SHOP)?;
+    let pair = rcgen::generate_simple_self_signed(["shop.example.com".to_owned()])?;
+    site.tf.write(format!(
+        "resource \"haproxy_certificate\" \"c\" {{\n name = \"c.pem\"\n certificate = {:?}\n private_key_wo = {:?}\n}}\n",
+        pair.cert.pem(),
+        pair.signing_key.serialize_pem()
+    ))?;
+    let output = preview(&site.bed.url(), &plan_json(&site.tf)?, &[])?;
+    assert_contains(
+        &output.text,
+        &["haproxy_certificate.c creates the certificate"],
+    );
+    assert_eq!(output.code, 0, "{}", output.text);
+    Ok(())
+}

@@ -146,3 +146,39 @@ fn any_number_of_new_map_entries_costs_no_reload() -> Result<()> {
     assert_eq!(site.get("/0002999")?, "v02999");
     Ok(())
 }
+
+#[test]
+fn a_line_that_only_the_disk_has_is_loaded() -> Result<()> {
+    real_api_only!();
+    let site = empty_site()?;
+    site.reloads_for_list(&addresses(0..2))?;
+    site.serve(&answer_if_listed("-m ip -f {dir}/general/list"))?;
+    let list = site.stored("general/list");
+    // What an operator adds at the socket is no reason to reload.
+    site.bed
+        .command(&format!("add acl {} 192.0.2.1", list.display()))?;
+    site.assert_plan(&[]);
+    std::fs::write(&list, "10.0.0.0\n10.0.0.1\n10.0.0.2\n")?;
+    assert_eq!(site.reloads_for_list(&addresses(0..3))?, 1);
+    assert_eq!(site.get("/10.0.0.2")?, "listed");
+    site.assert_plan(&[]);
+    Ok(())
+}
+
+#[test]
+fn overlapping_ranges_answer_as_they_will_after_a_reload() -> Result<()> {
+    real_api_only!();
+    let site = empty_site()?;
+    let hcl = |entries: &str| {
+        resource(
+            "map",
+            "m",
+            &format!("name = \"m.map\"\nentries = {{ {entries} }}"),
+        )
+    };
+    site.apply(hcl("\"5:100\" = \"wide\""))?;
+    site.serve("http-request return status 200 content-type text/plain lf-string %[path,field(2,/),map_int({dir}/maps/m.map)]")?;
+    site.apply(hcl("\"5:100\" = \"wide\", \"1:10\" = \"low\""))?;
+    assert_eq!(site.get("/7")?, "low");
+    Ok(())
+}

@@ -328,6 +328,24 @@ impl Resource for ConfigurationText {
         routes
     }
 
+    fn gained_text_rules(&self, prior: &Value, planned: &Value) -> Vec<String> {
+        let (old, new) = (text::source(prior), text::source(planned));
+        let (old, mut gained) = (old.by_id(), Vec::new());
+        for section in &new.sections {
+            let known = old
+                .get(&section.id)
+                .map(|it| it.texts())
+                .unwrap_or_default();
+            let known: HashSet<&str> = known.into_iter().collect();
+            let rules = section
+                .texts()
+                .into_iter()
+                .filter(|it| is_rule(words::keyword_of(it)));
+            gained.extend(rules.filter(|it| !known.contains(it)).map(str::to_owned));
+        }
+        gained
+    }
+
     fn without(&self, values: &Value, items: &HashSet<ItemId>) -> Value {
         let is_gone = |place: &Place| items.contains(&place.into());
         let remains = |section: &SourceSection| {
@@ -464,8 +482,15 @@ impl Resource for ConfigurationText {
             .strip_suffix(AS_SECTIONS)
             .filter(|rest| rest.contains('/'));
         let parts = rest.unwrap_or(id).split_once('/');
+        let names_section = |part: &str| {
+            let (keyword, name) = part.split_once(':').unwrap_or((part, "any"));
+            let has_name =
+                part.contains(':') || matches!(keyword, "global" | "defaults" | "traces");
+            has_name && !keyword.is_empty() && !name.is_empty() && !part.contains([' ', '/'])
+        };
+        let is_selection = |it: &str| it == "*" || it.split(',').all(names_section);
         let Some((name, selection)) =
-            parts.filter(|(name, selection)| !name.is_empty() && !selection.is_empty())
+            parts.filter(|(name, selection)| !name.is_empty() && is_selection(selection))
         else {
             let detail = format!(
                 "The id is {id:?}. Write `<name>/*` for the whole file, or `<name>/backend:shop,listen:stats` for some sections. End it with `{AS_SECTIONS}` to get `sections` in place of `text`."

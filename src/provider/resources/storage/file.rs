@@ -1,5 +1,7 @@
 //! `haproxy_file`: any other text that the configuration names.
 
+use std::collections::HashSet;
+
 use super::schema::{file_schema, one_of};
 use crate::fleet::storage::{Content, PrivateKey, StorageChange, StoredFile};
 use crate::fleet::{Error, Node};
@@ -39,10 +41,16 @@ pub fn parse_id(id: &str) -> Value {
     }
 }
 
-fn content(value: &Value) -> Option<&str> {
+pub fn content(value: &Value) -> Option<&str> {
     CONTENTS
         .into_iter()
         .find_map(|name| value.get(name).as_str())
+}
+
+/// Whether `planned` may have a line that `prior` lacks.
+pub fn gains_lines(prior: &Value, planned: &Value) -> bool {
+    let old: HashSet<&str> = content(prior).into_iter().flat_map(str::lines).collect();
+    content(planned).is_none_or(|new| new.lines().any(|line| !old.contains(line)))
 }
 
 pub async fn read(

@@ -11,7 +11,7 @@ use crate::fleet::{Error, Item, Node, Outcome, Rollout};
 use crate::plugin::{Diagnostics, Path, Schema, Value};
 use crate::provider::mapping::identity::Identity;
 use crate::provider::problems::or_fail;
-use crate::provider::resources::resource::{Relocation, Resource, ResourcePlan, only};
+use crate::provider::resources::resource::{Relocation, Resource, ResourcePlan, WRITE_ONLY, only};
 use crate::provider::state::private::ResourceState;
 
 /// The API writes through a temporary file with a longer name, and file systems stop at 255 bytes.
@@ -168,6 +168,16 @@ impl Resource for Stored {
         )
     }
 
+    fn adds_patterns(&self, prior: &Value, planned: &Value) -> bool {
+        match self {
+            Stored::MapEntry => prior.is_null(),
+            Stored::File => {
+                !prior.is_null() && !planned.is_null() && file::gains_lines(prior, planned)
+            }
+            Stored::Certificate | Stored::Map => false,
+        }
+    }
+
     fn naming_values(&self, values: &Value) -> Value {
         only(values, [self.naming(), "key"])
     }
@@ -227,6 +237,15 @@ impl Resource for Stored {
         })
     }
 
+    async fn is_unloaded(&self, node: &Node, found: &Value) -> Result<bool, Error> {
+        match (self, found.get("path").as_str(), file::content(found)) {
+            (Stored::File, Some(path), Some(text)) => {
+                node.storage().lacks_patterns(path, text).await
+            }
+            _ => Ok(false),
+        }
+    }
+
     fn sees_content(&self, api: ApiLine) -> bool {
         *self != Stored::Certificate || api >= ApiLine(2, 9)
     }
@@ -257,6 +276,15 @@ impl Resource for Stored {
                 Stored::Map | Stored::File => StorageChange::Delete { previous: None },
             };
             return Rollout::Storage(self.file(prior), change);
+        }
+        if planned.get("private_key_wo").as_str() == Some(WRITE_ONLY) {
+            // A preview needs to know only what kind of change it is.
+            let (content, previous) = (Content::Bytes(Vec::new()), None);
+            let change = match prior.is_null() {
+                true => StorageChange::Create(content),
+                false => StorageChange::Replace { content, previous },
+            };
+            return Rollout::Storage(self.file(planned), change);
         }
         self.validate(planned, report);
         if prior.is_null() && !report.has_errors() {

@@ -1,0 +1,161 @@
+//! Keeps what an update takes out of a map, a list, an ACL, a `default_backend`, a text or a pool until the
+//! end of an apply whose other changes may take over its requests.
+//!
+//! A stored file, a slot and a server that is parked need no mark for that. If the apply fails, the next plan shows what was
+//! kept there as drift. Other lines are kept as retired ones.
+
+use std::collections::HashSet;
+
+use super::round::Apply;
+use crate::agenda::{Effect, ItemId, Topic};
+use crate::catalog::{BACKEND, FRONTEND};
+use crate::config::edit::MOVING;
+use crate::config::{SectionId, words};
+use crate::fleet::storage::StorageChange;
+use crate::fleet::{
+    Action, Assignment, Change, Error, GroupEdit, Item, Key, Node, Placement, Removals, Rollout,
+    ServerRollout,
+};
+use crate::plugin::Value;
+use crate::provider::session::Session;
+
+/// Widens `rollout`, so that it takes nothing away yet, and gives the changes that must join its
+/// commit. [`due`] and the sweep do the rest.
+pub async fn postpone(
+    apply: &Apply<'_>,
+    node: &Node,
+    prior: &Value,
+    rollout: &mut Rollout,
+) -> Result<Vec<Change>, Error> {
+    let (session, ticket) = (apply.session, apply.ticket);
+    let has_new_decisions = ticket.others_have(&Effect::new_decision());
+    match rollout {
+        Rollout::Servers(servers) if !apply.is_destroy() => {
+            last_servers(apply, node, servers).await
+        }
+        Rollout::Storage(file, StorageChange::Replace { content, .. }) if has_new_decisions => {
+            let may_stay = |value: &str| apply.may_keep_route(value);
+            if let Some(interim) = node.storage().widened(file, content, may_stay).await? {
+                let (content, previous) = (std::mem::replace(content, interim), None);
+                let rest =
+                    Rollout::Storage(file.clone(), StorageChange::Replace { content, previous });
+                session.postpone(node, Item::File(file.clone()).id(), rest);
+            }
+            Ok(Vec::new())
+        }
+        Rollout::Text(text) if !ticket.backlog(&Effect::new_guard()).is_empty() => {
+            text.keep_guards(ticket.keeper());
+            Ok(Vec::new())
+        }
+        Rollout::Write(changes) if has_new_decisions => {
+            for Change { action, .. } in changes {
+                if let Action::Acl(edit) = action
+                    && edit.narrows()
+                    && !ticket.backlog(&Effect::new_decision()).is_empty()
+                {
+                    edit.keeper = ticket.keeper();
+                    session.note_early_retirement();
+                }
+            }
+            Ok(fallback_route(apply, prior))
+        }
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// Keeps the last servers of a backend in service while its route has yet to turn away, whether
+/// they are to be removed or parked.
+async fn last_servers(
+    apply: &Apply<'_>,
+    node: &Node,
+    servers: &mut ServerRollout,
+) -> Result<Vec<Change>, Error> {
+    let (ticket, section) = (apply.ticket, &servers.section);
+    let Removals::Only(removed) = &mut servers.removals else {
+        return Ok(Vec::new());
+    };
+    let parked = servers.writes.iter().filter(|change| change.parks());
+    let going = Vec::from_iter(parked.map(|change| &change.key).chain(&*removed));
+    let Some(first) = going.first().map(|key| ItemId::from(&key.place)) else {
+        return Ok(Vec::new());
+    };
+    let leaves_none = || {
+        let going: HashSet<&str> = going.iter().map(|key| key.place.name()).collect();
+        let staying = ticket.staying(&Topic::servers(section));
+        ticket.turns_away_from(section) && staying.iter().all(|it| going.contains(it.as_str()))
+    };
+    if !(ticket.is_deserted(section) || leaves_none()) || !node.retirer().is_used(section).await? {
+        return Ok(Vec::new());
+    }
+    let (removed, vacated) = (
+        std::mem::take(removed),
+        std::mem::take(&mut servers.vacated),
+    );
+    let lines = removed
+        .iter()
+        .filter(|key| !vacated.contains(key.place.name()));
+    let marks = lines.map(|key| apply.retirement(key)).collect();
+    let rest = ServerRollout {
+        section: section.clone(),
+        writes: servers.writes.extract_if(.., |it| it.parks()).collect(),
+        removals: Removals::Only(removed),
+        vacated,
+        waits: servers.waits,
+        anchor: None,
+    };
+    apply.session.postpone(node, first, Rollout::Servers(rest));
+    Ok(marks)
+}
+
+/// The backend that a change takes out of `default_backend`.
+pub fn lost_default<'a>(prior: &'a Value, planned: &Value) -> Option<&'a str> {
+    let (old, new) = (prior.get("default_backend"), planned.get("default_backend"));
+    old.as_str().filter(|_| !planned.is_null() && old != new)
+}
+
+/// A retired rule that sends a frontend's unmatched requests to its old `default_backend`, while
+/// routes for some of them are still to come. Its priority keeps it below those.
+fn fallback_route(apply: &Apply<'_>, prior: &Value) -> Vec<Change> {
+    let (ticket, items) = (apply.ticket, apply.resource.items(apply.planned));
+    let (Some(old), [Item::Lines(Key { place, .. })]) =
+        (lost_default(prior, apply.planned), items.as_slice())
+    else {
+        return Vec::new();
+    };
+    let backend = ItemId::from(&SectionId::new(BACKEND.keyword, old));
+    let is_same_service = ticket.new_name(&backend).is_none()
+        && !ticket.is_displaced(&backend)
+        && !ticket.gets_new_contents(&backend);
+    let [groups, _] = Topic::rules(&place.section);
+    let awaits_routes = !ticket.writes(&groups).is_complete()
+        && !ticket.backlog(&Effect::gained_route()).is_empty();
+    if place.section.keyword != FRONTEND.keyword || !is_same_service || !awaits_routes {
+        return Vec::new();
+    }
+    let key = Key::rules(&place.section, &format!("default_backend{MOVING}"));
+    let line = format!("  use_backend {}", words::quote(old));
+    let write = Action::Rules(GroupEdit {
+        written: vec![("use_backend", vec![line])],
+        placement: Placement {
+            priority: Some(i32::MAX.into()),
+            ..Placement::default()
+        },
+        ..GroupEdit::default()
+    });
+    apply.session.note_early_retirement();
+    vec![key.change(write), apply.retirement(&key)]
+}
+
+/// For each object whose change was postponed, what each node is to do.
+pub fn due(session: &Session) -> Vec<Vec<Assignment>> {
+    let mut all = Vec::new();
+    for mut rollouts in session.take_postponed().into_values() {
+        // These need no reload, so the rules that take their requests over must be live first.
+        let assignment = |node: &Node| Assignment {
+            awaits_reload: true,
+            ..rollouts.remove(node.name()).unwrap_or_default().into()
+        };
+        all.push(session.fleet.nodes().map(assignment).collect());
+    }
+    all
+}
