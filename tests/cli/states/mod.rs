@@ -109,6 +109,7 @@ fixtures!(
     from_3_4,
     write_only,
     text,
+    slots_and_lines,
     two_nodes
 );
 

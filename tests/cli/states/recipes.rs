@@ -223,6 +223,39 @@ pub fn text() -> Result<Recipe> {
     Ok(recipe)
 }
 
+const SLOTS: &str = r#"resource "haproxy_servers" "slotted" {
+  parent_name = "shop"
+  slots = 3
+  servers = { one = { address = "127.0.0.1", port = 9 } }
+}
+resource "haproxy_rules" "written" {
+  name = "written"
+  parent_type = "backend"
+  parent_name = "shop"
+  priority = 10
+  text = "acl mine path /mine\nhttp-request deny if mine"
+}
+resource "haproxy_backend" "extended" {
+  name = "extended"
+  extra_lines = ["stats scope ."]
+}
+"#;
+
+/// Slots, and the two other attributes that are HAProxy's own language.
+pub fn slots_and_lines() -> Result<Recipe> {
+    let mut recipe = Recipe {
+        sections: "backend shop\n",
+        ..Recipe::new(ALWAYS)
+    };
+    let probes = [
+        ("show stat", "\nshop,slot3,"),
+        ("show stat", "\nextended,BACKEND,"),
+        ("show acl", "acl 'path' file"),
+    ];
+    recipe.add(SLOTS, &probes);
+    Ok(recipe)
+}
+
 const TWO_NODES: &str = r#"provider "haproxy" {
   urls = ["{url1}", "{url2}"]
 }
