@@ -78,7 +78,9 @@ pub(super) struct Board {
     /// A killed apply has left something, which may be a route to any backend.
     pub has_orphans: bool,
     pub open_tickets: usize,
-    /// How many of those have not begun a rollout yet.
+    /// How many of those are of changes that are done.
+    pub finished_tickets: usize,
+    /// How many have not begun a rollout yet.
     pub preparing_tickets: usize,
     /// The sections that stay closed, or unsorted, until all their rules have come.
     pub held: Vec<SectionId>,
@@ -236,6 +238,19 @@ impl Board {
                 .all(|topic| self.forecast(topic, false).awaited == 0)
     }
 
+    /// Whether every change that is known of has been made, or has turned out to be none once its
+    /// unknown values were known.
+    pub fn has_made_all(&self) -> bool {
+        let is_done = |(topic, name): (&Topic, &String)| {
+            let id = topic.item(name);
+            self.has_stage(&id, Stage::Done)
+                || (self.seen.wanted.contains(&id) && !self.seen.changing.contains(&id))
+        };
+        let is_gone = |(topic, name): (&Topic, &String)| self.gone.contains(&topic.item(name));
+        let mut outlooks = self.outlooks().into_iter();
+        outlooks.all(|it| it.changing.iter().all(is_done) && it.destroyed.iter().all(is_gone))
+    }
+
     /// The planned changes with this effect that have not been made.
     pub fn backlog(&self, effect: &Effect) -> Backlog {
         let planned = self.planned.effects.get(effect).copied();
@@ -356,13 +371,7 @@ impl Agenda {
     /// Whether every change that is known of has been made, and no other than the caller's is open.
     pub fn is_finished(&self) -> bool {
         let board = self.board();
-        let is_done =
-            |(topic, name): (&Topic, &String)| board.has_stage(&topic.item(name), Stage::Done);
-        let mut outlooks = board.outlooks().into_iter();
-        let is_gone = |(topic, name): (&Topic, &String)| board.gone.contains(&topic.item(name));
-        board.open_tickets <= 1
-            && outlooks
-                .all(|it| it.changing.iter().all(is_done) && it.destroyed.iter().all(is_gone))
+        board.open_tickets <= 1 && board.has_made_all()
     }
 
     /// Notes that a section stays closed, or unsorted, until all its rules have come.

@@ -33,6 +33,7 @@ pub struct Ticket<'a> {
     /// The topic in which it was let go without its replacements.
     let_go: OnceLock<Topic>,
     has_begun_rollout: AtomicBool,
+    has_finished: AtomicBool,
 }
 
 impl<'a> Ticket<'a> {
@@ -44,6 +45,7 @@ impl<'a> Ticket<'a> {
             is_unplanned,
             let_go: OnceLock::new(),
             has_begun_rollout: AtomicBool::new(false),
+            has_finished: AtomicBool::new(false),
         };
         agenda.board().started.get_or_insert_with(Instant::now);
         agenda.board().open_tickets += 1;
@@ -78,8 +80,9 @@ impl<'a> Ticket<'a> {
         self.set_stage(Stage::Done);
     }
 
-    /// Says that all of it is done, removals too.
-    pub fn finish(&self) {
+    /// Says that all of it is done, removals too, and gives whether that ends the apply. Of changes
+    /// that end together, only one is told so.
+    pub fn finish(&self) -> bool {
         self.succeed();
         let mut board = self.agenda.board();
         board.gone.extend(self.intent.leaving.iter().cloned());
@@ -87,6 +90,8 @@ impl<'a> Ticket<'a> {
             let (_, done) = board.effects.entry(effect.clone()).or_default();
             *done += 1;
         }
+        board.finished_tickets += usize::from(!self.has_finished.swap(true, Ordering::Relaxed));
+        board.finished_tickets == board.open_tickets && board.has_made_all()
     }
 
     /// Says that its writes have failed, or were taken back.
@@ -591,6 +596,8 @@ impl Drop for Ticket<'_> {
         self.end_preparation();
         let mut board = self.agenda.board();
         board.open_tickets = board.open_tickets.saturating_sub(1);
+        let own = usize::from(*self.has_finished.get_mut());
+        board.finished_tickets = board.finished_tickets.saturating_sub(own);
         for effect in &self.intent.effects {
             let (under_way, _) = board.effects.entry(effect.clone()).or_default();
             *under_way = under_way.saturating_sub(1);

@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 
 use crate::agenda::Origin;
 use crate::plugin::{Diagnostics, Plan, Value};
+use crate::provider::apply;
 use crate::provider::check::{PlanCheck, PlannedChange};
 use crate::provider::intent::{ids_of, intent_of};
 use crate::provider::problems::check_versions;
@@ -60,6 +61,9 @@ pub async fn plan(
             is_replacement,
         };
         check.check(session, change, report).await;
+        if !intent.changes {
+            apply::skip(session, report).await;
+        }
     }
     Plan {
         state: values,

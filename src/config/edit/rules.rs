@@ -256,6 +256,12 @@ impl GroupEdit {
         let may_be_lent = !names.is_empty() && !self.create;
         let users = Vec::from_iter(all.iter().filter(|it| may_be_lent && is_changing(it)));
         names.retain(|name| users.iter().any(|rule| succession::tests_acl(rule, name)));
+        // A group that has come to define such an ACL itself needs no other.
+        for line in users {
+            for name in acl_names(std::slice::from_ref(line)) {
+                names.remove(name);
+            }
+        }
         names
     }
 

@@ -39,6 +39,7 @@ impl Item {
     pub fn id(&self) -> ItemId {
         match self {
             Item::Lines(key) => ItemId::from(&key.place),
+            Item::File(file) if file.name() == ".map" => Topic::of(file.kind().noun()).item(""),
             Item::File(file) => Topic::of(file.kind().noun()).item(file.name()),
             Item::Entry(map, key) if key.is_empty() || map.name() == ".map" => {
                 Topic::of("entry").item("")

@@ -17,7 +17,7 @@ use std::collections::HashSet;
 use futures_util::future::join_all;
 
 use self::round::{Apply, FORGOTTEN, Round, on_canary_and_a_follower};
-use crate::agenda::{ItemId, Ticket};
+use crate::agenda::{Intent, ItemId, Ticket};
 use crate::catalog::FRONTEND;
 use crate::config::SectionId;
 use crate::config::marks::Mark;
@@ -67,12 +67,12 @@ pub async fn apply(
     } else {
         change(&mut apply, entry, prior, report).await
     };
-    match report.has_errors() {
-        true => ticket.fail(),
-        false => ticket.finish(),
+    if report.has_errors() {
+        ticket.fail();
     }
+    let is_last = !report.has_errors() && ticket.finish();
     finish_ready_sections(session, &ticket, report).await;
-    if !report.has_errors() && session.agenda.is_finished() {
+    if is_last && !report.has_errors() {
         tidy_up(session, &ticket, report).await;
     } else if report.has_errors() && session.has_retired_early() {
         let detail = "This apply has kept lines, map keys or patterns that it was to remove, since something new may replace them. They stay in service until an apply succeeds.";
@@ -80,6 +80,16 @@ pub async fn apply(
     }
     session.notes.end(ticket.intent(), !report.has_errors());
     new
+}
+
+/// Ends the apply if its last change has turned out to be none, for which Terraform sends no call.
+pub async fn skip(session: &Session, report: &mut Diagnostics) {
+    if session.agenda.knows_whole_plan() {
+        let ticket = Ticket::begin(&session.agenda, Intent::default(), false);
+        if ticket.finish() {
+            tidy_up(session, &ticket, report).await;
+        }
+    }
 }
 
 async fn change(

@@ -36,13 +36,21 @@ pub async fn await_all(
                 false => Ok(()),
             }
         }
-        // A new map or a new section has no traffic yet. A new entry of a map may have.
         Some(item) if !prior.values.is_null() || matches!(item, Item::Entry(..)) => {
             let goes_live_at_once = !matches!(item, Item::Lines(_));
             let waited = await_backends(apply, prior).await;
             waited.map(|has_waited| readiness.awaits_reload = has_waited && goes_live_at_once)
         }
-        _ => Ok(()),
+        // A new map or a new section has no traffic yet, but HAProxy refuses a name that it lacks.
+        _ => {
+            for name in BTreeSet::from_iter(apply.resource.routes(apply.planned)) {
+                let backend = SectionId::new(BACKEND.keyword, name);
+                if apply.ticket.is_still_to_come(&ItemId::from(&backend)) {
+                    await_section(apply, &backend, PLANNED_WAIT).await;
+                }
+            }
+            Ok(())
+        }
     };
     result
         .map_err(|detail| report.error(Path::default(), SUMMARY, detail))

@@ -1,6 +1,6 @@
 //! The `import` and `resource` blocks that take an existing object over as it is.
 
-use crate::config::secrets::{holds_credential, suggests_credential};
+use crate::config::secrets::{MASK, holds_credential, suggests_credential, without_credentials};
 use crate::plugin::{Attribute, Schema, Type, Value};
 use crate::provider::hcl::{self, Block};
 
@@ -49,6 +49,9 @@ fn holds_secret(attribute: &Attribute, value: &Value) -> bool {
 /// Whether a value may have a credential that no attribute is meant for, as a header has. A single
 /// word at the top is a name, whatever it suggests.
 fn has_credential(value: &Value) -> bool {
+    fn has_hint(text: &str) -> bool {
+        suggests_credential(text) || without_credentials(text).contains(MASK)
+    }
     fn is_suspect(value: &Value) -> bool {
         let is_sent = value
             .get("action")
@@ -58,7 +61,7 @@ fn has_credential(value: &Value) -> bool {
             .elements()
             .iter()
             .chain(value.entries().map(|(_, it)| it));
-        is_sent || value.as_str().is_some_and(suggests_credential) || inner.any(is_suspect)
+        is_sent || value.as_str().is_some_and(has_hint) || inner.any(is_suspect)
     }
     match value.as_str() {
         Some(text) if !text.contains(char::is_whitespace) => holds_credential(text),

@@ -205,3 +205,32 @@ fn a_port_is_served_while_it_passes_to_another_frontend() -> Result<()> {
     let steps = steps.map(|hcl| hcl + &routed("www") + &bind("q", "www", other));
     assert_answers(&site, port, &steps, &["/ a"])
 }
+
+#[test]
+fn what_was_kept_goes_although_the_last_change_turns_out_to_be_none() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    let site = Site::start(BACKENDS)?;
+    let port = site.bed.free_port();
+    let hcl = |name: &str| {
+        // The last group's text is unknown in the plan, and then is what it was.
+        let late = format!(
+            "resource \"terraform_data\" \"late\" {{\n triggers_replace = haproxy_rules.{name}.name\n}}\n"
+        );
+        let same = "use_backend ${terraform_data.late.id == \"\" ? \"b\" : \"a\"}";
+        let same = rules("same", "www", "TEXT", "").replace("TEXT", same);
+        let deny = rules(
+            name,
+            "www",
+            &format!("http-request deny if {{ path /{name} }}"),
+            "",
+        );
+        frontend("www", "") + &bind("p", "www", port) + &deny + &late + &same
+    };
+    site.apply(hcl("old"))?;
+    site.apply(hcl("new"))?;
+    let statuses = ["/old", "/new"].map(|path| http_get(port, path).unwrap().0);
+    assert_eq!(statuses, [200, 403]);
+    assert_converged(&site);
+    Ok(())
+}

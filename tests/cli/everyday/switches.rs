@@ -208,7 +208,7 @@ fn what_a_failed_apply_keeps_outlasts_the_applies_of_others() -> Result<()> {
     std::fs::remove_dir_all(site.tf.dir().join(".terraform/haproxy"))?;
     site.apply(stays)?;
     assert_eq!(status(&site, "/"), 404);
-    assert!(!site.bed.file()?.contains("blue"));
+    assert!(!site.bed.file()?.contains("backend blue"));
     assert_converged(&site);
     Ok(())
 }

@@ -412,8 +412,6 @@ fn it_hides_untargeted_secrets_and_promises_nothing_that_it_cannot_know() -> Res
 fn a_rule_may_be_met_before_the_acl_that_it_names_through_a_local() -> Result<()> {
     real_api_only!();
     let site = Site::start(SHOP)?;
-    // This gives the file the API's layout.
-    site.apply(server("a", 9, ""))?;
     let acl = "resource \"haproxy_acl\" \"z\" {\n name = \"adm\"\n parent_name = \"www\"\n criterion = \"path\"\n value = \"/admin\"\n}\n";
     let local = "locals { acl = haproxy_acl.z.name }\n";
     let defined = group("z", "text = \"acl other path /other\"");
@@ -422,7 +420,10 @@ fn a_rule_may_be_met_before_the_acl_that_it_names_through_a_local() -> Result<()
         "text = \"http-request deny if ${local.acl} || ${local.other}\"",
     );
     let other = "locals { other = split(\" \", haproxy_rules.z.text)[1] }\n";
-    let output = foresee(&site, [acl, local, &defined, other, &rule].concat())?;
+    site.tf
+        .write([acl, local, &defined, other, &rule].concat())?;
+    let output = preview(&site.bed.url(), &plan_json(&site.tf)?, &[])?.text;
+    site.tf.apply()?;
     assert_contains(
         &output,
         &["acl adm", "acl other", "HAProxy accepts the new file."],
@@ -453,7 +454,7 @@ fn it_hides_the_secrets_that_only_the_node_has() -> Result<()> {
         );
     site.tf.write(hcl)?;
     let output = preview(&site.bed.url(), &plan_json(&site.tf)?, &[])?.text;
-    assert_contains(&output, &["- http-request", "+ server", "exists already"]);
+    assert_contains(&output, &["- http-request", "+ server", "already exists"]);
     assert!(!output.contains("hunter"), "{output}");
     Ok(())
 }
