@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{OnceCell, oneshot};
 use tokio::time::Instant;
 
 use super::error::Error;
@@ -99,6 +99,8 @@ pub struct Publisher {
     ever_held: BTreeSet<ServerId>,
     /// The API has stored a file that HAProxy refuses, so nothing can be rendered on trial.
     stores_anything: AtomicBool,
+    /// Whether the API's check refuses what HAProxy would. It is asked once.
+    refuses_faults: Arc<OnceCell<bool>>,
     /// The texts that the next commit changes. For them, a hand-written file may be laid out anew.
     pub texts: Vec<TextEdit>,
 }
@@ -125,6 +127,11 @@ fn rewritten(
     file
 }
 
+async fn refuses_faults(api: &RetryingClient, answer: &OnceCell<bool>) -> Result<bool, Error> {
+    let ask = async || Ok(api.client.complaint_about(REFUSED_SECTION).await?.is_some());
+    answer.get_or_try_init(ask).await.copied()
+}
+
 impl Publisher {
     /// An earlier apply may have lost a node of a fleet halfway, and nothing in the state need say
     /// so. So `is_one_of_several` has it look for abandoned transactions.
@@ -146,6 +153,7 @@ impl Publisher {
             held: BTreeSet::new(),
             ever_held: BTreeSet::new(),
             stores_anything: AtomicBool::new(false),
+            refuses_faults: Arc::default(),
             texts: Vec::new(),
         }
     }
@@ -391,6 +399,13 @@ impl Publisher {
         Ok(Base::new(self.without_holds(file), version))
     }
 
+    /// Starts the request that comes before the first [`Publisher::render`], which meets any error
+    /// again.
+    pub fn expect_rendering(&self) {
+        let (api, answer) = (self.api.clone(), self.refuses_faults.clone());
+        tokio::spawn(async move { refuses_faults(&api, &answer).await });
+    }
+
     /// What the API would make of a text, without storing it. The API keeps a file that HAProxy has
     /// refused, so this posts one that HAProxy is sure to refuse. `None` if the API checks nothing.
     /// If it stores the text all the same, the `current` file is put back.
@@ -402,12 +417,7 @@ impl Publisher {
     ) -> Result<Option<Document>, Error> {
         let text = file.to_stored_text() + REFUSED_SECTION;
         let is_checked = !self.stores_anything.load(Ordering::Relaxed)
-            && self
-                .api
-                .client
-                .complaint_about(REFUSED_SECTION)
-                .await?
-                .is_some();
+            && refuses_faults(&self.api, &self.refuses_faults).await?;
         if !is_checked {
             return Ok(None);
         }

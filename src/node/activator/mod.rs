@@ -141,6 +141,19 @@ impl Activator {
         !overrides.is_empty()
     }
 
+    /// Whether a commit that asks for a queued reload is known to get none until the apply's last.
+    pub async fn would_postpone(&mut self, file: &Document) -> bool {
+        let Ok(Some(glance)) = self.lookout.glance(false).await else {
+            return false;
+        };
+        self.note_first_file(file, &glance.worker);
+        idle_backends(&self.monitor, &glance, &self.memory.loaded).is_some() && self.may_postpone()
+    }
+
+    fn may_postpone(&self) -> bool {
+        !self.publisher.has_queued_reload() && !self.is_runtime_refused
+    }
+
     /// Whether a reload is already on its way on our account.
     pub fn has_reload_due(&self) -> bool {
         self.has_postponed || self.publisher.has_queued_reload()
@@ -332,7 +345,7 @@ impl Activator {
             let noted =
                 self.memory
                     .with_notes(&glance.worker, None, (file, &next), (is_forced, false));
-            if !is_forced && !self.publisher.has_queued_reload() && !self.is_runtime_refused {
+            if !is_forced && self.may_postpone() {
                 return Ok(self.postpone(&noted, version).await?.into());
             } else if is_forced {
                 return Ok(self

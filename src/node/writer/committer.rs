@@ -386,7 +386,11 @@ impl Committer {
             .all(LineEdit::is_stored_as_written);
         let is_held_back = match wanted {
             Reload::Skip(_) => false,
-            Reload::Queue => !is_predictable && !self.activator.has_reload_due(),
+            Reload::Queue => {
+                !is_predictable
+                    && !self.activator.has_reload_due()
+                    && !self.activator.would_postpone(&intended).await
+            }
             Reload::Force => !is_predictable,
         };
         let reload = if is_held_back {

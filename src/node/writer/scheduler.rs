@@ -89,6 +89,9 @@ impl Scheduler {
                 // The first read of the file fits into the wait for more changes.
                 () = std::future::ready(()), if self.expects_commit() && !self.has_read_ahead => {
                     self.has_read_ahead = true;
+                    if self.queue.iter().any(|job| job.text().is_some()) {
+                        self.committer.activator.publisher.expect_rendering();
+                    }
                     let may_reload = !self.queue.iter().all(Job::may_run_at_runtime);
                     self.committer.read_ahead(may_reload, self.has_all).await;
                 }

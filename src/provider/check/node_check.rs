@@ -13,7 +13,7 @@ use crate::config::cause::{Cause, FILE};
 use crate::config::edit::{self, Inputs, Obstacle, nearest};
 use crate::config::{Document, Place};
 use crate::fleet::storage::StoredFile;
-use crate::fleet::{Action, Change, EditError, Error, Item, Node, Outline};
+use crate::fleet::{Action, Change, EditError, Error, Fields, Item, Node, Outline, STAND_IN};
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::problems::summary;
 use crate::provider::rehearsal::findings::{self, Findings};
@@ -83,7 +83,11 @@ impl NodeCheck<'_> {
         let Some(outline) = self.outline(&taken, &on_node).await else {
             return Ok(());
         };
-        if outline.writes.iter().all(is_plain_server) {
+        if outline
+            .writes
+            .iter()
+            .all(|it| is_plain_server(it) || has_only_unknown_lines(it))
+        {
             self.queue.add(outline.proposal());
             return Ok(());
         }
@@ -338,6 +342,21 @@ impl NodeCheck<'_> {
         };
         let detail = format!("Node {}: {reason}", self.node.name());
         report.warning(path, "The apply is likely to fail", detail);
+    }
+}
+
+/// Whether each line that the change writes has an unknown value, so that HAProxy would see none.
+fn has_only_unknown_lines(Change { key, action }: &Change) -> bool {
+    let is_unknown = |fields: &Fields| Json::from(fields.clone()).to_string().contains(STAND_IN);
+    match action {
+        Action::Rules(edit) => {
+            let mut typed = edit.lists.iter().flat_map(|(_, rules)| rules);
+            edit.written.is_empty() && edit.needs_rendering() && typed.all(is_unknown)
+        }
+        Action::Create(fields) | Action::Update(fields) => {
+            key.place.is_named_line() && is_unknown(fields)
+        }
+        _ => false,
     }
 }
 

@@ -14,6 +14,10 @@ use crate::fleet::{Error, Judgement, Proposal, Rehearsal, Rehearsed};
 /// Calls that Terraform starts together follow each other within this.
 const GAP: Duration = Duration::from_millis(8);
 
+/// The same once Terraform is seen to have several changes. A group that is cut in two costs a
+/// second check, which takes far longer.
+const GAP_AMONG_MANY: Duration = Duration::from_millis(25);
+
 /// What a rehearsal has found wrong with one resource's change.
 #[derive(Clone, Debug)]
 pub enum Fault {
@@ -56,6 +60,7 @@ impl Queue {
         let inbox = Inbox {
             receiver,
             parallelism,
+            requests: 0,
         };
         tokio::spawn(run(opening, inbox, Arc::clone(&file)));
         Queue { sender, file }
@@ -98,6 +103,8 @@ impl Queue {
 struct Inbox {
     receiver: mpsc::UnboundedReceiver<Message>,
     parallelism: usize,
+    /// How many have asked for an answer so far.
+    requests: usize,
 }
 
 impl Inbox {
@@ -105,9 +112,14 @@ impl Inbox {
     async fn next_group(&mut self) -> Option<Vec<Request>> {
         let (mut group, mut waiting) = (Vec::new(), 0);
         while waiting < self.parallelism.max(1) {
+            let gap = if self.requests > 1 {
+                GAP_AMONG_MANY
+            } else {
+                GAP
+            };
             let message = match waiting {
                 0 => self.receiver.recv().await?,
-                _ => match tokio::time::timeout(GAP, self.receiver.recv()).await {
+                _ => match tokio::time::timeout(gap, self.receiver.recv()).await {
                     Ok(message) => message?,
                     Err(_) => break,
                 },
@@ -116,6 +128,7 @@ impl Inbox {
                 return None;
             };
             waiting += usize::from(request.reply.is_some());
+            self.requests += usize::from(request.reply.is_some());
             group.push(request);
         }
         Some(group)
