@@ -122,11 +122,15 @@ impl Monitor {
         self.lists.get(backend.to_owned(), freshness, fetch).await
     }
 
-    /// The running servers of all backends, as they were at `not_before` or later. It is tried once.
+    /// The running servers of all backends, as they were at `not_before` or later. It is tried
+    /// once, and there are none without a socket.
     pub(in crate::node) async fn all_running_servers(
         &self,
         not_before: Instant,
     ) -> Result<Arc<Vec<RunningServer>>, Error> {
+        if self.is_silent() {
+            return Ok(Arc::default());
+        }
         let fetch = async { Ok(Arc::new(self.api.client.all_running_servers().await?)) };
         let freshness = Freshness::Since(not_before);
         self.whole_list.get((), freshness, fetch).await
@@ -331,7 +335,7 @@ impl Monitor {
     where
         F: Future<Output = Result<Option<T>, dataplane::Error>>,
     {
-        if matches!(*lock(&self.socket), Socket::Silent(since) if since.elapsed() < SILENCE) {
+        if self.is_silent() {
             return Ok(None);
         }
         let mut answer = self.ask_once(&request).await?;
@@ -355,6 +359,11 @@ impl Monitor {
                 Ok(None)
             }
         }
+    }
+
+    /// Whether a recent read has found no socket, so that another would be wasted.
+    fn is_silent(&self) -> bool {
+        matches!(*lock(&self.socket), Socket::Silent(since) if since.elapsed() < SILENCE)
     }
 
     /// Whether a socket has worked, or the file declares one.

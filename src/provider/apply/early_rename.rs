@@ -4,7 +4,7 @@
 //! only slot. A rename needs nothing but the two names, which the plan has shown. The section's own
 //! resource later follows it, as it follows any rename that is not in its state.
 
-use super::round::Apply;
+use super::context::Apply;
 use crate::agenda::{Intent, ItemId, Ticket};
 use crate::config::SectionId;
 use crate::fleet::{Assignment, Key, Outcome, Rollout};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::context::Apply;
 use super::narrowing::lost_default;
-use super::round::Apply;
 use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
 use crate::agenda::{Effect, Forecast, ItemId, Topic};
 use crate::catalog::BACKEND;

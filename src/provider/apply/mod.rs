@@ -1,5 +1,6 @@
 //! Creates, updates, moves or destroys a resource on every node, and says what is true afterwards.
 
+mod context;
 mod early_rename;
 mod guards;
 mod narrowing;
@@ -16,16 +17,17 @@ use std::collections::HashSet;
 
 use futures_util::future::join_all;
 
-use self::round::{Apply, FORGOTTEN, Round, on_canary_and_a_follower};
+use self::context::Apply;
+use self::round::{FORGOTTEN, Round, on_canary_and_a_follower, report_outcomes};
 use crate::agenda::{Intent, ItemId, Ticket};
 use crate::catalog::FRONTEND;
 use crate::config::SectionId;
 use crate::config::marks::Mark;
-use crate::fleet::{Action, Assignment, Change, Error, Key, Node, Outcome, Progress, Rollout};
+use crate::fleet::{Action, Assignment, Change, Key, Node, Outcome, Progress, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::intent::{intent_of, released_entries};
 use crate::provider::left_behind::{self, Remains};
-use crate::provider::problems::{fail, or_fail, warn};
+use crate::provider::problems::{or_fail, warn};
 use crate::provider::registry::ResourceType;
 use crate::provider::resources::resource::Relocation;
 use crate::provider::session::{Halt, Session};
@@ -318,24 +320,6 @@ async fn tidy_up(session: &Session, ticket: &Ticket<'_>, report: &mut Diagnostic
     );
     let warnings = fleet.canary().retirer().warnings().await;
     warn(fleet.canary(), &warnings.unwrap_or_default(), report);
-}
-
-fn report_outcomes(
-    session: &Session,
-    outcomes: Vec<Outcome>,
-    what: &str,
-    report: &mut Diagnostics,
-) {
-    let more = format!("\n\n{what}");
-    for (node, outcome) in session.fleet.nodes().zip(outcomes) {
-        warn(node, &outcome.warnings, report);
-        let report_it = |error: &Error| fail(node, error, |_| Path::default(), &more, report);
-        outcome.errors.iter().for_each(report_it);
-        if let Some(refusal) = &outcome.refusal {
-            let detail = format!("Node {}: {refusal}{more}", node.name());
-            report.error(Path::default(), "HAProxy refused the change", detail);
-        }
-    }
 }
 
 /// Finishes the sections that have waited for their rules, which have now all come: it sorts those

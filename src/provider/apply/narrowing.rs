@@ -1,12 +1,12 @@
-//! Keeps what an update takes out of a map, a list, an ACL, a `default_backend`, a text or a pool until the
-//! end of an apply whose other changes may take over its requests.
+//! Keeps what an update takes out of a map, a list, an ACL, a `default_backend`, a text or a pool
+//! until the end of an apply whose other changes may take over its requests.
 //!
-//! A stored file, a slot and a server that is parked need no mark for that. If the apply fails, the next plan shows what was
-//! kept there as drift. Other lines are kept as retired ones.
+//! A stored file, a slot and a server that is parked need no mark for that. If the apply fails, the
+//! next plan shows what was kept there as drift. Other lines are kept as retired ones.
 
 use std::collections::HashSet;
 
-use super::round::Apply;
+use super::context::Apply;
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{BACKEND, FRONTEND};
 use crate::config::edit::MOVING;

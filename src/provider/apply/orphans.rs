@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use futures_util::future::join_all;
 
-use super::report_outcomes;
+use super::round::report_outcomes;
 use crate::agenda::{Intent, ItemId, Ticket};
 use crate::config::edit::listed;
 use crate::fleet::{Assignment, Item, Rollout};

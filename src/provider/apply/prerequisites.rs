@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::context::{Apply, Readiness};
 use super::early_rename;
-use super::round::{Apply, Readiness};
 use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
 use crate::agenda::{Forecast, ItemId, Topic};
 use crate::catalog::{BACKEND, BIND, DEFAULTS, FRONTEND, SERVER};

@@ -4,7 +4,7 @@
 //! the same things stand under it afterwards, as when a counted list shifts, or if no route that
 //! was meant for its last owner still leads there.
 
-use super::round::Apply;
+use super::context::Apply;
 use super::wait::{PLANNED_WAIT, SUMMARY, await_backlog};
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{ACL, BACKEND};

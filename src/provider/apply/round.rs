@@ -2,51 +2,26 @@
 
 use std::collections::HashSet;
 
+use super::context::Apply;
 use super::narrowing;
 use super::prerequisites::frontends_without_rules;
-use crate::agenda::{Effect, ItemId, Ticket, Topic};
+use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{BACKEND, FRONTEND};
-use crate::config::marks::Mark;
-use crate::config::retired::Keeper;
 use crate::config::servers::ServerId;
 use crate::config::{Extent, Place, SectionId};
 use crate::fleet::{
-    Action, Assignment, Change, Error, Fleet, Item, Key, Node, Outcome, Progress, Rollout, Switch,
+    Action, Assignment, Change, Error, Fleet, Item, Key, Node, Outcome, Progress, Rollout,
 };
-use crate::plugin::{Attribute, Diagnostics, Path, Value};
+use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::intent::{Rule, rules_only_in};
-use crate::provider::problems::{fail_change, or_fail, warn};
-use crate::provider::resources::resource::{Relocation, Resource};
+use crate::provider::problems::{fail, fail_change, or_fail, warn};
+use crate::provider::resources::resource::Relocation;
 use crate::provider::session::Session;
 use crate::provider::state::per_node::{NodeState, differing};
 
 pub const FORGOTTEN: &str = "The object was removed from the state only.";
 
 const WITHDRAWN: &str = "\n\nThe create was undone on the nodes that answer. Apply again once this one is back, which also takes over whatever it has kept.";
-
-/// One create, update or destroy of a resource.
-pub struct Apply<'a> {
-    pub resource: &'a dyn Resource,
-    pub attributes: &'a [Attribute],
-    pub session: &'a Session,
-    /// The values that Terraform has planned, which are null for a destroy.
-    pub planned: &'a Value,
-    pub ticket: &'a Ticket<'a>,
-    pub readiness: Readiness,
-}
-
-/// What the wait for other changes has found.
-#[derive(Default)]
-pub struct Readiness {
-    /// The change leads to a new backend, which must be live first.
-    pub awaits_reload: bool,
-    /// The backends that its routes turn to, from others that may be serving.
-    pub switches: Vec<Switch>,
-    /// The rules of the new bind's section are still to come, so that section is kept closed.
-    pub holds_section: bool,
-    /// The section that is to be opened once its rules have come.
-    pub opens: Option<SectionId>,
-}
 
 /// One attempt to make the change on all nodes.
 pub struct Round {
@@ -76,10 +51,6 @@ impl Round {
 impl Apply<'_> {
     fn fleet(&self) -> &Fleet {
         &self.session.fleet
-    }
-
-    pub fn is_destroy(&self) -> bool {
-        self.planned.is_null()
     }
 
     /// Whether this renames a line such as an ACL or a group of users. That takes several rounds if
@@ -179,16 +150,6 @@ impl Apply<'_> {
             && !containers.any(|(id, _)| ticket.is_displaced(id))
     }
 
-    /// Whether a route that this apply removes may stay until its end. It does not outlast its
-    /// backend, nor that backend's owner.
-    pub fn may_keep_route(&self, backend: &str) -> bool {
-        let (ticket, id) = (
-            self.ticket,
-            ItemId::from(&SectionId::new(BACKEND.keyword, backend)),
-        );
-        !ticket.drops(&id) && !ticket.is_displaced(&id) && !ticket.gets_new_contents(&id)
-    }
-
     /// The sections that a new group's rules may come from: the one that it moves out of, and the
     /// destroyed ones, if its own is new.
     fn former_sections(&self, section: &SectionId, prior: [&NodeState; 2]) -> Vec<SectionId> {
@@ -275,12 +236,6 @@ impl Apply<'_> {
         let file = node.config().document().await?;
         let found = keys.iter().filter(|key| !file.image(&key.place).is_empty());
         Ok(found.map(|key| self.retirement(key)).collect())
-    }
-
-    /// The change that keeps an object in service until this apply, or a later one, succeeds.
-    pub fn retirement(&self, key: &Key) -> Change {
-        let mark = Keeper::mark(self.ticket.keeper().as_ref());
-        key.change(Action::Mark(Mark::Retired, mark))
     }
 
     /// What one node is to do. `former` is the object at its old place, if it is being moved.
@@ -526,4 +481,23 @@ impl Apply<'_> {
 /// Whether `holds` is true of the first node's entry and of at least one other.
 pub fn on_canary_and_a_follower<T>(per_node: &[T], holds: impl Fn(&T) -> bool) -> bool {
     matches!(per_node, [canary, followers @ ..] if holds(canary) && followers.iter().any(&holds))
+}
+
+/// Reports the outcomes of work that belongs to no attribute. `what` says which work that was.
+pub fn report_outcomes(
+    session: &Session,
+    outcomes: Vec<Outcome>,
+    what: &str,
+    report: &mut Diagnostics,
+) {
+    let more = format!("\n\n{what}");
+    for (node, outcome) in session.fleet.nodes().zip(outcomes) {
+        warn(node, &outcome.warnings, report);
+        let report_it = |error: &Error| fail(node, error, |_| Path::default(), &more, report);
+        outcome.errors.iter().for_each(report_it);
+        if let Some(refusal) = &outcome.refusal {
+            let detail = format!("Node {}: {refusal}{more}", node.name());
+            report.error(Path::default(), "HAProxy refused the change", detail);
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::round::Apply;
+use super::context::Apply;
 use super::wait::PLANNED_WAIT;
 use crate::fleet::storage::{StorageKind, StoredFile};
 use crate::fleet::{Error, Item, Node};

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use super::context::Apply;
 use super::prerequisites::{await_section, await_servers};
-use super::round::Apply;
 use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, watch};
 use crate::agenda::{Effect, Forecast, ItemId, Topic};
 use crate::catalog::BACKEND;

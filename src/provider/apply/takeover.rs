@@ -4,7 +4,8 @@
 //! destroyed while its node was away, or if an earlier apply made it and could not record that.
 //! Anything else has another owner.
 
-use super::round::{Apply, Round, on_canary_and_a_follower};
+use super::context::Apply;
+use super::round::{Round, on_canary_and_a_follower};
 use crate::agenda::ItemId;
 use crate::config::marks::Mark;
 use crate::fleet::{Action, Error, Item, Node};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::round::Apply;
+use super::context::Apply;
 use crate::agenda::{Backlog, Forecast};
 
 /// How long a change waits for others that the plan showed, and that have not begun. They may be
