@@ -49,6 +49,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if file.sections().any(lacks_defaults) {
         return;
     }
+    // A text that lowers the level of the API's socket is refused once the file has that socket.
+    let sockets = text.lines().filter(|line| line.contains("socket"));
+    if sockets.count() > 1 {
+        return;
+    }
     let owner = Owner {
         name: "",
         is_exclusive: false,

@@ -63,11 +63,12 @@ pub fn api_socket<'a>(global: &[&'a str]) -> Option<&'a str> {
     sockets.min_by_key(|line| !words::split(line).words.contains(&"admin"))
 }
 
-/// The line among `wanted` that takes the place of the socket `line`.
+/// The line among `wanted` that takes the place of the socket `line`. Of several on one path, each
+/// replaces the one before it.
 pub fn same_socket<'a>(line: &str, wanted: &[&'a str]) -> Option<&'a str> {
     let address = socket_address(line);
     let mut wanted = wanted.iter().copied();
-    wanted.find(|other| socket_address(other) == address)
+    wanted.rfind(|other| socket_address(other) == address)
 }
 
 /// What the mark says on a server that the owner with this name has added, and has not finished

@@ -76,6 +76,23 @@ fn other_owners_lines_stay_in_their_places() -> Result<()> {
 }
 
 #[test]
+fn the_apis_socket_keeps_its_level() -> Result<()> {
+    real_api_only!();
+    let site = empty_site()?;
+    let before = site.bed.file()?;
+    let admin = before.lines().find(|it| it.contains("stats socket"));
+    let admin = admin.unwrap();
+    let user = admin.replace("level admin", "level user");
+    // HAProxy binds both lines of the second text, and the later one gets the path.
+    for sockets in [user.clone(), format!("{admin}\n{user}")] {
+        let output = site.refused(configuration(&format!("global\n{sockets}"), ""))?;
+        assert_contains(&output, &["takes `level admin`"]);
+        assert_eq!(site.bed.file()?, before);
+    }
+    Ok(())
+}
+
+#[test]
 fn global_is_owned_by_directive() -> Result<()> {
     real_api_only!();
     let site = empty_site()?;
