@@ -6,6 +6,7 @@
 mod activator;
 mod error;
 mod file_check;
+mod file_trials;
 mod lock;
 mod operation;
 mod publisher;
@@ -84,7 +85,13 @@ impl Node {
         let api = Arc::new(RetryingClient::new(Client::new(transport), timeouts, stop));
         let config = Arc::new(ConfigReader::new(api.clone()));
         let monitor = Arc::new(Monitor::new(api.clone(), config.clone()));
-        let publisher = publisher::Publisher::new(api.clone(), config.clone(), is_one_of_several);
+        let trials = Arc::new(file_trials::FileTrials::default());
+        let publisher = publisher::Publisher::new(
+            api.clone(),
+            config.clone(),
+            trials.clone(),
+            is_one_of_several,
+        );
         let activator = activator::Activator::new(api.clone(), monitor.clone(), publisher);
         let committer = writer::Committer::new(
             api.clone(),
@@ -98,7 +105,7 @@ impl Node {
             login,
             writer: writer::spawn(committer, is_one_of_several),
             drainer: Drainer::new(api.clone(), config.clone(), monitor.clone()),
-            storage: Storage::new(api.clone(), monitor.clone()),
+            storage: Storage::new(api.clone(), monitor.clone(), trials),
             survey: Survey::new(monitor.clone()),
             swept: Mutex::default(),
             api,

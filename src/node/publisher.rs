@@ -19,6 +19,7 @@ use tokio::time::Instant;
 
 use super::error::Error;
 use super::file_check::{self, Write};
+use super::file_trials::FileTrials;
 use super::reads::ConfigReader;
 use super::retry::RetryingClient;
 use super::transactions;
@@ -89,6 +90,7 @@ pub struct Publisher {
     has_queued_reload: bool,
     /// When the reloads so far would have ended, had they come at one a second.
     reloads_paid_at: Instant,
+    trials: Arc<FileTrials>,
     /// A transaction may be open whose id we never learned.
     may_have_strays: bool,
     /// The first file that was read, which is taken to be what the worker has.
@@ -138,6 +140,7 @@ impl Publisher {
     pub fn new(
         api: Arc<RetryingClient>,
         reader: Arc<ConfigReader>,
+        trials: Arc<FileTrials>,
         is_one_of_several: bool,
     ) -> Publisher {
         Publisher {
@@ -148,6 +151,7 @@ impl Publisher {
             loaded_version: None,
             has_queued_reload: false,
             reloads_paid_at: Instant::now(),
+            trials,
             may_have_strays: is_one_of_several,
             first_read: OnceLock::new(),
             held: BTreeSet::new(),
@@ -529,12 +533,17 @@ impl Publisher {
         reload: &Reload,
     ) -> Result<Option<Document>, Error> {
         let is_forced = *reload == Reload::Force;
-        let sent_at = Instant::now();
-        let result = self
-            .api
-            .client
-            .commit(self.with_holds(document).to_stored_text(), version, reload)
-            .await;
+        let (sent_at, result) = loop {
+            let (sent_at, refused_files) = (Instant::now(), self.trials.refused());
+            let text = self.with_holds(document).to_stored_text();
+            let result = self.api.client.commit(text, version, reload).await;
+            if !matches!(result, Err(dataplane::Error::Invalid { .. }))
+                || !self.trials.has_refused_more_than(refused_files).await
+            {
+                break (sent_at, result);
+            }
+            self.may_have_strays = true;
+        };
         self.reader.forget();
         self.recent = None;
         if matches!(

@@ -14,6 +14,7 @@ use super::pending::{PendingChanges, Undo};
 use super::references::References;
 use crate::dataplane::storage::{FileListing, StoredFile};
 use crate::node::error::Error;
+use crate::node::file_trials::FileTrials;
 use crate::node::operation::Operation;
 use crate::node::retry::RetryingClient;
 use crate::node::runtime::Monitor;
@@ -25,10 +26,15 @@ pub struct Context {
     pub loaded: LoadedFiles,
     pub locks: WriteLocks,
     pub pending: PendingChanges,
+    trials: Arc<FileTrials>,
 }
 
 impl Context {
-    pub fn new(api: Arc<RetryingClient>, monitor: Arc<Monitor>) -> Context {
+    pub fn new(
+        api: Arc<RetryingClient>,
+        monitor: Arc<Monitor>,
+        trials: Arc<FileTrials>,
+    ) -> Context {
         Context {
             disk: Disk::new(api.clone()),
             checker: Checker::new(api.clone()),
@@ -36,6 +42,7 @@ impl Context {
             locks: WriteLocks::new(api.clone()),
             pending: PendingChanges::new(monitor),
             api,
+            trials,
         }
     }
 
@@ -49,7 +56,12 @@ impl Context {
             checker: &self.checker,
             disk: &self.disk,
         };
-        judge.judge(change, guard).await
+        let trial = self.trials.begin();
+        let judgement = judge.judge(change, guard).await;
+        if matches!(judgement, Ok(Judgement::Refused { .. })) {
+            trial.end_in_refusal();
+        }
+        judgement
     }
 
     /// Whether a reload may load a map or a general file. A failed request counts as a yes.

@@ -55,6 +55,7 @@ use super::retry::RetryingClient;
 use super::runtime::Monitor;
 use crate::config::Document;
 pub use crate::dataplane::storage::{StorageKind, StoredFile};
+use crate::node::file_trials::FileTrials;
 
 /// One node's certificates, maps and other files.
 pub struct Storage {
@@ -75,8 +76,12 @@ pub struct TakenBack {
 }
 
 impl Storage {
-    pub(super) fn new(api: Arc<RetryingClient>, monitor: Arc<Monitor>) -> Storage {
-        let context = Arc::new(Context::new(api, monitor));
+    pub(super) fn new(
+        api: Arc<RetryingClient>,
+        monitor: Arc<Monitor>,
+        trials: Arc<FileTrials>,
+    ) -> Storage {
+        let context = Arc::new(Context::new(api, monitor, trials));
         Storage {
             certificates: Certificates(context.clone()),
             maps: Maps::new(context.clone()),

@@ -444,14 +444,14 @@ fn it_hides_the_secrets_that_only_the_node_has() -> Result<()> {
         "  default_backend",
         &format!("  {}\n  default_backend", rule("hunter3")),
     )?;
+    let options = match site.bed.api_version() >= (3, 0) {
+        true => "options = { metadata = sensitive(jsonencode({ k = \"a<b>hunter5\" })) }",
+        false => "",
+    };
     let hcl = group("k", &format!("text = sensitive(\"{}\")", rule("hunter4")))
         + "import {\n to = haproxy_rules.k\n id = \"frontend/www/k/*,text\"\n}\n"
         + "resource \"haproxy_backend\" \"cache\" { name = \"cache\" }\n"
-        + &server(
-            "m",
-            9,
-            "options = { metadata = sensitive(jsonencode({ k = \"a<b>hunter5\" })) }",
-        );
+        + &server("m", 9, options);
     site.tf.write(hcl)?;
     let output = preview(&site.bed.url(), &plan_json(&site.tf)?, &[])?.text;
     assert_contains(&output, &["- http-request", "+ server", "already exists"]);

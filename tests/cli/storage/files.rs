@@ -53,6 +53,36 @@ fn a_new_page_is_live_and_a_broken_one_fails_alone() -> Result<()> {
 }
 
 #[test]
+fn a_commit_that_meets_a_broken_page_on_trial_is_made_all_the_same() -> Result<()> {
+    real_api_only!();
+    let site = site_with_page()?;
+    let other = resource("backend", "other", "name = \"other\"");
+    site.tf.write(page("content", "no HTTP") + &other)?;
+    assert_eq!(site.tf.run(&["plan", "-out=plan"])?.code, 0);
+
+    // The backend waits until the page is on disk, and the page's check until the backend's commit.
+    let (mut is_on_disk, mut commits) = (false, 0);
+    site.proxy.set_fault(move |seen| {
+        is_on_disk |= seen.method == "PUT";
+        commits += usize::from(seen.method == "POST" && seen.target.contains("raw?version"));
+        let is_early = match is_on_disk {
+            true => commits == 0 && seen.target.contains("only_validate"),
+            false => seen.method == "POST" && seen.target.contains("transactions"),
+        };
+        is_early.then(|| Fault::Answer {
+            status: 503,
+            content_type: "text/plain",
+            body: String::new(),
+        })
+    });
+    assert_contains(&failure(&site.tf, &["apply", "plan"])?, &["was put back"]);
+    assert_contains(&site.bed.command("show backend")?, &["other"]);
+    assert_eq!(site.get("/")?, "first");
+    assert_eq!(site.tf.plan()?.len(), 1);
+    Ok(())
+}
+
+#[test]
 fn a_program_section_does_not_keep_a_page_from_changing() -> Result<()> {
     real_api_only!();
     let site = site_with_page()?;
