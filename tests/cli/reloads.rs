@@ -110,14 +110,15 @@ fn without_a_runtime_socket_changes_share_a_reload() -> Result<()> {
     })?;
     site.apply(servers("s", 25, "weight = 1"))?;
     site.proxy.clear();
-    let reloads = site.reloads_for(servers("s", 25, "weight = 0"))?;
+    // A weight of 0 would have to be live before its drain, and so reload for each group.
+    let reloads = site.reloads_for(servers("s", 25, "weight = 2"))?;
     assert!((1..=2).contains(&reloads), "{:?}", site.proxy.requests());
-    assert_eq!(site.stat("s24", "weight")?, "0");
+    assert_eq!(site.stat("s24", "weight")?, "2");
     assert_contains(
         &site.refused(servers(
             "s",
             26,
-            "weight = 0\nwait_for_healthy_timeout = \"1s\"",
+            "weight = 2\nwait_for_healthy_timeout = \"1s\"",
         ))?,
         &["no runtime socket"],
     );

@@ -278,7 +278,9 @@ fn a_recorded_service_serves_until_its_route_that_no_state_has_is_gone() -> Resu
         site.apply(&before).map(drop)
     })?;
     assert_eq!(answers, ["/cart new", "/cart old"]);
-    assert!(!site.bed.file()?.contains("cart"));
+    // The note of who was busy at the reload may still have the name.
+    let file = site.bed.file()?;
+    assert!(!file.contains("backend cart"), "{file}");
     Ok(())
 }
 
