@@ -280,7 +280,8 @@ fn a_recorded_service_serves_until_its_route_that_no_state_has_is_gone() -> Resu
     assert_eq!(answers, ["/cart new", "/cart old"]);
     // The note of who was busy at the reload may still have the name.
     let file = site.bed.file()?;
-    assert!(!file.contains("backend cart"), "{file}");
+    let mut lines = file.lines().filter(|it| !it.contains("terraform_busy"));
+    assert!(!lines.any(|it| it.contains("cart")), "{file}");
     Ok(())
 }
 
