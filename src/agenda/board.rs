@@ -119,6 +119,15 @@ impl Backlog {
     }
 }
 
+impl std::iter::Sum for Backlog {
+    fn sum<I: Iterator<Item = Backlog>>(all: I) -> Backlog {
+        all.fold(Backlog::default(), |sum, it| Backlog {
+            awaited: sum.awaited + it.awaited,
+            under_way: sum.under_way + it.under_way,
+        })
+    }
+}
+
 impl Forecast {
     /// Whether no write was planned, and none has begun.
     pub fn is_empty(&self) -> bool {

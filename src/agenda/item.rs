@@ -81,6 +81,21 @@ impl Effect {
         Effect(digest(&format!("servers into {section}")))
     }
 
+    /// Any resource gains a server at this address.
+    pub fn new_address(address: &str) -> Effect {
+        Effect(digest(&format!("address {address}")))
+    }
+
+    /// Any server gets an address that is not known yet, as that of a machine still to be made.
+    pub fn new_machine() -> Effect {
+        Effect(digest("machine"))
+    }
+
+    /// The same for a server of the section or the text with this name.
+    pub fn new_machine_of(owner: &str) -> Effect {
+        Effect(digest(&format!("machine of {owner}")))
+    }
+
     /// Any group gains a rule that turns requests away.
     pub fn new_guard() -> Effect {
         Effect(digest("guard"))

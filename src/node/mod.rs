@@ -227,6 +227,12 @@ impl Node {
             .await
     }
 
+    /// Whether a backend has had a request in the last few minutes.
+    pub async fn has_traffic(&self, backend: &str) -> Result<bool, Error> {
+        let sample = self.monitor.sample_if_used(runtime::recently()).await?;
+        Ok(sample.is_some_and(|it| it.has_traffic(backend)))
+    }
+
     /// The servers that HAProxy runs in a backend or a `listen` section, by name.
     pub async fn status(&self, backend: &str) -> Result<Vec<(String, ServerStatus)>, Error> {
         let file = self.config.document().await?;

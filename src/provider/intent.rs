@@ -62,6 +62,7 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effec
     let mut effects = rule_effects(resource, prior, planned);
     effects.extend(entry_effects(resource, prior, planned));
     effects.extend(move_effects(resource, prior, planned));
+    effects.extend(address_effects(resource, prior, planned));
     let lists = RULE_LISTS.iter().map(|(list, _)| *list);
     let mut with_rules = lists.chain([rule_text::NAME]).map(|name| planned.get(name));
     if with_rules.any(|it| *it == Value::Unknown) || !planned.get("sections").is_known() {
@@ -163,6 +164,28 @@ fn move_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<
         }
         _ => Vec::new(),
     }
+}
+
+fn address_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {
+    let old: HashSet<_> = resource.addresses(prior).into_iter().collect();
+    let (mut effects, mut new) = (Vec::new(), resource.addresses(planned));
+    new.retain(|address| !old.contains(address));
+    effects.extend(new.iter().flatten().map(|it| Effect::new_address(it)));
+    if new.contains(&None) {
+        let owner = machine_owner(planned);
+        effects.extend([Effect::new_machine(), Effect::new_machine_of(owner)]);
+    }
+    effects
+}
+
+/// The name by which a resource with servers is found in its plan: its parent's, or that of its
+/// text. The names of the servers may be as unknown as their addresses. It is empty if unknown too.
+pub fn machine_owner(values: &Value) -> &str {
+    let name = match values.get("parent_name") {
+        Value::Null => values.get("name"),
+        parent => parent,
+    };
+    name.as_str().unwrap_or_default()
 }
 
 fn entry_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {

@@ -291,6 +291,22 @@ impl Retirer<'_> {
             && !self.users_of(&file, &target).await?.is_empty())
     }
 
+    /// The changes that remove this run's retired groups which name a section.
+    pub async fn retired_routes(
+        &self,
+        section: &SectionId,
+        ticket: &Ticket<'_>,
+    ) -> Result<Vec<Change>, Error> {
+        let file = self.config.document().await?;
+        let mut groups = uses::of(&file, &Retired::Lines(section.clone().into()));
+        groups.retain(|group| {
+            let keepers = || retired::keepers(&file, &Retired::Lines(group.clone()));
+            is_retired_group(&file, group) && ticket.may_sweep(&keepers())
+        });
+        let keys = groups.iter().filter_map(Key::at);
+        Ok(keys.map(|key| key.change(Action::Sweep)).collect())
+    }
+
     /// Whether anything is retired that nothing uses any more, and whose keepers say that it `is_due`.
     pub async fn has_unused(&self, is_due: impl Fn(&[Keeper]) -> bool) -> Result<bool, Error> {
         let (file, retired) = self.config.with_retired().await?;

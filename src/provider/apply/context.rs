@@ -24,10 +24,12 @@ pub struct Apply<'a> {
 /// What the wait for other changes has found.
 #[derive(Default)]
 pub struct Readiness {
-    /// The change leads to a new backend, which must be live first.
+    /// What the change has waited for must be live first, such as the new backend that it leads to.
     pub awaits_reload: bool,
     /// The backends that its routes turn to, from others that may be serving.
     pub switches: Vec<Switch>,
+    /// The backends whose routes have all turned away, so that their last servers can be drained.
+    pub released: Vec<SectionId>,
     /// The rules of the new bind's section are still to come, so that section is kept closed.
     pub holds_section: bool,
     /// The section that is to be opened once its rules have come.

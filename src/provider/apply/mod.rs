@@ -3,6 +3,7 @@
 mod context;
 mod early_rename;
 mod guards;
+mod machines;
 mod narrowing;
 mod orphans;
 mod prerequisites;
@@ -17,7 +18,7 @@ use std::collections::HashSet;
 
 use futures_util::future::join_all;
 
-use self::context::Apply;
+use self::context::{Apply, Readiness};
 use self::round::{FORGOTTEN, Round, on_canary_and_a_follower, report_outcomes};
 use crate::agenda::{Intent, ItemId, Ticket};
 use crate::catalog::FRONTEND;
@@ -97,7 +98,7 @@ pub async fn skip(session: &Session, report: &mut Diagnostics) {
 async fn change(
     apply: &mut Apply<'_>,
     entry: &ResourceType,
-    prior: PerNodeState,
+    mut prior: PerNodeState,
     report: &mut Diagnostics,
 ) -> Option<PerNodeState> {
     let (session, fleet) = (apply.session, &apply.session.fleet);
@@ -113,8 +114,13 @@ async fn change(
     let has_waited = reused_names::require_free(apply, &prior.shared.values, report).await?;
     apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
     apply.readiness.awaits_reload |= has_waited;
-    apply.readiness.switches = switches::await_all(apply, &prior.shared.values, report).await?;
-    apply.readiness.awaits_reload |= guards::await_all(apply, &prior.shared.values, report).await?;
+    await_destinations(apply, &prior, report).await?;
+    // Servers that move are added in their new place first, since the routes wait for that.
+    let is_move = |state: &NodeState| apply.relocation(state) == Relocation::AddThenRemove;
+    if !prior.split(fleet).iter().any(is_move) {
+        apply.readiness.released = machines::await_routes(apply, &prior, report).await?;
+    }
+    prior.has_machines |= machines::are_new(apply);
     let handed_over = apply.ticket.hand_over().await;
     session.notes.hand_over(&handed_over);
     let released = released_entries(apply.resource, &prior.shared.values, apply.planned);
@@ -180,7 +186,7 @@ async fn change(
 
     let mut after = apply.states_after(&before, &round);
     if formers.iter().any(NodeState::has_object) {
-        after = remove_formers(apply, formers, after, &mut round, report).await;
+        after = remove_formers(apply, (&prior, formers), after, &mut round, report).await;
     }
     if round.outcomes.iter().any(Outcome::leaves_doubt) {
         session.notes.keep(&apply.ticket.intent().arriving);
@@ -218,6 +224,28 @@ async fn change(
     })
 }
 
+/// Waits until the backends to which the change newly leads are fit for requests. A node that has
+/// been away may have other routes to turn than the rest.
+async fn await_destinations(
+    apply: &mut Apply<'_>,
+    prior: &PerNodeState,
+    report: &mut Diagnostics,
+) -> Option<()> {
+    let (fleet, shared) = (&apply.session.fleet, &prior.shared.values);
+    let states = prior.split(fleet);
+    let own = states.iter().map(|state| &state.resource.values);
+    let differs = |(_, values): &(&Node, &Value)| {
+        apply.resource.routes(values) != apply.resource.routes(shared)
+    };
+    let others = Vec::from_iter(fleet.nodes().zip(own).filter(differs));
+    for (node, values) in [(fleet.canary(), shared)].into_iter().chain(others) {
+        let switches = switches::await_all(apply, node, values, report).await?;
+        apply.readiness.switches.extend(switches);
+        apply.readiness.awaits_reload |= guards::await_all(apply, values, report).await?;
+    }
+    Some(())
+}
+
 /// What each node has that this change must deal with. That leaves out what another resource takes
 /// over, and allows for a parent that has been renamed.
 async fn starting_points(
@@ -249,7 +277,7 @@ async fn starting_points(
 /// again.
 async fn remove_formers(
     apply: &Apply<'_>,
-    formers: Vec<NodeState>,
+    (prior, formers): (&PerNodeState, Vec<NodeState>),
     mut after: Vec<NodeState>,
     round: &mut Round,
     report: &mut Diagnostics,
@@ -257,16 +285,27 @@ async fn remove_formers(
     let mut left = formers.clone();
     if !round.failed() {
         apply.ticket.succeed();
+        let released = machines::await_routes(apply, prior, report).await;
         let removal = Apply {
             planned: &Value::Null,
-            readiness: Default::default(),
+            readiness: Readiness {
+                released: released.clone().unwrap_or_default(),
+                ..Readiness::default()
+            },
             ..*apply
         };
-        let removed = removal.attempt(&formers, &formers, false, report).await;
+        let (removed, must_stay) = match released {
+            Some(_) => (
+                removal.attempt(&formers, &formers, false, report).await,
+                false,
+            ),
+            None => (None, machines::are_routed_to(apply).await),
+        };
         let is_untouched = |it: &Outcome| it.progress != Progress::Done && !it.leaves_doubt();
-        if removed
-            .iter()
-            .all(|it| it.failed() && it.outcomes.iter().all(is_untouched))
+        if !must_stay
+            && removed
+                .iter()
+                .all(|it| it.failed() && it.outcomes.iter().all(is_untouched))
         {
             let (fleet, made) = (&apply.session.fleet, std::mem::take(&mut round.outcomes));
             round.outcomes = fleet.take_back(made, apply.ticket).await;

@@ -84,7 +84,10 @@ async fn last_servers(
         let staying = ticket.staying(&Topic::servers(section));
         ticket.turns_away_from(section) && staying.iter().all(|it| going.contains(it.as_str()))
     };
-    if !(ticket.is_deserted(section) || leaves_none()) || !node.retirer().is_used(section).await? {
+    if !(ticket.is_deserted(section) || leaves_none())
+        || apply.readiness.released.contains(section)
+        || !node.retirer().is_used(section).await?
+    {
         return Ok(Vec::new());
     }
     let (removed, vacated) = (

@@ -215,6 +215,12 @@ impl Apply<'_> {
         }
         // The lines of a text go with their sections.
         let keys: Vec<Key> = items.into_iter().map_while(key_of).collect();
+        if keys
+            .iter()
+            .any(|key| self.readiness.released.contains(&key.place.section))
+        {
+            return Ok(Vec::new());
+        }
         let is_group = |key: &Key| matches!(key.place.extent, Extent::RuleGroup(_));
         let is_replaced = |key: &Key| match is_move {
             true if key.kind.takes_traffic => self.must_serve_on(&key.place),
@@ -333,7 +339,7 @@ impl Apply<'_> {
                 .filter_map(Item::server)
                 .map(ServerId::at)
                 .collect(),
-            awaits_reload: self.readiness.awaits_reload,
+            awaits_reload: self.readiness.awaits_reload || !self.readiness.released.is_empty(),
             switches: self.readiness.switches.clone(),
             preparations: held.map(hold).collect(),
             repairs,

@@ -10,19 +10,20 @@ use crate::agenda::{Effect, Forecast, ItemId, Topic};
 use crate::catalog::BACKEND;
 use crate::config::retired::{self, Retired};
 use crate::config::{Document, SectionId, slots, words};
-use crate::fleet::Switch;
+use crate::fleet::{Node, Switch};
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::intent::routes_only_in;
 use crate::provider::problems::or_fail;
 
-/// Gives the switches that the change makes. It reports an error, and gives `None`, if the servers
-/// of one have failed or have not come.
+/// Gives the switches that the change makes on a node that has `prior`. It reports an error, and
+/// gives `None`, if the servers of one have failed or have not come.
 pub async fn await_all(
     apply: &Apply<'_>,
+    node: &Node,
     prior: &Value,
     report: &mut Diagnostics,
 ) -> Option<Vec<Switch>> {
-    let (ticket, canary) = (apply.ticket, apply.session.fleet.canary());
+    let ticket = apply.ticket;
     let (mut switches, gained) = (
         Vec::new(),
         routes_only_in(apply.resource, apply.planned, prior),
@@ -30,7 +31,7 @@ pub async fn await_all(
     if gained.is_empty() {
         return Some(switches);
     }
-    let (file, retired) = or_fail(canary, canary.config().with_retired().await, report)?;
+    let (file, retired) = or_fail(node, node.config().with_retired().await, report)?;
     let lost = routes_only_in(apply.resource, prior, apply.planned);
     let (mut origins, is_replacement) = (
         BTreeSet::from_iter(lost.iter().map(|it| backend(it))),
@@ -112,6 +113,8 @@ fn stays_empty(apply: &Apply<'_>, file: &Document, id: &SectionId) -> bool {
     let (ticket, [groups, _]) = (apply.ticket, Topic::rules(id));
     file.section(id).is_some_and(|it| it.lines().all(is_idle))
         && !ticket.adds_to(&Topic::servers(id))
+        && (ticket.writes(&Topic::servers(id)).is_empty()
+            || ticket.staying(&Topic::servers(id)).is_empty())
         && ticket.writes(&groups).is_empty()
         && ticket.touches(&id.clone().into()) == Some(false)
 }

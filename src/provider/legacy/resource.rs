@@ -151,6 +151,10 @@ impl Resource for LegacyResource {
         self.inner.items(values)
     }
 
+    fn addresses(&self, values: &Value) -> Vec<Option<String>> {
+        self.inner.addresses(values)
+    }
+
     fn routes<'a>(&self, values: &'a Value) -> Vec<&'a str> {
         self.inner.routes(values)
     }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use async_trait::async_trait;
 
 use super::inventory::{ExportRole, Importable, Inventory};
-use super::resource::{Relocation, Resource, ResourcePlan};
+use super::resource::{Relocation, Resource, ResourcePlan, address_of};
 use super::{adopt, password, steps};
 use crate::catalog::{Field, Fields, Kind, Layout};
 use crate::config::{Document, Place, Section, meaning, secrets, settings};
@@ -272,6 +272,11 @@ impl Resource for CatalogResource {
 
     fn items(&self, values: &Value) -> Vec<Item> {
         steps::only_item(values, |values| identity::key_of(self.kind, values))
+    }
+
+    fn addresses(&self, values: &Value) -> Vec<Option<String>> {
+        let is_server = self.kind.takes_traffic && !values.is_null();
+        Vec::from_iter(is_server.then(|| address_of(values)))
     }
 
     fn routes<'a>(&self, values: &'a Value) -> Vec<&'a str> {

@@ -46,6 +46,15 @@ pub fn only<'a>(values: &Value, names: impl IntoIterator<Item = &'a str>) -> Val
     names.into_iter().map(attribute).collect()
 }
 
+/// What [`Resource::addresses`] gives for a server with these attributes.
+pub fn address_of(server: &Value) -> Option<String> {
+    let address = server.get("address").as_str()?;
+    match server.get("port") {
+        Value::Int(port) => Some(format!("{address}:{port}")),
+        port => port.is_known().then(|| address.to_owned()),
+    }
+}
+
 /// How a resource type is planned, read and changed on one node. `plan.rs`, `refresh.rs`,
 /// `apply/` and `import.rs` take that to every node.
 #[async_trait]
@@ -82,6 +91,11 @@ pub trait Resource: Send + Sync {
 
     /// Those of its items that are spare slots.
     fn spare_items(&self, _values: &Value) -> Vec<Item> {
+        Vec::new()
+    }
+
+    /// The address and port of each of its servers, or `None` for any that are not known yet.
+    fn addresses(&self, _values: &Value) -> Vec<Option<String>> {
         Vec::new()
     }
 

@@ -21,7 +21,7 @@ use crate::provider::mapping::identity::{self, Identity};
 use crate::provider::problems::or_fail;
 use crate::provider::resources::inventory::{ExportRole, Importable, Inventory, Selector};
 use crate::provider::resources::pool_change::{Pool, PoolChange};
-use crate::provider::resources::resource::{Relocation, Resource, ResourcePlan, only};
+use crate::provider::resources::resource::{Relocation, Resource, ResourcePlan, address_of, only};
 use crate::provider::resources::roster::Roster;
 use crate::provider::resources::slots::{self, Slots};
 use crate::provider::resources::{adopt, steps};
@@ -246,6 +246,13 @@ impl Resource for ServerPool {
 
     fn spare_items(&self, values: &Value) -> Vec<Item> {
         items_named(values, Roster::of(values).spares())
+    }
+
+    fn addresses(&self, values: &Value) -> Vec<Option<String>> {
+        match values.get("servers") {
+            Value::Unknown => vec![None],
+            servers => servers.entries().map(|(_, it)| address_of(it)).collect(),
+        }
     }
 
     fn naming_values(&self, values: &Value) -> Value {

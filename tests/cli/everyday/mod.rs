@@ -5,6 +5,7 @@ mod capacity;
 mod guards;
 mod handover;
 mod kills;
+mod machines;
 mod narrowing;
 mod order;
 mod random;

@@ -192,3 +192,28 @@ fn two_services_swap_their_backends_only_by_way_of_a_third() -> Result<()> {
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn two_pools_do_not_swap_their_entries_together_with_their_routes() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let site = Site::start(&format!("{EDGE}\nbackend x\n\nbackend y\n"))?;
+    let (a, b) = (Machine::start("a")?, Machine::start("b")?);
+    let part = |service: &str, backend: &str, machine: &Machine| {
+        let pool = pool((service, 2), machine.port(), "drain_timeout = \"1s\"");
+        let name = format!("haproxy_backend.{service}.name");
+        pool.replace("\"web\"", &format!("{backend:?}"))
+            .replace("shop", backend)
+            + &routes(service, &[service]).replace(&name, &format!("{backend:?}"))
+    };
+    let hcl = |first, second| part("a", first, &a) + &part("b", second, &b);
+    site.apply(hcl("x", "y"))?;
+    let answers = answers_during(site.bed.port(1), PATHS, || {
+        let refusal = site.refused(hcl("y", "x"))?;
+        assert_contains(&refusal, &["from one set of servers to another"]);
+        site.apply(hcl("x", "y")).map(drop)
+    })?;
+    assert_eq!(answers, ["/a a", "/b b"]);
+    assert_converged(&site);
+    Ok(())
+}

@@ -101,3 +101,32 @@ fn a_node_that_is_put_back_follows_a_rename_onto_a_dropped_backends_name() -> Re
     }
     Ok(())
 }
+
+#[test]
+fn a_route_on_a_node_that_is_put_back_turns_only_once_its_new_backend_serves() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    let (old, new) = (Machine::start("old")?, Machine::start("new")?);
+    let hcl = |key: &str, machine: &Machine| {
+        let servers = "name          =";
+        // The server waits for a slow resource, which the route does not.
+        let slow = "resource \"terraform_data\" \"slow\" {\n triggers_replace = timestamp()\n \
+                    provisioner \"local-exec\" { command = \"sleep 1\" }\n}\n";
+        let waits = format!("depends_on = [terraform_data.slow]\n {servers}");
+        let route = routes("route", &[key]).replace(&format!("/{key}"), "/app");
+        service(key, key, machine.port()).replace(servers, &waits) + &route + slow
+    };
+    for away in [0, 1] {
+        let cluster = Cluster::start(2, SHOP)?;
+        cluster.apply(hcl("blue", &old))?;
+        cluster.list(&[1 - away], "")?;
+        cluster.apply(hcl("green", &new))?;
+        cluster.list(&[0, 1], "")?;
+        let back = &cluster.nodes[away].bed;
+        let answers = answers_during(back.port(1), &["/app"], || cluster.tf.apply().map(drop))?;
+        assert_eq!(answers, ["/app new", "/app old"]);
+        let file = back.file()?;
+        assert!(!file.contains("backend blue"), "{file}");
+    }
+    Ok(())
+}

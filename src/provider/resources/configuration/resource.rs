@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::concealment::{concealed, masked_line, revealed};
 use super::text::{self, MAX_TEXT_LINES, SECTIONS, TEXT};
 use crate::agenda::ItemId;
-use crate::catalog::BACKEND;
+use crate::catalog::{BACKEND, SERVER};
 use crate::config::drift::{self, Revision};
 use crate::config::edit::{self, Inputs, Stages, TextEdit, listed};
 use crate::config::ownership::Owner;
@@ -284,6 +284,24 @@ impl Resource for ConfigurationText {
             .filter(|place| seen.insert(place.clone()))
             .map(key)
             .map(Item::Lines)
+            .collect()
+    }
+
+    fn addresses(&self, values: &Value) -> Vec<Option<String>> {
+        let source = text::source(values);
+        let lines = source.sections.iter().flat_map(|section| &section.lines);
+        let servers = lines.filter(|line| words::has_keyword(&line.text, SERVER.keyword));
+        let address = |line: &Line| {
+            words::split(&line.text)
+                .words
+                .get(2)
+                .map(|it| it.to_string())
+        };
+        let unknown = (!text::attribute(values).1.is_known()).then_some(None);
+        servers
+            .filter_map(address)
+            .map(Some)
+            .chain(unknown)
             .collect()
     }
 

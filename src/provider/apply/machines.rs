@@ -1,0 +1,151 @@
+//! Holds back the removal of a backend's last servers until its routes have turned away.
+//!
+//! Terraform may destroy a machine as soon as it is told that the machine's server is gone. So the
+//! servers wait for their routes where they can, and are then drained. Where Terraform changes the
+//! routes only afterwards, the servers are kept in service until the end of the apply. That is
+//! refused if their machines are seen to be resources of the same configuration.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use super::context::Apply;
+use super::round::report_outcomes;
+use super::wait::{PLANNED_WAIT, SUMMARY, await_backlog};
+use crate::agenda::Effect;
+use crate::config::SectionId;
+use crate::fleet::{Assignment, Item, Rollout};
+use crate::plugin::{Diagnostics, Path, Value};
+use crate::provider::intent::machine_owner;
+use crate::provider::problems::or_fail;
+use crate::provider::state::per_node::PerNodeState;
+
+/// Servers that may stay in service wait only for the changes that Terraform starts with theirs.
+const BRIEF_WAIT: Duration = Duration::from_millis(100);
+
+/// Whether the plan did not yet know an address of this resource's servers. It then comes from a
+/// machine that the same configuration makes, and may one day destroy.
+pub fn are_new(apply: &Apply<'_>) -> bool {
+    let has_effect = |owner| apply.ticket.has_effect(&Effect::new_machine_of(owner));
+    !apply.is_destroy()
+        && [machine_owner(apply.planned), ""]
+            .into_iter()
+            .any(has_effect)
+}
+
+/// Waits for the routes to the backends in which `prior` has the last servers. Gives those to which
+/// no route leads any more. It reports an error, and gives `None`, if the servers must stay.
+pub async fn await_routes(
+    apply: &Apply<'_>,
+    prior: &PerNodeState,
+    report: &mut Diagnostics,
+) -> Option<Vec<SectionId>> {
+    let (ticket, mut released) = (apply.ticket, Vec::new());
+    let backends = deserted_backends(apply, &prior.shared.values);
+    if backends.is_empty() || keeps_all_machines(apply, &prior.shared.values) {
+        return Some(released);
+    }
+    let may_be_destroyed = prior.has_machines || ticket.has_effect(&Effect::new_machine());
+    for backend in backends {
+        if !is_used(apply, &backend, report).await? || !has_traffic(apply, &backend, report).await?
+        {
+            continue;
+        }
+        let turn = [
+            Effect::lost_route(&backend.name),
+            Effect::gained_route(),
+            Effect::new_decision(),
+        ];
+        let look = || turn.iter().map(|effect| ticket.backlog(effect)).sum();
+        let patience = if may_be_destroyed {
+            PLANNED_WAIT
+        } else {
+            BRIEF_WAIT
+        };
+        if await_backlog(apply, patience, look).await {
+            remove_retired_routes(apply, &backend, report).await?;
+            // A route that the plan leaves alone loses these servers in any case.
+            released.push(backend);
+        } else if !is_used(apply, &backend, report).await? {
+            released.push(backend);
+        } else if may_be_destroyed {
+            let detail = format!(
+                "These are the last servers of the {backend}, which has traffic, and Terraform has not yet turned its routes to another. Addresses in this configuration come from machines that it may destroy as soon as their servers have gone, so the servers were not removed.\n\n\
+                 Keep them in the configuration for the apply that turns the routes, and remove them in the next. Or put the old configuration back, apply it with `create_before_destroy` on the servers, and then make the change again."
+            );
+            report.error(Path::default(), SUMMARY, detail);
+            return None;
+        }
+    }
+    Some(released)
+}
+
+/// Whether a route leads to the planned servers, which must then stay although their move has failed.
+pub async fn are_routed_to(apply: &Apply<'_>) -> bool {
+    let items = apply.resource.items(apply.planned);
+    let Some(place) = items.iter().find_map(Item::server) else {
+        return false;
+    };
+    let retirer = apply.session.fleet.canary().retirer();
+    retirer.is_used(&place.section).await.unwrap_or(true)
+}
+
+/// The backends of these values' servers that the apply leaves with none, while another resource
+/// gives up its route to them.
+fn deserted_backends(apply: &Apply<'_>, values: &Value) -> BTreeSet<SectionId> {
+    let ticket = apply.ticket;
+    if !ticket.others_have(&Effect::gained_route()) {
+        return BTreeSet::new();
+    }
+    let items = apply.resource.items(values);
+    let sections = items.iter().filter_map(Item::server);
+    let mut backends = BTreeSet::from_iter(sections.map(|place| place.section.clone()));
+    backends
+        .retain(|it| ticket.others_have(&Effect::lost_route(&it.name)) && ticket.is_deserted(it));
+    backends
+}
+
+/// Whether every address in `values` is still a server's after the apply, as when a backend gets
+/// another key and keeps its machines.
+fn keeps_all_machines(apply: &Apply<'_>, values: &Value) -> bool {
+    let addresses = |values| apply.resource.addresses(values).into_iter().flatten();
+    let own: HashSet<String> = addresses(apply.planned).collect();
+    addresses(values)
+        .all(|it| own.contains(&it) || apply.ticket.has_effect(&Effect::new_address(&it)))
+}
+
+async fn is_used(apply: &Apply<'_>, backend: &SectionId, report: &mut Diagnostics) -> Option<bool> {
+    let canary = apply.session.fleet.canary();
+    or_fail(canary, canary.retirer().is_used(backend).await, report)
+}
+
+async fn has_traffic(
+    apply: &Apply<'_>,
+    backend: &SectionId,
+    report: &mut Diagnostics,
+) -> Option<bool> {
+    for node in apply.session.fleet.nodes() {
+        if or_fail(node, node.has_traffic(&backend.name).await, report)? {
+            return Some(true);
+        }
+    }
+    Some(false)
+}
+
+/// Destroyed routes stay until the end of an apply, and would lead to a backend with no server.
+/// What was to replace them has been made by now.
+async fn remove_retired_routes(
+    apply: &Apply<'_>,
+    backend: &SectionId,
+    report: &mut Diagnostics,
+) -> Option<()> {
+    let (session, mut assignments) = (apply.session, Vec::new());
+    for node in session.fleet.nodes() {
+        let removals = node.retirer().retired_routes(backend, apply.ticket).await;
+        let rollout = Rollout::Write(or_fail(node, removals, report)?);
+        assignments.push(Assignment::from(rollout));
+    }
+    let outcomes = session.fleet.roll_out(assignments, apply.ticket).await;
+    let what = "That was in removing the routes that led to these servers.";
+    report_outcomes(session, outcomes, what, report);
+    (!report.has_errors()).then_some(())
+}

@@ -1,0 +1,181 @@
+//! Terraform is not let destroy a machine while a route still leads to its server.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::support::*;
+
+const CREATE_FIRST: &str = "lifecycle { create_before_destroy = true }";
+
+/// A machine for each of these names and ports. Its destroy leaves a file `<name>.gone`.
+fn machines(all: &[(&str, &Machine)]) -> String {
+    let port = |(name, machine): &(&str, &Machine)| format!("{name} = {}, ", machine.port());
+    format!(
+        r#"resource "terraform_data" "machine" {{
+             for_each = {{ {} }}
+             input    = each.value
+             provisioner "local-exec" {{
+               when    = destroy
+               command = "touch ${{each.key}}.gone"
+             }}
+           }}
+           "#,
+        String::from_iter(all.iter().map(port))
+    )
+}
+
+/// A pool in `parent` for each machine, whose key is `each.key`.
+fn pools(parent: &str, more: &str) -> String {
+    format!(
+        r#"resource "haproxy_servers" "web" {{
+             for_each      = terraform_data.machine
+             parent_name   = {parent}
+             servers       = {{ web = {{ address = "127.0.0.1", port = each.value.output }} }}
+             drain_timeout = "2s"
+             {more}
+           }}
+           "#
+    )
+}
+
+const BACKENDS: &str = r#"resource "haproxy_backend" "app" {
+      for_each = terraform_data.machine
+      name     = each.key
+    }
+    "#;
+
+const ONE_GROUP: &str = r#"resource "haproxy_rules" "route" {
+      name        = "route"
+      parent_name = "www"
+      use_backend = [for backend in haproxy_backend.app : { name = backend.name }]
+    }"#;
+
+const A_GROUP_FOR_EACH: &str = r#"resource "haproxy_rules" "route" {
+      for_each    = haproxy_backend.app
+      name        = each.key
+      parent_name = "www"
+      use_backend = [{ name = each.value.name }]
+    }"#;
+
+fn route_to(backend: &str, more: &str) -> String {
+    format!(
+        "resource \"haproxy_rules\" \"route\" {{\n name = \"route\"\n parent_name = \"www\"\n \
+         text = \"use_backend {backend}\"\n {more}\n}}\n"
+    )
+}
+
+/// Runs `change` under slow requests, none of which may fail. The machine `blue` stops the moment
+/// that Terraform destroys it, which it must.
+fn until_blue_is_gone(
+    site: &Site,
+    blue: &Machine,
+    change: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let (gone, has_ended) = (site.tf.dir().join("blue.gone"), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !gone.exists() && !has_ended.load(Ordering::SeqCst) {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            blue.stop();
+        });
+        let change = std::panic::AssertUnwindSafe(|| without_loss(site, "/slow?ms=300", change));
+        let result = std::panic::catch_unwind(change);
+        has_ended.store(true, Ordering::SeqCst);
+        result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    assert!(gone.exists());
+    assert_eq!(site.visit()?, "green");
+    assert_converged(site);
+    Ok(())
+}
+
+#[test]
+fn a_new_key_with_new_machines_is_refused_until_the_servers_are_created_first() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    for route in [ONE_GROUP, A_GROUP_FOR_EACH] {
+        let site = Site::start(EDGE)?;
+        let (blue, green) = (Machine::start("blue")?, Machine::start("green")?);
+        let hcl = |machine, more| {
+            let pools = pools("haproxy_backend.app[each.key].name", more);
+            machines(&[machine]) + BACKENDS + &pools + route
+        };
+        site.apply(hcl(("blue", &blue), ""))?;
+        until_blue_is_gone(&site, &blue, || {
+            let refusal = site.refused(hcl(("green", &green), ""))?;
+            assert_contains(&refusal, &["were not removed", "`create_before_destroy`"]);
+            site.apply(hcl(("blue", &blue), CREATE_FIRST))?;
+            site.apply(hcl(("green", &green), CREATE_FIRST)).map(drop)
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn machines_of_an_earlier_apply_go_only_after_their_route_has_turned() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    for waits in ["", "depends_on = [haproxy_servers.web]"] {
+        let site = Site::start(&format!("{EDGE}\nbackend blue\n\nbackend green\n"))?;
+        let (blue, green) = (Machine::start("blue")?, Machine::start("green")?);
+        let both = [("blue", &blue), ("green", &green)];
+        let hcl = |all, live| machines(all) + &pools("each.key", "") + &route_to(live, waits);
+        site.apply(hcl(&both, "blue"))?;
+        until_blue_is_gone(&site, &blue, || {
+            if !waits.is_empty() {
+                let refusal = site.refused(hcl(&both[1..], "green"))?;
+                assert_contains(&refusal, &["were not removed", "remove them in the next"]);
+                site.apply(hcl(&both, "green"))?;
+            }
+            site.apply(hcl(&both[1..], "green")).map(drop)
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_pool_that_moves_to_new_machines_is_drained_after_its_route_has_turned() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    let site = Site::start(&format!("{EDGE}\nbackend blue\n\nbackend green\n"))?;
+    let (blue, green) = (Machine::start("blue")?, Machine::start("green")?);
+    let hcl = |name: &str, machine, waits| {
+        let pool = format!(
+            r#"resource "haproxy_servers" "web" {{
+                 parent_name   = "{name}"
+                 servers       = {{ for key, it in terraform_data.machine : key => {{ address = "127.0.0.1", port = it.output }} }}
+                 drain_timeout = "2s"
+                 {CREATE_FIRST}
+               }}
+               "#
+        );
+        machines(&[(name, machine)]) + &pool + &route_to(name, waits)
+    };
+    site.apply(hcl("blue", &blue, ""))?;
+    until_blue_is_gone(&site, &blue, || {
+        let refusal = site.refused(hcl("green", &green, "depends_on = [haproxy_servers.web]"))?;
+        assert_contains(&refusal, &["were not removed"]);
+        assert!(site.running("green")?.is_empty());
+        site.apply(hcl("green", &green, "")).map(drop)
+    })
+}
+
+#[test]
+fn a_backend_that_keeps_its_machines_gets_a_new_key_in_one_apply() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    let (site, machine) = (Site::start(EDGE)?, Machine::start("m")?);
+    let hcl = |key: &str| {
+        let backends = BACKENDS.replace("terraform_data.machine", &format!("toset([{key:?}])"));
+        let pools = pools("each.value.name", "")
+            .replace("terraform_data.machine", "haproxy_backend.app")
+            .replace("each.value.output", "terraform_data.machine[\"m\"].output");
+        machines(&[("m", &machine)]) + &backends + &pools + ONE_GROUP
+    };
+    site.apply(hcl("api"))?;
+    without_loss(&site, "/", || site.apply(hcl("gateway")))?;
+    assert_eq!(Vec::from_iter(site.running("gateway")?), ["web"]);
+    assert_converged(&site);
+    Ok(())
+}
