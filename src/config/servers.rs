@@ -60,6 +60,12 @@ pub struct Server {
     pub port: Option<u16>,
     /// The port of its health check, if that differs.
     pub check_port: Option<u16>,
+    /// Its health check goes to an address of its own, which may have a port too.
+    pub has_check_address: bool,
+    /// Its `maxconn`, where 0 sets no limit. That is unknown if it comes from a variable.
+    pub connection_limit: Option<u64>,
+    /// It has a `minconn`, which HAProxy may take for its limit.
+    pub has_dynamic_limit: bool,
     /// Its weight. That is unknown if it comes from a variable.
     pub weight: Option<i64>,
     /// Whether it says `disabled` or `enabled`, if either.
@@ -106,6 +112,9 @@ impl Default for Server {
             host: String::new(),
             port: None,
             check_port: None,
+            has_check_address: false,
+            connection_limit: Some(0),
+            has_dynamic_limit: false,
             weight: Some(1),
             maintenance: None,
             is_checked: false,
@@ -141,6 +150,14 @@ impl Server {
         matches!(self.slot, Some(Slot::Spare | Slot::Stale)) && self.is_disabled()
     }
 
+    /// The port to give its health check by a command, since the API cannot show which one that has.
+    /// A slot always needs one, or its entry would be checked where an operator had the last one's.
+    pub fn port_to_check(&self) -> Option<u16> {
+        let is_filled_slot = self.slot.is_some() && !self.is_spare();
+        let follows_port = is_filled_slot && self.is_checked && !self.has_check_address;
+        self.check_port.or(self.port.filter(|_| follows_port))
+    }
+
     /// Whether the keys that it gets depend on how many servers stand above it.
     pub fn is_hashed_by_position(&self) -> bool {
         self.is_on_hash_ring && !self.has_own_hash_key
@@ -163,6 +180,9 @@ impl Server {
             match keyword {
                 "weight" => self.weight = argument.parse().ok(),
                 "port" => self.check_port = argument.parse().ok(),
+                "addr" => self.has_check_address = true,
+                "maxconn" => self.connection_limit = argument.parse().ok(),
+                "minconn" => self.has_dynamic_limit = true,
                 "disabled" | "enabled" => self.maintenance = Some(keyword == "disabled"),
                 "check" | "no-check" => self.is_checked = keyword == "check",
                 "agent-check" | "no-agent-check" => self.has_agent = keyword == "agent-check",

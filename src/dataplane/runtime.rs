@@ -135,6 +135,8 @@ pub struct ServerStats {
     pub scur: u64,
     /// Requests queued for it now.
     pub qcur: u64,
+    /// The most sessions that it may have, or 0 for any number.
+    pub slim: u64,
     /// Sessions since the worker started.
     pub stot: u64,
     /// Seconds since its last session began; negative if none did.

@@ -317,16 +317,49 @@ fn a_new_label_and_unknown_keys_keep_the_pool_serving() -> Result<()> {
 }
 
 #[test]
-fn a_slot_whose_checks_were_stopped_checks_its_next_entry() -> Result<()> {
+fn a_slots_next_entry_is_checked_whatever_an_operator_did_to_the_last_ones_check() -> Result<()> {
     real_api_only!();
-    let site = site_with("")?;
     let ([machine], [a]) = machines();
-    let more = "slots = 2\ndrain_timeout = \"2s\"";
-    site.apply(pool(&[("a", a, "")], more))?;
-    site.bed.command("disable health shop/slot2")?;
-    let load = load_on(&site, &machine);
-    site.refused(pool(&[("dead", site.bed.free_port(), "")], more))?;
-    assert_none_lost(load);
-    assert_eq!(occupants(&site.bed), [Some(a), None]);
+    for command in [
+        "disable health shop/slot2".to_owned(),
+        format!("set server shop/slot2 check-port {a}"),
+    ] {
+        let site = site_with("")?;
+        let more = "slots = 2\ndrain_timeout = \"2s\"";
+        site.apply(pool(&[("a", a, "")], more))?;
+        site.bed.command(&command)?;
+        let load = load_on(&site, &machine);
+        site.refused(pool(&[("dead", site.bed.free_port(), "")], more))?;
+        assert_none_lost(load);
+        assert_eq!(occupants(&site.bed), [Some(a), None], "{command}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_slots_next_entry_has_its_own_limit_and_is_checked_on_its_own_port() -> Result<()> {
+    real_api_only!();
+    let site = site_with("default-server maxconn 20")?;
+    let ([_a, first, _second], [a, b, c]) = machines();
+    let hcl = |port| pool(&[("a", a, ""), ("b", port, "")], "slots = 3");
+    site.apply(pool(&[("a", a, "")], "slots = 3"))?;
+    site.bed.command("set maxconn server shop/slot2 1")?;
+    site.apply(hcl(b))?;
+    assert_eq!(site.stat("slot2", "slim")?, "20");
+
+    let with_third = |port| {
+        hcl(b).replace(
+            "b = {",
+            &format!("c = {{ address = \"127.0.0.1\", port = {port}, check = true }}\nb = {{"),
+        )
+    };
+    site.apply(with_third(b))?;
+    site.apply(with_third(c))?;
+    first.stop();
+    wait_until("the stopped machine is down", || {
+        site.stat("slot2", "status").unwrap() == "DOWN"
+    });
+    std::thread::sleep(Duration::from_millis(400));
+    assert_eq!(site.stat("slot3", "status")?, "UP");
     Ok(())
 }

@@ -162,12 +162,13 @@ impl Commander<'_> {
             let next = servers::all(&base.document);
             let mut findings = expectation.compare(&next, &running);
             if has_state_file && !has_corrected {
-                // The API does not show which port a server is checked on.
-                let port = |id| Some((id, next.get(id)?.check_port?));
-                let ports = written
+                // The state file has brought back check ports too, those that we gave to slots among them.
+                let ports = next
                     .iter()
-                    .filter(|id| id.fits_command())
-                    .filter_map(port);
+                    .filter(|(id, it)| {
+                        (written.contains(id) || it.slot.is_some()) && id.fits_command()
+                    })
+                    .filter_map(|(id, it)| Some((id, it.port_to_check()?)));
                 let commands = ports.map(|(id, port)| action(id, RuntimeSetting::CheckPort(port)));
                 findings.corrections.extend(commands);
             }

@@ -258,7 +258,7 @@ impl Activator {
             let in_use =
                 &moved - &admission::moved_while_closed(file, (&moved, &opened), before.as_deref());
             let needs_reload = self.may_use_old_address(&in_use, before.as_deref()).await?
-                || self.lacks_checks(file, &(&moved & &opened)).await?;
+                || self.has_leftovers(file, &(&moved & &opened)).await?;
             if !needs_reload {
                 self.commander().admit(file, &held).await?;
             }
@@ -281,9 +281,9 @@ impl Activator {
         })
     }
 
-    /// Whether one of these newly filled slots runs no check although its line has one, as after
-    /// `disable health` for its last entry. The API cannot start a check, and a reload does.
-    async fn lacks_checks(
+    /// Whether one of these newly filled slots runs with what an operator had set for its last
+    /// entry: a stopped check, or another `maxconn`. The API can undo neither, and a reload does.
+    async fn has_leftovers(
         &self,
         file: &Document,
         slots: &BTreeSet<ServerId>,
@@ -292,14 +292,15 @@ impl Activator {
             return Ok(false);
         }
         let all = admission::servers_beside(file, slots.iter());
-        let is_checked = |id: &&ServerId| all.get(id).is_some_and(|it| it.is_checked);
-        let checked = Vec::from_iter(slots.iter().filter(is_checked));
-        if checked.is_empty() {
-            return Ok(false);
-        }
         let sample = self.monitor.sample(Instant::now()).await?;
-        let mut running = checked.iter().filter_map(|id| sample.as_ref()?.of(id));
-        Ok(running.any(|it| it.check_status.is_empty() && !it.status.starts_with("MAINT")))
+        let running = |id| Some((all.get(id)?, sample.as_ref()?.of(id)?));
+        Ok(slots.iter().filter_map(running).any(|(server, stats)| {
+            let is_unchecked = stats.check_status.is_empty() && !stats.status.starts_with("MAINT");
+            let limit = server
+                .connection_limit
+                .filter(|_| !server.has_dynamic_limit);
+            (server.is_checked && is_unchecked) || limit.is_some_and(|it| it != stats.slim)
+        }))
     }
 
     /// Whether a connection to the old address of a moved server may have been in use during the

@@ -165,6 +165,10 @@ fn actions(
         actions.push(action(&id, setting));
     }
     actions.dedup();
+    if Mark::Slot.is_on(new_line) && old.get("port") != new.get("port") {
+        let port = all.get(&id)?.port_to_check();
+        actions.extend(port.map(|port| action(&id, RuntimeSetting::CheckPort(port))));
+    }
     Some(actions)
 }
 
@@ -194,6 +198,7 @@ fn slot_settings(old_line: &str, new_line: &str, server: &Server) -> Option<Vec<
     }
     // The weight is always set, since a drain has left the slot with none.
     let mut settings = vec![address?, RuntimeSetting::Weight(server.weight?)];
+    settings.extend(server.port_to_check().map(RuntimeSetting::CheckPort));
     settings.extend((!server.is_disabled()).then_some(RuntimeSetting::State(AdminState::Ready)));
     Some(settings)
 }
