@@ -41,6 +41,11 @@ impl Contender {
         let single = Job { form, ..job };
         match (self, job.subject, job.step) {
             (Self::Unchecked, _, Step::PlanChanged | Step::PlanAdded(_)) => Some(job),
+            (
+                Self::Unchecked,
+                Subject::Backends | Subject::Rules,
+                Step::Apply | Step::ChangeFirst(_),
+            ) => Some(job),
             (Self::Unchecked, ..) => None,
             (Self::Ours, ..) => Some(job),
             (.., Step::PreviewAdded(_)) => None,

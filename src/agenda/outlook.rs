@@ -55,6 +55,9 @@ pub struct Outlook {
     /// `None` if the CLI's command line could not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) is_complete: Option<bool>,
+    /// How many resources change.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub(super) changes: usize,
     #[serde(skip_serializing_if = "ItemSet::is_empty")]
     pub(super) wanted: ItemSet,
     #[serde(skip_serializing_if = "ItemSet::is_empty")]
@@ -93,6 +96,10 @@ pub struct Outlook {
     /// The items of the resources that were planned from their state.
     #[serde(skip)]
     owned: ItemSet,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl Intent {
@@ -134,6 +141,7 @@ impl Outlook {
     /// Adds one resource's intent.
     pub(super) fn note(&mut self, intent: &Intent, origin: Origin) {
         self.note_origin(intent, origin);
+        self.changes += usize::from(intent.changes);
         for effect in &intent.effects {
             *self.effects.entry(effect.clone()).or_default() += 1;
         }

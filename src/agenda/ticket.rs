@@ -495,6 +495,13 @@ impl<'a> Ticket<'a> {
         self.agenda.board().expects_no_rollout()
     }
 
+    /// Whether the plan has no more changes than Terraform makes at once, unless told otherwise.
+    pub fn is_in_short_apply(&self) -> bool {
+        const USUAL_PARALLELISM: usize = 10;
+        let board = self.agenda.board();
+        board.is_whole && board.planned.changes <= USUAL_PARALLELISM
+    }
+
     fn end_preparation(&self) {
         if !self.has_begun_rollout.swap(true, Ordering::Relaxed) {
             let mut board = self.agenda.board();

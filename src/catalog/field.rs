@@ -76,7 +76,7 @@ pub enum Form {
 }
 
 /// Where a field is in the major version of the API that does not keep it at the catalog's path.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Moved {
     pub path: String,
     /// Whether that version is v2. Otherwise it is v3.
@@ -85,7 +85,7 @@ pub(super) struct Moved {
 }
 
 /// One setting of an object.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Field {
     /// Its key in the API's JSON.
     pub key: String,

@@ -249,7 +249,7 @@ impl Kind {
         };
         Field {
             rows: Some(self),
-            fields: load_fields(self),
+            fields: self.fields().to_vec(),
             ..make_field(name, &fact, words, &BTreeMap::new())
         }
     }

@@ -103,6 +103,10 @@ impl Fleet {
         let mut rollouts: Vec<NodeRollout> = self.nodes().zip(assignments).map(begin).collect();
         if ticket.begin_rollout() {
             rollouts.iter().for_each(|it| it.operation.note_last());
+        } else if ticket.is_in_short_apply() {
+            rollouts
+                .iter()
+                .for_each(|it| it.operation.note_short_apply());
         }
         follow_the_fullest(&mut rollouts);
         self.run(Step::Write, rollouts, ticket).await

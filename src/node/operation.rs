@@ -53,6 +53,8 @@ pub enum Message {
     AwaitLive(OperationId, oneshot::Sender<Result<(), Error>>),
     /// No other operation will begin, so none is waited for.
     Last,
+    /// The apply has so few changes that its reload will come soon.
+    ShortApply,
     RequireReload,
     /// These servers are to be read back after the next reload. The flag says that a write to them
     /// was cut off.
@@ -216,6 +218,11 @@ impl Operation {
     /// Says that every change of the plan has begun, so that the writer waits for no more.
     pub fn note_last(&self) {
         let _ = self.writer.send(Message::Last);
+    }
+
+    /// Says that the apply has few changes, so that the writer prepares its reload at once.
+    pub fn note_short_apply(&self) {
+        let _ = self.writer.send(Message::ShortApply);
     }
 
     /// Has the next reload happen even if no commit needs one.

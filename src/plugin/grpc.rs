@@ -134,10 +134,20 @@ impl<P: Discovery> proto::provider_server::Provider for Service<P> {
                 .map(|(name, schema)| (name.clone(), LazyLock::force(schema).into()))
                 .collect()
         };
+        // Every command waits for this answer, so a second thread makes the schemas too, starting
+        // with the last.
+        let (resources, data_sources) = std::thread::scope(|scope| {
+            let all = schemas
+                .data_sources
+                .values()
+                .chain(schemas.resources.values());
+            scope.spawn(|| all.rev().for_each(|it| _ = LazyLock::force(it)));
+            (convert(&schemas.resources), convert(&schemas.data_sources))
+        });
         Ok(Response::new(proto::SchemaResponse {
             provider: Some((&schemas.provider).into()),
-            resources: convert(&schemas.resources),
-            data_sources: convert(&schemas.data_sources),
+            resources,
+            data_sources,
             functions: self.functions(),
             lists: self
                 .0

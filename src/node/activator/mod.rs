@@ -100,8 +100,8 @@ impl Activator {
     }
 
     /// Reads what the first commit needs. That commit meets any error again, and reports it. With
-    /// `brings_reload`, it is known to be the last, and so will not put its reload off.
-    pub async fn read_ahead(&mut self, may_reload: bool, brings_reload: bool) {
+    /// `reloads_soon`, the statistics of an idle worker will still be recent at the last reload.
+    pub async fn read_ahead(&mut self, may_reload: bool, reloads_soon: bool) {
         let (on_disk, file) = oneshot::channel();
         // The results are kept for the commit.
         let look = async {
@@ -110,9 +110,7 @@ impl Activator {
             }
             let (glance, file) = (self.lookout.glance(true).await.ok()??, file.await.ok()?);
             let servers = servers::all(&file);
-            if idle_backends(&self.monitor, &glance, &servers).is_none() {
-                self.lookout.look(&glance).await.ok();
-            } else if brings_reload {
+            if reloads_soon || idle_backends(&self.monitor, &glance, &servers).is_none() {
                 self.lookout.look_ahead(&glance, servers.len());
             }
             Some(())

@@ -84,8 +84,8 @@ impl Committer {
     }
 
     /// Reads the file ahead of the first commit.
-    pub async fn read_ahead(&mut self, may_reload: bool, brings_reload: bool) {
-        self.activator.read_ahead(may_reload, brings_reload).await;
+    pub async fn read_ahead(&mut self, may_reload: bool, reloads_soon: bool) {
+        self.activator.read_ahead(may_reload, reloads_soon).await;
     }
 
     /// Answers every job. With `reload_now`, a reload that is needed is part of the last commit.
@@ -391,7 +391,9 @@ impl Committer {
                     && !self.activator.has_reload_due()
                     && !self.activator.would_postpone(&intended).await
             }
-            Reload::Force => !is_predictable,
+            Reload::Force => {
+                !is_predictable && !self.rules_pass_trial(&base, &intended, &included).await
+            }
         };
         let reload = if is_held_back {
             Reload::Skip(Vec::new())
@@ -448,6 +450,38 @@ impl Committer {
             edits.for_each(|edit| edit.after = stored.image(&edit.place));
         }
         Ok(self.make_live(committed, wanted, is_held_back).await)
+    }
+
+    /// Whether the API is seen to keep the meaning of a commit of rules, without storing it. HAProxy
+    /// gives up on a trial early, so that takes a third of the time of a commit that is held back.
+    async fn rules_pass_trial(
+        &mut self,
+        base: &Base,
+        intended: &Document,
+        included: &[Included],
+    ) -> bool {
+        if !included.iter().all(|entry| entry.job.edits_rules()) {
+            return false;
+        }
+        let (before, publisher) = (&base.document, &self.activator.publisher);
+        let trial = async {
+            let Some(stored) = &publisher.render(intended, before, base.version).await? else {
+                return Ok(false);
+            };
+            let write = Write {
+                before,
+                intended,
+                stored,
+            };
+            let hazards = file_check::hazards(&self.api, write, self.ledger.own_proxies()).await?;
+            let faults = blame::by_file_check(included, stored, &hazards);
+            Ok(hazards.is_empty() && faults.iter().all(Option::is_none))
+        };
+        // The commit that is then held back meets the same error, and deals with it.
+        trial.await.unwrap_or_else(|error| {
+            self.activator.publisher.note_failure(&error);
+            false
+        })
     }
 
     fn record(&mut self, included: &[Included], outcome: &Outcome) -> Vec<ChangeId> {

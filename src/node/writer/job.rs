@@ -109,6 +109,12 @@ impl Job {
         changes.all(|change| change.key.place.takes_traffic() && !change.is_create())
     }
 
+    /// Whether it writes rules and nothing else. All that can go wrong with those shows in the text.
+    pub fn edits_rules(&self) -> bool {
+        let is_rules = |it: &Change| matches!(it.action, Action::Rules(_) | Action::Acl(_));
+        !self.changes().is_empty() && self.changes().iter().all(is_rules)
+    }
+
     /// Whether it changes only what the runtime socket can. The text decides whether that is exact.
     pub fn may_run_at_runtime(&self) -> bool {
         let is_simple = |change: &Change| match &change.action {

@@ -33,6 +33,7 @@ pub fn spawn(committer: Committer, is_one_of_several: bool) -> mpsc::UnboundedSe
         is_one_of_several,
         has_read_ahead: false,
         has_all: false,
+        is_short_apply: false,
         queue: Vec::new(),
         waiting: Vec::new(),
         held: None,
@@ -55,6 +56,7 @@ struct Scheduler {
     has_read_ahead: bool,
     /// Every change of the plan is known to have begun.
     has_all: bool,
+    is_short_apply: bool,
     queue: Vec<Job>,
     /// Operations that cannot go on until everything is live.
     waiting: Vec<(OperationId, oneshot::Sender<Result<(), Error>>)>,
@@ -89,11 +91,13 @@ impl Scheduler {
                 // The first read of the file fits into the wait for more changes.
                 () = std::future::ready(()), if self.expects_commit() && !self.has_read_ahead => {
                     self.has_read_ahead = true;
-                    if self.queue.iter().any(|job| job.text().is_some()) {
+                    let reloads_soon = self.has_all || self.is_short_apply;
+                    let has_trial = |job: &Job| job.text().is_some() || (reloads_soon && job.edits_rules());
+                    if self.queue.iter().any(has_trial) {
                         self.committer.activator.publisher.expect_rendering();
                     }
                     let may_reload = !self.queue.iter().all(Job::may_run_at_runtime);
-                    self.committer.read_ahead(may_reload, self.has_all).await;
+                    self.committer.read_ahead(may_reload, reloads_soon).await;
                 }
                 () = tokio::time::sleep_until(self.last_event + gap.unwrap_or_default()), if gap.is_some() => {
                     self.act().await;
@@ -201,6 +205,7 @@ impl Scheduler {
             }
             Message::AwaitLive(id, reply) => drop(reply.send(self.committer.ledger.fate_of(id))),
             Message::Last => self.has_all = true,
+            Message::ShortApply => self.is_short_apply = true,
             Message::RequireReload => {
                 self.committer.activator.may_have_queued_by_storage = true;
                 self.committer.ledger.require_reload();
