@@ -16,6 +16,7 @@ mod retirement;
 mod retry;
 mod runtime;
 pub mod storage;
+mod tally;
 mod transactions;
 mod writer;
 

@@ -11,7 +11,7 @@ use super::capacity::{CapacityCheck, Departure};
 use super::health;
 use super::monitor::{Monitor, ago, recently};
 use super::purge::{await_quiet, purge};
-use super::under_way::{Counted, UnderWay};
+use super::under_way::UnderWay;
 use super::waves::{self, Wave, Waves};
 use crate::agenda::Ticket;
 use crate::catalog::{Fields, SERVER};
@@ -22,6 +22,7 @@ use crate::node::error::{Error, Warning};
 use crate::node::operation::{Move, Operation, Receipt, Urgency};
 use crate::node::reads::ConfigReader;
 use crate::node::retry::RetryingClient;
+use crate::node::tally::Counted;
 
 const POLL: Duration = Duration::from_millis(25);
 

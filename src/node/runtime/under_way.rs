@@ -2,24 +2,23 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::node::tally::{Counted, Tally};
+
 #[derive(Default)]
 pub struct UnderWay {
-    removals: AtomicU64,
+    removals: Tally,
     changes_made: AtomicU64,
 }
 
-/// Counts one operation that removes lines, for as long as it lives.
-pub struct Counted<'a>(&'a AtomicU64);
-
 impl UnderWay {
+    /// Counts one operation that removes lines, until the result is dropped.
     pub fn count_removal(&self) -> Counted<'_> {
-        self.removals.fetch_add(1, Ordering::Relaxed);
-        Counted(&self.removals)
+        self.removals.enter()
     }
 
     /// Whether any operation is removing lines, in any section.
     pub fn is_removing_lines(&self) -> bool {
-        self.removals.load(Ordering::Relaxed) > 0
+        self.removals.count() > 0
     }
 
     /// A number that rises with each change that this run commits.
@@ -29,11 +28,5 @@ impl UnderWay {
 
     pub fn note_change(&self) {
         self.changes_made.fetch_add(1, Ordering::Relaxed);
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -11,6 +11,7 @@ use crate::dataplane::storage::StoredFile;
 use crate::node::error::Error;
 use crate::node::reads::{Freshness, SharedReads};
 use crate::node::retry::RetryingClient;
+use crate::node::tally::{Counted, Tally};
 use crate::node::transactions;
 
 /// Changes that run together share its reads and its checks.
@@ -18,10 +19,10 @@ pub struct Checker {
     api: Arc<RetryingClient>,
     configurations: SharedReads<(), Arc<Vec<References>>>,
     checks: SharedReads<(), Option<Arc<Complaint>>>,
-    /// Each change that is under way holds a clone.
-    changes: Arc<()>,
-    /// Each of those that waits for a check holds a clone.
-    waiting: Arc<()>,
+    /// The changes that are under way.
+    changes: Tally,
+    /// Those of them that wait for a check.
+    waiting: Tally,
 }
 
 /// What HAProxy said against a configuration. It may quote any file, so it is never shown as it is.
@@ -56,14 +57,14 @@ impl Checker {
             api,
             configurations: SharedReads::default(),
             checks: SharedReads::default(),
-            changes: Arc::default(),
-            waiting: Arc::default(),
+            changes: Tally::default(),
+            waiting: Tally::default(),
         }
     }
 
     /// Has checks wait a moment for one more change, until the result is dropped.
-    pub fn expect_change(&self) -> Arc<()> {
-        self.changes.clone()
+    pub fn expect_change(&self) -> Counted<'_> {
+        self.changes.enter()
     }
 
     /// Each configuration that HAProxy may load next. After a failed reload there are two: a
@@ -95,10 +96,8 @@ impl Checker {
     /// would otherwise take one for itself, and the others would wait for that and then their own.
     pub async fn check_with_others(&self) -> Result<Checked, Error> {
         const LONGEST_WAIT: Duration = Duration::from_millis(25);
-        let (began_at, _waiting) = (Instant::now(), self.waiting.clone());
-        while Arc::strong_count(&self.waiting) < Arc::strong_count(&self.changes)
-            && began_at.elapsed() < LONGEST_WAIT
-        {
+        let (began_at, _waiting) = (Instant::now(), self.waiting.enter());
+        while self.waiting.count() < self.changes.count() && began_at.elapsed() < LONGEST_WAIT {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         self.check_since(began_at).await

@@ -11,8 +11,9 @@ use super::draft::{Draft, Included, Setting};
 use super::job::Job;
 use super::route::{self, Allowed, Route};
 use super::staging;
+use super::trial::Trial;
 use crate::config::alerts::{self, Alert};
-use crate::config::edit::{Edited, LineEdit};
+use crate::config::edit::LineEdit;
 use crate::config::lifelines::Login;
 use crate::config::{Document, meaning};
 use crate::dataplane::{self, Reload, Transaction};
@@ -304,7 +305,9 @@ impl Committer {
                 .for_each(|job| self.fail(job, error.clone()));
         }
         for job in jobs.iter_mut().filter(|job| job.text().is_some()) {
-            self.try_out(job, &base).await?;
+            self.trial(&base)
+                .settle_text(job, self.login.as_ref())
+                .await?;
         }
         for job in jobs.iter_mut() {
             // Every writer commits on the model first, so a read of it that is no older than our
@@ -321,42 +324,6 @@ impl Committer {
         let has_socket = may_use_runtime && self.monitor.has_runtime_socket().await?;
         let allowed = Allowed::in_file(&base.document, has_socket);
         Ok((base, allowed))
-    }
-
-    /// Has the API render a job's text without storing it, until no line is left that it alters
-    /// and that could be stored verbatim. Each trial moves more lines, so there are only a few.
-    async fn try_out(&self, job: &mut Job, base: &Base) -> Result<(), Error> {
-        const MOST_TRIALS: usize = 5;
-        for _ in 0..MOST_TRIALS {
-            if job.has_passed_trial {
-                break;
-            }
-            let edited = job.edit(&base.document, &self.ledger, self.login.as_ref());
-            let Some(Edited { file, edits }) = edited.ok().filter(|it| !it.edits.is_empty()) else {
-                break;
-            };
-            let Some(rendered) = self
-                .activator
-                .publisher
-                .render(&file, &base.document, base.version)
-                .await?
-            else {
-                break;
-            };
-            let sections = edits.iter().filter(|edit| !edit.place.is_child());
-            let sections = sections.map(|edit| &edit.place.section);
-            if !job.doubts.learn(sections, &file, &rendered) {
-                let write = Write {
-                    before: &base.document,
-                    intended: &file,
-                    stored: &rendered,
-                };
-                let hazards = file_check::hazards(&self.api, write, self.ledger.own_proxies());
-                job.has_passed_trial = hazards.await?.is_empty();
-                break;
-            }
-        }
-        Ok(())
     }
 
     /// A reload ahead of a change that can fail to start makes the API's rollback copy current, and
@@ -391,8 +358,12 @@ impl Committer {
                     && !self.activator.has_reload_due()
                     && !self.activator.would_postpone(&intended).await
             }
+            Reload::Force if is_predictable => false,
             Reload::Force => {
-                !is_predictable && !self.rules_pass_trial(&base, &intended, &included).await
+                let passes = self.trial(&base).passes_rules(&intended, &included).await;
+                // The commit that is then held back meets the same error, and deals with it.
+                let note = |error: &Error| self.activator.publisher.note_failure(error);
+                !passes.inspect_err(note).unwrap_or(false)
             }
         };
         let reload = if is_held_back {
@@ -452,36 +423,13 @@ impl Committer {
         Ok(self.make_live(committed, wanted, is_held_back).await)
     }
 
-    /// Whether the API is seen to keep the meaning of a commit of rules, without storing it. HAProxy
-    /// gives up on a trial early, so that takes a third of the time of a commit that is held back.
-    async fn rules_pass_trial(
-        &mut self,
-        base: &Base,
-        intended: &Document,
-        included: &[Included],
-    ) -> bool {
-        if !included.iter().all(|entry| entry.job.edits_rules()) {
-            return false;
+    fn trial<'a>(&'a self, base: &'a Base) -> Trial<'a> {
+        Trial {
+            api: &self.api,
+            publisher: &self.activator.publisher,
+            ledger: &self.ledger,
+            base,
         }
-        let (before, publisher) = (&base.document, &self.activator.publisher);
-        let trial = async {
-            let Some(stored) = &publisher.render(intended, before, base.version).await? else {
-                return Ok(false);
-            };
-            let write = Write {
-                before,
-                intended,
-                stored,
-            };
-            let hazards = file_check::hazards(&self.api, write, self.ledger.own_proxies()).await?;
-            let faults = blame::by_file_check(included, stored, &hazards);
-            Ok(hazards.is_empty() && faults.iter().all(Option::is_none))
-        };
-        // The commit that is then held back meets the same error, and deals with it.
-        trial.await.unwrap_or_else(|error| {
-            self.activator.publisher.note_failure(&error);
-            false
-        })
     }
 
     fn record(&mut self, included: &[Included], outcome: &Outcome) -> Vec<ChangeId> {

@@ -11,6 +11,7 @@ mod rehearsal;
 mod route;
 mod scheduler;
 mod staging;
+mod trial;
 
 pub use committer::Committer;
 pub use rehearsal::{Judgement, Proposal, Rehearsal, Rehearsed, STAND_IN};
