@@ -77,6 +77,9 @@ pub(super) struct Board {
     pub unowned: ItemSet,
     /// A killed apply has left something, which may be a route to any backend.
     pub has_orphans: bool,
+    /// The backends with a route that no resource has any more, since an unfinished apply has
+    /// destroyed that resource and kept the route in service.
+    pub abandoned: HashSet<String>,
     pub open_tickets: usize,
     /// How many of those are of changes that are done.
     pub finished_tickets: usize,
@@ -344,6 +347,11 @@ impl Agenda {
             board.has_orphans = true;
             board.unowned.insert(id);
         }
+    }
+
+    /// Notes a backend whose route an unfinished apply has destroyed, and kept in service.
+    pub fn note_abandoned(&self, backend: &str) {
+        self.board().abandoned.insert(backend.to_owned());
     }
 
     /// Takes the whole plan, as the process that made it saw it, and the names of the earlier ones

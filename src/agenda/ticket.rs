@@ -337,10 +337,35 @@ impl<'a> Ticket<'a> {
             .time_for_health
     }
 
-    /// Whether the plan takes a route from this section, and makes another.
+    /// Whether the plan takes a route from this section and makes another, or finishes an apply
+    /// that has taken one.
     pub fn turns_away_from(&self, section: &SectionId) -> bool {
-        self.has_effect(&Effect::lost_route(&section.name))
-            && self.has_effect(&Effect::gained_route())
+        let is_abandoned = self.agenda.board().abandoned.contains(&section.name);
+        is_abandoned
+            || (self.has_effect(&Effect::lost_route(&section.name))
+                && self.has_effect(&Effect::gained_route()))
+    }
+
+    /// The same, unless all the routes that turn are this resource's own.
+    pub fn others_turn_away_from(&self, section: &SectionId) -> bool {
+        let is_abandoned = self.agenda.board().abandoned.contains(&section.name);
+        is_abandoned
+            || (self.others_have(&Effect::lost_route(&section.name))
+                && self.others_have(&Effect::gained_route()))
+    }
+
+    /// The topics in which the plan removes a server, or may vacate a slot.
+    pub fn topics_losing_servers(&self) -> HashSet<Topic> {
+        let plan = &self.agenda.board().planned;
+        let changes = |topic: &&Topic| plan.changing.names(topic).next().is_some();
+        let topics = plan
+            .leaving
+            .topics()
+            .chain(plan.spare.topics().filter(changes));
+        topics
+            .filter(|it| it.is_of_kind("server"))
+            .cloned()
+            .collect()
     }
 
     /// Whether this run takes a route from this section, while it leaves the

@@ -30,6 +30,9 @@ const WITH_SERVERS: &str = "plan with servers";
 /// How the entry starts that has the name of an apply's plan.
 const PLAN_NAMED: &str = "plan named ";
 
+/// How the entry starts that names the backend of a route which was handed over.
+const ROUTE_TO: &str = "handover of a route to ";
+
 /// The notes of one provider block in one workspace.
 pub struct Notes {
     /// The path of each, without its extension.
@@ -207,6 +210,16 @@ impl Notes {
     /// Whether an earlier apply has handed this object over, and has not finished.
     pub fn was_handed_over(&self, id: &ItemId) -> bool {
         self.inherited().contains(&handover_entry(id))
+    }
+
+    /// Notes the backends of routes that were left on the nodes, for another resource to take over.
+    pub fn hand_over_routes(&self, backends: Vec<&str>) {
+        self.append('+', backends.iter().map(|it| format!("{ROUTE_TO}{it:?}")));
+    }
+
+    /// Whether an earlier apply has handed a route to this backend over, and has not finished.
+    pub fn has_handed_over_route(&self, backend: &str) -> bool {
+        self.inherited().contains(&format!("{ROUTE_TO}{backend:?}"))
     }
 
     /// Notes how a change has ended.

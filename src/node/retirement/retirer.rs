@@ -291,6 +291,20 @@ impl Retirer<'_> {
             && !self.users_of(&file, &target).await?.is_empty())
     }
 
+    /// Whether a retired rule, or a map with a retired entry, names a section.
+    pub async fn has_retired_route(&self, section: &SectionId) -> Result<bool, Error> {
+        let (file, retired) = self.config.with_retired().await?;
+        if retired.is_empty() {
+            return Ok(false);
+        }
+        let users = uses::of(&file, &Retired::Lines(section.clone().into()));
+        let has_entries = retired.iter().any(|it| matches!(it, Retired::Entry(_)));
+        Ok(users
+            .into_iter()
+            .any(|it| retired.contains(&Retired::Lines(it)))
+            || (has_entries && !self.maps_naming(&file, section).await?.is_empty()))
+    }
+
     /// The changes that remove this run's retired groups which name a section.
     pub async fn retired_routes(
         &self,

@@ -24,6 +24,9 @@ pub struct Sample {
     pub proxies: BTreeSet<String>,
     worker_started: Option<Instant>,
     former_names: HashMap<String, Vec<String>>,
+    /// The backends that had traffic in an earlier worker of this run. A quiet one may have had no
+    /// request in this worker yet.
+    had_traffic: HashSet<String>,
     backends: HashMap<String, HashMap<String, Observed>>,
 }
 
@@ -101,6 +104,7 @@ impl Sample {
         };
         let recent = Duration::from_secs(RECENT_SECONDS.into());
         self.servers(backend).any(|(_, stats)| is_recent(stats))
+            || self.had_traffic.contains(backend)
             || self
                 .hidden_since(backend)
                 .is_some_and(|it| it.elapsed() < recent)
@@ -184,7 +188,19 @@ impl Sample {
             .values()
             .flat_map(HashMap::values)
             .any(|server| server.hidden_since.is_some());
+        let had_traffic = match previous {
+            Some(previous) if same_worker.is_some() => previous.had_traffic.clone(),
+            Some(previous) => {
+                let names = previous.backends.keys();
+                names
+                    .filter(|it| previous.has_own_traffic(it))
+                    .cloned()
+                    .collect()
+            }
+            None => HashSet::new(),
+        };
         Sample {
+            had_traffic,
             took: now - asked_at,
             saw_traffic,
             worker: worker.clone(),

@@ -11,9 +11,9 @@ use std::time::Duration;
 use super::context::Apply;
 use super::round::report_outcomes;
 use super::wait::{PLANNED_WAIT, SUMMARY, await_backlog};
-use crate::agenda::Effect;
+use crate::agenda::{Effect, Topic};
 use crate::config::SectionId;
-use crate::fleet::{Assignment, Item, Rollout};
+use crate::fleet::{Assignment, Error, Item, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::intent::machine_owner;
 use crate::provider::problems::or_fail;
@@ -32,6 +32,38 @@ pub fn are_new(apply: &Apply<'_>) -> bool {
             .any(has_effect)
 }
 
+/// Tells the agenda of the routes that an unfinished apply has destroyed and kept in service. No
+/// plan shows those any more, so their backends' last servers would not wait for the new ones.
+pub async fn announce_abandoned(apply: &Apply<'_>, report: &mut Diagnostics) -> Option<()> {
+    let (session, ticket) = (apply.session, apply.ticket);
+    let canary = session.fleet.canary();
+    let announce = async || -> Result<(), Error> {
+        let topics = ticket.topics_losing_servers();
+        if topics.is_empty() {
+            return Ok(());
+        }
+        let (file, retirer) = (canary.config().document().await?, canary.retirer());
+        let gains_route = ticket.has_effect(&Effect::gained_route());
+        for backend in file.sections().map(|it| &it.id) {
+            if !topics.contains(&Topic::servers(backend)) || ticket.turns_away_from(backend) {
+                continue;
+            }
+            // A map entry that was handed over bears no mark. Where the notes are gone, all that
+            // shows it is that it leads to a backend which is destroyed.
+            let may_be_handed_over =
+                session.notes.has_handed_over_route(&backend.name) || ticket.drops(&backend.into());
+            if retirer.has_retired_route(backend).await?
+                || (gains_route && may_be_handed_over && retirer.is_used(backend).await?)
+            {
+                session.agenda.note_abandoned(&backend.name);
+            }
+        }
+        Ok(())
+    };
+    let announced = session.abandoned_announced.get_or_try_init(announce).await;
+    or_fail(canary, announced.map(drop), report)
+}
+
 /// Waits for the routes to the backends in which `prior` has the last servers. Gives those to which
 /// no route leads any more. It reports an error, and gives `None`, if the servers must stay.
 pub async fn await_routes(
@@ -46,8 +78,7 @@ pub async fn await_routes(
     }
     let may_be_destroyed = prior.has_machines || ticket.has_effect(&Effect::new_machine());
     for backend in backends {
-        if !is_used(apply, &backend, report).await? || !has_traffic(apply, &backend, report).await?
-        {
+        if !is_used(apply, &backend, report).await? {
             continue;
         }
         let turn = [
@@ -67,7 +98,7 @@ pub async fn await_routes(
             released.push(backend);
         } else if !is_used(apply, &backend, report).await? {
             released.push(backend);
-        } else if may_be_destroyed {
+        } else if may_be_destroyed && has_traffic(apply, &backend, report).await? {
             let detail = format!(
                 "These are the last servers of the {backend}, which has traffic, and Terraform has not yet turned its routes to another. Addresses in this configuration come from machines that it may destroy as soon as their servers have gone, so the servers were not removed.\n\n\
                  Keep them in the configuration for the apply that turns the routes, and remove them in the next. Or put the old configuration back, apply it with `create_before_destroy` on the servers, and then make the change again."
@@ -93,14 +124,10 @@ pub async fn are_routed_to(apply: &Apply<'_>) -> bool {
 /// gives up its route to them.
 fn deserted_backends(apply: &Apply<'_>, values: &Value) -> BTreeSet<SectionId> {
     let ticket = apply.ticket;
-    if !ticket.others_have(&Effect::gained_route()) {
-        return BTreeSet::new();
-    }
     let items = apply.resource.items(values);
     let sections = items.iter().filter_map(Item::server);
     let mut backends = BTreeSet::from_iter(sections.map(|place| place.section.clone()));
-    backends
-        .retain(|it| ticket.others_have(&Effect::lost_route(&it.name)) && ticket.is_deserted(it));
+    backends.retain(|it| ticket.others_turn_away_from(it) && ticket.is_deserted(it));
     backends
 }
 

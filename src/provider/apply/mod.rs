@@ -110,6 +110,7 @@ async fn change(
         Err(Halt::Failed) => return None,
     }
     session.catch_up().await;
+    machines::announce_abandoned(apply, report).await?;
     early_rename::await_end(session).await;
     let has_waited = reused_names::require_free(apply, &prior.shared.values, report).await?;
     apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
@@ -123,6 +124,11 @@ async fn change(
     prior.has_machines |= machines::are_new(apply);
     let handed_over = apply.ticket.hand_over().await;
     session.notes.hand_over(&handed_over);
+    if !handed_over.is_empty() {
+        session
+            .notes
+            .hand_over_routes(apply.resource.routes(&prior.shared.values));
+    }
     let released = released_entries(apply.resource, &prior.shared.values, apply.planned);
     session.notes.hand_over(&HashSet::from_iter(released));
     let mut before = starting_points(apply, &prior, &handed_over, report).await?;

@@ -125,14 +125,19 @@ fn backend(name: &str) -> SectionId {
 
 /// The backends that this apply or an unfinished one takes away, or leaves with no server.
 fn outgoing_backends(apply: &Apply<'_>, file: &Document, all: &[Retired]) -> BTreeSet<SectionId> {
-    let destroyed = apply.ticket.destroyed(&ItemId::from(&backend("")).topic);
+    let (ticket, topics) = (apply.ticket, apply.ticket.topics_losing_servers());
+    let destroyed = ticket.destroyed(&ItemId::from(&backend("")).topic);
     let destroyed = destroyed.iter().map(|name| backend(name));
+    let sections = file.sections().map(|it| &it.id);
+    let shrinking =
+        sections.filter(|it| !topics.is_empty() && topics.contains(&Topic::servers(it)));
     let left_in_service = all.iter().filter_map(|it| match it {
         Retired::Lines(place) if place.takes_traffic() => Some(place.section.clone()),
         _ => None,
     });
     destroyed
-        .filter(|section| apply.ticket.is_deserted(section))
+        .chain(shrinking.cloned())
+        .filter(|section| ticket.is_deserted(section))
         .chain(left_in_service)
         .filter(|section| retired::successor(file, section).is_none())
         .collect()

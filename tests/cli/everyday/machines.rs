@@ -57,6 +57,21 @@ const A_GROUP_FOR_EACH: &str = r#"resource "haproxy_rules" "route" {
       use_backend = [{ name = each.value.name }]
     }"#;
 
+const AN_ENTRY_FOR_EACH: &str = r#"resource "haproxy_map" "paths" {
+      name = "paths.map"
+    }
+    resource "haproxy_rules" "route" {
+      name        = "route"
+      parent_name = "www"
+      use_backend = [{ name = "%[path,map_beg(${haproxy_map.paths.path})]" }]
+    }
+    resource "haproxy_map_entry" "route" {
+      for_each = terraform_data.machine
+      map      = haproxy_map.paths.name
+      key      = "/"
+      value    = haproxy_backend.app[each.key].name
+    }"#;
+
 fn route_to(backend: &str, more: &str) -> String {
     format!(
         "resource \"haproxy_rules\" \"route\" {{\n name = \"route\"\n parent_name = \"www\"\n \
@@ -94,7 +109,7 @@ fn until_blue_is_gone(
 fn a_new_key_with_new_machines_is_refused_until_the_servers_are_created_first() -> Result<()> {
     real_api_only!();
     cli_with!(TerraformData);
-    for route in [ONE_GROUP, A_GROUP_FOR_EACH] {
+    for route in [ONE_GROUP, A_GROUP_FOR_EACH, AN_ENTRY_FOR_EACH] {
         let site = Site::start(EDGE)?;
         let (blue, green) = (Machine::start("blue")?, Machine::start("green")?);
         let hcl = |machine, more| {
@@ -103,10 +118,40 @@ fn a_new_key_with_new_machines_is_refused_until_the_servers_are_created_first() 
         };
         site.apply(hcl(("blue", &blue), ""))?;
         until_blue_is_gone(&site, &blue, || {
-            let refusal = site.refused(hcl(("green", &green), ""))?;
-            assert_contains(&refusal, &["were not removed", "`create_before_destroy`"]);
+            // The first try has destroyed the route's resource, which the second plan then lacks.
+            for _ in 0..2 {
+                let refusal = site.refused(hcl(("green", &green), ""))?;
+                assert_contains(&refusal, &["were not removed", "`create_before_destroy`"]);
+            }
             site.apply(hcl(("blue", &blue), CREATE_FIRST))?;
             site.apply(hcl(("green", &green), CREATE_FIRST)).map(drop)
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn no_retry_turns_to_dead_machines_or_destroys_the_old_ones() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    for route in [A_GROUP_FOR_EACH, AN_ENTRY_FOR_EACH] {
+        let site = Site::start(&format!(
+            "{EDGE}\nbackend blue\n\nbackend red\n\nbackend green\n"
+        ))?;
+        let (blue, green) = (Machine::start("blue")?, Machine::start("green")?);
+        let red = Machine::start("red").inspect(Machine::stop)?;
+        let route = route
+            .replace("= haproxy_backend.app\n", "= terraform_data.machine\n")
+            .replace("haproxy_backend.app[each.key].name", "each.key")
+            .replace("each.value.name", "each.key");
+        let more = format!("options = {{ check = true, inter = 200 }}\n{CREATE_FIRST}");
+        let hcl = |machine| machines(&[machine]) + &pools("each.key", &more) + &route;
+        site.apply(hcl(("blue", &blue)))?;
+        until_blue_is_gone(&site, &blue, || {
+            for _ in 0..2 {
+                assert_contains(&site.refused(hcl(("red", &red)))?, &["no healthy server"]);
+            }
+            site.apply(hcl(("green", &green))).map(drop)
         })?;
     }
     Ok(())
