@@ -41,6 +41,16 @@ impl Effect {
         Effect(digest(&format!("lost route {backend}")))
     }
 
+    /// A resource loses a route to this backend and gains none, so another may take it over.
+    pub fn dropped_route(backend: &str) -> Effect {
+        Effect(digest(&format!("dropped route {backend}")))
+    }
+
+    /// The same for any backend.
+    pub fn any_dropped_route() -> Effect {
+        Effect(digest("dropped route"))
+    }
+
     /// A resource has more routes to some backend than before.
     pub fn gained_route() -> Effect {
         Effect(digest("gained route"))

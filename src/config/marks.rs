@@ -32,6 +32,10 @@ pub enum Mark {
     LeftBehind,
     /// The backends in the mark had requests in flight at a reload.
     Busy,
+    /// The backends in the mark had requests shortly before a reload.
+    Used,
+    /// The servers in the mark were down at a reload.
+    Down,
     /// The file has changes that the worker in the mark lacks.
     Unloaded,
     /// A reload has begun, after which what is in the mark is to be put back.
@@ -48,6 +52,8 @@ impl Mark {
             Mark::Formerly => "terraform_formerly",
             Mark::LeftBehind => "terraform_left_behind",
             Mark::Busy => "terraform_busy",
+            Mark::Used => "terraform_used",
+            Mark::Down => "terraform_down",
             Mark::Unloaded => "terraform_unloaded",
             Mark::PutBack => "terraform_put_back",
         }

@@ -12,6 +12,9 @@ use super::marks::Mark;
 /// How many names share a line. The API cuts the file off at a line that is too long.
 const NAMES_PER_LINE: usize = 20;
 
+/// A backend has traffic for this many seconds after a request.
+pub const TRAFFIC_SECONDS: u64 = 300;
+
 /// All the notes of one file.
 #[derive(Debug, Default, PartialEq)]
 pub struct ReloadNotes {
@@ -20,6 +23,12 @@ pub struct ReloadNotes {
     /// The backends that had requests in flight at a reload, each with the time of that reload in
     /// seconds since 1970. The old worker goes on serving those, and no statistics show them.
     pub busy: BTreeMap<String, u64>,
+    /// The backends that had requests shortly before a reload, each with the time of its last one.
+    /// A new worker shows none of those, so a quiet backend would seem to be idle.
+    pub used: BTreeMap<String, u64>,
+    /// The servers of those backends that were down at the last reload, by `backend/name`, each with
+    /// the time of that reload. It counts only until their first check, so it is not taken out.
+    pub down: BTreeMap<String, u64>,
     /// What operators had set in the worker that a reload replaces, by `backend/name`. The apply
     /// takes the note out once it has put that back. Until then any other apply can.
     pub put_back: BTreeMap<String, PutBack>,
@@ -67,9 +76,15 @@ impl ReloadNotes {
     pub fn read(file: &Document) -> ReloadNotes {
         let mut notes = ReloadNotes::default();
         for line in file.opening_lines() {
-            let busy = Mark::Busy.read(line).map(serde_json::from_value);
-            if let Some(Ok::<BTreeMap<String, u64>, _>(busy)) = busy {
-                notes.busy.extend(busy);
+            for (mark, times) in [
+                (Mark::Busy, &mut notes.busy),
+                (Mark::Used, &mut notes.used),
+                (Mark::Down, &mut notes.down),
+            ] {
+                let part = mark.read(line).map(serde_json::from_value);
+                if let Some(Ok::<BTreeMap<String, u64>, _>(part)) = part {
+                    times.extend(part);
+                }
             }
             let put_back = Mark::PutBack.read(line).map(serde_json::from_value);
             if let Some(Ok::<BTreeMap<String, PutBack>, _>(put_back)) = put_back {
@@ -83,6 +98,12 @@ impl ReloadNotes {
             }
         }
         notes
+    }
+
+    /// The backends that still count as having traffic at the time `now`.
+    pub fn still_used(&self, now: u64) -> impl Iterator<Item = (&String, u64)> {
+        let all = self.used.iter().map(|(backend, at)| (backend, *at));
+        all.filter(move |(_, at)| now.saturating_sub(*at) <= TRAFFIC_SECONDS)
     }
 
     /// The changes that the worker with this process id lacks.
@@ -103,16 +124,28 @@ impl ReloadNotes {
             return;
         }
         let is_note = |line: &str| {
-            [Mark::Busy, Mark::Unloaded, Mark::PutBack]
-                .iter()
-                .any(|it| it.is_on(line))
+            [
+                Mark::Busy,
+                Mark::Used,
+                Mark::Down,
+                Mark::Unloaded,
+                Mark::PutBack,
+            ]
+            .iter()
+            .any(|it| it.is_on(line))
         };
         let others = file.opening_lines().filter(|line| !is_note(line));
         let mut lines: Vec<String> = others.map(str::to_owned).collect();
         let mut notes = Vec::new();
-        for part in Vec::from_iter(&self.busy).chunks(NAMES_PER_LINE) {
-            let part = BTreeMap::from_iter(part.iter().copied());
-            notes.push(Mark::Busy.comment_line(json!(part)));
+        for (mark, times) in [
+            (Mark::Busy, &self.busy),
+            (Mark::Used, &self.used),
+            (Mark::Down, &self.down),
+        ] {
+            for part in Vec::from_iter(times).chunks(NAMES_PER_LINE) {
+                let part = BTreeMap::from_iter(part.iter().copied());
+                notes.push(mark.comment_line(json!(part)));
+            }
         }
         for part in Vec::from_iter(&self.put_back).chunks(NAMES_PER_LINE) {
             let part = BTreeMap::from_iter(part.iter().copied());
@@ -148,6 +181,8 @@ mod tests {
                 servers: names().collect(),
             }),
             busy: names().zip(0..).collect(),
+            used: names().zip(1..).collect(),
+            down: names().zip(2..).collect(),
             put_back: names().map(|name| (name, PutBack::default())).collect(),
         };
         let mut file = Document::parse(TEXT);

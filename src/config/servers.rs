@@ -95,6 +95,8 @@ pub struct Server {
     pub has_own_hash_key: bool,
     /// An apply has taken its traffic away for now.
     pub is_held: bool,
+    /// Its resource is gone, and it serves only until the end of an apply.
+    pub is_retired: bool,
     /// What it is to its pool, if it is a slot.
     pub slot: Option<Slot>,
 }
@@ -129,6 +131,7 @@ impl Default for Server {
             is_on_hash_ring: false,
             has_own_hash_key: false,
             is_held: false,
+            is_retired: false,
             slot: None,
         }
     }
@@ -257,6 +260,16 @@ pub fn of_backend(file: &Document, backend: &str) -> Servers {
     Servers::from_iter(section.into_iter().flat_map(|it| of(file, it)))
 }
 
+/// The words of the `default-server` lines that reach the servers of a backend.
+pub fn inherited_words<'a>(file: &'a Document, backend: &str) -> Vec<&'a str> {
+    let sections = section_named(file, backend)
+        .into_iter()
+        .flat_map(|it| lineage(file, it));
+    let lines = sections.flat_map(Section::lines);
+    let defaults = lines.filter(|line| words::has_keyword(line, "default-server"));
+    defaults.flat_map(|line| words::split(line).words).collect()
+}
+
 /// The backend or the `listen` section with this name.
 pub fn section_named<'a>(file: &'a Document, backend: &str) -> Option<&'a Section> {
     let section = |keyword| file.section(&SectionId::new(keyword, backend));
@@ -347,6 +360,7 @@ fn read(file: &Document, section: &Section, with_conditional: bool) -> Vec<(Serv
                 server.host = host.unwrap_or_default().to_owned();
                 server.port = port.and_then(|it| it.try_into().ok());
                 server.is_held = Mark::Held.is_on(line);
+                server.is_retired = Mark::Retired.is_on(line);
                 server.slot = Slot::of(line);
                 server.take_settings(rest);
                 let ids = names

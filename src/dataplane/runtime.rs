@@ -31,8 +31,8 @@ pub enum RuntimeSetting {
     Address(SocketAddr),
     CheckPort(u16),
     State(AdminState),
-    /// Its agent is not asked again until the next reload.
-    NoAgent,
+    /// Whether its agent is asked. A reload starts every agent again.
+    Agent(bool),
 }
 
 /// Whether a server may get traffic, whatever its health.
@@ -129,6 +129,8 @@ pub struct ServerStats {
     pub check_desc: String,
     /// What the check saw, such as `Connection refused`.
     pub last_chk: String,
+    /// The result of the last call to its agent. It is empty unless an agent is being asked.
+    pub agent_status: String,
     /// The weight in effect.
     pub weight: Option<i64>,
     /// Sessions now.
@@ -235,7 +237,8 @@ impl fmt::Display for RuntimeAction {
             RuntimeSetting::Address(to) => ("SetServerAddr", format!(" {} {}", to.ip(), to.port())),
             RuntimeSetting::CheckPort(port) => ("SetServerCheckPort", format!(" {port}")),
             RuntimeSetting::State(state) => ("SetServerState", format!(" {state}")),
-            RuntimeSetting::NoAgent => ("DisableAgentCheck", String::new()),
+            RuntimeSetting::Agent(true) => ("EnableAgentCheck", String::new()),
+            RuntimeSetting::Agent(false) => ("DisableAgentCheck", String::new()),
         };
         write!(out, "{command} {} {}{value}", self.backend, self.server)
     }

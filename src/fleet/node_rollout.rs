@@ -89,6 +89,10 @@ impl<'a> NodeRollout<'a> {
     }
 
     async fn write(&mut self) -> Result<(), StorageError> {
+        if !self.assignment.leaving.is_empty() {
+            self.operation
+                .note_leaving(std::mem::take(&mut self.assignment.leaving));
+        }
         if self.assignment.must_reload {
             let servers = std::mem::take(&mut self.assignment.servers);
             self.operation

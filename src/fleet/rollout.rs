@@ -149,6 +149,8 @@ pub struct Assignment {
     pub was_cut_off: bool,
     /// The resource's servers, which are read back after that reload.
     pub servers: Vec<ServerId>,
+    /// The servers that the resource gives up, in this rollout or in a later one.
+    pub leaving: Vec<ServerId>,
     /// The rollout starts only once all that this run has saved is live.
     pub awaits_reload: bool,
     /// It also waits until the backends that its routes turn to are healthy.

@@ -230,6 +230,7 @@ impl Node {
 
     /// Whether a backend has had a request in the last few minutes.
     pub async fn has_traffic(&self, backend: &str) -> Result<bool, Error> {
+        self.monitor.learn_traffic(&*self.config.document().await?);
         let sample = self.monitor.sample_if_used(runtime::recently()).await?;
         Ok(sample.is_some_and(|it| it.has_traffic(backend)))
     }

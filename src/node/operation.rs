@@ -56,6 +56,8 @@ pub enum Message {
     /// The apply has so few changes that its reload will come soon.
     ShortApply,
     RequireReload,
+    /// These servers are going to be removed.
+    Leaving(Vec<ServerId>),
     /// These servers are to be read back after the next reload. The flag says that a write to them
     /// was cut off.
     Recheck(Vec<ServerId>, bool),
@@ -223,6 +225,11 @@ impl Operation {
     /// Says that the apply has few changes, so that the writer prepares its reload at once.
     pub fn note_short_apply(&self) {
         let _ = self.writer.send(Message::ShortApply);
+    }
+
+    /// Says that these servers are going to be removed, once their replacements serve.
+    pub fn note_leaving(&self, servers: Vec<ServerId>) {
+        let _ = self.writer.send(Message::Leaving(servers));
     }
 
     /// Has the next reload happen even if no commit needs one.

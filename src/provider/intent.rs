@@ -97,10 +97,13 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effec
     if routes != resource.routes(planned) {
         effects.extend(BTreeSet::from_iter(routes).into_iter().map(Effect::reroute));
     }
-    let lost = routes_only_in(resource, prior, planned).into_iter();
-    effects.extend(lost.map(Effect::lost_route));
+    let lost = routes_only_in(resource, prior, planned);
+    effects.extend(lost.iter().copied().map(Effect::lost_route));
     if !routes_only_in(resource, planned, prior).is_empty() {
         effects.insert(Effect::gained_route());
+    } else if !lost.is_empty() {
+        effects.extend(lost.into_iter().map(Effect::dropped_route));
+        effects.insert(Effect::any_dropped_route());
     }
     Vec::from_iter(effects)
 }

@@ -128,11 +128,18 @@ impl ServerChanges {
 
         let (before, after) = (Access::of(file), Access::of(&whole.file));
         let backends: HashSet<&str> = edits.iter().map(|it| &*it.place.section.name).collect();
-        let [closed_before, closed_after] =
+        let [closed_before, mut closed_after] =
             [(&before, &after), (&after, &before)].map(|(it, home)| {
                 let is_exposed = |name: &&str| it.exposes(home, name, !trading.contains(name));
                 HashSet::<&str>::from_iter(backends.iter().copied().filter(is_exposed))
             });
+        // A server that stayed for its drain would inherit settings that neither file gives it. It
+        // stays all the same if those bring `check`, since new servers cannot be tried before it goes.
+        let inherits_otherwise = |name: &&str| {
+            let [old, new] = [file, &whole.file].map(|it| servers::inherited_words(it, name));
+            old != new && (old.contains(&"check") || !new.contains(&"check"))
+        };
+        closed_after.extend(backends.iter().copied().filter(inherits_otherwise));
         let cannot_linger = |name: &str| {
             closed_after.contains(name) || servers::section_named(&whole.file, name).is_none()
         };

@@ -161,6 +161,11 @@ impl Commander<'_> {
             };
             let next = servers::all(&base.document);
             let mut findings = expectation.compare(&next, &running);
+            if !has_corrected {
+                findings
+                    .corrections
+                    .extend(expectation.silence_agents(&next, &look.sample));
+            }
             if has_state_file && !has_corrected {
                 // The state file has brought back check ports too, those that we gave to slots among them.
                 let ports = next

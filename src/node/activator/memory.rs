@@ -1,6 +1,6 @@
 //! What this apply knows of the worker's servers since the last reload. There is no I/O here.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::admission;
 use super::lookout::Look;
@@ -21,6 +21,8 @@ pub struct Memory {
     pub loaded: Servers,
     /// The servers that this apply has written since then. They are read back after the reload.
     pub written: BTreeSet<ServerId>,
+    /// The servers that this apply is going to remove.
+    pub leaving: BTreeSet<ServerId>,
     /// What was last seen beyond `loaded`, and the pid of the worker that had it.
     seen: (Overrides, u64),
     /// The servers whose running weight is no operator's, though it may differ from `loaded`.
@@ -36,6 +38,7 @@ impl Memory {
     pub fn note_reload(&mut self, loaded: Servers, put_back: Overrides, worker: u64) {
         *self = Memory {
             loaded,
+            leaving: std::mem::take(&mut self.leaving),
             seen: (put_back, worker),
             ..Memory::default()
         };
@@ -50,8 +53,9 @@ impl Memory {
                 self.own_maintenance.insert(id.clone());
                 self.own_drains.insert(id);
             }
-            RuntimeSetting::Address(_) | RuntimeSetting::CheckPort(_) | RuntimeSetting::NoAgent => {
-            }
+            RuntimeSetting::Address(_)
+            | RuntimeSetting::CheckPort(_)
+            | RuntimeSetting::Agent(_) => {}
         }
     }
 
@@ -95,6 +99,9 @@ impl Memory {
         for (id, owed) in overrides::owed(&notes, worker.pid) {
             seen.entry(id).or_default().absorb(owed);
         }
+        for id in overrides::still_down(&notes, &look.sample) {
+            seen.entry(id).or_default().is_down = true;
+        }
         self.seen = (seen.clone(), worker.pid);
 
         let unloaded = notes.unloaded_in(worker.pid).map(|it| &it.servers);
@@ -109,7 +116,7 @@ impl Memory {
             found.weight = found.weight.filter(|_| !is_own_weight);
         }
         seen.retain(|_, found| *found != Override::default());
-        overrides::carried_over(&seen, &self.loaded, (file, next))
+        overrides::carried_over(&seen, (&self.loaded, &self.leaving), (file, next))
     }
 
     /// `file` with the notes that a later apply needs about the reload that is to come. A worker
@@ -130,6 +137,17 @@ impl Memory {
             .flat_map(Sample::all)
             .filter(|(_, it)| it.scur + it.qcur > 0);
         notes.busy.extend(busy.map(|(id, _)| (id.backend, now)));
+        let backends = BTreeSet::from_iter(next.keys().map(|id| &id.backend));
+        let noted = BTreeMap::from_iter(notes.still_used(now));
+        let last_request = |backend: &String| {
+            let seen = sample.and_then(|it| it.last_request(backend));
+            let at = seen.map(|seconds| now.saturating_sub(seconds));
+            Some((backend.clone(), at.or(noted.get(backend).copied())?))
+        };
+        notes.used = backends.into_iter().filter_map(last_request).collect();
+        if reloads_now {
+            notes.down.clear();
+        }
 
         let worker = worker.pid;
         let earlier = notes

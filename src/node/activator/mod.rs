@@ -109,6 +109,7 @@ impl Activator {
                 return None;
             }
             let (glance, file) = (self.lookout.glance(true).await.ok()??, file.await.ok()?);
+            self.monitor.learn_traffic(&file);
             let servers = servers::all(&file);
             if reloads_soon || idle_backends(&self.monitor, &glance, &servers).is_none() {
                 self.lookout.look_ahead(&glance, servers.len());
@@ -172,6 +173,12 @@ impl Activator {
         }
     }
 
+    /// Notes servers that are about to be removed. What operators have set on one passes to a new
+    /// server at its address.
+    pub fn expect_removal(&mut self, servers: Vec<ServerId>) {
+        self.memory.leaving.extend(servers);
+    }
+
     /// Has these servers read back after the next reload. With `may_lack_changes`, a write to them
     /// was cut off, so their running weight and maintenance are not taken for an operator's.
     pub fn recheck(&mut self, servers: Vec<ServerId>, may_lack_changes: bool) {
@@ -192,7 +199,7 @@ impl Activator {
         version: u64,
         reload: &Reload,
     ) -> Result<Posted, Error> {
-        self.monitor.learn_renames(file);
+        self.monitor.learn_traffic(file);
         let held_before = self.publisher.held().clone();
         let posted = match reload {
             Reload::Skip(actions) => self.post_commands(file, version, actions).await,
@@ -373,7 +380,7 @@ impl Activator {
             self.memory
                 .with_notes(worker, sample, (file, &next), (reloads_now, has_overrides));
         if reloads_now {
-            overrides::write_note(&mut noted, &overrides, worker.pid);
+            overrides::write_note(&mut noted, &overrides, &look.sample);
         }
         let stored = if reloads_now {
             self.reload(&noted, version, &look, overrides).await?
@@ -567,7 +574,8 @@ impl Activator {
 
 /// The backends of a worker that no client has used, if its statistics are costly.
 fn idle_backends(monitor: &Monitor, glance: &Glance, loaded: &Servers) -> Option<BTreeSet<String>> {
-    let is_idle = glance.worker.is_unused() && !monitor.has_seen_traffic();
+    let is_idle =
+        glance.worker.is_unused() && !monitor.has_seen_traffic() && !monitor.has_heard_of_traffic();
     let backends = loaded.keys().map(|id| id.backend.clone());
     (is_idle && loaded.len() > MANY_SERVERS).then(|| backends.collect())
 }

@@ -79,10 +79,14 @@ pub fn observe(sample: &Sample, loaded: &Servers, hidden_drains: &BTreeSet<Serve
         .collect()
 }
 
-/// Leaves word in `file` of what operators have set in this worker, in case the apply is killed or
-/// another one reloads before it is put back. A check finds again by itself who is down.
-pub fn write_note(file: &mut Document, overrides: &Overrides, worker: u64) {
-    let mut notes = ReloadNotes::read(file);
+/// Leaves word in `file` of the overrides in the worker of `sample`, in case the apply is killed or
+/// another one reloads before they are put back.
+pub fn write_note(file: &mut Document, overrides: &Overrides, sample: &Sample) {
+    let (mut notes, worker) = (ReloadNotes::read(file), sample.worker.pid);
+    let down = overrides
+        .iter()
+        .filter(|(id, it)| it.is_down && notes.used.contains_key(&id.backend));
+    notes.down = down.map(|(id, _)| (id.to_string(), clock::now())).collect();
     let set = overrides.iter().filter(|(_, it)| it.is_by_operator());
     let note = |(id, it): (&ServerId, &Override)| {
         let (at, state, weight) = (clock::now(), it.state.map(|it| it.to_string()), it.weight);
@@ -126,6 +130,20 @@ pub fn owed(notes: &ReloadNotes, worker: u64) -> impl Iterator<Item = (ServerId,
     })
 }
 
+/// The servers that were down at a recent reload, and have had no check since.
+pub fn still_down(notes: &ReloadNotes, sample: &Sample) -> Vec<ServerId> {
+    const LONGEST_SECONDS: u64 = 60;
+    let due = |(name, at): (&String, &u64)| {
+        let id = name
+            .split_once('/')
+            .map(|(backend, name)| ServerId::new(backend, name))?;
+        let is_recent = clock::now().saturating_sub(*at) < LONGEST_SECONDS;
+        let stats = sample.of(&id)?;
+        (is_recent && stats.awaits_first_check() && !stats.has_passed_check()).then_some(id)
+    };
+    notes.down.iter().filter_map(due).collect()
+}
+
 impl Override {
     pub fn is_by_operator(self) -> bool {
         self.state.is_some() || self.weight.is_some()
@@ -167,16 +185,20 @@ impl Override {
 }
 
 /// The overrides that are to be put back once `file`, whose servers are `next`, is loaded in place
-/// of `loaded`. They follow a server to its new name, and into a renamed section.
+/// of `loaded`. They follow a server into a renamed section. From one that goes, or is `leaving`
+/// later, they pass to a new server at its address: in its backend, or of its name in another.
 pub fn carried_over(
     overrides: &Overrides,
-    loaded: &Servers,
+    (loaded, leaving): (&Servers, &BTreeSet<ServerId>),
     (file, next): (&Document, &Servers),
 ) -> Overrides {
-    let added = next.iter().filter(|(id, _)| !loaded.contains_key(id));
-    let by_address: HashMap<_, _> = added
-        .map(|(id, server)| ((&id.backend, &server.host, server.port), id))
-        .collect();
+    let mut added: HashMap<_, Vec<&ServerId>> = HashMap::new();
+    for (id, server) in next.iter().filter(|(id, _)| !loaded.contains_key(id)) {
+        added
+            .entry((&server.host, server.port))
+            .or_default()
+            .push(id);
+    }
     let mut kept = Overrides::new();
     for (id, found) in overrides {
         let Some(old) = loaded.get(id) else {
@@ -187,8 +209,16 @@ pub fn carried_over(
         let section = section.unwrap_or_else(|| SectionId::new("backend", &id.backend));
         let copy = retired::successor(file, &section).map(|it| ServerId::new(&it.name, &id.name));
         let copy = copy.filter(|copy| !loaded.contains_key(copy));
-        let new_name = by_address.get(&(&id.backend, &old.host, old.port));
-        let new_name = new_name.filter(|_| !next.contains_key(id));
+        let goes = leaving.contains(id) || next.get(id).is_none_or(|it| it.is_retired);
+        let twins = || {
+            added
+                .get(&(&old.host, old.port))
+                .into_iter()
+                .flatten()
+                .filter(|_| goes)
+        };
+        let beside = twins().find(|it| it.backend == id.backend);
+        let new_name = beside.or_else(|| twins().find(|it| it.name == id.name));
         for heir in [id].into_iter().chain(&copy).chain(new_name.copied()) {
             let still = next.get(heir).map(|new| found.after_change(old, new));
             let still = still.filter(|it| *it != Override::default());

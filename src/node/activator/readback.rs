@@ -52,6 +52,13 @@ impl Expectation<'_> {
                     "The server {id} has the address that the state file had for it, and has not looked up its new host name. Give it `init_addr = \"libc\"`, or `resolvers`."
                 ));
             }
+            if !self.has_corrected
+                && running.is_some_and(|it| self.is_down_by_state_file(id, server, it))
+            {
+                // Maintenance clears its health, so that it counts as up until its next check.
+                let states = [AdminState::Maint, AdminState::Ready].map(RuntimeSetting::State);
+                findings.corrections.extend(states.map(|it| action(id, it)));
+            }
             // The statistics do not show a weight that is set during maintenance.
             let is_in_maintenance = running.is_some_and(|it| it.state == Some(AdminState::Maint));
             let can_be_seen = |it: &Difference| {
@@ -97,6 +104,34 @@ impl Expectation<'_> {
             .zip(running.address)
             .is_some_and(|(old, new)| old.ip() == new.ip());
         self.written.contains(id) && has_new_host && takes_last && is_same
+    }
+
+    /// Whether an old state file has marked a server as down that was healthy until the reload.
+    fn is_down_by_state_file(&self, id: &ServerId, server: &Server, running: &Running) -> bool {
+        let before = self.before_state_file.and_then(|sample| sample.of(id));
+        let was_healthy = before.is_some_and(|it| it.serves() && it.has_passed_check());
+        let is_as_before = self.loaded.get(id) == Some(server) && !self.held.contains(id);
+        running.is_down && was_healthy && is_as_before && id.fits_command()
+    }
+
+    /// The commands that keep agents from ending a maintenance of `file` by answering `ready`: one
+    /// that this apply has written, or one whose agent the old worker did not ask.
+    pub fn silence_agents(&self, file: &Servers, old: &Sample) -> Vec<RuntimeAction> {
+        let is_parked = |(id, server): &(&ServerId, &Server)| {
+            let was_silent = || old.of(id).is_some_and(|it| it.agent_status.is_empty());
+            server.has_agent
+                && server.is_disabled()
+                && id.fits_command()
+                && (self.written.contains(id) || was_silent())
+        };
+        let settings = [
+            RuntimeSetting::Agent(false),
+            RuntimeSetting::State(AdminState::Maint),
+        ];
+        let parked = file.iter().filter(is_parked);
+        parked
+            .flat_map(|(id, _)| settings.map(|it| action(id, it)))
+            .collect()
     }
 
     fn is_fault(&self, id: &ServerId, server: &Server, difference: Difference) -> bool {

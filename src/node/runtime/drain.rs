@@ -131,10 +131,10 @@ impl Drainer {
 
     /// The groups in which these changes are to be written, one after the other.
     pub async fn waves(&self, changes: Vec<Change>) -> Result<Vec<Wave>, Error> {
-        if changes.iter().any(Change::may_move) && self.monitor.is_used(recently()).await? {
+        if changes.iter().any(Change::may_move) {
             let file = self.file().await?;
-            self.monitor.learn_renames(&file);
-            if let Some(sample) = self.monitor.sample(Instant::now()).await? {
+            self.monitor.learn_traffic(&file);
+            if let Some(sample) = self.monitor.sample_if_used(recently()).await? {
                 return Ok(self.waves.split(changes, &file, &sample));
             }
         }
@@ -376,6 +376,7 @@ impl Drainer {
     async fn can_see_sessions(&self) -> Result<bool, Error> {
         let (file, has_socket) = tokio::try_join!(self.file(), self.monitor.has_runtime_socket())?;
         self.monitor.learn_who_was_busy(&file);
+        self.monitor.learn_traffic(&file);
         Ok(has_socket)
     }
 

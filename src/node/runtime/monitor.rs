@@ -150,8 +150,9 @@ impl Monitor {
         lock(&self.held).contains(id)
     }
 
-    /// Takes note of the backends that `file` has under an old name too.
-    pub(in crate::node) fn learn_renames(&self, file: &Document) {
+    /// Takes note of the traffic that `file` tells of, and that the statistics do not show: that
+    /// of a renamed backend under its old name, and that from before a reload.
+    pub(in crate::node) fn learn_traffic(&self, file: &Document) {
         let mut former_names: HashMap<String, Vec<String>> = HashMap::new();
         for old in file.sections().filter(|it| retired::is_retired(it)) {
             if let Some(new) = retired::successor(file, &old.id) {
@@ -159,8 +160,13 @@ impl Monitor {
                 names.push(old.id.name.clone());
             }
         }
-        let mut hearsay = lock(&self.hearsay);
-        if hearsay.former_names != former_names {
+        let (notes, mut hearsay) = (ReloadNotes::read(file), lock(&self.hearsay));
+        let known = hearsay.used.len();
+        let used = notes.still_used(clock::now());
+        hearsay
+            .used
+            .extend(used.map(|(backend, _)| backend.clone()));
+        if hearsay.former_names != former_names || hearsay.used.len() > known {
             hearsay.former_names = former_names;
             self.samples.clear();
         }
@@ -264,12 +270,17 @@ impl Monitor {
         last.as_ref().is_some_and(|last| last.saw_traffic)
     }
 
-    /// A new sample, unless no client had connected to the worker by `not_before` or later.
+    /// Whether any backend is known to have had traffic before a reload.
+    pub(in crate::node) fn has_heard_of_traffic(&self) -> bool {
+        !lock(&self.hearsay).used.is_empty()
+    }
+
+    /// A new sample, unless the node had no traffic by `not_before` or later.
     pub(in crate::node) async fn sample_if_used(
         &self,
         not_before: Instant,
     ) -> Result<Option<Arc<Sample>>, Error> {
-        match self.is_used(not_before).await? {
+        match self.has_heard_of_traffic() || self.is_used(not_before).await? {
             true => self.sample(Instant::now()).await,
             false => Ok(None),
         }

@@ -26,6 +26,8 @@ pub struct Running {
     /// A state that an agent or DNS gives it does not count.
     pub state: Option<AdminState>,
     pub weight: Option<i64>,
+    /// The statistics show it as down by a check.
+    pub is_down: bool,
     /// The state is known not to be that of a server which it tracks.
     is_state_its_own: bool,
     /// The weight is known not to be what a `slowstart` has made of it.
@@ -60,6 +62,7 @@ impl From<&ServerStats> for Running {
             address: stats.addr.parse().ok(),
             state,
             weight: stats.weight,
+            is_down: status == "DOWN" || status.starts_with("DOWN ") && !status.contains('('),
             is_state_its_own: status == "MAINT",
             is_weight_settled: stats.throttle.is_none()
                 && stats.is_up()
@@ -75,6 +78,7 @@ impl From<&RunningServer> for Running {
             // A name that does not resolve leaves a server in maintenance and without an address.
             state: server.admin_state().filter(|_| server.address().is_some()),
             weight: server.uweight,
+            is_down: false,
             is_state_its_own: false,
             is_weight_settled: true,
         }
@@ -153,9 +157,12 @@ pub fn compare(server: &Server, running: Option<&Running>) -> Vec<Difference> {
     };
     let is_own = |runs: &AdminState| {
         (!server.tracks || running.is_state_its_own)
-            && (!server.has_agent || *runs == AdminState::Maint)
+            && (!server.has_agent || [*runs, file].contains(&AdminState::Maint))
     };
-    if let Some(runs) = running.state.filter(is_own) {
+    // Being down hides a drain, and never a maintenance.
+    let is_open = running.is_down && file == AdminState::Maint;
+    let state = running.state.or(is_open.then_some(AdminState::Ready));
+    if let Some(runs) = state.filter(is_own) {
         all.extend((runs != file).then_some(Difference::State { runs, file }));
     }
     let weight_moves = server.has_agent
@@ -272,7 +279,7 @@ pub async fn took_effect(
                         || (!running.is_weight_settled && filled.contains(&target(action)))
                 }
                 RuntimeSetting::State(state) => running.state.unwrap_or(AdminState::Ready) == state,
-                RuntimeSetting::CheckPort(_) | RuntimeSetting::NoAgent => true,
+                RuntimeSetting::CheckPort(_) | RuntimeSetting::Agent(_) => true,
             })
     };
     let Some(action) = checked().find(|action| !has_effect(action)) else {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::config::Place;
+use crate::config::reload_notes::TRAFFIC_SECONDS;
 use crate::config::servers::ServerId;
 use crate::dataplane::{ServerStats, Statistics, WorkerInfo};
 
@@ -24,9 +25,9 @@ pub struct Sample {
     pub proxies: BTreeSet<String>,
     worker_started: Option<Instant>,
     former_names: HashMap<String, Vec<String>>,
-    /// The backends that had traffic in an earlier worker of this run. A quiet one may have had no
-    /// request in this worker yet.
-    had_traffic: HashSet<String>,
+    /// The backends that have traffic although their statistics may show none: those that had some
+    /// before a reload, and those whose servers are tracked from a backend that has.
+    used_unseen: HashSet<String>,
     backends: HashMap<String, HashMap<String, Observed>>,
 }
 
@@ -35,6 +36,8 @@ pub struct Sample {
 pub struct Hearsay {
     /// The latest time at which a reload by another apply may have hidden sessions of a backend.
     pub busy_at_reload: HashMap<String, Instant>,
+    /// The backends that have had a request in the last few minutes, before a reload.
+    pub used: HashSet<String>,
     /// The old names under which a renamed backend still runs.
     pub former_names: HashMap<String, Vec<String>>,
 }
@@ -97,17 +100,45 @@ impl Sample {
     }
 
     fn has_own_traffic(&self, backend: &str) -> bool {
-        const RECENT_SECONDS: u16 = 300;
-        let is_recent = |stats: &ServerStats| {
-            let since_last = stats.lastsess.unwrap_or(-1);
-            stats.scur > 0 || (0..=RECENT_SECONDS.into()).contains(&since_last)
-        };
-        let recent = Duration::from_secs(RECENT_SECONDS.into());
-        self.servers(backend).any(|(_, stats)| is_recent(stats))
-            || self.had_traffic.contains(backend)
+        let recent = Duration::from_secs(TRAFFIC_SECONDS);
+        self.seconds_idle(backend).is_some()
+            || self.used_unseen.contains(backend)
             || self
                 .hidden_since(backend)
                 .is_some_and(|it| it.elapsed() < recent)
+    }
+
+    /// The seconds since this worker last sent a request to a backend, if that is recent.
+    fn seconds_idle(&self, backend: &str) -> Option<u64> {
+        let of_server = |(_, stats): (_, &ServerStats)| match stats.scur {
+            0 => stats.lastsess?.try_into().ok(),
+            _ => Some(0),
+        };
+        let least = self.servers(backend).filter_map(of_server).min();
+        least.filter(|seconds| *seconds <= TRAFFIC_SECONDS)
+    }
+
+    /// The same, under any of the backend's names.
+    pub fn last_request(&self, backend: &str) -> Option<u64> {
+        let former_names = self.former_names.get(backend).into_iter().flatten();
+        let names = former_names.map(String::as_str).chain([backend]);
+        names.filter_map(|name| self.seconds_idle(name)).min()
+    }
+
+    /// The backends with a server whose health decides where requests of another backend go.
+    fn tracked_backends(&self) -> Vec<String> {
+        let tracked_from = |backend: &String| {
+            let tracked = self
+                .servers(backend)
+                .filter_map(|(_, it)| it.tracked.split_once('/'));
+            let names = Vec::from_iter(tracked.map(|(name, _)| name.to_owned()));
+            (!names.is_empty() && self.has_traffic(backend)).then_some(names)
+        };
+        self.backends
+            .keys()
+            .filter_map(tracked_from)
+            .flatten()
+            .collect()
     }
 
     /// Whether the server has sessions, or may have some in an old worker, given that requests are
@@ -188,19 +219,8 @@ impl Sample {
             .values()
             .flat_map(HashMap::values)
             .any(|server| server.hidden_since.is_some());
-        let had_traffic = match previous {
-            Some(previous) if same_worker.is_some() => previous.had_traffic.clone(),
-            Some(previous) => {
-                let names = previous.backends.keys();
-                names
-                    .filter(|it| previous.has_own_traffic(it))
-                    .cloned()
-                    .collect()
-            }
-            None => HashSet::new(),
-        };
-        Sample {
-            had_traffic,
+        let mut sample = Sample {
+            used_unseen: hearsay.used.clone(),
             took: now - asked_at,
             saw_traffic,
             worker: worker.clone(),
@@ -208,6 +228,8 @@ impl Sample {
             worker_started,
             former_names: hearsay.former_names.clone(),
             backends,
-        }
+        };
+        sample.used_unseen.extend(sample.tracked_backends());
+        sample
     }
 }

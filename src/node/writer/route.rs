@@ -107,7 +107,7 @@ fn actions(
     let agent = old.get("agent-check").map(|it| it == "enabled");
     let has_agent = agent.unwrap_or(allowed.has_agents);
     let no_traffic = || {
-        let silence = has_agent.then_some(RuntimeSetting::NoAgent);
+        let silence = has_agent.then_some(RuntimeSetting::Agent(false));
         let settings = silence.into_iter().chain([RuntimeSetting::Weight(0)]);
         Some(settings.map(|setting| action(&id, setting)).collect())
     };
@@ -155,9 +155,12 @@ fn actions(
                 RuntimeSetting::Address(socket_address(&new)?)
             }
             "maintenance" if allowed.leaving_maintenance || new.contains_key(key) => {
-                RuntimeSetting::State(match new.get(key).and_then(Json::as_str) {
-                    Some("enabled") => AdminState::Maint,
-                    _ => AdminState::Ready,
+                let is_parked = new.get(key).and_then(Json::as_str) == Some("enabled");
+                // An agent that answers `ready` would end the maintenance.
+                actions.extend(has_agent.then(|| action(&id, RuntimeSetting::Agent(!is_parked))));
+                RuntimeSetting::State(match is_parked {
+                    true => AdminState::Maint,
+                    false => AdminState::Ready,
                 })
             }
             _ => return None,
@@ -184,7 +187,7 @@ fn slot_settings(old_line: &str, new_line: &str, server: &Server) -> Option<Vec<
     let address = socket_address(&new).filter(|_| can_move);
     let address = address.map(RuntimeSetting::Address);
     if server.is_spare() {
-        let silence = server.has_agent.then_some(RuntimeSetting::NoAgent);
+        let silence = server.has_agent.then_some(RuntimeSetting::Agent(false));
         let closing = silence
             .into_iter()
             .chain([RuntimeSetting::State(AdminState::Maint)]);

@@ -206,6 +206,7 @@ impl Scheduler {
             Message::AwaitLive(id, reply) => drop(reply.send(self.committer.ledger.fate_of(id))),
             Message::Last => self.has_all = true,
             Message::ShortApply => self.is_short_apply = true,
+            Message::Leaving(servers) => self.committer.activator.expect_removal(servers),
             Message::RequireReload => {
                 self.committer.activator.may_have_queued_by_storage = true;
                 self.committer.ledger.require_reload();

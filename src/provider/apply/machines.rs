@@ -100,8 +100,8 @@ pub async fn await_routes(
             released.push(backend);
         } else if may_be_destroyed && has_traffic(apply, &backend, report).await? {
             let detail = format!(
-                "These are the last servers of the {backend}, which has traffic, and Terraform has not yet turned its routes to another. Addresses in this configuration come from machines that it may destroy as soon as their servers have gone, so the servers were not removed.\n\n\
-                 Keep them in the configuration for the apply that turns the routes, and remove them in the next. Or put the old configuration back, apply it with `create_before_destroy` on the servers, and then make the change again."
+                "These are the last servers of the {backend}, which has traffic, and this apply has not yet made the new routes that may take its requests over. Terraform may destroy their machines as soon as they have gone, so the servers were not removed.\n\n\
+                 If a new route has failed or was slow, mend it and apply again. Otherwise keep these servers in the configuration for the apply that makes the routes, and remove them in the next. For one apply to do both, the servers need `create_before_destroy`, applied beforehand."
             );
             report.error(Path::default(), SUMMARY, detail);
             return None;

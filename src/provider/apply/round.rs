@@ -13,7 +13,7 @@ use crate::fleet::{
     Action, Assignment, Change, Error, Fleet, Item, Key, Node, Outcome, Progress, Rollout,
 };
 use crate::plugin::{Diagnostics, Path, Value};
-use crate::provider::intent::{Rule, rules_only_in};
+use crate::provider::intent::{Rule, routes_only_in, rules_only_in};
 use crate::provider::problems::{fail, fail_change, or_fail, warn};
 use crate::provider::resources::resource::Relocation;
 use crate::provider::session::Session;
@@ -130,9 +130,19 @@ impl Apply<'_> {
             self.ticket.has_effect(&Effect::new_default(backend)) && self.may_keep_route(backend)
         };
         let may_pass_to_default = self.resource.routes(prior).into_iter().any(becomes_default);
+        // Another group's new route may be for the same requests, and must be able to fail.
+        let may_pass_to_group = self
+            .ticket
+            .intent()
+            .effects
+            .contains(&Effect::any_dropped_route())
+            && is_to_come(&Effect::gained_route())
+            && routes_only_in(self.resource, prior, self.planned)
+                .into_iter()
+                .all(|it| self.may_keep_route(it));
         let is_moving = |rule: &Rule| {
             may_pass_to_map
-                || (may_pass_to_default && rule.keyword == "use_backend")
+                || ((may_pass_to_default || may_pass_to_group) && rule.keyword == "use_backend")
                 || rule.succeeded_by.iter().any(is_to_come)
                 || (rule.is_guard && is_to_come(&Effect::new_guard()))
         };
@@ -244,6 +254,19 @@ impl Apply<'_> {
         Ok(found.map(|key| self.retirement(key)).collect())
     }
 
+    /// The servers of these states that the resource no longer wants.
+    fn leaving_servers(&self, states: [&NodeState; 2]) -> Vec<ServerId> {
+        let leaving: HashSet<&ItemId> = self.ticket.intent().leaving.iter().collect();
+        let states = states.into_iter().filter(|_| !leaving.is_empty());
+        let items = states.flat_map(|state| self.resource.items(&state.resource.values));
+        let server = |item: Item| {
+            item.server()
+                .filter(|_| leaving.contains(&item.id()))
+                .map(ServerId::at)
+        };
+        items.filter_map(server).collect()
+    }
+
     /// What one node is to do. `former` is the object at its old place, if it is being moved.
     async fn assignment(
         &self,
@@ -339,6 +362,7 @@ impl Apply<'_> {
                 .filter_map(Item::server)
                 .map(ServerId::at)
                 .collect(),
+            leaving: self.leaving_servers([state, former]),
             awaits_reload: self.readiness.awaits_reload || !self.readiness.released.is_empty(),
             switches: self.readiness.switches.clone(),
             preparations: held.map(hold).collect(),

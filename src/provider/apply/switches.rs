@@ -9,6 +9,7 @@ use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, watch};
 use crate::agenda::{Effect, Forecast, ItemId, Topic};
 use crate::catalog::BACKEND;
 use crate::config::retired::{self, Retired};
+use crate::config::source::routes_in;
 use crate::config::{Document, SectionId, slots, words};
 use crate::fleet::{Node, Switch};
 use crate::plugin::{Diagnostics, Path, Value};
@@ -40,6 +41,7 @@ pub async fn await_all(
     if !is_replacement {
         // The route may stand in for that of another resource, as when a `for_each` key changes.
         origins = outgoing_backends(apply, &file, &retired);
+        origins.extend(unrouted_backends(apply, &file, &retired));
     }
     origins.retain(|origin| file.section(origin).is_some());
     for name in gained {
@@ -141,4 +143,21 @@ fn outgoing_backends(apply: &Apply<'_>, file: &Document, all: &[Retired]) -> BTr
         .chain(left_in_service)
         .filter(|section| retired::successor(file, section).is_none())
         .collect()
+}
+
+/// The backends whose routes this apply or an unfinished one takes away from another resource.
+fn unrouted_backends(apply: &Apply<'_>, file: &Document, all: &[Retired]) -> Vec<SectionId> {
+    let ticket = apply.ticket;
+    let drops_any = ticket.has_effect(&Effect::any_dropped_route());
+    let sections = file.sections().map(|it| &it.id).filter(|_| drops_any);
+    let dropped = sections.filter(|it| {
+        it.keyword == BACKEND.keyword && ticket.has_effect(&Effect::dropped_route(&it.name))
+    });
+    let kept_lines = all.iter().flat_map(|it| match it {
+        Retired::Lines(place) if place.is_child() => file.image(place),
+        _ => Vec::new(),
+    });
+    let kept_lines = Vec::from_iter(kept_lines);
+    let kept = routes_in(kept_lines.iter().map(String::as_str)).into_iter();
+    dropped.cloned().chain(kept.map(backend)).collect()
 }

@@ -81,3 +81,29 @@ fn a_removal_from_a_hash_ring_leaves_no_key_for_a_later_reload_to_move() -> Resu
     assert_eq!(Vec::from_iter((0..40).map(ask)), homes);
     Ok(())
 }
+
+#[test]
+fn a_dead_server_that_goes_does_not_serve_when_its_default_check_goes_too() -> Result<()> {
+    real_api_only!();
+    let (site, machine) = (empty_site()?, Machine::start("m")?);
+    let port = machine.port();
+    let text = |lines: String| {
+        configuration(
+            &edge(&site.bed, "", &format!("  retries 0\n{lines}")),
+            "drain_timeout = \"2s\"",
+        )
+    };
+    site.apply(text(format!(
+        "  default-server check inter 100ms\n  server a 127.0.0.1:{port}\n  server dead 127.0.0.1:{DEAD}\n"
+    )))?;
+    wait_until("it is down", || {
+        site.stat("dead", "status").unwrap() == "DOWN"
+    });
+    let answers = answers_during(site.bed.port(1), &["/"], || {
+        site.apply(text(line("a", port, "") + &line("new", port, "")))
+            .map(drop)
+    })?;
+    assert_eq!(answers, ["/ m"]);
+    assert_eq!(Vec::from_iter(site.running("shop")?), ["a", "new"]);
+    Ok(())
+}

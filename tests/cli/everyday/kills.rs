@@ -278,9 +278,9 @@ fn a_recorded_service_serves_until_its_route_that_no_state_has_is_gone() -> Resu
         site.apply(&before).map(drop)
     })?;
     assert_eq!(answers, ["/cart new", "/cart old"]);
-    // The note of who was busy at the reload may still have the name.
+    // The notes of the traffic before the reload may still have the name.
     let file = site.bed.file()?;
-    let mut lines = file.lines().filter(|it| !it.contains("terraform_busy"));
+    let mut lines = file.lines().filter(|it| !it.starts_with("# {\"terraform_"));
     assert!(!lines.any(|it| it.contains("cart")), "{file}");
     Ok(())
 }

@@ -212,3 +212,39 @@ fn what_a_failed_apply_keeps_outlasts_the_applies_of_others() -> Result<()> {
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn a_route_that_moves_to_another_group_turns_only_to_a_healthy_backend() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (old, new) = (Machine::start("old")?, Machine::start("new")?);
+    let backends = format!(
+        "{EDGE}\nbackend old\n  server s 127.0.0.1:{}\n\nbackend new\n  server s 127.0.0.1:{}\n\n\
+         backend dead\n  server s 127.0.0.1:9 check inter 100ms\n",
+        old.port(),
+        new.port()
+    );
+    let group = |name: &str, backend: Option<&str>| {
+        let route = backend.map_or(String::new(), |it| {
+            format!("use_backend {it} if {{ path / }}")
+        });
+        format!(
+            "resource \"haproxy_rules\" \"{name}\" {{\n name = \"{name}\"\n parent_name = \"www\"\n \
+             text = \"http-request set-header X-Group {name}\\n{route}\"\n}}\n"
+        )
+    };
+    for stays in [String::new(), group("a", None)] {
+        let site = Site::start(&backends)?;
+        site.apply(group("a", Some("old")))?;
+        let answers = answers_during(site.bed.port(1), &["/"], || {
+            for _ in 0..2 {
+                let refusal = site.refused(group("b", Some("dead")) + &stays)?;
+                assert_contains(&refusal, &["which has no healthy server"]);
+            }
+            site.apply(group("b", Some("new")) + &stays).map(drop)
+        })?;
+        assert_eq!(answers, ["/ new", "/ old"]);
+        assert_converged(&site);
+    }
+    Ok(())
+}

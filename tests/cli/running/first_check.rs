@@ -308,3 +308,39 @@ fn a_first_check_that_comes_after_drain_timeout_is_not_a_failure() -> Result<()>
     assert_eq!(Vec::from_iter(site.running("shop")?), ["b0", "b1", "b2"]);
     Ok(())
 }
+
+#[test]
+fn a_quiet_backend_still_has_traffic_after_our_reload() -> Result<()> {
+    real_api_only!();
+    let (site, machine) = (Site::start(SHOP)?, Machine::start("m")?);
+    let (dead, both) = (site.bed.free_port(), |port| {
+        server("a", port, CHECKED) + &server("b", port, CHECKED)
+    });
+    site.apply(both(machine.port()))?;
+    site.visit()?;
+    // The second reload finds a worker that has seen no request.
+    for name in ["one", "two"] {
+        site.apply(both(machine.port()) + &unrelated(name))?;
+    }
+    site.refused(both(dead) + &unrelated("two"))?;
+    wait_until("a server is back", || site.visit().unwrap() == "m");
+    Ok(())
+}
+
+#[test]
+fn a_server_that_tracks_a_new_one_gets_no_request_before_that_ones_check() -> Result<()> {
+    real_api_only!();
+    let steady = Machine::start("steady")?;
+    let port = steady.port();
+    let site = Site::start(&format!(
+        "{SHOP}  retries 0\n  server steady 127.0.0.1:{port} track checks/steady\n\n\
+         backend checks\n  server steady 127.0.0.1:{port} check\n"
+    ))?;
+    let (load, dead) = (load_on(&site, &steady), site.bed.free_port());
+    let checked = server("checked", dead, "check = true").replace("\"shop\"", "\"checks\"");
+    let tracks = "options = { track = \"checks/${haproxy_server.checked.name}\" }";
+    site.apply(checked + &server("new", dead, tracks))?;
+    assert_none_lost(load);
+    assert!(site.stat("new", "status")?.starts_with("DOWN"));
+    Ok(())
+}

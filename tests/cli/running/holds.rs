@@ -1,5 +1,6 @@
 //! A change holds in the running HAProxy, or the apply fails.
 
+use std::io::Write;
 use std::net::TcpListener;
 use std::time::Duration;
 
@@ -205,5 +206,73 @@ fn a_drain_waits_for_a_request_that_an_earlier_apply_has_hidden() -> Result<()> 
     site.apply(unrelated("other"))?;
     machine.stop();
     assert_eq!(request.join().unwrap()?.0, 200);
+    Ok(())
+}
+
+#[test]
+fn an_agent_that_answers_ready_does_not_end_a_maintenance() -> Result<()> {
+    real_api_only!();
+    let (agent, machine) = (TcpListener::bind("127.0.0.1:0")?, Machine::start("a")?);
+    let port = agent.local_addr()?.port();
+    std::thread::spawn(move || {
+        for mut asked in agent.incoming().flatten() {
+            let _ = asked.write_all(b"ready up 100%\n");
+        }
+    });
+    let site = Site::start(&format!(
+        "{SHOP}  default-server agent-check agent-port {port} agent-inter 100ms\n"
+    ))?;
+    let parked = |is: bool| server("a", machine.port(), &format!("{CHECKED}maintenance = {is}"));
+    let status_soon = || {
+        std::thread::sleep(Duration::from_millis(400));
+        site.stat("a", "status").unwrap()
+    };
+    site.apply(parked(false))?;
+    assert_eq!(site.reloads_for(parked(true))?, 0);
+    assert_eq!(status_soon(), "MAINT");
+    site.apply(parked(true) + &unrelated("other"))?;
+    assert_eq!(status_soon(), "MAINT");
+
+    // Somebody else's reload would start the agent in the same way.
+    site.bed.command("enable agent shop/a")?;
+    assert_ne!(status_soon(), "MAINT");
+    site.assert_plan(&[("haproxy_server.a", "update")]);
+    site.tf.apply()?;
+    assert_eq!(status_soon(), "MAINT");
+
+    site.apply(parked(false) + &unrelated("other"))?;
+    assert_eq!(status_soon(), "UP");
+    assert_ne!(site.stat("a", "agent_status")?, "");
+    Ok(())
+}
+
+#[test]
+fn an_old_state_file_neither_marks_a_healthy_server_down_nor_opens_a_closed_one() -> Result<()> {
+    real_api_only!();
+    let (machine, saved) = (Machine::start("m")?, tempfile::NamedTempFile::new()?);
+    let site = Site::start(&format!(
+        "{SHOP}  load-server-state-from-file local\n  server-state-file-name {}\n",
+        saved.path().display()
+    ))?;
+    let hcl = |parked: &str| {
+        let one = |name| {
+            let more = format!(
+                "check = true\ninter = 2000\nrise = 5\nmaintenance = {}",
+                name == parked
+            );
+            server(name, machine.port(), &more)
+        };
+        one("a") + &one("b")
+    };
+    site.apply(hcl("b"))?;
+    site.bed.command("set server shop/a health down")?;
+    std::fs::write(saved.path(), site.bed.command("show servers state")?)?;
+    site.apply(hcl("a"))?;
+    wait_until("it has had a check", || {
+        site.stat("b", "check_status").unwrap() == "L4OK"
+    });
+    site.apply(hcl("a") + &unrelated("other"))?;
+    assert_eq!(site.stat("a", "status")?, "MAINT");
+    assert_eq!(site.visit()?, "m");
     Ok(())
 }

@@ -261,3 +261,54 @@ fn a_weight_that_another_client_has_queued_is_not_taken_for_an_override() -> Res
     assert_eq!(site.stat("theirs", "weight")?, "50");
     Ok(())
 }
+
+#[test]
+fn a_maintenance_follows_a_machine_to_a_new_key_into_slots_and_to_a_new_backend() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(&format!("{SHOP}\nbackend store\n"))?;
+    let (parked, steady) = (Machine::start("parked")?, Machine::start("steady")?);
+    let pool = |key: &str, more| {
+        crate::slots::pool(&[(key, parked.port(), ""), ("z", steady.port(), "")], more)
+    };
+    site.apply(pool("a", ""))?;
+    site.bed.command("set server shop/a state maint")?;
+    for (backend, name, hcl) in [
+        ("shop", "b", pool("b", "")),
+        ("shop", "slot1", pool("b", "slots = 2")),
+        ("shop", "b", pool("b", "")),
+        ("store", "b", pool("b", "").replace("shop", "store")),
+    ] {
+        site.apply(hcl)?;
+        let servers = site.bed.servers(backend)?;
+        assert_eq!(servers[name]["status"], "MAINT", "{backend}/{name}");
+        assert_eq!(
+            servers
+                .values()
+                .filter(|it| it["status"] == "MAINT")
+                .count(),
+            1
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_reload_that_comes_before_a_down_server_is_put_back_does_not_forget_it() -> Result<()> {
+    real_api_only!();
+    let (site, _machine) = overridden(|options| options)?;
+    site.visit()?;
+    // The state is kept from the new worker, as if the apply had been killed or were slow.
+    site.proxy.set_fault(|seen| {
+        let answer = Fault::Answer {
+            status: 200,
+            content_type: "application/json",
+            body: "{}".into(),
+        };
+        (seen.method == "PUT" && seen.target.contains("dead")).then_some(answer)
+    });
+    site.apply(unrelated("one"))?;
+    assert!(site.stat("dead", "status")?.starts_with("UP"));
+    site.proxy.set_fault(|_| None);
+    site.apply(unrelated("two"))?;
+    assert_kept(&site)
+}
