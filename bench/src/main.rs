@@ -73,7 +73,8 @@ struct Args {
     /// Also time this other build of our provider, such as that of an earlier commit
     #[arg(long, value_name = "PATH")]
     before: Option<PathBuf>,
-    /// Only the jobs on servers, with steady requests to their backend and a check every 2 s
+    /// Send steady requests: in the jobs on servers to their backend, which is then checked every
+    /// 2 s, and in all others to a backend beside them
     #[arg(long, conflicts_with = "nodes")]
     traffic: bool,
     /// Print each request to the API with its start and its duration, to see where the time goes
@@ -219,12 +220,11 @@ fn rounds(args: &Args) -> Result<Vec<Round>> {
         .iter()
         .copied()
         .filter(|job| !(args.large && job.outgrows_the_cli()));
-    let mut chosen: Vec<Job> = if args.jobs.is_empty() {
+    let chosen: Vec<Job> = if args.jobs.is_empty() {
         all.collect()
     } else {
         args.jobs.clone()
     };
-    chosen.retain(|job| !args.traffic || job.subject == Subject::Servers);
     let mut rounds = Vec::new();
     for subject in chosen
         .iter()

@@ -49,9 +49,9 @@ pub struct Effect {
 }
 
 impl Site {
-    /// `rtt` is added to each request of a provider.
-    pub fn start(workload: &dyn Workload, count: usize, rtt: Duration) -> Result<Self> {
-        let mut sections = servers::sections(&servers::others(), true) + &workload.sections();
+    /// `own` are the sections that the jobs need. `rtt` is added to each request of a provider.
+    pub fn start(workload: &dyn Workload, own: &str, count: usize, rtt: Duration) -> Result<Self> {
+        let mut sections = servers::sections(&servers::others(), true) + own;
         let mut nodes: Vec<Node> = Vec::new();
         for at in 0..count {
             let options = Options {

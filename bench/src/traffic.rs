@@ -1,10 +1,12 @@
-//! Steady requests to the backend that the jobs change, and a machine for each of its servers.
+//! Steady requests to one backend, and a machine for each of its servers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use testbed::{Load, Machine};
+
+use crate::workload::FRONTEND;
 
 /// Another owner's server in that backend, which serves before the first job and after the last.
 pub const STEADY: &str = "steady";
@@ -24,6 +26,13 @@ impl Traffic {
             "  server {STEADY} {STEADY_ADDRESS}:{{port}}\n\
              frontend www\n  bind 127.0.0.1:{{port2}}\n  default_backend {backend}\n"
         )
+    }
+
+    /// These sections, with a backend of its own for the requests. They pass through the frontend
+    /// whose rules and binds the jobs change.
+    pub fn beside(sections: &str) -> String {
+        let others = sections.replace(FRONTEND, "");
+        format!("{others}backend {STEADY}\n{}", Traffic::lines(STEADY))
     }
 
     pub fn new(servers_port: u16, frontend_port: u16) -> Traffic {

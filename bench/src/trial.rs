@@ -51,7 +51,11 @@ impl Trial<'_> {
         let Some(&first) = jobs.first() else {
             return Ok(Vec::new());
         };
-        let mut workload = workload::new(first, self.size, self.has_traffic)?;
+        let mut workload = workload::new(
+            first,
+            self.size,
+            self.has_traffic && self.subject == Subject::Servers,
+        )?;
         let workspace = Workspace::new(self.cli, self.program)?;
         if self.contender == Contender::Unchecked {
             workspace.skip_plan_check();
@@ -60,7 +64,11 @@ impl Trial<'_> {
             forget_provider(&workspace)?;
             None
         } else {
-            let site = Site::start(&*workload, self.contender.nodes(), self.rtt)?;
+            let mut sections = workload.sections();
+            if self.has_traffic && self.subject != Subject::Servers {
+                sections = Traffic::beside(&sections);
+            }
+            let site = Site::start(&*workload, &sections, self.contender.nodes(), self.rtt)?;
             site.connect(&workspace)?;
             Some(site)
         };

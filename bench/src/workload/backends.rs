@@ -127,7 +127,7 @@ impl Workload for Backends {
 
     fn addresses(&self) -> BTreeSet<Ipv4Addr> {
         let all = self.wanted.values().flat_map(|servers| servers.0.values());
-        all.copied().collect()
+        all.copied().filter(|_| self.has_traffic).collect()
     }
 
     fn advance(&mut self, step: Step) -> Result<()> {

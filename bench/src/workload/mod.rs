@@ -19,7 +19,7 @@ use crate::objects::Objects;
 use crate::site::Node;
 
 /// Another owner's frontend. The servers of the file have the first port.
-const FRONTEND: &str = "frontend www\n  bind 127.0.0.1:{port2}\n";
+pub const FRONTEND: &str = "frontend www\n  bind 127.0.0.1:{port2}\n";
 
 /// What a series of jobs wants HAProxy to hold at present.
 pub trait Workload {
@@ -45,7 +45,7 @@ pub trait Workload {
         self.configuration(hcl, port)
     }
 
-    /// The addresses of its servers, each of which needs a machine under traffic.
+    /// The addresses of the servers that get traffic, each of which needs a machine.
     fn addresses(&self) -> BTreeSet<Ipv4Addr> {
         BTreeSet::new()
     }
