@@ -166,7 +166,9 @@ fn the_groups_of_one_commit_are_rendered_together() -> Result<()> {
     } else {
         2 * transactions
     };
-    assert_eq!(count("transaction_id="), 4 * transactions + writes);
+    // The last commit may be tried out first, which takes one more read.
+    let more = count("transaction_id=").checked_sub(4 * transactions + writes);
+    assert!(matches!(more, Some(0 | 1)), "{more:?}");
     assert!(transactions <= 4, "{transactions} transactions");
     Ok(())
 }

@@ -137,7 +137,9 @@ impl Memory {
             .flat_map(Sample::all)
             .filter(|(_, it)| it.scur + it.qcur > 0);
         notes.busy.extend(busy.map(|(id, _)| (id.backend, now)));
-        let backends = BTreeSet::from_iter(next.keys().map(|id| &id.backend));
+        // The note is for the guards that go by health, so other backends leave no trace in the file.
+        let watched = next.iter().filter(|(_, it)| it.is_checked || it.tracks);
+        let backends = BTreeSet::from_iter(watched.map(|(id, _)| &id.backend));
         let noted = BTreeMap::from_iter(notes.still_used(now));
         let last_request = |backend: &String| {
             let seen = sample.and_then(|it| it.last_request(backend));

@@ -574,8 +574,7 @@ impl Activator {
 
 /// The backends of a worker that no client has used, if its statistics are costly.
 fn idle_backends(monitor: &Monitor, glance: &Glance, loaded: &Servers) -> Option<BTreeSet<String>> {
-    let is_idle =
-        glance.worker.is_unused() && !monitor.has_seen_traffic() && !monitor.has_heard_of_traffic();
+    let is_idle = glance.worker.is_unused() && !monitor.has_heard_of_traffic();
     let backends = loaded.keys().map(|id| id.backend.clone());
     (is_idle && loaded.len() > MANY_SERVERS).then(|| backends.collect())
 }

@@ -265,14 +265,14 @@ impl Monitor {
     }
 
     /// Whether this run has seen any server with requests, in any worker.
-    pub(in crate::node) fn has_seen_traffic(&self) -> bool {
+    fn has_seen_traffic(&self) -> bool {
         let last = lock(&self.last_sample);
         last.as_ref().is_some_and(|last| last.saw_traffic)
     }
 
-    /// Whether any backend is known to have had traffic before a reload.
+    /// Whether any backend is known to have had traffic, in this worker or before a reload.
     pub(in crate::node) fn has_heard_of_traffic(&self) -> bool {
-        !lock(&self.hearsay).used.is_empty()
+        self.has_seen_traffic() || !lock(&self.hearsay).used.is_empty()
     }
 
     /// A new sample, unless the node had no traffic by `not_before` or later.

@@ -219,8 +219,12 @@ impl Sample {
             .values()
             .flat_map(HashMap::values)
             .any(|server| server.hidden_since.is_some());
+        let used_earlier = previous.into_iter().flat_map(|previous| {
+            let names = previous.backends.keys();
+            names.filter(|name| previous.has_own_traffic(name))
+        });
         let mut sample = Sample {
-            used_unseen: hearsay.used.clone(),
+            used_unseen: hearsay.used.iter().chain(used_earlier).cloned().collect(),
             took: now - asked_at,
             saw_traffic,
             worker: worker.clone(),
