@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::monitor::Monitor;
 use crate::config::Place;
-use crate::dataplane::Removal;
+use crate::dataplane::{AdminState, Removal};
 use crate::node::error::{Error, Warning};
 use crate::node::operation::{Operation, Receipt};
 use crate::node::retry::RetryingClient;
@@ -126,6 +126,18 @@ async fn try_purge(
         left = busy.map(|(place, _)| place).collect();
         if left.is_empty() {
             return Ok(true);
+        }
+        if attempt == IDLE_CLOSE_TRIES / 2 {
+            // HAProxy 2.6 sometimes keeps a connection past that. It closes idle ones whenever a
+            // server enters maintenance, so the next removal is made to put it there anew.
+            for place in &left {
+                let server = (place.section.name.as_str(), place.name());
+                let drain = || {
+                    api.client
+                        .set_server_state(server, Some(AdminState::Drain), false)
+                };
+                api.retrying(drain).await?;
+            }
         }
         tokio::time::sleep(IDLE_CLOSE_PAUSE).await;
     }
