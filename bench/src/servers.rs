@@ -93,5 +93,6 @@ pub fn saved(file: &str) -> ByBackend {
             _ => {}
         }
     }
+    backends.retain(|(name, _)| name != STEADY);
     backends.into_iter().collect()
 }

@@ -66,7 +66,9 @@ impl Backends {
             .filter(|name| !name.is_empty() && !name.starts_with('#'));
         // Some versions list the master's own proxy too.
         let backends = backends.filter(|name| {
-            !others.contains_key(*name) && !self.padding.contains_key(*name) && *name != "MASTER"
+            !others.contains_key(*name)
+                && !self.padding.contains_key(*name)
+                && !["MASTER", STEADY].contains(name)
         });
         let mut running: ByBackend = backends
             .map(|name| (name.to_owned(), Servers::default()))
@@ -225,7 +227,8 @@ impl Workload for Backends {
         let servers = match self.form {
             Form::Pool | Form::PoolDependsOn => {
                 Objects::each("servers", self.wanted.keys(), |backend| {
-                    format!("backend/{backend}/*")
+                    // The prefix leaves out the other owner's server that takes the traffic.
+                    format!("backend/{backend}/s0*")
                 })
             }
             _ => Objects::each("server", singles, |key| format!("backend/{key}")),
