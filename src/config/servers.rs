@@ -33,6 +33,12 @@ impl ServerId {
         }
     }
 
+    /// Reads the form `backend/name`, in which a server is displayed.
+    pub fn parse(text: &str) -> Option<ServerId> {
+        let (backend, name) = text.split_once('/')?;
+        Some(ServerId::new(backend, name))
+    }
+
     /// The server whose line is at `place`.
     pub fn at(place: &Place) -> ServerId {
         ServerId::new(&place.section.name, place.name())

@@ -119,14 +119,13 @@ pub fn owed(notes: &ReloadNotes, worker: u64) -> impl Iterator<Item = (ServerId,
         .iter()
         .filter(move |(_, it)| it.is_owed(worker, clock::now()));
     due.filter_map(|(name, note)| {
-        let (backend, name) = name.split_once('/')?;
         let mut states = [AdminState::Maint, AdminState::Drain].into_iter();
         let owed = Override {
             state: states.find(|state| note.state == Some(state.to_string())),
             weight: note.weight,
             ..Override::default()
         };
-        Some((ServerId::new(backend, name), owed))
+        Some((ServerId::parse(name)?, owed))
     })
 }
 
@@ -134,9 +133,7 @@ pub fn owed(notes: &ReloadNotes, worker: u64) -> impl Iterator<Item = (ServerId,
 pub fn still_down(notes: &ReloadNotes, sample: &Sample) -> Vec<ServerId> {
     const LONGEST_SECONDS: u64 = 60;
     let due = |(name, at): (&String, &u64)| {
-        let id = name
-            .split_once('/')
-            .map(|(backend, name)| ServerId::new(backend, name))?;
+        let id = ServerId::parse(name)?;
         let is_recent = clock::now().saturating_sub(*at) < LONGEST_SECONDS;
         let stats = sample.of(&id)?;
         (is_recent && stats.awaits_first_check() && !stats.has_passed_check()).then_some(id)

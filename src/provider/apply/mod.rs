@@ -115,10 +115,11 @@ async fn change(
     let has_waited = reused_names::require_free(apply, &prior.shared.values, report).await?;
     apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
     apply.readiness.awaits_reload |= has_waited;
-    await_destinations(apply, &prior, report).await?;
+    let states = prior.split(fleet);
+    await_destinations(apply, &prior.shared.values, &states, report).await?;
     // Servers that move are added in their new place first, since the routes wait for that.
     let is_move = |state: &NodeState| apply.relocation(state) == Relocation::AddThenRemove;
-    if !prior.split(fleet).iter().any(is_move) {
+    if !states.iter().any(is_move) {
         apply.readiness.released = machines::await_routes(apply, &prior, report).await?;
     }
     prior.has_machines |= machines::are_new(apply);
@@ -131,7 +132,7 @@ async fn change(
     }
     let released = released_entries(apply.resource, &prior.shared.values, apply.planned);
     session.notes.hand_over(&HashSet::from_iter(released));
-    let mut before = starting_points(apply, &prior, &handed_over, report).await?;
+    let mut before = starting_points(apply, &prior, states, &handed_over, report).await?;
     shared_maps::require_empty(apply, &before, report).await?;
     for (node, state) in fleet.nodes().zip(&before) {
         if apply.relocation(state) == Relocation::Copy {
@@ -234,11 +235,11 @@ async fn change(
 /// been away may have other routes to turn than the rest.
 async fn await_destinations(
     apply: &mut Apply<'_>,
-    prior: &PerNodeState,
+    shared: &Value,
+    states: &[NodeState],
     report: &mut Diagnostics,
 ) -> Option<()> {
-    let (fleet, shared) = (&apply.session.fleet, &prior.shared.values);
-    let states = prior.split(fleet);
+    let fleet = &apply.session.fleet;
     let own = states.iter().map(|state| &state.resource.values);
     let differs = |(_, values): &(&Node, &Value)| {
         apply.resource.routes(values) != apply.resource.routes(shared)
@@ -257,11 +258,11 @@ async fn await_destinations(
 async fn starting_points(
     apply: &Apply<'_>,
     prior: &PerNodeState,
+    mut states: Vec<NodeState>,
     handed_over: &HashSet<ItemId>,
     report: &mut Diagnostics,
 ) -> Option<Vec<NodeState>> {
     let (resource, fleet) = (apply.resource, &apply.session.fleet);
-    let mut states = prior.split(fleet);
     for (node, state) in fleet.nodes().zip(&mut states) {
         let values = &mut state.resource.values;
         if apply.is_destroy() && state.in_doubt {
