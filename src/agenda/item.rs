@@ -56,6 +56,11 @@ impl Effect {
         Effect(digest("gained route"))
     }
 
+    /// A new route, of any resource, may take the requests of a route that this backend loses.
+    pub(super) fn turned_route(backend: &str) -> Effect {
+        Effect(digest(&format!("turned route {backend}")))
+    }
+
     /// A group gains the rule that this text stands for.
     pub fn new_rule(rule: &str) -> Effect {
         Effect(digest(&format!("rule {rule}")))
@@ -94,16 +99,6 @@ impl Effect {
     /// Any resource gains a server at this address.
     pub fn new_address(address: &str) -> Effect {
         Effect(digest(&format!("address {address}")))
-    }
-
-    /// Any server gets an address that is not known yet, as that of a machine still to be made.
-    pub fn new_machine() -> Effect {
-        Effect(digest("machine"))
-    }
-
-    /// The same for a server of the section or the text with this name.
-    pub fn new_machine_of(owner: &str) -> Effect {
-        Effect(digest(&format!("machine of {owner}")))
     }
 
     /// Any group gains a rule that turns requests away.

@@ -8,8 +8,10 @@ mod board;
 mod item;
 mod outlook;
 mod ticket;
+mod turns;
 
 pub use board::{Agenda, Backlog, Forecast};
 pub use item::{Effect, ItemId, Topic, digest};
 pub use outlook::{Intent, Origin, Outlook};
 pub use ticket::Ticket;
+pub use turns::Turns;

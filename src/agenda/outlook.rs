@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::item::{Effect, ItemId, ItemSet, Topic};
+use super::turns::Turns;
 use crate::config::retired::Keeper;
 
 /// How many other items of its topic an excerpt names. The limit keeps a plan's size in step with
@@ -27,6 +28,8 @@ pub struct Intent {
     pub changes: bool,
     /// What else it does that other changes may wait for.
     pub effects: Vec<Effect>,
+    /// The routes that it takes away, and those that it makes.
+    pub turns: Turns,
     /// The sections, files and groups that it is or stands in, before or after. Each comes with
     /// what the change adds to the checksum of all that stands under that name.
     pub containers: Vec<(ItemId, u64)>,
@@ -96,6 +99,9 @@ pub struct Outlook {
     /// The items of the resources that were planned from their state.
     #[serde(skip)]
     owned: ItemSet,
+    /// A condition may be secret, so only what follows from the routes is kept, in `effects`.
+    #[serde(skip)]
+    turns: Turns,
 }
 
 fn is_zero(count: &usize) -> bool {
@@ -144,6 +150,9 @@ impl Outlook {
         self.changes += usize::from(intent.changes);
         for effect in &intent.effects {
             *self.effects.entry(effect.clone()).or_default() += 1;
+        }
+        for backend in self.turns.add(&intent.turns) {
+            self.effects.insert(Effect::turned_route(&backend), 1);
         }
         for (id, difference) in &intent.containers {
             let sum = self.rewritten.remove(&id.to_string()).unwrap_or_default();

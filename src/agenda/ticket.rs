@@ -337,21 +337,29 @@ impl<'a> Ticket<'a> {
             .time_for_health
     }
 
-    /// Whether the plan takes a route from this section and makes another, or finishes an apply
-    /// that has taken one.
+    /// Whether the plan takes a route from this section and makes or widens another, or finishes an
+    /// apply that has taken one.
     pub fn turns_away_from(&self, section: &SectionId) -> bool {
-        let is_abandoned = self.agenda.board().abandoned.contains(&section.name);
-        is_abandoned
-            || (self.has_effect(&Effect::lost_route(&section.name))
-                && self.has_effect(&Effect::gained_route()))
+        self.has_turn(section, Ticket::has_effect)
     }
 
     /// The same, unless all the routes that turn are this resource's own.
     pub fn others_turn_away_from(&self, section: &SectionId) -> bool {
+        self.has_turn(section, Ticket::others_have)
+    }
+
+    fn has_turn(&self, section: &SectionId, has: fn(&Self, &Effect) -> bool) -> bool {
         let is_abandoned = self.agenda.board().abandoned.contains(&section.name);
         is_abandoned
-            || (self.others_have(&Effect::lost_route(&section.name))
-                && self.others_have(&Effect::gained_route()))
+            || (has(self, &Effect::lost_route(&section.name))
+                && (has(self, &Effect::gained_route()) || self.may_pass_requests_on(section)))
+    }
+
+    /// Whether the requests of a route that this section loses may go to another backend instead.
+    /// If not, its service is being removed.
+    pub fn may_pass_requests_on(&self, section: &SectionId) -> bool {
+        let is_abandoned = self.agenda.board().abandoned.contains(&section.name);
+        is_abandoned || self.has_effect(&Effect::turned_route(&section.name))
     }
 
     /// The topics in which the plan removes a server, or may vacate a slot.

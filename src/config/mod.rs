@@ -3,6 +3,7 @@
 //! Nothing here does I/O, so a plan can take the same steps as a commit and stop before it.
 
 pub mod alerts;
+pub mod audience;
 pub mod bytes;
 pub mod cause;
 mod comments;

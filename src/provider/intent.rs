@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value as Json;
 
-use crate::agenda::{Effect, Intent, ItemId};
+use crate::agenda::{Effect, Intent, ItemId, Turns};
 use crate::catalog::{ACL, RULE_LISTS};
 use crate::config::{Extent, rules, uses, words};
 use crate::fleet::Item;
@@ -51,14 +51,16 @@ pub fn intent_of(entry: &ResourceType, prior: &Value, planned: &Value) -> Intent
     let spares = |values| Vec::from_iter(entry.resource.spare_items(values).iter().map(Item::id));
     intent.note_spares(spares(prior), spares(planned));
     if intent.changes {
-        intent.effects = effects(&*entry.resource, prior, planned);
+        let [before, after] = [prior, planned].map(|it| entry.resource.audiences(it));
+        intent.turns = Turns::between(before, after);
+        intent.effects = effects(&*entry.resource, prior, planned, &intent.turns);
         intent.containers = containers(entry, prior, planned);
         intent.has_unknowns = configured(entry, planned).any(|(_, value)| !value.is_known());
     }
     intent
 }
 
-fn effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {
+fn effects(resource: &dyn Resource, prior: &Value, planned: &Value, turns: &Turns) -> Vec<Effect> {
     let mut effects = rule_effects(resource, prior, planned);
     effects.extend(entry_effects(resource, prior, planned));
     effects.extend(move_effects(resource, prior, planned));
@@ -105,6 +107,7 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effec
         effects.extend(lost.into_iter().map(Effect::dropped_route));
         effects.insert(Effect::any_dropped_route());
     }
+    effects.extend(turns.has_unknown_route().then(Effect::gained_route));
     Vec::from_iter(effects)
 }
 
@@ -171,24 +174,9 @@ fn move_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<
 
 fn address_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {
     let old: HashSet<_> = resource.addresses(prior).into_iter().collect();
-    let (mut effects, mut new) = (Vec::new(), resource.addresses(planned));
+    let mut new = resource.addresses(planned);
     new.retain(|address| !old.contains(address));
-    effects.extend(new.iter().flatten().map(|it| Effect::new_address(it)));
-    if new.contains(&None) {
-        let owner = machine_owner(planned);
-        effects.extend([Effect::new_machine(), Effect::new_machine_of(owner)]);
-    }
-    effects
-}
-
-/// The name by which a resource with servers is found in its plan: its parent's, or that of its
-/// text. The names of the servers may be as unknown as their addresses. It is empty if unknown too.
-pub fn machine_owner(values: &Value) -> &str {
-    let name = match values.get("parent_name") {
-        Value::Null => values.get("name"),
-        parent => parent,
-    };
-    name.as_str().unwrap_or_default()
+    new.iter().map(|it| Effect::new_address(it)).collect()
 }
 
 fn entry_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Effect> {

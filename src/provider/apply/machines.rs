@@ -2,8 +2,8 @@
 //!
 //! Terraform may destroy a machine as soon as it is told that the machine's server is gone. So the
 //! servers wait for their routes where they can, and are then drained. Where Terraform changes the
-//! routes only afterwards, the servers are kept in service until the end of the apply. That is
-//! refused if their machines are seen to be resources of the same configuration.
+//! routes only afterwards, the removal is refused if a new route may be for the same requests. A
+//! provider is not shown other resources, so it cannot tell which machines Terraform holds.
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
@@ -15,22 +15,10 @@ use crate::agenda::{Effect, Topic};
 use crate::config::SectionId;
 use crate::fleet::{Assignment, Error, Item, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
-use crate::provider::intent::machine_owner;
 use crate::provider::problems::or_fail;
-use crate::provider::state::per_node::PerNodeState;
 
-/// Servers that may stay in service wait only for the changes that Terraform starts with theirs.
+/// The servers of a service that is being removed wait only for the changes that Terraform starts with theirs.
 const BRIEF_WAIT: Duration = Duration::from_millis(100);
-
-/// Whether the plan did not yet know an address of this resource's servers. It then comes from a
-/// machine that the same configuration makes, and may one day destroy.
-pub fn are_new(apply: &Apply<'_>) -> bool {
-    let has_effect = |owner| apply.ticket.has_effect(&Effect::new_machine_of(owner));
-    !apply.is_destroy()
-        && [machine_owner(apply.planned), ""]
-            .into_iter()
-            .any(has_effect)
-}
 
 /// Tells the agenda of the routes that an unfinished apply has destroyed and kept in service. No
 /// plan shows those any more, so their backends' last servers would not wait for the new ones.
@@ -68,15 +56,14 @@ pub async fn announce_abandoned(apply: &Apply<'_>, report: &mut Diagnostics) -> 
 /// no route leads any more. It reports an error, and gives `None`, if the servers must stay.
 pub async fn await_routes(
     apply: &Apply<'_>,
-    prior: &PerNodeState,
+    prior: &Value,
     report: &mut Diagnostics,
 ) -> Option<Vec<SectionId>> {
     let (ticket, mut released) = (apply.ticket, Vec::new());
-    let backends = deserted_backends(apply, &prior.shared.values);
-    if backends.is_empty() || keeps_all_machines(apply, &prior.shared.values) {
+    let backends = deserted_backends(apply, prior);
+    if backends.is_empty() || keeps_all_machines(apply, prior) {
         return Some(released);
     }
-    let may_be_destroyed = prior.has_machines || ticket.has_effect(&Effect::new_machine());
     for backend in backends {
         if !is_used(apply, &backend, report).await? {
             continue;
@@ -87,7 +74,8 @@ pub async fn await_routes(
             Effect::new_decision(),
         ];
         let look = || turn.iter().map(|effect| ticket.backlog(effect)).sum();
-        let patience = if may_be_destroyed {
+        let is_succeeded = ticket.may_pass_requests_on(&backend);
+        let patience = if is_succeeded {
             PLANNED_WAIT
         } else {
             BRIEF_WAIT
@@ -98,10 +86,10 @@ pub async fn await_routes(
             released.push(backend);
         } else if !is_used(apply, &backend, report).await? {
             released.push(backend);
-        } else if may_be_destroyed && has_traffic(apply, &backend, report).await? {
+        } else if is_succeeded && has_traffic(apply, &backend, report).await? {
             let detail = format!(
-                "These are the last servers of the {backend}, which has traffic, and this apply has not yet made the new routes that may take its requests over. Terraform may destroy their machines as soon as they have gone, so the servers were not removed.\n\n\
-                 If a new route has failed or was slow, mend it and apply again. Otherwise keep these servers in the configuration for the apply that makes the routes, and remove them in the next. For one apply to do both, the servers need `create_before_destroy`, applied beforehand."
+                "These are the last servers of the {backend}, which has traffic, and this apply has not yet made the new routes that may take its requests over. If Terraform holds their machines, it may destroy those as soon as the servers have gone, so the servers were not removed.\n\n\
+                 If a new route has failed or was slow, mend it and apply again. Otherwise keep these servers in the configuration for the apply that makes the routes, and remove them in the next. For one apply to do both, servers that are destroyed need `create_before_destroy`, applied beforehand. A route must not have `depends_on` on a pool that is only emptied or moved."
             );
             report.error(Path::default(), SUMMARY, detail);
             return None;
@@ -134,9 +122,10 @@ fn deserted_backends(apply: &Apply<'_>, values: &Value) -> BTreeSet<SectionId> {
 /// Whether every address in `values` is still a server's after the apply, as when a backend gets
 /// another key and keeps its machines.
 fn keeps_all_machines(apply: &Apply<'_>, values: &Value) -> bool {
-    let addresses = |values| apply.resource.addresses(values).into_iter().flatten();
-    let own: HashSet<String> = addresses(apply.planned).collect();
+    let addresses = |values| apply.resource.addresses(values);
+    let own: HashSet<String> = HashSet::from_iter(addresses(apply.planned));
     addresses(values)
+        .into_iter()
         .all(|it| own.contains(&it) || apply.ticket.has_effect(&Effect::new_address(&it)))
 }
 

@@ -98,7 +98,7 @@ pub async fn skip(session: &Session, report: &mut Diagnostics) {
 async fn change(
     apply: &mut Apply<'_>,
     entry: &ResourceType,
-    mut prior: PerNodeState,
+    prior: PerNodeState,
     report: &mut Diagnostics,
 ) -> Option<PerNodeState> {
     let (session, fleet) = (apply.session, &apply.session.fleet);
@@ -120,9 +120,9 @@ async fn change(
     // Servers that move are added in their new place first, since the routes wait for that.
     let is_move = |state: &NodeState| apply.relocation(state) == Relocation::AddThenRemove;
     if !states.iter().any(is_move) {
-        apply.readiness.released = machines::await_routes(apply, &prior, report).await?;
+        apply.readiness.released =
+            machines::await_routes(apply, &prior.shared.values, report).await?;
     }
-    prior.has_machines |= machines::are_new(apply);
     let handed_over = apply.ticket.hand_over().await;
     session.notes.hand_over(&handed_over);
     if !handed_over.is_empty() {
@@ -292,7 +292,7 @@ async fn remove_formers(
     let mut left = formers.clone();
     if !round.failed() {
         apply.ticket.succeed();
-        let released = machines::await_routes(apply, prior, report).await;
+        let released = machines::await_routes(apply, &prior.shared.values, report).await;
         let removal = Apply {
             planned: &Value::Null,
             readiness: Readiness {

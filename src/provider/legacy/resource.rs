@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use super::old_kinds::{OldKind, Quirk};
 use super::{bind, blocks, global, zeros};
 use crate::config::Place;
+use crate::config::audience::Route;
 use crate::fleet::{Error, Fields, Item, Node, Outcome, Rollout};
 use crate::plugin::{Diagnostics, Path, Schema, Usage, Value};
 use crate::provider::mapping::identity::{self, Identity};
@@ -151,12 +152,16 @@ impl Resource for LegacyResource {
         self.inner.items(values)
     }
 
-    fn addresses(&self, values: &Value) -> Vec<Option<String>> {
+    fn addresses(&self, values: &Value) -> Vec<String> {
         self.inner.addresses(values)
     }
 
     fn routes<'a>(&self, values: &'a Value) -> Vec<&'a str> {
         self.inner.routes(values)
+    }
+
+    fn audiences(&self, values: &Value) -> Vec<Route> {
+        self.inner.audiences(values)
     }
 
     fn relocation(&self, prior: &Value, planned: &Value) -> Relocation {

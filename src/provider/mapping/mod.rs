@@ -10,4 +10,5 @@ pub mod encode;
 pub mod extra_lines;
 pub mod identity;
 mod precedence;
+pub mod rule_routes;
 pub mod rule_text;

@@ -19,7 +19,8 @@ pub fn is_set(values: &Value) -> bool {
     !values.get(NAME).is_null()
 }
 
-fn written_lines(values: &Value) -> impl Iterator<Item = &str> {
+/// The lines of the text as the user wrote them.
+pub fn written_lines(values: &Value) -> impl Iterator<Item = &str> {
     let text = values.get(NAME).as_str().unwrap_or_default();
     text.lines().map(|line| line.trim_start_matches('\u{feff}'))
 }
@@ -39,14 +40,6 @@ pub fn lines(values: &Value) -> Vec<String> {
 /// The text that stands for these lines of the file.
 pub fn of_lines<'a>(lines: impl Iterator<Item = &'a String>) -> Value {
     String::from_iter(lines.map(|line| bare(line) + "\n")).into()
-}
-
-/// The names of the backends that the text sends requests to.
-pub fn routes(values: &Value) -> impl Iterator<Item = &str> {
-    written_lines(values).filter_map(|line| match words::split(line).words.as_slice() {
-        ["use_backend", name, ..] => Some(name.trim_matches(['"', '\''])),
-        _ => None,
-    })
 }
 
 /// Reports each line that a group in a section with the keyword `parent` cannot have.

@@ -8,6 +8,7 @@ use super::inventory::{ExportRole, Importable, Inventory};
 use super::resource::{Relocation, Resource, ResourcePlan, address_of};
 use super::{adopt, password, steps};
 use crate::catalog::{Field, Fields, Kind, Layout};
+use crate::config::audience::Route;
 use crate::config::{Document, Place, Section, meaning, secrets, settings};
 use crate::fleet::{
     Action, Change, Error, Item, Node, Outcome, Removals, Rollout, ServerRollout, SettingsEdit,
@@ -274,9 +275,9 @@ impl Resource for CatalogResource {
         steps::only_item(values, |values| identity::key_of(self.kind, values))
     }
 
-    fn addresses(&self, values: &Value) -> Vec<Option<String>> {
+    fn addresses(&self, values: &Value) -> Vec<String> {
         let is_server = self.kind.takes_traffic && !values.is_null();
-        Vec::from_iter(is_server.then(|| address_of(values)))
+        Vec::from_iter(address_of(values).filter(|_| is_server))
     }
 
     fn routes<'a>(&self, values: &'a Value) -> Vec<&'a str> {
@@ -284,6 +285,12 @@ impl Resource for CatalogResource {
         let own = names.filter(|_| !self.identity.has_parent());
         let typed = own.filter_map(|name| values.get(name).as_str());
         typed.chain(extra_lines::routes(values)).collect()
+    }
+
+    fn audiences(&self, values: &Value) -> Vec<Route> {
+        let known = self.routes(values).into_iter().map(Some);
+        let unknown = (!values.get("default_backend").is_known()).then_some(None);
+        known.chain(unknown).map(Route::open).collect()
     }
 
     fn relocation(&self, prior: &Value, planned: &Value) -> Relocation {

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use crate::agenda::ItemId;
 use crate::catalog::ApiLine;
 use crate::config::Place;
+use crate::config::audience::Route;
 use crate::fleet::storage::StorageError;
 use crate::fleet::{Error, Item, Node, Outcome, Rollout};
 use crate::plugin::{Diagnostics, Path, Schema, Value};
@@ -94,8 +95,8 @@ pub trait Resource: Send + Sync {
         Vec::new()
     }
 
-    /// The address and port of each of its servers, or `None` for any that are not known yet.
-    fn addresses(&self, _values: &Value) -> Vec<Option<String>> {
+    /// The address and port of each of its servers, as far as they are known.
+    fn addresses(&self, _values: &Value) -> Vec<String> {
         Vec::new()
     }
 
@@ -107,6 +108,11 @@ pub trait Resource: Send + Sync {
 
     /// The names of the backends that these values send requests to.
     fn routes<'a>(&self, _values: &'a Value) -> Vec<&'a str> {
+        Vec::new()
+    }
+
+    /// The same routes with the requests that each takes, and one more if any is not known yet.
+    fn audiences(&self, _values: &Value) -> Vec<Route> {
         Vec::new()
     }
 

@@ -10,6 +10,7 @@ use serde_json::Value as Json;
 use async_trait::async_trait;
 
 use crate::catalog::{Field, Kind, RULE_LISTS};
+use crate::config::audience::Route;
 use crate::config::{Document, Place, Section, rules};
 use crate::fleet::{
     Action, Change, Claim, EditError, Error, Fields, GroupEdit, Item, Key, Node, Outcome, Owned,
@@ -20,7 +21,7 @@ use crate::provider::mapping::attributes::attribute;
 use crate::provider::mapping::decode::{self, Reading};
 use crate::provider::mapping::encode::{Encoder, quietly};
 use crate::provider::mapping::identity::{self, Identity};
-use crate::provider::mapping::{coverage, rule_text};
+use crate::provider::mapping::{coverage, rule_routes, rule_text};
 use crate::provider::problems::or_fail;
 use crate::provider::resources::inventory::{
     ExportRole, Importable, Inventory, Selector, numbered,
@@ -400,9 +401,11 @@ impl Resource for Rules {
     }
 
     fn routes<'a>(&self, values: &'a Value) -> Vec<&'a str> {
-        let rules = values.get("use_backend").elements().iter();
-        let typed = rules.filter_map(|rule| rule.get("name").as_str());
-        typed.chain(rule_text::routes(values)).collect()
+        rule_routes::backends(values)
+    }
+
+    fn audiences(&self, values: &Value) -> Vec<Route> {
+        rule_routes::all(values)
     }
 
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {

@@ -248,11 +248,9 @@ impl Resource for ServerPool {
         items_named(values, Roster::of(values).spares())
     }
 
-    fn addresses(&self, values: &Value) -> Vec<Option<String>> {
-        match values.get("servers") {
-            Value::Unknown => vec![None],
-            servers => servers.entries().map(|(_, it)| address_of(it)).collect(),
-        }
+    fn addresses(&self, values: &Value) -> Vec<String> {
+        let servers = values.get("servers").entries();
+        servers.filter_map(|(_, it)| address_of(it)).collect()
     }
 
     fn naming_values(&self, values: &Value) -> Value {

@@ -49,8 +49,6 @@ pub struct PerNodeState {
     pub shared: ResourceState,
     deviations: BTreeMap<String, Deviation>,
     placed_on: BTreeMap<String, Option<u64>>,
-    /// An address of its servers has come from a machine that the same configuration made.
-    pub has_machines: bool,
     /// What the plan of a destroy passes on to that destroy.
     pub plan_excerpt: Option<Outlook>,
 }
@@ -76,7 +74,6 @@ impl PerNodeState {
                 shared,
                 nodes,
                 placed_on,
-                has_machines,
                 plan_excerpt,
             }) => Some(PerNodeState {
                 shared: ResourceState {
@@ -85,7 +82,6 @@ impl PerNodeState {
                 },
                 deviations: nodes,
                 placed_on,
-                has_machines,
                 plan_excerpt,
             }),
             Err(error) => {
@@ -114,7 +110,6 @@ impl PerNodeState {
             shared: private,
             nodes: self.deviations,
             placed_on: self.placed_on,
-            has_machines: self.has_machines,
             plan_excerpt: self.plan_excerpt,
         };
         Instance {
@@ -184,7 +179,6 @@ impl PerNodeState {
         if fleet.has_followers() || !absent.is_empty() {
             placed_on.extend(fleet.nodes().map(|node| (node.name().to_owned(), None)));
         }
-        let has_machines = self.has_machines;
         let Some(mut shared) = self.next_shared(states, attributes) else {
             return PerNodeState::default();
         };
@@ -226,7 +220,6 @@ impl PerNodeState {
             shared,
             deviations,
             placed_on,
-            has_machines,
             plan_excerpt: None,
         }
     }

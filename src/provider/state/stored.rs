@@ -27,13 +27,6 @@ pub struct StoredPrivate {
     /// has the time since when, in seconds since 1970.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub placed_on: BTreeMap<String, Option<u64>>,
-    /// An address of its servers has come from a machine that the same configuration made.
-    #[serde(
-        rename = "machines",
-        default,
-        skip_serializing_if = "std::ops::Not::not"
-    )]
-    pub has_machines: bool,
     /// What the plan of a destroy passes on to that destroy. No refresh keeps it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan_excerpt: Option<Outlook>,

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use super::support::*;
 
-const CREATE_FIRST: &str = "lifecycle { create_before_destroy = true }";
-
 /// A machine for each of these names and ports. Its destroy leaves a file `<name>.gone`.
 fn machines(all: &[(&str, &Machine)]) -> String {
     let port = |(name, machine): &(&str, &Machine)| format!("{name} = {}, ", machine.port());
@@ -24,13 +22,14 @@ fn machines(all: &[(&str, &Machine)]) -> String {
     )
 }
 
-/// A pool in `parent` for each machine, whose key is `each.key`.
+/// A pool in `parent` for each machine, whose key is `each.key`. The plan knows its address, so
+/// nothing shows the provider that Terraform holds the machine.
 fn pools(parent: &str, more: &str) -> String {
     format!(
         r#"resource "haproxy_servers" "web" {{
              for_each      = terraform_data.machine
              parent_name   = {parent}
-             servers       = {{ web = {{ address = "127.0.0.1", port = each.value.output }} }}
+             servers       = {{ web = {{ address = "127.0.0.1", port = each.value.input }} }}
              drain_timeout = "2s"
              {more}
            }}
@@ -48,6 +47,14 @@ const ONE_GROUP: &str = r#"resource "haproxy_rules" "route" {
       name        = "route"
       parent_name = "www"
       use_backend = [for backend in haproxy_backend.app : { name = backend.name }]
+    }"#;
+
+/// The ACL has a new name, and the plan cannot show the text, but the requests are the same.
+const A_TEXT_KNOWN_AFTER_APPLY: &str = r#"resource "haproxy_rules" "route" {
+      name        = "route"
+      parent_name = "www"
+      text        = join("", [for key, it in haproxy_backend.app :
+        "acl ${key} path_beg /\nuse_backend ${it.name} if ${key} # ${terraform_data.machine[key].id}\n"])
     }"#;
 
 const A_GROUP_FOR_EACH: &str = r#"resource "haproxy_rules" "route" {
@@ -109,7 +116,12 @@ fn until_blue_is_gone(
 fn a_new_key_with_new_machines_is_refused_until_the_servers_are_created_first() -> Result<()> {
     real_api_only!();
     cli_with!(TerraformData);
-    for route in [ONE_GROUP, A_GROUP_FOR_EACH, AN_ENTRY_FOR_EACH] {
+    for route in [
+        ONE_GROUP,
+        A_TEXT_KNOWN_AFTER_APPLY,
+        A_GROUP_FOR_EACH,
+        AN_ENTRY_FOR_EACH,
+    ] {
         let site = Site::start(EDGE)?;
         let (blue, green) = (Machine::start("blue")?, Machine::start("green")?);
         let hcl = |machine, more| {
@@ -215,7 +227,7 @@ fn a_backend_that_keeps_its_machines_gets_a_new_key_in_one_apply() -> Result<()>
         let backends = BACKENDS.replace("terraform_data.machine", &format!("toset([{key:?}])"));
         let pools = pools("each.value.name", "")
             .replace("terraform_data.machine", "haproxy_backend.app")
-            .replace("each.value.output", "terraform_data.machine[\"m\"].output");
+            .replace("each.value.input", "terraform_data.machine[\"m\"].output");
         machines(&[("m", &machine)]) + &backends + &pools + ONE_GROUP
     };
     site.apply(hcl("api"))?;
@@ -223,4 +235,55 @@ fn a_backend_that_keeps_its_machines_gets_a_new_key_in_one_apply() -> Result<()>
     assert_eq!(Vec::from_iter(site.running("gateway")?), ["web"]);
     assert_converged(&site);
     Ok(())
+}
+
+/// One group that routes the paths of each machine's key to its backend.
+fn by_paths(paths: &str) -> String {
+    format!(
+        r#"resource "haproxy_rules" "route" {{
+             name        = "route"
+             parent_name = "www"
+             acls        = [for key, _ in haproxy_backend.app : {{ name = key, criterion = "path_beg", value = {paths}[key] }}]
+             use_backend = [for key, it in haproxy_backend.app : {{ name = it.name, cond_test = key }}]
+           }}"#
+    )
+}
+
+#[test]
+fn a_busy_service_goes_in_the_apply_that_adds_an_unrelated_one() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    let (blog, shop) = (Machine::start("blog")?, Machine::start("shop")?);
+    let entries = AN_ENTRY_FOR_EACH.replace(r#"= "/""#, r#"= "/${each.key}""#);
+    for route in [by_paths(r#"{ blog = "/blog", shop = "/shop" }"#), entries] {
+        let site = Site::start(EDGE)?;
+        let pools = pools("haproxy_backend.app[each.key].name", "");
+        let hcl = |machine| machines(&[machine]) + BACKENDS + &pools + &route;
+        site.apply(hcl(("blog", &blog)))?;
+        assert_eq!(status(&site, "/blog"), 200);
+        site.apply(hcl(("shop", &shop)))?;
+        assert_eq!(["/blog", "/shop"].map(|it| status(&site, it)), [404, 200]);
+        assert_converged(&site);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_service_that_is_merged_into_another_serves_until_that_has_its_requests() -> Result<()> {
+    real_api_only!();
+    cli_with!(TerraformData);
+    let site = Site::start(EDGE)?;
+    let (blue, green) = (Machine::start("blue")?, Machine::start("green")?);
+    let both = [("blue", &blue), ("green", &green)];
+    let hcl = |all, paths: &str, more| {
+        let route = by_paths(&format!("{{ blue = \"/slow\", green = {paths:?} }}"));
+        machines(all) + BACKENDS + &pools("haproxy_backend.app[each.key].name", more) + &route
+    };
+    site.apply(hcl(&both, "/green", ""))?;
+    until_blue_is_gone(&site, &blue, || {
+        let refusal = site.refused(hcl(&both[1..], "/", ""))?;
+        assert_contains(&refusal, &["were not removed"]);
+        site.apply(hcl(&both, "/green", CREATE_FIRST))?;
+        site.apply(hcl(&both[1..], "/", CREATE_FIRST)).map(drop)
+    })
 }

@@ -3,8 +3,6 @@
 use super::support::*;
 
 const BRIEF: &str = "drain_timeout = \"1s\"\n";
-const CREATE_FIRST: &str = "lifecycle { create_before_destroy = true }";
-
 #[test]
 fn replaced_and_tainted_servers_keep_their_lines() -> Result<()> {
     real_api_only!();

@@ -6,6 +6,8 @@ pub use crate::support::*;
 pub const EDGE: &str = "frontend www\n  bind 127.0.0.1:{port}\n  default_backend nothing\n\n\
                         backend nothing\n  http-request return status 404\n";
 
+pub const CREATE_FIRST: &str = "lifecycle { create_before_destroy = true }";
+
 /// Runs `change` under load on `path`, and demands that no request fails.
 pub fn without_loss<T>(site: &Site, path: &str, change: impl FnOnce() -> Result<T>) -> Result<T> {
     let load = Load::start(site.bed.port(1), &[path], 2);

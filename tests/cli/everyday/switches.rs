@@ -13,28 +13,40 @@ fn keyed_service(key: &str, port: u16, more: &str) -> String {
     backend + &pool((key, 2), port, &more).replace("\"shop\"", "each.value.name")
 }
 
-/// Replaces the service by a dead one, twice, and then by a healthy one.
+/// Replaces the service by a dead one, twice, and then by a healthy one. New machines need
+/// `create_before_destroy`. On the same machine, a service is dead if its check goes to a closed port.
 fn replace_behind(route: &str) -> Result<()> {
-    let (site, old, new) = (
-        Site::start(EDGE)?,
-        Machine::start("old")?,
-        Machine::start("new")?,
-    );
+    let (old, new) = (Machine::start("old")?, Machine::start("new")?);
     let dead = Machine::start("dead").inspect(Machine::stop)?;
-    site.apply(keyed_service("blue", old.port(), "") + route)?;
-    let answers = answers_during(site.bed.port(1), &["/"], || {
-        for _ in 0..2 {
-            let refusal = site.refused(keyed_service("red", dead.port(), "") + route)?;
-            assert_contains(&refusal, &["which has no healthy server"]);
-            assert_eq!(site.visit()?, "old");
-        }
-        site.apply(keyed_service("green", new.port(), "") + route)
-            .map(drop)
-    })?;
-    assert_eq!(answers, ["/ new", "/ old"]);
-    assert_eq!(site.visit()?, "new");
-    assert!(!site.bed.file()?.contains("backend blue"));
-    assert_converged(&site);
+    let failing = format!("inter = 200, health_check_port = {}", dead.port());
+    let on_new_machines = [("blue", &old), ("red", &dead), ("green", &new)]
+        .map(|(key, machine)| keyed_service(key, machine.port(), CREATE_FIRST));
+    let on_one_machine = [
+        ("blue", "inter = 200"),
+        ("red", &failing),
+        ("green", "inter = 200"),
+    ]
+    .map(|(key, check)| keyed_service(key, old.port(), "").replace("inter = 200", check));
+    let cases: [(_, &[&str]); 2] = [
+        (on_new_machines, &["/ new", "/ old"]),
+        (on_one_machine, &["/ old"]),
+    ];
+    for ([blue, red, green], expected) in cases {
+        let site = Site::start(EDGE)?;
+        site.apply(blue + route)?;
+        let answers = answers_during(site.bed.port(1), &["/"], || {
+            for _ in 0..2 {
+                let refusal = site.refused(red.clone() + route)?;
+                assert_contains(&refusal, &["which has no healthy server"]);
+                assert_eq!(site.visit()?, "old");
+            }
+            site.apply(green + route).map(drop)
+        })?;
+        assert_eq!(answers, expected);
+        assert_eq!(format!("/ {}", site.visit()?), expected[0]);
+        assert!(!site.bed.file()?.contains("backend blue"));
+        assert_converged(&site);
+    }
     Ok(())
 }
 
@@ -159,7 +171,7 @@ fn a_pool_that_is_emptied_serves_until_its_route_has_turned() -> Result<()> {
             let pools = String::from_iter(["blue", "green"].into_iter().zip(ports).map(colour));
             format!(
                 "{pools}resource \"haproxy_rules\" \"route\" {{\n name = \"route\"\n parent_name = \"www\"\n \
-                 text = \"use_backend {live}\"\n depends_on = [haproxy_servers.blue, haproxy_servers.green]\n}}\n"
+                 text = \"use_backend {live}\"\n depends_on = [haproxy_servers.{live}]\n}}\n"
             )
         };
         site.apply(hcl("blue", [Some(old.port()), None]))?;
@@ -168,7 +180,10 @@ fn a_pool_that_is_emptied_serves_until_its_route_has_turned() -> Result<()> {
             assert_contains(&to_nothing, &["which has no server"]);
             let to_dead = site.refused(hcl("green", [None, Some(site.bed.free_port())]))?;
             assert_contains(&to_dead, &["which has no healthy server"]);
-            site.apply(hcl("green", [None, Some(new.port())])).map(drop)
+            let to_new = hcl("green", [None, Some(new.port())]);
+            let no_room = to_new.replace("depends_on = [", "depends_on = [haproxy_servers.blue, ");
+            assert_contains(&site.refused(no_room)?, &["must not have `depends_on`"]);
+            site.apply(to_new).map(drop)
         })?;
         assert_eq!(answers, ["/ new", "/ old"], "{slots}");
         assert!(!site.bed.file()?.contains(&format!(":{}", old.port())));

@@ -9,6 +9,7 @@ use super::concealment::{concealed, masked_line, revealed};
 use super::text::{self, MAX_TEXT_LINES, SECTIONS, TEXT};
 use crate::agenda::ItemId;
 use crate::catalog::{BACKEND, SERVER};
+use crate::config::audience::Route;
 use crate::config::drift::{self, Revision};
 use crate::config::edit::{self, Inputs, Stages, TextEdit, listed};
 use crate::config::ownership::Owner;
@@ -287,7 +288,7 @@ impl Resource for ConfigurationText {
             .collect()
     }
 
-    fn addresses(&self, values: &Value) -> Vec<Option<String>> {
+    fn addresses(&self, values: &Value) -> Vec<String> {
         let source = text::source(values);
         let lines = source.sections.iter().flat_map(|section| &section.lines);
         let servers = lines.filter(|line| words::has_keyword(&line.text, SERVER.keyword));
@@ -297,12 +298,7 @@ impl Resource for ConfigurationText {
                 .get(2)
                 .map(|it| it.to_string())
         };
-        let unknown = (!text::attribute(values).1.is_known()).then_some(None);
-        servers
-            .filter_map(address)
-            .map(Some)
-            .chain(unknown)
-            .collect()
+        servers.filter_map(address).collect()
     }
 
     /// The first two words of a line are enough for `read` to find it, and hold no secret.
@@ -339,10 +335,14 @@ impl Resource for ConfigurationText {
             .iter()
             .filter(|it| it.id.is_proxy() && it.id.keyword != "frontend");
         let own: HashSet<&str> = proxies.map(|it| it.id.name.as_str()).collect();
-        let entries = values.get(SECTIONS).entries().map(|(_, value)| value);
-        let texts = entries.chain([values.get(TEXT)]).filter_map(Value::as_str);
-        let mut routes = source::routes_in(texts.flat_map(str::lines));
+        let mut routes = source::routes_in(text::written_lines(values));
         routes.retain(|name| !own.contains(name));
+        routes
+    }
+
+    fn audiences(&self, values: &Value) -> Vec<Route> {
+        let mut routes = Route::all_in(text::written_lines(values));
+        routes.extend((!text::attribute(values).1.is_known()).then(|| Route::open(None)));
         routes
     }
 

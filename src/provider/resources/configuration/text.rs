@@ -122,3 +122,10 @@ fn revised_text(text: &str, known: &Source, revision: &Revision) -> String {
 fn ended(line: &str) -> String {
     format!("{}\n", line.strip_suffix('\n').unwrap_or(line))
 }
+
+/// The lines of the text, or of all sections that are known, as the user wrote them.
+pub fn written_lines(values: &Value) -> impl Iterator<Item = &str> {
+    let entries = values.get(SECTIONS).entries().map(|(_, value)| value);
+    let texts = entries.chain([values.get(TEXT)]).filter_map(Value::as_str);
+    texts.flat_map(str::lines)
+}

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 
 use super::{certificate, entry, file, map};
 use crate::catalog::ApiLine;
+use crate::config::audience::Route;
 use crate::fleet::storage::{
     Content, MapView, StorageChange, StorageError, StorageKind, StoredFile,
 };
@@ -158,6 +159,23 @@ impl Resource for Stored {
         let ordered = values.get("ordered_entries").elements().iter();
         let pairs = ordered.chain([values]).map(|pair| pair.get("value"));
         entries.chain(pairs).filter_map(Value::as_str).collect()
+    }
+
+    fn audiences(&self, values: &Value) -> Vec<Route> {
+        let map = self.file(values);
+        let route = |key: Option<&str>, value: &Value| {
+            let route = || Route::of_entry(map.name(), key.unwrap_or_default(), value.as_str());
+            (!value.is_null()).then(route)
+        };
+        let [entries, ordered] = ["entries", "ordered_entries"].map(|name| values.get(name));
+        let keyed = entries
+            .entries()
+            .filter_map(|(key, it)| route(Some(key), it));
+        let pairs = ordered.elements().iter().chain([values]);
+        let pairs = pairs.filter_map(|it| route(it.get("key").as_str(), it.get("value")));
+        let unknown = [entries, ordered].contains(&&Value::Unknown);
+        let unknown = unknown.then(|| Route::open(None));
+        keyed.chain(pairs).chain(unknown).collect()
     }
 
     fn listed_entries(&self, values: &Value) -> Option<Vec<Item>> {

@@ -1,0 +1,268 @@
+//! Tells whether two routes can be for the same requests.
+//!
+//! Two routes are apart only if both test the host, or both the path, in the same way and for
+//! different names. Any other pair may share requests, since HAProxy alone can evaluate a condition.
+
+use std::collections::HashMap;
+
+use super::words;
+
+/// The fetches that give a request's host or its path, in lower case.
+const FETCHES: [&str; 15] = [
+    "base",
+    "base_beg",
+    "hdr(host)",
+    "hdr_beg(host)",
+    "hdr_dom(host)",
+    "hdr_end(host)",
+    "path",
+    "path_beg",
+    "path_end",
+    "req.hdr(host)",
+    "req.ssl_sni",
+    "req_ssl_sni",
+    "ssl_fc_sni",
+    "ssl_fc_sni_end",
+    "url_beg",
+];
+
+/// The flags with which a pattern is still compared as text, whole or at one end.
+const FLAGS: [&str; 7] = ["-i", "--", "-m", "str", "beg", "end", "dom"];
+
+/// A route, and the requests that it takes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Route {
+    /// This is `None` while a plan does not know it.
+    pub backend: Option<String>,
+    /// The requests that it takes.
+    pub audience: Audience,
+}
+
+/// The tests that all requests of a route pass. The default has none, and so takes every request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Audience(Vec<Test>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Test {
+    /// What is fetched and how it is compared, with the hosts or paths of which one must match.
+    Names { subject: String, names: Vec<String> },
+    /// Any other test, as written. It sets no route apart, but shows when a condition changes.
+    Other(String),
+}
+
+impl Route {
+    /// A route that may take any request.
+    pub fn open(backend: Option<&str>) -> Route {
+        Route {
+            backend: backend.map(str::to_owned),
+            audience: Audience::default(),
+        }
+    }
+
+    /// The route that an entry of a map is, if its value names a backend.
+    pub fn of_entry(map: &str, key: &str, value: Option<&str>) -> Route {
+        Route {
+            audience: Audience(vec![Test::of_names(format!("map {map}"), &[key])]),
+            ..Route::open(value)
+        }
+    }
+
+    /// The routes among these lines. An ACL is understood only if the lines define it too.
+    pub fn all_in<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Route> {
+        let counts = |line: &&str| {
+            let keyword = words::keyword_of(line);
+            matches!(keyword, "acl" | "use_backend" | "default_backend")
+        };
+        let lines = Vec::from_iter(lines.filter(counts).map(|line| words::split(line).words));
+        let mut definitions: HashMap<&str, Vec<Test>> = HashMap::new();
+        for line in &lines {
+            if let ["acl", name, test @ ..] = line.as_slice() {
+                definitions.entry(name).or_default().push(Test::of(test));
+            }
+        }
+        let acls = definitions.into_iter();
+        let acls = HashMap::from_iter(acls.map(|(name, all)| (name, Test::any_of(&all))));
+        let route = |line: &Vec<&str>| match line.as_slice() {
+            [keyword, backend, condition @ ..] if *keyword != "acl" => Some(Route {
+                backend: Some(words::unquote_word(backend).into_owned()),
+                audience: Audience::of_condition(condition, &acls),
+            }),
+            _ => None,
+        };
+        lines.iter().filter_map(route).collect()
+    }
+}
+
+impl Audience {
+    /// Whether no request can belong to both.
+    pub fn is_apart_from(&self, other: &Audience) -> bool {
+        let excludes_other = |test: &Test| other.0.iter().any(|it| test.excludes(it));
+        self.0.iter().any(excludes_other)
+    }
+
+    fn of_condition(condition: &[&str], acls: &HashMap<&str, Test>) -> Audience {
+        let mut words = condition.iter().copied();
+        let (mut is_conjunction, mut is_negated) = (words.next() == Some("if"), false);
+        let mut tests = Vec::new();
+        while let Some(word) = words.next() {
+            let term = word.trim_start_matches('!');
+            is_negated |= term != word;
+            is_conjunction &= term != "||" && !term.eq_ignore_ascii_case("or");
+            let test = match term {
+                "" => continue,
+                "{" => Test::of(&Vec::from_iter(words.by_ref().take_while(|it| *it != "}"))),
+                name => acls.get(name).cloned().unwrap_or(Test::Other(name.into())),
+            };
+            tests.push(match std::mem::take(&mut is_negated) {
+                true => Test::Other(format!("not {test:?}")),
+                false => test,
+            });
+        }
+        match is_conjunction || tests.is_empty() {
+            true => Audience(tests),
+            false => Audience(vec![Test::Other(format!("{tests:?}"))]),
+        }
+    }
+}
+
+impl Test {
+    /// The test of an ACL with these words after its name.
+    fn of(words: &[&str]) -> Test {
+        let flags = words.iter().skip(1).take_while(|it| FLAGS.contains(it));
+        let parts = words.split_at_checked(1 + flags.count());
+        let fetch = words.first().and_then(|it| it.split(',').next());
+        let is_known = FETCHES.contains(&fetch.unwrap_or_default().to_lowercase().as_str());
+        match parts.filter(|_| is_known) {
+            Some((subject, names)) => Test::of_names(subject.join(" "), names),
+            None => Test::Other(words.join(" ")),
+        }
+    }
+
+    /// A pattern that may be a flag, a network, a regular expression or a variable is not a name.
+    fn of_names(subject: String, patterns: &[&str]) -> Test {
+        let is_name = |it: &&str| {
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || "./-_".contains(c);
+            let is_text = it.starts_with('/') || it.contains(|c: char| c.is_ascii_alphabetic());
+            it.chars().all(is_plain) && is_text && !it.starts_with('-')
+        };
+        match !patterns.is_empty() && patterns.iter().all(is_name) {
+            true => Test::Names {
+                subject,
+                names: patterns.iter().map(|it| it.to_lowercase()).collect(),
+            },
+            false => Test::Other(format!("{subject} {}", patterns.join(" "))),
+        }
+    }
+
+    /// The test of an ACL with several lines, of which one must match.
+    fn any_of(lines: &[Test]) -> Test {
+        let (mut common, mut all) = (None, Vec::new());
+        for line in lines {
+            match line {
+                Test::Names { subject, names } if *common.get_or_insert(subject) == subject => {
+                    all.extend(names.iter().cloned());
+                }
+                _ => return Test::Other(format!("{lines:?}")),
+            }
+        }
+        Test::Names {
+            subject: common.cloned().unwrap_or_default(),
+            names: all,
+        }
+    }
+
+    /// A name that contains another may match the same requests, as `/api/v2` and `/api` do.
+    fn excludes(&self, other: &Test) -> bool {
+        let (
+            Test::Names { subject, names },
+            Test::Names {
+                subject: its_subject,
+                names: its_names,
+            },
+        ) = (self, other)
+        else {
+            return false;
+        };
+        let overlaps = |one: &String| {
+            let mut others = its_names.iter();
+            others.any(|other| one.contains(other) || other.contains(one))
+        };
+        subject == its_subject && !names.iter().any(overlaps)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ACLS: &str = "acl blog hdr(host) -i blog.example.com
+        acl also_blog hdr(host) -i www.example.com
+        acl also_blog hdr(host) -i BLOG.example.com
+        acl shop hdr(host) -i shop.example.com
+        acl mixed hdr(host) -i shop.example.com
+        acl mixed path_beg /shop";
+
+    fn are_apart(one: &str, other: &str) -> bool {
+        let text = format!("{ACLS}\nuse_backend a {one}\nuse_backend b {other}");
+        let routes = Route::all_in(text.lines());
+        let (one, other) = (&routes[0].audience, &routes[1].audience);
+        assert_eq!(one.is_apart_from(other), other.is_apart_from(one));
+        one.is_apart_from(other)
+    }
+
+    #[test]
+    fn routes_for_other_hosts_or_paths_are_apart() {
+        for (one, other) in [
+            ("if blog", "if shop"),
+            (
+                "if blog",
+                "if { hdr(host) -i shop.example.com a.example.com }",
+            ),
+            ("if { path_beg /blog }", "if { path_beg /shop }"),
+            ("if blog { path_beg /a }", "if !staff blog { path_beg /b }"),
+            (
+                "if { ssl_fc_sni,lower -m end .a.com }",
+                "if { ssl_fc_sni,lower -m end .b.com }",
+            ),
+        ] {
+            assert!(are_apart(one, other), "{one} and {other}");
+        }
+    }
+
+    #[test]
+    fn any_other_routes_may_share_requests() {
+        for (one, other) in [
+            ("", "if blog"),
+            ("if blog", "if also_blog"),
+            ("if blog", "if mixed"),
+            ("if blog", "if defined_elsewhere"),
+            ("if blog", "unless shop"),
+            ("if blog", "if !shop"),
+            ("if blog", "if ! shop"),
+            ("if blog", "if shop || { path /a }"),
+            ("if blog", "if shop OR { path /a }"),
+            ("if blog", "if { path_beg /shop }"),
+            ("if { path_beg /api }", "if { path_beg /apiv2 }"),
+            ("if { path_beg /a }", "if { path_end /b }"),
+            ("if { path -m reg /a. }", "if { path -m reg /.b }"),
+            ("if { path -m sub /a }", "if { path -m sub /b }"),
+            ("if { path -f /a }", "if { path -f /b }"),
+            ("if { path \"$A\" }", "if { path \"$B\" }"),
+            ("if { src 10.0.0.0/8 }", "if { src 10.1.0.0/16 }"),
+            ("if {", "if { }"),
+        ] {
+            assert!(!are_apart(one, other), "{one} and {other}");
+        }
+    }
+
+    #[test]
+    fn entries_of_one_map_are_apart_if_their_keys_are_different_names() {
+        let audience = |map, key| Route::of_entry(map, key, Some("a")).audience;
+        let are_apart = |one, other| audience("m", one).is_apart_from(&audience("m", other));
+        assert!(are_apart("blog.example.com", "shop.example.com"));
+        assert!(!are_apart("/", "/shop"));
+        assert!(!are_apart("10.0.0.0/8", "10.1.0.0/16"));
+        assert!(!are_apart("^/a", "b$"));
+        assert!(!audience("m", "/a").is_apart_from(&audience("n", "/b")));
+    }
+}
