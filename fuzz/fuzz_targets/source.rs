@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use terraform_provider_haproxy::config::audience::Route;
 use terraform_provider_haproxy::config::edit::{Inputs, TextEdit, edit};
 use terraform_provider_haproxy::config::ownership::Owner;
 use terraform_provider_haproxy::config::source::{self, Source};
@@ -26,6 +27,10 @@ fn changed(file: &Document, old: &Arc<Source>, new: &Arc<Source>) -> Option<(Doc
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = source::bare_lines(text);
+    for pair in Route::all_in(text.lines()).windows(2) {
+        let (one, other) = (&pair[0].audience, &pair[1].audience);
+        assert_eq!(one.is_apart_from(other), other.is_apart_from(one));
+    }
     let source = match Source::read(text) {
         Ok(source) => Arc::new(source),
         Err(error) => return assert!((1..=text.lines().count()).contains(&error.line)),

@@ -133,6 +133,19 @@ fn without_a_runtime_socket_changes_share_a_reload() -> Result<()> {
 }
 
 #[test]
+fn without_a_runtime_socket_weight_0_is_live_at_exit() -> Result<()> {
+    let site = Site::with(Options {
+        runtime_socket: false,
+        ..Options::with(SHOP)
+    })?;
+    site.apply(server("a", 9, "weight = 1"))?;
+    let output = site.apply(server("a", 9, "weight = 0"))?;
+    assert_contains(&output, &["Warning: Server was not drained"]);
+    assert_eq!(site.stat("a", "weight")?, "0");
+    Ok(())
+}
+
+#[test]
 fn a_proxy_that_refuses_runtime_commands_costs_one_reload() -> Result<()> {
     real_api_only!();
     let site = Site::start(SHOP)?;
