@@ -77,9 +77,9 @@ pub(super) struct Board {
     pub unowned: ItemSet,
     /// A killed apply has left something, which may be a route to any backend.
     pub has_orphans: bool,
-    /// The backends with a route that no resource has any more, since an unfinished apply has
-    /// destroyed that resource and kept the route in service.
-    pub abandoned: HashSet<String>,
+    /// The backends whose routes turn although the plan does not show it, as when an unfinished
+    /// apply has destroyed a route's resource and kept the route in service.
+    pub unseen_turns: HashSet<String>,
     pub open_tickets: usize,
     /// How many of those are of changes that are done.
     pub finished_tickets: usize,
@@ -349,9 +349,9 @@ impl Agenda {
         }
     }
 
-    /// Notes a backend whose route an unfinished apply has destroyed, and kept in service.
-    pub fn note_abandoned(&self, backend: &str) {
-        self.board().abandoned.insert(backend.to_owned());
+    /// Notes a backend whose routes turn although the plan does not show it.
+    pub fn note_unseen_turn(&self, backend: &str) {
+        self.board().unseen_turns.insert(backend.to_owned());
     }
 
     /// Takes the whole plan, as the process that made it saw it, and the names of the earlier ones

@@ -57,8 +57,18 @@ impl Effect {
     }
 
     /// A new route, of any resource, may take the requests of a route that this backend loses.
-    pub(super) fn turned_route(backend: &str) -> Effect {
-        Effect(digest(&format!("turned route {backend}")))
+    pub(super) fn turned_from(backend: &str) -> Effect {
+        Effect(digest(&format!("turned from {backend}")))
+    }
+
+    /// A new route to this backend may take the requests of a route that another one loses.
+    pub(super) fn turned_to(backend: &str) -> Effect {
+        Effect(digest(&format!("turned to {backend}")))
+    }
+
+    /// A resource makes any route, or gives one another condition.
+    pub fn new_audience() -> Effect {
+        Effect(digest("audience"))
     }
 
     /// A group gains the rule that this text stands for.
@@ -71,7 +81,7 @@ impl Effect {
         Effect(digest("decision"))
     }
 
-    /// Any section gains a bind, which may have the port of one that goes.
+    /// Any bind is added or gets another port, which may be that of one that goes.
     pub fn new_bind() -> Effect {
         Effect(digest("bind"))
     }
@@ -111,7 +121,7 @@ impl Effect {
         Effect(digest(&format!("guard in {section}")))
     }
 
-    /// This group loses or changes a rule.
+    /// This group, or this section of a text, loses or changes a rule.
     pub fn shrink(group: &ItemId) -> Effect {
         Effect(digest(&format!("shrink {group}")))
     }

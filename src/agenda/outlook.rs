@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::item::{Effect, ItemId, ItemSet, Topic};
 use super::turns::Turns;
+use crate::catalog::BACKEND;
 use crate::config::retired::Keeper;
 
 /// How many other items of its topic an excerpt names. The limit keeps a plan's size in step with
@@ -151,9 +152,8 @@ impl Outlook {
         for effect in &intent.effects {
             *self.effects.entry(effect.clone()).or_default() += 1;
         }
-        for backend in self.turns.add(&intent.turns) {
-            self.effects.insert(Effect::turned_route(&backend), 1);
-        }
+        let turns = self.turns.add(&intent.turns).into_iter();
+        self.effects.extend(turns.map(|effect| (effect, 1)));
         for (id, difference) in &intent.containers {
             let sum = self.rewritten.remove(&id.to_string()).unwrap_or_default();
             let sum = Some(sum.wrapping_add(*difference)).filter(|sum| *sum != 0);
@@ -183,6 +183,8 @@ impl Outlook {
         }
         if let ([old], [new]) = (intent.leaving.as_slice(), intent.arriving.as_slice())
             && old.topic == new.topic
+            // A text that drops one of its sections and adds another takes nothing along.
+            && (intent.wanted.len() == 1 || !old.topic.is_of_kind(BACKEND.keyword))
         {
             let names = self.renamed.entry(old.topic.clone()).or_default();
             names.insert(old.name.clone(), new.name.clone());

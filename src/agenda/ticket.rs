@@ -349,8 +349,8 @@ impl<'a> Ticket<'a> {
     }
 
     fn has_turn(&self, section: &SectionId, has: fn(&Self, &Effect) -> bool) -> bool {
-        let is_abandoned = self.agenda.board().abandoned.contains(&section.name);
-        is_abandoned
+        let is_unseen = self.agenda.board().unseen_turns.contains(&section.name);
+        is_unseen
             || (has(self, &Effect::lost_route(&section.name))
                 && (has(self, &Effect::gained_route()) || self.may_pass_requests_on(section)))
     }
@@ -358,8 +358,15 @@ impl<'a> Ticket<'a> {
     /// Whether the requests of a route that this section loses may go to another backend instead.
     /// If not, its service is being removed.
     pub fn may_pass_requests_on(&self, section: &SectionId) -> bool {
-        let is_abandoned = self.agenda.board().abandoned.contains(&section.name);
-        is_abandoned || self.has_effect(&Effect::turned_route(&section.name))
+        let is_unseen = self.agenda.board().unseen_turns.contains(&section.name);
+        is_unseen || self.has_effect(&Effect::turned_from(&section.name))
+    }
+
+    /// Whether a new route to this backend may take requests that another backend gets now. That is
+    /// not so if its own routes only pass to another resource.
+    pub fn takes_requests_over(&self, backend: &str) -> bool {
+        self.has_effect(&Effect::turned_to(backend))
+            && !self.others_have(&Effect::lost_route(backend))
     }
 
     /// The topics in which the plan removes a server, or may vacate a slot.
@@ -591,7 +598,8 @@ impl<'a> Ticket<'a> {
                 .next()
                 .is_some()
         };
-        Topic::rules(section).iter().any(has_any)
+        let of_text = Effect::shrink(&section.into());
+        Topic::rules(section).iter().any(has_any) || board.planned.effects.contains_key(&of_text)
     }
 
     /// Asks to remove the servers `own` although their replacements have not begun. That is allowed

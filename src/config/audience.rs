@@ -32,10 +32,31 @@ const FLAGS: [&str; 7] = ["-i", "--", "-m", "str", "beg", "end", "dom"];
 /// A route, and the requests that it takes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
-    /// This is `None` while a plan does not know it.
-    pub backend: Option<String>,
+    /// Where they go.
+    pub target: Target,
     /// The requests that it takes.
     pub audience: Audience,
+}
+
+/// Where a route sends its requests.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    /// The backend of this name. A map's value counts as a name, whatever the map is for.
+    Backend(String),
+    /// A plan does not know the backend yet.
+    Unknown,
+    /// Other resources' routes decide. That is so for the requests of a single ACL or a bind.
+    Indirect,
+}
+
+impl Target {
+    /// The name of the backend, if it is known.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Target::Backend(name) => Some(name),
+            Target::Unknown | Target::Indirect => None,
+        }
+    }
 }
 
 /// The tests that all requests of a route pass. The default has none, and so takes every request.
@@ -54,8 +75,25 @@ impl Route {
     /// A route that may take any request.
     pub fn open(backend: Option<&str>) -> Route {
         Route {
-            backend: backend.map(str::to_owned),
+            target: backend.map_or(Target::Unknown, |it| Target::Backend(it.to_owned())),
             audience: Audience::default(),
+        }
+    }
+
+    /// What an ACL with this test lets other routes take. Without a test, that is any request.
+    pub fn indirect(test: Option<&str>) -> Route {
+        let test = test.map(|it| Test::of(&words::split(it).words));
+        Route {
+            target: Target::Indirect,
+            audience: Audience(Vec::from_iter(test)),
+        }
+    }
+
+    /// The same route with a condition that is not understood.
+    pub fn blurred(&self) -> Route {
+        Route {
+            target: self.target.clone(),
+            audience: Audience(vec![Test::Other(format!("{:?}", self.target))]),
         }
     }
 
@@ -84,7 +122,7 @@ impl Route {
         let acls = HashMap::from_iter(acls.map(|(name, all)| (name, Test::any_of(&all))));
         let route = |line: &Vec<&str>| match line.as_slice() {
             [keyword, backend, condition @ ..] if *keyword != "acl" => Some(Route {
-                backend: Some(words::unquote_word(backend).into_owned()),
+                target: Target::Backend(words::unquote_word(backend).into_owned()),
                 audience: Audience::of_condition(condition, &acls),
             }),
             _ => None,
@@ -98,6 +136,15 @@ impl Audience {
     pub fn is_apart_from(&self, other: &Audience) -> bool {
         let excludes_other = |test: &Test| other.0.iter().any(|it| test.excludes(it));
         self.0.iter().any(excludes_other)
+    }
+
+    /// Whether both are understood well enough that, unless they are apart, they do share requests.
+    pub fn is_comparable(&self, other: &Audience) -> bool {
+        let has_peer = |test: &Test| {
+            let mut subjects = other.0.iter().filter_map(Test::subject);
+            subjects.any(|it| test.subject() == Some(it))
+        };
+        self == other || self.0.is_empty() || other.0.is_empty() || self.0.iter().any(has_peer)
     }
 
     fn of_condition(condition: &[&str], acls: &HashMap<&str, Test>) -> Audience {
@@ -168,6 +215,13 @@ impl Test {
         Test::Names {
             subject: common.cloned().unwrap_or_default(),
             names: all,
+        }
+    }
+
+    fn subject(&self) -> Option<&str> {
+        match self {
+            Test::Names { subject, .. } => Some(subject),
+            Test::Other(_) => None,
         }
     }
 

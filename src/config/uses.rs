@@ -161,14 +161,29 @@ pub fn names_line(words: &[&str], section: &SectionId, place: &Place) -> bool {
 
 /// A `use_backend` whose name is worked out for each request, with the maps that may feed it.
 pub struct DynamicRoute<'a> {
-    /// The value of its expression that leads to the backend that was asked about.
-    pub value: &'a str,
+    /// What the backend's name has before the value of the expression.
+    pub prefix: &'a str,
+    /// What it has after that value.
+    pub suffix: &'a str,
     /// The arguments of each `map` converter in its section: a path, and perhaps a default value.
     pub maps: Vec<(&'a str, Option<&'a str>)>,
 }
 
-/// The dynamic routes that can lead to the backend with this name.
-pub fn dynamic_routes<'a>(file: &'a Document, backend: &'a str) -> Vec<DynamicRoute<'a>> {
+impl DynamicRoute<'_> {
+    /// The value of its expression that leads to this backend, if any can.
+    pub fn value_for<'b>(&self, backend: &'b str) -> Option<&'b str> {
+        backend.strip_prefix(self.prefix)?.strip_suffix(self.suffix)
+    }
+
+    /// Whether the map with this file name may feed it.
+    pub fn reads(&self, map: &str) -> bool {
+        let mut paths = self.maps.iter().map(|(path, _)| path);
+        paths.any(|path| path.rsplit('/').next() == Some(map))
+    }
+}
+
+/// The dynamic routes of a file.
+pub fn dynamic_routes<'a>(file: &'a Document) -> impl Iterator<Item = DynamicRoute<'a>> {
     let route = |(section, line): (&'a Section, &'a str)| {
         let words = words::split(line).words;
         let ["use_backend", format, ..] = words.as_slice() else {
@@ -182,11 +197,14 @@ pub fn dynamic_routes<'a>(file: &'a Document, backend: &'a str) -> Vec<DynamicRo
         } else {
             map_arguments(line).collect()
         };
-        let value = backend.strip_prefix(prefix)?.strip_suffix(suffix)?;
-        Some(DynamicRoute { value, maps })
+        Some(DynamicRoute {
+            prefix,
+            suffix,
+            maps,
+        })
     };
     let candidates = file.lines().filter(|(_, line)| line.contains("%["));
-    candidates.filter_map(route).collect()
+    candidates.filter_map(route)
 }
 
 /// The path, and perhaps the default value, of each `map` converter in this text.
@@ -250,9 +268,10 @@ backend other
     #[test]
     fn a_dynamic_route_gives_the_value_that_leads_to_a_backend() {
         let file = Document::parse(FILE);
-        assert!(dynamic_routes(&file, "shop").is_empty());
-        let routes = dynamic_routes(&file, "be_cart");
-        assert_eq!(routes[0].value, "cart");
+        let routes = Vec::from_iter(dynamic_routes(&file));
+        assert_eq!(routes[0].value_for("shop"), None);
+        assert_eq!(routes[0].value_for("be_cart"), Some("cart"));
+        assert!(routes[0].reads("hosts.map"));
         assert_eq!(routes[0].maps, [("/maps/hosts.map", Some("shop"))]);
     }
 }

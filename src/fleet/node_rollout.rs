@@ -133,6 +133,12 @@ impl<'a> NodeRollout<'a> {
                     .await;
                 Ok(())
             }
+            Rollout::SweepRoutes(backend) => {
+                let retirer = self.node.retirer();
+                retirer
+                    .sweep_routes(&self.operation, self.ticket, &backend)
+                    .await
+            }
             Rollout::RenameSection { from, to, update } => {
                 let retirer = self.node.retirer();
                 let rename = retirer.rename(&self.operation, &from, &to, &update);

@@ -39,7 +39,11 @@ impl Outline {
         self.removals
             .extend(rollout.removed_lines().iter().map(removal));
         match rollout {
-            Rollout::Nothing | Rollout::Sweep | Rollout::Write(_) | Rollout::RemoveLine(_) => {}
+            Rollout::Nothing
+            | Rollout::Sweep
+            | Rollout::SweepRoutes(_)
+            | Rollout::Write(_)
+            | Rollout::RemoveLine(_) => {}
             Rollout::Text(ref text) => {
                 self.abandoned.extend_from_slice(&text.abandoned);
                 self.removals.extend(rollout.pending_marks(false));

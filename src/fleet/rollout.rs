@@ -37,6 +37,8 @@ pub enum Rollout {
     Storage(StoredFile, StorageChange),
     /// Removes the retired objects that nothing uses any more.
     Sweep,
+    /// Removes the retired rules and map entries that lead to a backend.
+    SweepRoutes(SectionId),
     /// Removes a named line that is not a server.
     RemoveLine(Key),
     /// Removes an ACL or a group of rules.
@@ -180,6 +182,7 @@ impl Rollout {
             | Rollout::Write(_)
             | Rollout::RenameSection { .. }
             | Rollout::Sweep
+            | Rollout::SweepRoutes(_)
             | Rollout::Storage(..) => false,
             Rollout::Text(text) => !text.removals.is_empty(),
             Rollout::Servers(servers) => match &servers.removals {
@@ -256,7 +259,10 @@ impl Assignment {
         let rollout = &self.rollout;
         let is_special = matches!(
             rollout,
-            Rollout::Storage(..) | Rollout::RenameSection { .. } | Rollout::Sweep
+            Rollout::Storage(..)
+                | Rollout::RenameSection { .. }
+                | Rollout::Sweep
+                | Rollout::SweepRoutes(_)
         );
         let has_writes = !rollout.writes().is_empty() || !self.repairs.is_empty();
         !has_writes && !rollout.removes() && !is_special && !self.must_reload

@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 
 use crate::agenda::{Effect, Intent, ItemId, Turns};
 use crate::catalog::{ACL, RULE_LISTS};
+use crate::config::audience::Route;
 use crate::config::{Extent, rules, uses, words};
 use crate::fleet::Item;
 use crate::plugin::{Attribute, Usage, Value};
@@ -53,6 +54,9 @@ pub fn intent_of(entry: &ResourceType, prior: &Value, planned: &Value) -> Intent
     if intent.changes {
         let [before, after] = [prior, planned].map(|it| entry.resource.audiences(it));
         intent.turns = Turns::between(before, after);
+        if moves_bind(&*entry.resource, prior, planned) {
+            intent.turns.gain(Route::indirect(None));
+        }
         intent.effects = effects(&*entry.resource, prior, planned, &intent.turns);
         intent.containers = containers(entry, prior, planned);
         intent.has_unknowns = configured(entry, planned).any(|(_, value)| !value.is_known());
@@ -71,23 +75,16 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value, turns: &Turn
         // Rules that are not known yet may be anything.
         effects.extend([Effect::new_decision(), Effect::new_guard()]);
     }
-    for line in resource.gained_text_rules(prior, planned) {
+    let lost_lines = resource.text_rules_only_in(prior, planned).into_iter();
+    effects.extend(lost_lines.map(|(section, _)| Effect::shrink(&ItemId::from(&section))));
+    for (_, line) in resource.text_rules_only_in(planned, prior) {
         // A new ACL line may widen a guard.
         let may_guard = rules::is_guard_line(&line) || words::has_keyword(&line, ACL.keyword);
         effects.insert(Effect::new_decision());
         effects.extend(may_guard.then(Effect::new_guard));
     }
-    let [old_binds, new_binds] = [prior, planned].map(|values| {
-        let is_bind = |it: &Item| matches!(it, Item::Lines(key) if key.kind.accepts_clients);
-        HashSet::<_>::from_iter(
-            resource
-                .items(values)
-                .into_iter()
-                .filter(is_bind)
-                .map(|it| it.id()),
-        )
-    });
-    effects.extend((!new_binds.is_subset(&old_binds)).then(Effect::new_bind));
+    let adds_bind = !binds(resource, planned).is_subset(&binds(resource, prior));
+    effects.extend((adds_bind || moves_bind(resource, prior, planned)).then(Effect::new_bind));
     let [old_default, new_default] = [prior, planned].map(|it| it.get("default_backend"));
     if let Some(backend) = new_default.as_str()
         && !prior.is_null()
@@ -108,7 +105,25 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value, turns: &Turn
         effects.insert(Effect::any_dropped_route());
     }
     effects.extend(turns.has_unknown_route().then(Effect::gained_route));
+    effects.extend(turns.gains_any().then(Effect::new_audience));
+    // That adds a text's routes to its own backends, whose servers may be other resources.
+    effects.extend(turns.closed().map(Effect::lost_route));
     Vec::from_iter(effects)
+}
+
+fn binds(resource: &dyn Resource, values: &Value) -> HashSet<ItemId> {
+    let is_bind = |it: &&Item| matches!(it, Item::Lines(key) if key.kind.accepts_clients);
+    let items = resource.items(values);
+    items.iter().filter(is_bind).map(Item::id).collect()
+}
+
+/// Whether a bind that stays gets another address or port, and so other clients.
+fn moves_bind(resource: &dyn Resource, prior: &Value, planned: &Value) -> bool {
+    let differs = |name: &&str| prior.get(name) != planned.get(name);
+    ["address", "port"].iter().any(differs)
+        && [prior, planned]
+            .iter()
+            .all(|it| !binds(resource, it).is_empty())
 }
 
 /// The backends to which a resource has more routes in `values` than in `others`.

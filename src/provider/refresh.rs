@@ -161,11 +161,10 @@ fn plan_sweep(states: &mut [NodeState], report: &mut Diagnostics) {
     for state in states {
         state.resource.private.needs_repair = true;
     }
-    let detail =
-        "No line names a retired object any more. The next apply that succeeds removes it.";
+    let detail = "An earlier apply has retired something that it could not remove. It stays in service until the next apply that succeeds.";
     report.warning(
         Path::default(),
-        "A retired object is no longer used",
+        "A retired object is due for removal",
         detail,
     );
 }

@@ -36,8 +36,8 @@ pub struct Session {
     pub early_rename: tokio::sync::Mutex<()>,
     /// This is done once the agenda has been told of what a killed apply has left.
     pub orphans_announced: Once,
-    /// The agenda has been told of the routes that an unfinished apply has left.
-    pub abandoned_announced: OnceCell<()>,
+    /// The agenda has been told of the routes that turn although the plan does not show it.
+    pub unseen_turns_announced: OnceCell<()>,
     has_refreshed: AtomicBool,
     has_finished: AtomicBool,
     has_retired_early: AtomicBool,
@@ -75,7 +75,7 @@ impl Session {
             has_retired_early: AtomicBool::new(false),
             postponed: Mutex::default(),
             has_caught_up: OnceCell::new(),
-            abandoned_announced: OnceCell::new(),
+            unseen_turns_announced: OnceCell::new(),
             first_destroy_plan: OnceLock::new(),
             last_other_plan: Mutex::default(),
         }

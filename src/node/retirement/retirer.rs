@@ -255,17 +255,20 @@ impl Retirer<'_> {
     /// map outside the API's storage cannot be read, so it counts too.
     async fn maps_naming(&self, file: &Document, id: &SectionId) -> Result<Vec<String>, Error> {
         let mut naming = Vec::new();
-        let routes = uses::dynamic_routes(file, &id.name);
+        let routes = Vec::from_iter(uses::dynamic_routes(file));
         for route in routes.iter().filter(|_| id.keyword == BACKEND.keyword) {
+            let Some(wanted) = route.value_for(&id.name) else {
+                continue;
+            };
             for (path, default) in &route.maps {
                 let name = path.rsplit('/').next().unwrap_or_default();
                 let stored = StoredFile::new(StorageKind::Maps, name);
                 let has_value = self.storage.map(&stored).await?.is_none_or(|map| {
                     let sides = map.running.iter().chain([&map.stored]);
                     let mut entries = sides.flat_map(|side| &side.entries);
-                    entries.any(|(_, value)| value == route.value)
+                    entries.any(|(_, value)| value == wanted)
                 });
-                if has_value || *default == Some(route.value) {
+                if has_value || *default == Some(wanted) {
                     naming.push(format!("map {name:?}"));
                 }
             }
@@ -305,20 +308,40 @@ impl Retirer<'_> {
             || (has_entries && !self.maps_naming(&file, section).await?.is_empty()))
     }
 
-    /// The changes that remove this run's retired groups which name a section.
-    pub async fn retired_routes(
+    /// Removes this run's retired groups and map entries that lead to a backend.
+    pub async fn sweep_routes(
         &self,
-        section: &SectionId,
+        operation: &Operation,
         ticket: &Ticket<'_>,
-    ) -> Result<Vec<Change>, Error> {
-        let file = self.config.document().await?;
-        let mut groups = uses::of(&file, &Retired::Lines(section.clone().into()));
-        groups.retain(|group| {
-            let keepers = || retired::keepers(&file, &Retired::Lines(group.clone()));
-            is_retired_group(&file, group) && ticket.may_sweep(&keepers())
-        });
-        let keys = groups.iter().filter_map(Key::at);
-        Ok(keys.map(|key| key.change(Action::Sweep)).collect())
+        backend: &SectionId,
+    ) -> Result<(), StorageError> {
+        let (file, retired) = self.config.with_retired().await?;
+        let mut groups = uses::of(&file, &Retired::Lines(backend.clone().into()));
+        groups.retain(|group| is_retired_group(&file, group));
+        let mut routes = Vec::from_iter(groups.into_iter().map(Retired::Lines));
+        let dynamic = Vec::from_iter(uses::dynamic_routes(&file));
+        for target in retired.iter() {
+            let Retired::Entry(record) = target else {
+                continue;
+            };
+            let map = StoredFile::new(StorageKind::Maps, &record.map);
+            let Some(view) = self.storage.map(&map).await? else {
+                continue;
+            };
+            let key = key_of(record, &view);
+            let leads_there = |(its_key, value): &(String, String)| {
+                let mut readers = dynamic.iter().filter(|route| route.reads(&record.map));
+                key.as_ref() == Some(its_key)
+                    && readers.any(|route| route.value_for(&backend.name) == Some(value))
+            };
+            let sides = view.running.iter().chain([&view.stored]);
+            if sides.flat_map(|side| &side.entries).any(leads_there) {
+                routes.push(target.clone());
+            }
+        }
+        routes.retain(|route| ticket.may_sweep(&retired::keepers(&file, route)));
+        let removals = routes.iter().map(|route| self.remove(operation, route));
+        join_all(removals).await.into_iter().collect()
     }
 
     /// Whether anything is retired that nothing uses any more, and whose keepers say that it `is_due`.

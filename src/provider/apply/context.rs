@@ -1,11 +1,14 @@
 //! What every step of one resource's change knows.
 
+use std::collections::{BTreeSet, HashSet};
+
 use crate::agenda::{ItemId, Ticket};
 use crate::catalog::BACKEND;
 use crate::config::SectionId;
+use crate::config::edit::MOVING;
 use crate::config::marks::Mark;
 use crate::config::retired::Keeper;
-use crate::fleet::{Action, Change, Key, Switch};
+use crate::fleet::{Action, Change, GroupEdit, Key, Placement, Switch};
 use crate::plugin::{Attribute, Value};
 use crate::provider::resources::resource::Resource;
 use crate::provider::session::Session;
@@ -26,6 +29,8 @@ pub struct Apply<'a> {
 pub struct Readiness {
     /// What the change has waited for must be live first, such as the new backend that it leads to.
     pub awaits_reload: bool,
+    /// What stands before and after a value of its map in a backend's name, as in `be_%[...]`.
+    pub affixes: (String, String),
     /// The backends that its routes turn to, from others that may be serving.
     pub switches: Vec<Switch>,
     /// The backends whose routes have all turned away, so that their last servers can be drained.
@@ -42,13 +47,54 @@ impl Apply<'_> {
     }
 
     /// Whether a route that this apply removes may stay until its end. It does not outlast its
-    /// backend, nor that backend's owner.
+    /// backend's owner, nor a backend whose service is being removed.
     pub fn may_keep_route(&self, backend: &str) -> bool {
-        let (ticket, id) = (
-            self.ticket,
-            ItemId::from(&SectionId::new(BACKEND.keyword, backend)),
-        );
-        !ticket.drops(&id) && !ticket.is_displaced(&id) && !ticket.gets_new_contents(&id)
+        let (ticket, section) = (self.ticket, SectionId::new(BACKEND.keyword, backend));
+        let id = ItemId::from(&section);
+        (!ticket.drops(&id) || ticket.may_pass_requests_on(&section))
+            && !ticket.is_displaced(&id)
+            && !ticket.gets_new_contents(&id)
+    }
+
+    /// The name of the backend that a route of this resource leads to. A map's value may be only a
+    /// part of that.
+    pub fn backend_of(&self, route: &str) -> SectionId {
+        let (prefix, suffix) = &self.readiness.affixes;
+        SectionId::new(BACKEND.keyword, &format!("{prefix}{route}{suffix}"))
+    }
+
+    /// The routes that the change makes from `prior`, or that get requests of another backend. A
+    /// text's routes to its own backends are not among them.
+    pub fn new_routes(&self, prior: &Value) -> BTreeSet<&str> {
+        let [old, all]: [HashSet<&str>; 2] =
+            [prior, self.planned].map(|it| self.resource.routes(it).into_iter().collect());
+        let mut routes = self.ticket.intent().turns.destinations();
+        routes.retain(|name| all.contains(name) && self.ticket.takes_requests_over(name));
+        let planned = self.resource.routes(self.planned).into_iter();
+        routes.extend(planned.filter(|name| !old.contains(name)));
+        routes
+    }
+
+    /// The changes that give a section a rule of this keyword until this apply, or a later one,
+    /// succeeds. `purpose` names its group.
+    pub fn interim_rule(
+        &self,
+        section: &SectionId,
+        purpose: &str,
+        (keyword, line): (&'static str, String),
+        priority: i32,
+    ) -> [Change; 2] {
+        let key = Key::rules(section, &format!("{purpose}{MOVING}"));
+        let write = Action::Rules(GroupEdit {
+            written: vec![(keyword, vec![format!("  {line}")])],
+            placement: Placement {
+                priority: Some(priority.into()),
+                ..Placement::default()
+            },
+            ..GroupEdit::default()
+        });
+        self.session.note_early_retirement();
+        [key.change(write), self.retirement(&key)]
     }
 
     /// The change that keeps an object in service until this apply, or a later one, succeeds.

@@ -6,8 +6,6 @@ use super::context::Apply;
 use super::narrowing::lost_default;
 use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
 use crate::agenda::{Effect, Forecast, ItemId, Topic};
-use crate::catalog::BACKEND;
-use crate::config::SectionId;
 use crate::fleet::Item;
 use crate::fleet::storage::{StorageKind, StoredFile};
 use crate::plugin::{Diagnostics, Path, Value};
@@ -36,12 +34,10 @@ pub async fn await_all(apply: &Apply<'_>, prior: &Value, report: &mut Diagnostic
 /// Waits for the rules that this apply gives the backends to which the change newly leads. Gives
 /// whether there are any.
 async fn await_backend_rules(apply: &Apply<'_>, prior: &Value) -> Result<bool, String> {
-    let [old, new]: [BTreeSet<&str>; 2] =
-        [prior, apply.planned].map(|values| apply.resource.routes(values).into_iter().collect());
     let (ticket, mut has_any) = (apply.ticket, false);
     let items = apply.resource.items(apply.planned);
-    for name in new.difference(&old) {
-        let backend = SectionId::new(BACKEND.keyword, name);
+    for name in apply.new_routes(prior) {
+        let backend = apply.backend_of(name);
         // A renamed backend has brought its rules along.
         if ticket.former(&ItemId::from(&backend)).is_some() {
             continue;

@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use super::context::Apply;
 use super::round::report_outcomes;
+use super::switches;
 use super::wait::{PLANNED_WAIT, SUMMARY, await_backlog};
 use crate::agenda::{Effect, Topic};
-use crate::config::SectionId;
+use crate::config::{SectionId, uses};
 use crate::fleet::{Assignment, Error, Item, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::problems::or_fail;
@@ -20,9 +21,10 @@ use crate::provider::problems::or_fail;
 /// The servers of a service that is being removed wait only for the changes that Terraform starts with theirs.
 const BRIEF_WAIT: Duration = Duration::from_millis(100);
 
-/// Tells the agenda of the routes that an unfinished apply has destroyed and kept in service. No
-/// plan shows those any more, so their backends' last servers would not wait for the new ones.
-pub async fn announce_abandoned(apply: &Apply<'_>, report: &mut Diagnostics) -> Option<()> {
+/// Tells the agenda of the backends whose routes turn although no plan shows it: an unfinished apply
+/// has destroyed the route and kept it in service, or a map's value is only a part of their name.
+/// Their last servers would otherwise not wait for the new routes.
+pub async fn announce_unseen_turns(apply: &Apply<'_>, report: &mut Diagnostics) -> Option<()> {
     let (session, ticket) = (apply.session, apply.ticket);
     let canary = session.fleet.canary();
     let announce = async || -> Result<(), Error> {
@@ -32,23 +34,30 @@ pub async fn announce_abandoned(apply: &Apply<'_>, report: &mut Diagnostics) -> 
         }
         let (file, retirer) = (canary.config().document().await?, canary.retirer());
         let gains_route = ticket.has_effect(&Effect::gained_route());
+        let dynamic = Vec::from_iter(uses::dynamic_routes(&file));
         for backend in file.sections().map(|it| &it.id) {
             if !topics.contains(&Topic::servers(backend)) || ticket.turns_away_from(backend) {
                 continue;
             }
+            let mut values = dynamic.iter().filter_map(|it| it.value_for(&backend.name));
+            let is_turned = |value| ticket.may_pass_requests_on(&switches::backend(value));
             // A map entry that was handed over bears no mark. Where the notes are gone, all that
             // shows it is that it leads to a backend which is destroyed.
             let may_be_handed_over =
                 session.notes.has_handed_over_route(&backend.name) || ticket.drops(&backend.into());
-            if retirer.has_retired_route(backend).await?
+            if values.any(is_turned)
+                || retirer.has_retired_route(backend).await?
                 || (gains_route && may_be_handed_over && retirer.is_used(backend).await?)
             {
-                session.agenda.note_abandoned(&backend.name);
+                session.agenda.note_unseen_turn(&backend.name);
             }
         }
         Ok(())
     };
-    let announced = session.abandoned_announced.get_or_try_init(announce).await;
+    let announced = session
+        .unseen_turns_announced
+        .get_or_try_init(announce)
+        .await;
     or_fail(canary, announced.map(drop), report)
 }
 
@@ -72,6 +81,7 @@ pub async fn await_routes(
             Effect::lost_route(&backend.name),
             Effect::gained_route(),
             Effect::new_decision(),
+            Effect::new_audience(),
         ];
         let look = || turn.iter().map(|effect| ticket.backlog(effect)).sum();
         let is_succeeded = ticket.may_pass_requests_on(&backend);
@@ -154,12 +164,9 @@ async fn remove_retired_routes(
     backend: &SectionId,
     report: &mut Diagnostics,
 ) -> Option<()> {
-    let (session, mut assignments) = (apply.session, Vec::new());
-    for node in session.fleet.nodes() {
-        let removals = node.retirer().retired_routes(backend, apply.ticket).await;
-        let rollout = Rollout::Write(or_fail(node, removals, report)?);
-        assignments.push(Assignment::from(rollout));
-    }
+    let session = apply.session;
+    let sweep = |_| Assignment::from(Rollout::SweepRoutes(backend.clone()));
+    let assignments = session.fleet.nodes().map(sweep).collect();
     let outcomes = session.fleet.roll_out(assignments, apply.ticket).await;
     let what = "That was in removing the routes that led to these servers.";
     report_outcomes(session, outcomes, what, report);

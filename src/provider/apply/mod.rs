@@ -6,6 +6,7 @@ mod guards;
 mod machines;
 mod narrowing;
 mod orphans;
+mod own_backends;
 mod prerequisites;
 mod reused_names;
 mod round;
@@ -110,9 +111,10 @@ async fn change(
         Err(Halt::Failed) => return None,
     }
     session.catch_up().await;
-    machines::announce_abandoned(apply, report).await?;
+    machines::announce_unseen_turns(apply, report).await?;
     early_rename::await_end(session).await;
     let has_waited = reused_names::require_free(apply, &prior.shared.values, report).await?;
+    apply.readiness.affixes = switches::affixes(apply, report).await?;
     apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
     apply.readiness.awaits_reload |= has_waited;
     let states = prior.split(fleet);
@@ -245,6 +247,8 @@ async fn await_destinations(
         apply.resource.routes(values) != apply.resource.routes(shared)
     };
     let others = Vec::from_iter(fleet.nodes().zip(own).filter(differs));
+    let own = own_backends::await_all(apply, fleet.canary(), report).await?;
+    apply.readiness.switches.extend(own);
     for (node, values) in [(fleet.canary(), shared)].into_iter().chain(others) {
         let switches = switches::await_all(apply, node, values, report).await?;
         apply.readiness.switches.extend(switches);

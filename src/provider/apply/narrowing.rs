@@ -9,12 +9,10 @@ use std::collections::HashSet;
 use super::context::Apply;
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{BACKEND, FRONTEND};
-use crate::config::edit::MOVING;
 use crate::config::{SectionId, words};
 use crate::fleet::storage::StorageChange;
 use crate::fleet::{
-    Action, Assignment, Change, Error, GroupEdit, Item, Key, Node, Placement, Removals, Rollout,
-    ServerRollout,
+    Action, Assignment, Change, Error, Item, Key, Node, Removals, Rollout, ServerRollout,
 };
 use crate::plugin::Value;
 use crate::provider::session::Session;
@@ -135,18 +133,8 @@ fn fallback_route(apply: &Apply<'_>, prior: &Value) -> Vec<Change> {
     if place.section.keyword != FRONTEND.keyword || !is_same_service || !awaits_routes {
         return Vec::new();
     }
-    let key = Key::rules(&place.section, &format!("default_backend{MOVING}"));
-    let line = format!("  use_backend {}", words::quote(old));
-    let write = Action::Rules(GroupEdit {
-        written: vec![("use_backend", vec![line])],
-        placement: Placement {
-            priority: Some(i32::MAX.into()),
-            ..Placement::default()
-        },
-        ..GroupEdit::default()
-    });
-    apply.session.note_early_retirement();
-    vec![key.change(write), apply.retirement(&key)]
+    let rule = ("use_backend", format!("use_backend {}", words::quote(old)));
+    Vec::from(apply.interim_rule(&place.section, "default_backend", rule, i32::MAX))
 }
 
 /// For each object whose change was postponed, what each node is to do.

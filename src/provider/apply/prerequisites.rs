@@ -12,7 +12,7 @@ use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
 use crate::agenda::{Forecast, ItemId, Topic};
 use crate::catalog::{BACKEND, BIND, DEFAULTS, FRONTEND, SERVER};
 use crate::config::marks::Mark;
-use crate::config::{Document, SectionId, retired};
+use crate::config::{Document, SectionId, retired, slots};
 use crate::fleet::Item;
 use crate::plugin::{Diagnostics, Path};
 use crate::provider::state::private::ResourceState;
@@ -23,7 +23,10 @@ pub async fn await_all(
     prior: &ResourceState,
     report: &mut Diagnostics,
 ) -> Option<Readiness> {
-    let mut readiness = Readiness::default();
+    let mut readiness = Readiness {
+        affixes: apply.readiness.affixes.clone(),
+        ..Readiness::default()
+    };
     let items = apply.resource.items(apply.planned);
     let sections = await_sections(apply, &items).await;
     let result = match items.first() {
@@ -93,7 +96,8 @@ pub async fn await_section(apply: &Apply<'_>, section: &SectionId, patience: Dur
     }
 }
 
-/// The names of a section's servers on the canary, or `None` if that lacks the section.
+/// The names of a section's servers on the canary, without the spare slots. It is `None` if that
+/// lacks the section.
 async fn servers_of(apply: &Apply<'_>, section: &SectionId) -> Option<Vec<String>> {
     let file = apply
         .session
@@ -107,6 +111,7 @@ async fn servers_of(apply: &Apply<'_>, section: &SectionId) -> Option<Vec<String
     Some(
         servers
             .into_iter()
+            .filter(|(_, line)| !slots::is_spare(line))
             .map(|(name, _)| name.to_owned())
             .collect(),
     )
@@ -173,7 +178,7 @@ async fn await_backends(apply: &Apply<'_>, prior: &ResourceState) -> Result<bool
     let patience = if is_switch { SWITCH_WAIT } else { PLANNED_WAIT };
     let mut has_waited = false;
     for name in new.difference(&old) {
-        let backend = SectionId::new(BACKEND.keyword, name);
+        let backend = apply.backend_of(name);
         let id = ItemId::from(&backend);
         let is_new = apply.ticket.is_added(&id);
         if !is_new

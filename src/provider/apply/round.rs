@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use super::context::Apply;
-use super::narrowing;
 use super::prerequisites::frontends_without_rules;
+use super::switches::backend;
+use super::{narrowing, own_backends};
 use crate::agenda::{Effect, ItemId, Topic};
-use crate::catalog::{BACKEND, FRONTEND};
+use crate::catalog::{ACL, BACKEND, FRONTEND};
 use crate::config::servers::ServerId;
 use crate::config::{Extent, Place, SectionId};
 use crate::fleet::{
@@ -140,8 +141,19 @@ impl Apply<'_> {
             && routes_only_in(self.resource, prior, self.planned)
                 .into_iter()
                 .all(|it| self.may_keep_route(it));
+        // The same holds for a part of a route's requests, as when a service is split in two.
+        let passes_on =
+            |name| self.ticket.may_pass_requests_on(&backend(name)) && self.may_keep_route(name);
+        let may_pass_in_part = is_to_come(&Effect::new_audience())
+            && self.ticket.intent().turns.left_to_others().any(passes_on)
+            && self
+                .resource
+                .routes(prior)
+                .into_iter()
+                .all(|it| self.may_keep_route(it));
         let is_moving = |rule: &Rule| {
             may_pass_to_map
+                || (may_pass_in_part && ["use_backend", ACL.keyword].contains(&rule.keyword))
                 || ((may_pass_to_default || may_pass_to_group) && rule.keyword == "use_backend")
                 || rule.succeeded_by.iter().any(is_to_come)
                 || (rule.is_guard && is_to_come(&Effect::new_guard()))
@@ -331,6 +343,9 @@ impl Apply<'_> {
                 text.append(Key { kind, place }.change(Action::Hold {
                     has_new_binds: true,
                 }));
+            }
+            for change in own_backends::closures(self, &file) {
+                text.append(change);
             }
         }
         let postponed = narrowing::postpone(self, node, &state.resource.values, &mut rollout);

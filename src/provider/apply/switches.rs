@@ -10,8 +10,8 @@ use crate::agenda::{Effect, Forecast, ItemId, Topic};
 use crate::catalog::BACKEND;
 use crate::config::retired::{self, Retired};
 use crate::config::source::routes_in;
-use crate::config::{Document, SectionId, slots, words};
-use crate::fleet::{Node, Switch};
+use crate::config::{Document, SectionId, slots, uses, words};
+use crate::fleet::{Item, Node, Switch};
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::intent::routes_only_in;
 use crate::provider::problems::or_fail;
@@ -25,17 +25,15 @@ pub async fn await_all(
     report: &mut Diagnostics,
 ) -> Option<Vec<Switch>> {
     let ticket = apply.ticket;
-    let (mut switches, gained) = (
-        Vec::new(),
-        routes_only_in(apply.resource, apply.planned, prior),
-    );
+    let (mut switches, mut gained) = (Vec::new(), apply.new_routes(prior));
+    gained.extend(routes_only_in(apply.resource, apply.planned, prior));
     if gained.is_empty() {
         return Some(switches);
     }
     let (file, retired) = or_fail(node, node.config().with_retired().await, report)?;
     let lost = routes_only_in(apply.resource, prior, apply.planned);
     let (mut origins, is_replacement) = (
-        BTreeSet::from_iter(lost.iter().map(|it| backend(it))),
+        BTreeSet::from_iter(lost.iter().map(|it| apply.backend_of(it))),
         !lost.is_empty(),
     );
     if !is_replacement {
@@ -44,16 +42,27 @@ pub async fn await_all(
         origins.extend(unrouted_backends(apply, &file, &retired));
     }
     origins.retain(|origin| file.section(origin).is_some());
-    for name in gained {
-        let to = backend(name);
+    let turned = match gained.iter().any(|it| ticket.takes_requests_over(it)) {
+        true => turned_backends(apply, &file),
+        false => Vec::new(),
+    };
+    for route in gained {
+        let to = apply.backend_of(route);
+        let is_backend = file.section(&to).is_some() || ticket.is_added(&ItemId::from(&to));
+        if !is_backend {
+            continue;
+        }
+        let (name, mut origins) = (to.name.as_str(), origins.clone());
+        if ticket.takes_requests_over(route) {
+            origins.extend(turned.iter().filter(|it| **it != to).cloned());
+        }
         let is_renamed = |origin: &&SectionId| {
             ticket.new_name(&ItemId::from(*origin)).as_deref() == Some(name)
                 || retired::successor(&file, origin) == Some(&to)
         };
         let former = origins.iter().find(is_renamed);
-        let is_backend = file.section(&to).is_some() || ticket.is_added(&ItemId::from(&to));
-        let only_changes_hands = !is_replacement && ticket.has_effect(&Effect::lost_route(name));
-        if origins.is_empty() || origins.contains(&to) || !is_backend || only_changes_hands {
+        let only_changes_hands = !is_replacement && ticket.has_effect(&Effect::lost_route(route));
+        if origins.is_empty() || origins.contains(&to) || only_changes_hands {
             continue;
         }
         if let Some(former) = former {
@@ -121,8 +130,32 @@ fn stays_empty(apply: &Apply<'_>, file: &Document, id: &SectionId) -> bool {
         && ticket.touches(&id.clone().into()) == Some(false)
 }
 
-fn backend(name: &str) -> SectionId {
+pub fn backend(name: &str) -> SectionId {
     SectionId::new(BACKEND.keyword, name)
+}
+
+/// The backends of `file` whose requests may go to another backend after this apply.
+pub fn turned_backends(apply: &Apply<'_>, file: &Document) -> Vec<SectionId> {
+    let all = file.names(BACKEND.keyword).map(backend);
+    all.filter(|it| apply.ticket.may_pass_requests_on(it))
+        .collect()
+}
+
+/// What a `use_backend` on the canary puts before and after the values of this resource's map.
+pub async fn affixes(apply: &Apply<'_>, report: &mut Diagnostics) -> Option<(String, String)> {
+    let (canary, items) = (
+        apply.session.fleet.canary(),
+        apply.resource.items(apply.planned),
+    );
+    let Some(Item::File(map) | Item::Entry(map, _)) = items.first() else {
+        return Some(Default::default());
+    };
+    if !apply.ticket.intent().turns.gains_any() {
+        return Some(Default::default());
+    }
+    let file = or_fail(canary, canary.config().document().await, report)?;
+    let found = uses::dynamic_routes(&file).find(|route| route.reads(map.name()));
+    Some(found.map_or_else(Default::default, |it| (it.prefix.into(), it.suffix.into())))
 }
 
 /// The backends that this apply or an unfinished one takes away, or leaves with no server.

@@ -324,6 +324,12 @@ impl NodeCheck<'_> {
             // An object with another owner has been warned of before. This one is on a node that
             // was away, and the apply takes it over.
             Fault::NotMade(error) if error.is_already_there() => true,
+            // Terraform plans the resources in a text's section after the text, and may destroy them.
+            Fault::NotMade(Error::Edit(error))
+                if matches!(error.cause(), EditError::HoldsOthers { .. }) =>
+            {
+                true
+            }
             Fault::Alert(_) | Fault::NotMade(_) => is_beside_unknowns() || is_beside_edits,
         }
     }

@@ -5,6 +5,7 @@
 use async_trait::async_trait;
 
 use crate::catalog::{ACL, Field};
+use crate::config::audience::Route;
 use crate::config::{Document, Place, Section, rules, words};
 use crate::fleet::{AclEdit, Action, EditError, Error, Item, Key, Node, Rollout};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
@@ -183,6 +184,12 @@ impl Resource for Acl {
 
     fn adds_patterns(&self, prior: &Value, planned: &Value) -> bool {
         !planned.is_null() && fields().any(|it| prior.get(&it.name) != planned.get(&it.name))
+    }
+
+    fn audiences(&self, values: &Value) -> Vec<Route> {
+        let words = ["criterion", "value"].map(|name| values.get(name).as_str());
+        let test = words.map(Option::unwrap_or_default).join(" ");
+        Vec::from_iter((!values.is_null()).then(|| Route::indirect(Some(&test))))
     }
 
     async fn read(&self, node: &Node, prior: &ResourceState) -> Result<ResourceState, Error> {

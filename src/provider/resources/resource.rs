@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use crate::agenda::ItemId;
 use crate::catalog::ApiLine;
-use crate::config::Place;
 use crate::config::audience::Route;
+use crate::config::{Place, SectionId};
 use crate::fleet::storage::StorageError;
 use crate::fleet::{Error, Item, Node, Outcome, Rollout};
 use crate::plugin::{Diagnostics, Path, Schema, Value};
@@ -111,7 +111,8 @@ pub trait Resource: Send + Sync {
         Vec::new()
     }
 
-    /// The same routes with the requests that each takes, and one more if any is not known yet.
+    /// The same routes with the requests that each takes. This also has a text's routes to its own
+    /// backends, and those whose backend is not known yet or is up to other resources.
     fn audiences(&self, _values: &Value) -> Vec<Route> {
         Vec::new()
     }
@@ -122,8 +123,9 @@ pub trait Resource: Send + Sync {
         None
     }
 
-    /// The ACLs and rules that a text of whole sections gains. They belong to no group.
-    fn gained_text_rules(&self, _prior: &Value, _planned: &Value) -> Vec<String> {
+    /// The ACLs and rules that a text of whole sections has in `values` and lacks in `others`, each
+    /// with its section. They belong to no group.
+    fn text_rules_only_in(&self, _values: &Value, _others: &Value) -> Vec<(SectionId, String)> {
         Vec::new()
     }
 

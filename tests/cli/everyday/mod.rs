@@ -16,3 +16,5 @@ mod reused_names;
 mod serial;
 mod support;
 mod switches;
+mod text_routes;
+mod turns;

@@ -24,6 +24,28 @@ pub fn assert_no_loss(load: Load) {
     assert!(report.failed.is_empty() && report.ok > 0, "{report:?}");
 }
 
+/// Applies each step under requests for `path`. A step with a phrase must be refused with it. Only
+/// the machines `old` and `new` may answer, and in the end `new` must.
+pub fn assert_turns_to_new(
+    site: &Site,
+    path: &str,
+    steps: &[(String, Option<&str>)],
+) -> Result<()> {
+    let answers = answers_during(site.bed.port(1), &[path], || {
+        for (hcl, refusal) in steps {
+            match refusal {
+                Some(phrase) => assert_contains(&site.refused(hcl)?, &[phrase]),
+                None => drop(site.apply(hcl)?),
+            }
+        }
+        Ok(())
+    })?;
+    assert_eq!(answers, ["new", "old"].map(|it| format!("{path} {it}")));
+    assert_eq!(http_get(site.bed.port(1), path)?, (200, "new".to_owned()));
+    assert_converged(site);
+    Ok(())
+}
+
 /// Applies `hcl` one resource at a time, which must succeed.
 pub fn apply_serially(site: &Site, hcl: impl AsRef<str>) -> Result<()> {
     site.tf.write(hcl)?;

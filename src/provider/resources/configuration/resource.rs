@@ -346,8 +346,8 @@ impl Resource for ConfigurationText {
         routes
     }
 
-    fn gained_text_rules(&self, prior: &Value, planned: &Value) -> Vec<String> {
-        let (old, new) = (text::source(prior), text::source(planned));
+    fn text_rules_only_in(&self, values: &Value, others: &Value) -> Vec<(SectionId, String)> {
+        let (old, new) = (text::source(others), text::source(values));
         let (old, mut gained) = (old.by_id(), Vec::new());
         for section in &new.sections {
             let known = old
@@ -359,7 +359,8 @@ impl Resource for ConfigurationText {
                 .texts()
                 .into_iter()
                 .filter(|it| is_rule(words::keyword_of(it)));
-            gained.extend(rules.filter(|it| !known.contains(it)).map(str::to_owned));
+            let own = rules.filter(|it| !known.contains(it));
+            gained.extend(own.map(|it| (section.id.clone(), it.to_owned())));
         }
         gained
     }

@@ -1,0 +1,168 @@
+//! Requests that change backends are safe also where no single route simply names another one.
+
+use super::support::*;
+
+const UNHEALTHY: Option<&str> = Some("no healthy server");
+
+/// A backend with a checked pool for each of these names and machines.
+fn services(all: &[(&str, &Machine)], more: &str) -> String {
+    let port = |(name, machine): &(&str, &Machine)| format!("{name} = {}, ", machine.port());
+    format!(
+        r#"locals {{
+             services = {{ {} }}
+           }}
+           resource "haproxy_backend" "app" {{
+             for_each = local.services
+             name     = each.key
+           }}
+           resource "haproxy_servers" "web" {{
+             for_each      = local.services
+             parent_name   = haproxy_backend.app[each.key].name
+             options       = {{ check = true, inter = 200 }}
+             servers       = {{ web = {{ address = "127.0.0.1", port = each.value }} }}
+             drain_timeout = "1s"
+             {more}
+           }}
+           "#,
+        String::from_iter(all.iter().map(port))
+    )
+}
+
+/// A group of its own for each backend, with the beginnings of the paths that lead there.
+fn groups(routes: &str) -> String {
+    format!(
+        r#"resource "haproxy_rules" "route" {{
+             for_each    = {{ {routes} }}
+             name        = each.key
+             parent_name = "www"
+             text        = "use_backend ${{haproxy_backend.app[each.key].name}} if {{ path_beg ${{each.value}} }}"
+           }}"#
+    )
+}
+
+/// The same as entries of a map. The backends' names begin with `prefix`, which the values lack.
+fn entries(prefix: &str, routes: &str) -> String {
+    format!(
+        r#"resource "haproxy_map" "paths" {{
+             name = "paths.map"
+           }}
+           resource "haproxy_rules" "route" {{
+             name        = "route"
+             parent_name = "www"
+             use_backend = [{{ name = "{prefix}%[path,map_beg(${{haproxy_map.paths.path}})]" }}]
+           }}
+           resource "haproxy_map_entry" "route" {{
+             for_each = {{ {routes} }}
+             map      = haproxy_map.paths.name
+             key      = each.value
+             value    = trimprefix(haproxy_backend.app["{prefix}${{each.key}}"].name, "{prefix}")
+           }}"#
+    )
+}
+
+/// The machines `old` and `new`, and one that has stopped.
+fn machines() -> Result<[Machine; 3]> {
+    let dead = Machine::start("dead").inspect(Machine::stop)?;
+    Ok([Machine::start("old")?, Machine::start("new")?, dead])
+}
+
+#[test]
+fn a_service_is_split_only_once_its_new_part_is_healthy() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, dead] = machines()?;
+    let split = |machine| {
+        services(&[("shop", &old), ("cart", machine)], "")
+            + &groups(r#"shop = "/shop", cart = "/cart""#)
+    };
+    let whole = services(&[("shop", &old)], "") + &groups(r#"shop = "/shop /cart""#);
+    let site = Site::start(EDGE)?;
+    site.apply(whole)?;
+    let steps = [(split(&dead), UNHEALTHY), (split(&new), None)];
+    assert_turns_to_new(&site, "/cart", &steps)
+}
+
+#[test]
+fn a_service_is_merged_into_the_group_of_another_with_no_gap() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, _] = machines()?;
+    let both = services(&[("blog", &old), ("shop", &new)], CREATE_FIRST);
+    let site = Site::start(EDGE)?;
+    site.apply(both + &groups(r#"blog = "/blog", shop = "/shop""#))?;
+    let merged = services(&[("shop", &new)], CREATE_FIRST) + &groups(r#"shop = "/shop /blog""#);
+    assert_turns_to_new(&site, "/blog", &[(merged, None)])
+}
+
+#[test]
+fn a_narrow_route_goes_before_its_servers_when_a_broader_one_replaces_it() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, _] = machines()?;
+    for routes in [groups, |it: &str| entries("", it)] {
+        let site = Site::start(EDGE)?;
+        site.apply(services(&[("v1", &old)], CREATE_FIRST) + &routes(r#"v1 = "/api/v1""#))?;
+        let broader = services(&[("api", &new)], CREATE_FIRST) + &routes(r#"api = "/api""#);
+        assert_turns_to_new(&site, "/api/v1", &[(broader, None)])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_map_value_that_is_only_part_of_a_name_turns_only_to_a_healthy_backend() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, dead] = machines()?;
+    let hcl = |colour: &str, machine| {
+        services(&[(&format!("be_{colour}"), machine)], CREATE_FIRST)
+            + &entries("be_", &format!("{colour} = \"/\""))
+    };
+    let site = Site::start(EDGE)?;
+    site.apply(hcl("blue", &old))?;
+    let steps = [(hcl("red", &dead), UNHEALTHY), (hcl("green", &new), None)];
+    assert_turns_to_new(&site, "/", &steps)
+}
+
+#[test]
+fn spare_slots_do_not_make_a_dead_backend_look_healthy() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, dead] = machines()?;
+    let hcl = |colour: &str, machine| {
+        services(&[(colour, machine)], &format!("slots = 4\n{CREATE_FIRST}"))
+            + &groups(&format!("{colour} = \"/\""))
+    };
+    let site = Site::start(EDGE)?;
+    site.apply(hcl("blue", &old))?;
+    let steps = [(hcl("red", &dead), UNHEALTHY), (hcl("green", &new), None)];
+    assert_turns_to_new(&site, "/", &steps)
+}
+
+#[test]
+fn a_port_stays_open_while_it_passes_to_a_bind_that_had_another() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, _] = machines()?;
+    let site = Site::start(&EDGE.replace("{port}", "{port3}"))?;
+    let (first, second) = (site.bed.port(1), site.bed.port(2));
+    let frontends = |ports: String| {
+        format!(
+            r#"resource "haproxy_frontend" "app" {{
+                 for_each        = local.services
+                 name            = "${{each.key}}_in"
+                 default_backend = haproxy_backend.app[each.key].name
+               }}
+               resource "haproxy_bind" "app" {{
+                 for_each    = {{ {ports} }}
+                 name        = "http"
+                 parent_name = haproxy_frontend.app[each.key].name
+                 address     = "127.0.0.1"
+                 port        = each.value
+               }}"#
+        )
+    };
+    let both = services(&[("blue", &old), ("green", &new)], CREATE_FIRST);
+    site.apply(both + &frontends(format!("blue = {first}, green = {second}")))?;
+    let moved = services(&[("green", &new)], CREATE_FIRST) + &frontends(format!("green = {first}"));
+    assert_turns_to_new(&site, "/", &[(moved, None)])
+}
