@@ -37,7 +37,7 @@ pub enum Rollout {
     Storage(StoredFile, StorageChange),
     /// Removes the retired objects that nothing uses any more.
     Sweep,
-    /// Removes the retired rules and map entries that lead to a backend.
+    /// Removes the retired frontends, rules and map entries that lead to a backend.
     SweepRoutes(SectionId),
     /// Removes a named line that is not a server.
     RemoveLine(Key),

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::item::{file_mark, file_of, key_of, mark_in_global, record_of};
 use crate::agenda::Ticket;
-use crate::catalog::{ACL, BACKEND};
+use crate::catalog::{ACL, BACKEND, FRONTEND};
 use crate::config::edit::{Action, Change, Key, TextEdit, acl_names};
 use crate::config::marks::Mark;
 use crate::config::retired::{self, Keeper, Retired};
@@ -308,7 +308,7 @@ impl Retirer<'_> {
             || (has_entries && !self.maps_naming(&file, section).await?.is_empty()))
     }
 
-    /// Removes this run's retired groups and map entries that lead to a backend.
+    /// Removes this run's retired frontends, groups and map entries that lead to a backend.
     pub async fn sweep_routes(
         &self,
         operation: &Operation,
@@ -316,9 +316,18 @@ impl Retirer<'_> {
         backend: &SectionId,
     ) -> Result<(), StorageError> {
         let (file, retired) = self.config.with_retired().await?;
-        let mut groups = uses::of(&file, &Retired::Lines(backend.clone().into()));
-        groups.retain(|group| is_retired_group(&file, group));
-        let mut routes = Vec::from_iter(groups.into_iter().map(Retired::Lines));
+        let mut routes = HashSet::new();
+        for user in uses::of(&file, &Retired::Lines(backend.clone().into())) {
+            let section = Retired::Lines(user.section.clone().into());
+            if user.section.keyword == FRONTEND.keyword
+                && retired.contains(&section)
+                && uses::of(&file, &section).is_empty()
+            {
+                routes.insert(section);
+            } else if is_retired_group(&file, &user) {
+                routes.insert(Retired::Lines(user));
+            }
+        }
         let dynamic = Vec::from_iter(uses::dynamic_routes(&file));
         for target in retired.iter() {
             let Retired::Entry(record) = target else {
@@ -336,7 +345,7 @@ impl Retirer<'_> {
             };
             let sides = view.running.iter().chain([&view.stored]);
             if sides.flat_map(|side| &side.entries).any(leads_there) {
-                routes.push(target.clone());
+                routes.insert(target.clone());
             }
         }
         routes.retain(|route| ticket.may_sweep(&retired::keepers(&file, route)));

@@ -82,6 +82,7 @@ pub async fn await_routes(
             Effect::gained_route(),
             Effect::new_decision(),
             Effect::new_audience(),
+            Effect::new_bind(),
         ];
         let look = || turn.iter().map(|effect| ticket.backlog(effect)).sum();
         let is_succeeded = ticket.may_pass_requests_on(&backend);

@@ -139,12 +139,10 @@ fn spare_slots_do_not_make_a_dead_backend_look_healthy() -> Result<()> {
 }
 
 #[test]
-fn a_port_stays_open_while_it_passes_to_a_bind_that_had_another() -> Result<()> {
+fn a_port_is_served_while_it_passes_to_another_frontend() -> Result<()> {
     real_api_only!();
     cli_with!(DestroyPlans);
     let [old, new, _] = machines()?;
-    let site = Site::start(&EDGE.replace("{port}", "{port3}"))?;
-    let (first, second) = (site.bed.port(1), site.bed.port(2));
     let frontends = |ports: String| {
         format!(
             r#"resource "haproxy_frontend" "app" {{
@@ -161,8 +159,15 @@ fn a_port_stays_open_while_it_passes_to_a_bind_that_had_another() -> Result<()> 
                }}"#
         )
     };
-    let both = services(&[("blue", &old), ("green", &new)], CREATE_FIRST);
-    site.apply(both + &frontends(format!("blue = {first}, green = {second}")))?;
-    let moved = services(&[("green", &new)], CREATE_FIRST) + &frontends(format!("green = {first}"));
-    assert_turns_to_new(&site, "/", &[(moved, None)])
+    let both = [("blue", &old), ("green", &new)];
+    // The other frontend either has had another port, or is new.
+    for count in [2, 1] {
+        let site = Site::start(&EDGE.replace("{port}", "{port3}"))?;
+        let (first, second) = (site.bed.port(1), site.bed.port(2));
+        let ports = [format!("blue = {first}"), format!("green = {second}")];
+        site.apply(services(&both[..count], CREATE_FIRST) + &frontends(ports[..count].join(", ")))?;
+        let moved = services(&both[1..], CREATE_FIRST) + &frontends(format!("green = {first}"));
+        assert_turns_to_new(&site, "/", &[(moved, None)])?;
+    }
+    Ok(())
 }
