@@ -41,7 +41,8 @@ pub struct Route {
 /// Where a route sends its requests.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
-    /// The backend of this name. A map's value counts as a name, whatever the map is for.
+    /// The backend of this name. A map's value, or a constant that a rule gives to a variable,
+    /// counts as a name, whatever it is for.
     Backend(String),
     /// A plan does not know the backend yet.
     Unknown,
@@ -107,10 +108,7 @@ impl Route {
 
     /// The routes among these lines. An ACL is understood only if the lines define it too.
     pub fn all_in<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Route> {
-        let counts = |line: &&str| {
-            let keyword = words::keyword_of(line);
-            matches!(keyword, "acl" | "use_backend" | "default_backend")
-        };
+        let counts = |line: &&str| words::keyword_of(line) == "acl" || may_route(line);
         let lines = Vec::from_iter(lines.filter(counts).map(|line| words::split(line).words));
         let mut definitions: HashMap<&str, Vec<Test>> = HashMap::new();
         for line in &lines {
@@ -120,15 +118,51 @@ impl Route {
         }
         let acls = definitions.into_iter();
         let acls = HashMap::from_iter(acls.map(|(name, all)| (name, Test::any_of(&all))));
-        let route = |line: &Vec<&str>| match line.as_slice() {
-            [keyword, backend, condition @ ..] if *keyword != "acl" => Some(Route {
-                target: Target::Backend(words::unquote_word(backend).into_owned()),
+        let route = |line: &Vec<&str>| {
+            route_in(line).map(|(backend, condition)| Route {
+                target: Target::Backend(backend.to_owned()),
                 audience: Audience::of_condition(condition, &acls),
-            }),
-            _ => None,
+            })
         };
         lines.iter().filter_map(route).collect()
     }
+}
+
+/// A quick test that every line with a route passes, so that few lines need to be split into words.
+fn may_route(line: &str) -> bool {
+    line.contains("_backend") || line.contains("set-var")
+}
+
+/// The name that a line sends requests to. A variable may carry it to a later `use_backend`.
+pub fn target_of(line: &str) -> Option<&str> {
+    let words = may_route(line).then(|| words::split(line).words)?;
+    route_in(&words).map(|(name, _)| name)
+}
+
+/// The same for the words of a line, with those of its condition.
+fn route_in<'a, 'b>(words: &'b [&'a str]) -> Option<(&'a str, &'b [&'a str])> {
+    match words {
+        ["use_backend" | "default_backend", name, condition @ ..] => {
+            Some((name.trim_matches(['"', '\'']), condition))
+        }
+        ["http-request", action, value, condition @ ..]
+        | ["tcp-request", _, action, value, condition @ ..] => {
+            let (action, _variable) = action.split_once('(')?;
+            Some((constant_of(action, value)?, condition))
+        }
+        _ => None,
+    }
+}
+
+/// The text that an action gives to a variable, if that is the same for every request.
+pub fn constant_of<'a>(action: &str, value: &'a str) -> Option<&'a str> {
+    let value = value.trim_matches(['"', '\'']);
+    let text = match action {
+        "set-var" => value.strip_prefix("str(")?.strip_suffix(')')?,
+        "set-var-fmt" => value,
+        _ => return None,
+    };
+    Some(text.trim_matches(['"', '\''])).filter(|it| !it.contains(['%', ')', ' ']))
 }
 
 impl Audience {

@@ -241,9 +241,7 @@ pub fn bare_lines(text: &str) -> Result<Vec<Line>, SourceError> {
 
 /// The backends that these lines send requests to by name, once for each route.
 pub fn routes_in<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let routes = lines.filter(|it| matches!(keyword_of(it), "use_backend" | "default_backend"));
-    let names = routes.filter_map(|line| words::split(line).words.get(1).copied());
-    let names = names.map(|name| name.trim_matches(['"', '\'']));
+    let names = lines.filter_map(super::audience::target_of);
     names.filter(|name| !name.contains(['%', '$'])).collect()
 }
 

@@ -8,7 +8,7 @@ use super::document::Document;
 use super::place::{Extent, Place, SectionId};
 use super::retired::{self, Retired};
 use super::section::Section;
-use super::{rules, words};
+use super::{audience, rules, words};
 
 /// The keywords that are followed by the name of a section of this kind.
 fn referring_keywords(section: &str) -> &'static [&'static str] {
@@ -85,6 +85,18 @@ pub fn of(file: &Document, target: &Retired) -> Vec<Place> {
     };
     let candidates = file.lines().filter(|(_, line)| line.contains(name));
     let mut users: Vec<Place> = candidates.filter(names_it).map(owner_of).collect();
+    if let Retired::Lines(place) = target
+        && !place.is_child()
+        && place.section.keyword == "backend"
+    {
+        for route in dynamic_routes(file) {
+            let leads_there = |(_, line): &(_, &str)| {
+                audience::target_of(line).is_some_and(|it| route.value_for(name) == Some(it))
+            };
+            let setters = route.setters.iter().copied();
+            users.extend(setters.filter(leads_there).map(owner_of));
+        }
+    }
     users.retain(|user| !in_copies.contains(user));
     users.dedup();
     users
@@ -167,6 +179,8 @@ pub struct DynamicRoute<'a> {
     pub suffix: &'a str,
     /// The arguments of each `map` converter in its section: a path, and perhaps a default value.
     pub maps: Vec<(&'a str, Option<&'a str>)>,
+    /// The rules of its section that set a variable, if it reads one.
+    setters: Vec<(&'a Section, &'a str)>,
 }
 
 impl DynamicRoute<'_> {
@@ -191,16 +205,19 @@ pub fn dynamic_routes<'a>(file: &'a Document) -> impl Iterator<Item = DynamicRou
         };
         let (prefix, rest) = format.trim_matches(['"', '\'']).split_once("%[")?;
         let (_, suffix) = rest.rsplit_once(']')?;
-        // A variable can carry the result of a map from any other rule of the section.
-        let maps = if rest.contains("var(") {
-            section.lines().flat_map(map_arguments).collect()
+        // A variable can carry a name, or the result of a map, from any other rule of the section.
+        let (maps, setters) = if rest.contains("var(") {
+            let setters = section.lines().filter(|it| it.contains("set-var"));
+            let maps = section.lines().flat_map(map_arguments).collect();
+            (maps, setters.map(|it| (section, it)).collect())
         } else {
-            map_arguments(line).collect()
+            (map_arguments(line).collect(), Vec::new())
         };
         Some(DynamicRoute {
             prefix,
             suffix,
             maps,
+            setters,
         })
     };
     let candidates = file.lines().filter(|(_, line)| line.contains("%["));

@@ -1,19 +1,27 @@
 //! The routes of a rule group, whether it is given as lists or as text.
 
 use super::rule_text;
-use crate::config::audience::Route;
-use crate::config::words;
+use crate::config::audience::{self, Route};
 use crate::plugin::Value;
+
+/// The rules in the group's lists that are routes, each with its backend if the plan knows that.
+fn typed(values: &Value) -> impl Iterator<Item = (Option<&str>, &Value)> {
+    let rules = |list| values.get(list).elements().iter();
+    let direct = rules("use_backend").map(|rule| (rule.get("name").as_str(), rule));
+    let actions = rules("tcp_request").chain(rules("http_request"));
+    let through_variables = actions.filter_map(|rule| {
+        let text = |names: &[&str]| names.iter().find_map(|it| rule.get(it).as_str());
+        let action = text(&["action", "type"])?;
+        let name = audience::constant_of(action, text(&["var_expr", "var_format", "expr"])?)?;
+        Some((Some(name), rule))
+    });
+    direct.chain(through_variables)
+}
 
 /// The names of the backends that the group sends requests to, once for each route.
 pub fn backends(values: &Value) -> Vec<&str> {
-    let rules = values.get("use_backend").elements().iter();
-    let typed = rules.filter_map(|rule| rule.get("name").as_str());
-    let of_line = |line| match words::split(line).words.as_slice() {
-        ["use_backend", name, ..] => Some(name.trim_matches(['"', '\''])),
-        _ => None,
-    };
-    let written = rule_text::written_lines(values).filter_map(of_line);
+    let written = rule_text::written_lines(values).filter_map(audience::target_of);
+    let typed = typed(values).filter_map(|(name, _)| name);
     typed.chain(written).collect()
 }
 
@@ -29,8 +37,8 @@ pub fn all(values: &Value) -> Vec<Route> {
         }));
     }
     let mut has_unknown = [routes, text].contains(&&Value::Unknown);
-    for route in routes.elements() {
-        let [name, cond, test] = ["name", "cond", "cond_test"].map(|it| route.get(it).as_str());
+    for (name, route) in typed(values) {
+        let [cond, test] = ["cond", "cond_test"].map(|it| route.get(it).as_str());
         let test = test.filter(|_| route.is_known()).unwrap_or_default();
         match name {
             Some(name) => lines.push(format!(

@@ -124,6 +124,33 @@ fn a_map_value_that_is_only_part_of_a_name_turns_only_to_a_healthy_backend() -> 
 }
 
 #[test]
+fn a_name_in_a_variable_is_a_route_like_any_other() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, dead] = machines()?;
+    let as_text = r#"text = "http-request set-var(txn.to) str(NAME)""#;
+    let as_list = r#"http_request = [{ type = "set-var", var_scope = "txn", var_name = "to", var_expr = "str(NAME)" }]"#;
+    for rule in [as_text, as_list] {
+        let rule = rule.replace("NAME", "${one(values(haproxy_backend.app)).name}");
+        let group = format!(
+            "resource \"haproxy_rules\" \"route\" {{\n name = \"route\"\n parent_name = \"www\"\n {rule}\n}}"
+        );
+        let hcl = |service, more| services(&[service], more) + &group;
+        let edge = EDGE.replace("  default", "  use_backend %[var(txn.to)]\n  default");
+        let site = Site::start(&edge)?;
+        site.apply(hcl(("blue", &old), ""))?;
+        let steps = [
+            (hcl(("green", &new), ""), Some("were not removed")),
+            (hcl(("blue", &old), CREATE_FIRST), None),
+            (hcl(("red", &dead), CREATE_FIRST), UNHEALTHY),
+            (hcl(("green", &new), CREATE_FIRST), None),
+        ];
+        assert_turns_to_new(&site, "/", &steps)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn spare_slots_do_not_make_a_dead_backend_look_healthy() -> Result<()> {
     real_api_only!();
     cli_with!(DestroyPlans);
