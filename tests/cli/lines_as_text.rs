@@ -116,11 +116,10 @@ fn text_groups_keep_the_order_of_an_apply() -> Result<()> {
     };
     let guard = |name: &str, body: &str| group(name, &format!("priority = 1\n{body}"));
     let old_guard = guard("old", &text("http-request deny if { path /secret }"));
-    site.apply(format!(
-        "{open}{old_guard}{}{}",
-        route("one"),
-        service("one", "one", one.port())
-    ))?;
+    // The new backend has another machine, so the old server must outlast the route.
+    let create_first = "lifecycle { create_before_destroy = true }\ndrain_timeout";
+    let first = service("one", "one", one.port()).replace("drain_timeout", create_first);
+    site.apply(format!("{open}{old_guard}{}{first}", route("one")))?;
 
     // The route turns to a new backend, the old one goes, and the guard passes to a typed group.
     let typed = "http_request = [{ type = \"deny\", cond_test = \"{ path /secret }\" }]";
