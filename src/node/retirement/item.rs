@@ -117,9 +117,14 @@ pub(super) fn record_of(file: &StoredFile) -> RetiredFile {
 
 /// The key that `record` stands for, if the map has it on disk or in memory.
 pub(super) fn key_of(record: &RetiredEntry, map: &MapView) -> Option<String> {
-    let sides = map.running.iter().chain([&map.stored]);
-    let mut keys = sides.flat_map(|side| &side.entries).map(|(key, _)| key);
+    let mut keys = map.all_entries().map(|(key, _)| key);
     keys.find(|key| digest(key) == record.key_digest).cloned()
+}
+
+/// Whether a retired entry has this value. Values are compared first, since a digest costs more.
+pub(super) fn has_value(record: &RetiredEntry, map: &MapView, value: &str) -> bool {
+    map.all_entries()
+        .any(|(key, it)| it == value && digest(key) == record.key_digest)
 }
 
 pub(super) fn file_of(record: &RetiredFile) -> Option<StoredFile> {

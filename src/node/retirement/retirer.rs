@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use futures_util::future::join_all;
 
-use super::item::{file_mark, file_of, key_of, mark_in_global, record_of};
+use super::item::{file_mark, file_of, has_value, key_of, mark_in_global, record_of};
 use crate::agenda::Ticket;
 use crate::catalog::{ACL, BACKEND, FRONTEND};
 use crate::config::edit::{Action, Change, Key, TextEdit, acl_names};
@@ -263,12 +263,10 @@ impl Retirer<'_> {
             for (path, default) in &route.maps {
                 let name = path.rsplit('/').next().unwrap_or_default();
                 let stored = StoredFile::new(StorageKind::Maps, name);
-                let has_value = self.storage.map(&stored).await?.is_none_or(|map| {
-                    let sides = map.running.iter().chain([&map.stored]);
-                    let mut entries = sides.flat_map(|side| &side.entries);
-                    entries.any(|(_, value)| value == wanted)
-                });
-                if has_value || *default == Some(wanted) {
+                let map = self.storage.map(&stored).await?;
+                let is_listed =
+                    map.is_none_or(|it| it.all_entries().any(|(_, value)| value == wanted));
+                if is_listed || *default == Some(wanted) {
                     naming.push(format!("map {name:?}"));
                 }
             }
@@ -328,24 +326,19 @@ impl Retirer<'_> {
                 routes.insert(Retired::Lines(user));
             }
         }
-        let dynamic = Vec::from_iter(uses::dynamic_routes(&file));
-        for target in retired.iter() {
-            let Retired::Entry(record) = target else {
+        for route in uses::dynamic_routes(&file) {
+            let Some(value) = route.value_for(&backend.name) else {
                 continue;
             };
-            let map = StoredFile::new(StorageKind::Maps, &record.map);
-            let Some(view) = self.storage.map(&map).await? else {
-                continue;
-            };
-            let key = key_of(record, &view);
-            let leads_there = |(its_key, value): &(String, String)| {
-                let mut readers = dynamic.iter().filter(|route| route.reads(&record.map));
-                key.as_ref() == Some(its_key)
-                    && readers.any(|route| route.value_for(&backend.name) == Some(value))
-            };
-            let sides = view.running.iter().chain([&view.stored]);
-            if sides.flat_map(|side| &side.entries).any(leads_there) {
-                routes.insert(target.clone());
+            for target in retired.iter() {
+                if let Retired::Entry(record) = target
+                    && route.reads(&record.map)
+                    && let map = StoredFile::new(StorageKind::Maps, &record.map)
+                    && let Some(view) = self.storage.map(&map).await?
+                    && has_value(record, &view, value)
+                {
+                    routes.insert(target.clone());
+                }
             }
         }
         routes.retain(|route| ticket.may_sweep(&retired::keepers(&file, route)));

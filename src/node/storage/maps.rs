@@ -30,6 +30,14 @@ pub struct MapView {
     pub running: Option<MapContent>,
 }
 
+impl MapView {
+    /// The keys and values of the running map, and then those of the file.
+    pub fn all_entries(&self) -> impl Iterator<Item = &(String, String)> {
+        let sides = self.running.iter().chain([&self.stored]);
+        sides.flat_map(|side| &side.entries)
+    }
+}
+
 impl Maps {
     pub fn new(context: Arc<Context>) -> Maps {
         Maps {
