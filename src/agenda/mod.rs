@@ -9,6 +9,7 @@ mod item;
 mod outlook;
 mod ticket;
 mod turns;
+pub mod wait;
 
 pub use board::{Agenda, Backlog, Forecast};
 pub use item::{Effect, ItemId, Topic, digest};

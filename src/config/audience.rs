@@ -3,7 +3,7 @@
 //! Two routes are apart only if both test the host, or both the path, in the same way and for
 //! different names. Any other pair may share requests, since HAProxy alone can evaluate a condition.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::words;
 
@@ -66,11 +66,22 @@ pub struct Audience(Vec<Test>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Test {
-    /// What is fetched and how it is compared, with the hosts or paths of which one must match.
-    Names { subject: String, names: Vec<String> },
+    /// One of some patterns must match.
+    Patterns {
+        /// What is fetched, and how it is compared.
+        subject: String,
+        patterns: BTreeSet<String>,
+        /// They are hosts or paths, so different ones match different requests.
+        are_names: bool,
+    },
+    /// A number must be below this one, as in a canary's `rand(100) lt 10`.
+    Below { subject: String, limit: u64 },
     /// Any other test, as written. It sets no route apart, but shows when a condition changes.
     Other(String),
 }
+
+/// The ACLs that some lines define, by name.
+pub struct Acls<'a>(HashMap<&'a str, Test>);
 
 impl Route {
     /// A route that may take any request.
@@ -101,34 +112,32 @@ impl Route {
     /// The route that an entry of a map is, if its value names a backend.
     pub fn of_entry(map: &str, key: &str, value: Option<&str>) -> Route {
         Route {
-            audience: Audience(vec![Test::of_names(format!("map {map}"), &[key])]),
+            audience: Audience::of_key(map, key),
             ..Route::open(value)
         }
     }
 
     /// The routes among these lines. An ACL is understood only if the lines define it too.
     pub fn all_in<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Route> {
-        let counts = |line: &&str| words::keyword_of(line) == "acl" || may_route(line);
-        let lines = Vec::from_iter(lines.filter(counts).map(|line| words::split(line).words));
-        let mut definitions: HashMap<&str, Vec<Test>> = HashMap::new();
-        for line in &lines {
-            if let ["acl", name, test @ ..] = line.as_slice() {
-                definitions.entry(name).or_default().push(Test::of(test));
-            }
-        }
-        let acls = definitions.into_iter();
-        let acls = HashMap::from_iter(acls.map(|(name, all)| (name, Test::any_of(&all))));
+        let lines = lines.filter(|line| may_decide(line));
+        let lines = Vec::from_iter(lines.map(|line| words::split(line).words));
+        let acls = Acls::in_lines(&lines);
         let route = |line: &Vec<&str>| {
             route_in(line).map(|(backend, condition)| Route {
                 target: Target::Backend(backend.to_owned()),
-                audience: Audience::of_condition(condition, &acls),
+                audience: acls.audience(condition),
             })
         };
         lines.iter().filter_map(route).collect()
     }
 }
 
-/// A quick test that every line with a route passes, so that few lines need to be split into words.
+/// Whether a line may have a say in where requests go. Few lines then need to be split into words.
+pub fn may_decide(line: &str) -> bool {
+    may_route(line) || words::keyword_of(line) == "acl"
+}
+
+/// A quick test that every line with a route passes.
 fn may_route(line: &str) -> bool {
     line.contains("_backend") || line.contains("set-var")
 }
@@ -145,12 +154,40 @@ fn route_in<'a, 'b>(words: &'b [&'a str]) -> Option<(&'a str, &'b [&'a str])> {
         ["use_backend" | "default_backend", name, condition @ ..] => {
             Some((name.trim_matches(['"', '\'']), condition))
         }
-        ["http-request", action, value, condition @ ..]
-        | ["tcp-request", _, action, value, condition @ ..] => {
-            let (action, _variable) = action.split_once('(')?;
-            Some((constant_of(action, value)?, condition))
+        _ => {
+            let setter = Setter::in_words(words)?;
+            Some((constant_of(setter.action, setter.value)?, setter.condition))
         }
-        _ => None,
+    }
+}
+
+/// A rule that may give a value to a variable.
+pub struct Setter<'a, 'b> {
+    /// Such as `set-var`, without the variable.
+    pub action: &'a str,
+    /// Such as `txn.to`.
+    pub variable: &'a str,
+    /// The expression or the format that gives the value.
+    pub value: &'a str,
+    /// The words of its condition.
+    pub condition: &'b [&'a str],
+}
+
+impl<'a, 'b> Setter<'a, 'b> {
+    /// The one that a line with these words is, if it is one.
+    pub fn in_words(words: &'b [&'a str]) -> Option<Setter<'a, 'b>> {
+        let (["http-request", call, value, condition @ ..]
+        | ["tcp-request", _, call, value, condition @ ..]) = words
+        else {
+            return None;
+        };
+        let (action, arguments) = call.split_once('(')?;
+        action.starts_with("set-var").then_some(Setter {
+            action,
+            variable: arguments.split([',', ')']).next()?,
+            value,
+            condition,
+        })
     }
 }
 
@@ -166,6 +203,50 @@ pub fn constant_of<'a>(action: &str, value: &'a str) -> Option<&'a str> {
 }
 
 impl Audience {
+    /// The requests that one key of a map takes. `lookup` tells that map from others.
+    pub fn of_key(lookup: &str, key: &str) -> Audience {
+        Audience(vec![Test::of_names(format!("map {lookup}"), &[key])])
+    }
+
+    /// The requests that pass a test which is not understood.
+    pub fn of_unknown(test: &str) -> Audience {
+        Audience(vec![Test::Other(test.to_owned())])
+    }
+
+    /// The requests that belong to both.
+    pub fn and(&self, other: &Audience) -> Audience {
+        Audience([self.0.as_slice(), &other.0].concat())
+    }
+
+    /// The same, where the stored file of this name has more patterns or keys, for which `more`
+    /// stands.
+    pub fn with_more_in(mut self, file: &str, more: &str) -> Audience {
+        for test in &mut self.0 {
+            match test {
+                Test::Patterns {
+                    subject, patterns, ..
+                } if patterns
+                    .iter()
+                    .chain([&*subject])
+                    .any(|it| it.contains(file)) =>
+                {
+                    patterns.insert(more.to_owned());
+                }
+                Test::Below { subject: text, .. } | Test::Other(text) if text.contains(file) => {
+                    text.push_str(more);
+                }
+                _ => {}
+            }
+        }
+        self
+    }
+
+    /// Whether every request of `other` is known to be among these.
+    pub fn covers(&self, other: &Audience) -> bool {
+        let follows = |test: &Test| other.0.iter().any(|it| test.covers(it));
+        self.0.iter().all(follows)
+    }
+
     /// Whether no request can belong to both.
     pub fn is_apart_from(&self, other: &Audience) -> bool {
         let excludes_other = |test: &Test| other.0.iter().any(|it| test.excludes(it));
@@ -180,8 +261,24 @@ impl Audience {
         };
         self == other || self.0.is_empty() || other.0.is_empty() || self.0.iter().any(has_peer)
     }
+}
 
-    fn of_condition(condition: &[&str], acls: &HashMap<&str, Test>) -> Audience {
+impl<'a> Acls<'a> {
+    /// Those of these lines, each of which is given as its words.
+    pub fn in_lines(lines: &[Vec<&'a str>]) -> Acls<'a> {
+        let mut definitions: HashMap<&str, Vec<Test>> = HashMap::new();
+        for line in lines {
+            if let ["acl", name, test @ ..] = line.as_slice() {
+                definitions.entry(name).or_default().push(Test::of(test));
+            }
+        }
+        let acls = definitions.into_iter();
+        Acls(acls.map(|(name, all)| (name, Test::any_of(&all))).collect())
+    }
+
+    /// The requests that pass a condition. Its words begin with `if` or `unless`, if it has any.
+    pub fn audience(&self, condition: &[&str]) -> Audience {
+        let Acls(acls) = self;
         let mut words = condition.iter().copied();
         let (mut is_conjunction, mut is_negated) = (words.next() == Some("if"), false);
         let mut tests = Vec::new();
@@ -213,9 +310,25 @@ impl Test {
         let parts = words.split_at_checked(1 + flags.count());
         let fetch = words.first().and_then(|it| it.split(',').next());
         let is_known = FETCHES.contains(&fetch.unwrap_or_default().to_lowercase().as_str());
-        match parts.filter(|_| is_known) {
-            Some((subject, names)) => Test::of_names(subject.join(" "), names),
-            None => Test::Other(words.join(" ")),
+        let Some((subject, patterns)) = parts else {
+            return Test::Other(words.join(" "));
+        };
+        let subject = subject.join(" ");
+        match patterns {
+            _ if is_known => Test::of_names(subject, patterns),
+            ["lt", limit] => match limit.parse() {
+                Ok(limit) => Test::Below { subject, limit },
+                Err(_) => Test::of_patterns(subject, patterns),
+            },
+            _ => Test::of_patterns(subject, patterns),
+        }
+    }
+
+    fn of_patterns(subject: String, patterns: &[&str]) -> Test {
+        Test::Patterns {
+            subject,
+            patterns: patterns.iter().map(|it| (*it).to_owned()).collect(),
+            are_names: false,
         }
     }
 
@@ -227,47 +340,66 @@ impl Test {
             it.chars().all(is_plain) && is_text && !it.starts_with('-')
         };
         match !patterns.is_empty() && patterns.iter().all(is_name) {
-            true => Test::Names {
+            true => Test::Patterns {
                 subject,
-                names: patterns.iter().map(|it| it.to_lowercase()).collect(),
+                patterns: patterns.iter().map(|it| it.to_lowercase()).collect(),
+                are_names: true,
             },
-            false => Test::Other(format!("{subject} {}", patterns.join(" "))),
+            false => Test::of_patterns(subject, patterns),
         }
     }
 
     /// The test of an ACL with several lines, of which one must match.
     fn any_of(lines: &[Test]) -> Test {
-        let (mut common, mut all) = (None, Vec::new());
-        for line in lines {
-            match line {
-                Test::Names { subject, names } if *common.get_or_insert(subject) == subject => {
-                    all.extend(names.iter().cloned());
-                }
-                _ => return Test::Other(format!("{lines:?}")),
+        let merged = lines.split_first().and_then(|(first, rest)| {
+            let mut merged = first.clone();
+            rest.iter().all(|it| merged.widen(it)).then_some(merged)
+        });
+        merged.unwrap_or_else(|| Test::Other(format!("{lines:?}")))
+    }
+
+    /// Adds the patterns of `other`, and gives false if those are not compared in the same way.
+    fn widen(&mut self, other: &Test) -> bool {
+        match (self, other) {
+            (
+                Test::Patterns {
+                    subject,
+                    patterns,
+                    are_names,
+                },
+                Test::Patterns {
+                    subject: its_subject,
+                    patterns: more,
+                    are_names: are_more_names,
+                },
+            ) if subject == its_subject => {
+                patterns.extend(more.iter().cloned());
+                *are_names &= are_more_names;
+                true
             }
+            _ => false,
         }
-        Test::Names {
-            subject: common.cloned().unwrap_or_default(),
-            names: all,
+    }
+
+    /// What is compared with names, and those names.
+    fn names(&self) -> Option<(&str, &BTreeSet<String>)> {
+        match self {
+            Test::Patterns {
+                subject,
+                patterns,
+                are_names: true,
+            } => Some((subject, patterns)),
+            _ => None,
         }
     }
 
     fn subject(&self) -> Option<&str> {
-        match self {
-            Test::Names { subject, .. } => Some(subject),
-            Test::Other(_) => None,
-        }
+        self.names().map(|(subject, _)| subject)
     }
 
     /// A name that contains another may match the same requests, as `/api/v2` and `/api` do.
     fn excludes(&self, other: &Test) -> bool {
-        let (
-            Test::Names { subject, names },
-            Test::Names {
-                subject: its_subject,
-                names: its_names,
-            },
-        ) = (self, other)
+        let Some(((subject, names), (its_subject, its_names))) = self.names().zip(other.names())
         else {
             return false;
         };
@@ -276,6 +408,37 @@ impl Test {
             others.any(|other| one.contains(other) || other.contains(one))
         };
         subject == its_subject && !names.iter().any(overlaps)
+    }
+
+    /// Whether every request that passes `other` passes this test too.
+    fn covers(&self, other: &Test) -> bool {
+        match (self, other) {
+            (
+                Test::Patterns {
+                    subject, patterns, ..
+                },
+                Test::Patterns {
+                    subject: its_subject,
+                    patterns: its_patterns,
+                    ..
+                },
+            ) if subject == its_subject => {
+                let is_prefix = subject.starts_with("path_beg") || subject.ends_with("-m beg");
+                let is_matched = |it: &String| {
+                    patterns.contains(it)
+                        || (is_prefix && patterns.iter().any(|start| it.starts_with(start)))
+                };
+                its_patterns.iter().all(is_matched)
+            }
+            (
+                Test::Below { subject, limit },
+                Test::Below {
+                    subject: its_subject,
+                    limit: its_limit,
+                },
+            ) => subject == its_subject && its_limit <= limit,
+            _ => self == other,
+        }
     }
 }
 

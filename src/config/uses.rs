@@ -181,6 +181,8 @@ pub struct DynamicRoute<'a> {
     pub maps: Vec<(&'a str, Option<&'a str>)>,
     /// The rules of its section that set a variable, if it reads one.
     setters: Vec<(&'a Section, &'a str)>,
+    /// Whether it reads one.
+    pub reads_variable: bool,
 }
 
 impl DynamicRoute<'_> {
@@ -192,7 +194,7 @@ impl DynamicRoute<'_> {
     /// Whether the map with this file name may feed it.
     pub fn reads(&self, map: &str) -> bool {
         let mut paths = self.maps.iter().map(|(path, _)| path);
-        paths.any(|path| path.rsplit('/').next() == Some(map))
+        paths.any(|path| file_name(path) == map)
     }
 }
 
@@ -203,10 +205,10 @@ pub fn dynamic_routes<'a>(file: &'a Document) -> impl Iterator<Item = DynamicRou
         let ["use_backend", format, ..] = words.as_slice() else {
             return None;
         };
-        let (prefix, rest) = format.trim_matches(['"', '\'']).split_once("%[")?;
-        let (_, suffix) = rest.rsplit_once(']')?;
+        let (prefix, expression, suffix) = parts_of_format(format.trim_matches(['"', '\'']))?;
         // A variable can carry a name, or the result of a map, from any other rule of the section.
-        let (maps, setters) = if rest.contains("var(") {
+        let reads_variable = expression.contains("var(");
+        let (maps, setters) = if reads_variable {
             let setters = section.lines().filter(|it| it.contains("set-var"));
             let maps = section.lines().flat_map(map_arguments).collect();
             (maps, setters.map(|it| (section, it)).collect())
@@ -218,10 +220,23 @@ pub fn dynamic_routes<'a>(file: &'a Document) -> impl Iterator<Item = DynamicRou
             suffix,
             maps,
             setters,
+            reads_variable,
         })
     };
     let candidates = file.lines().filter(|(_, line)| line.contains("%["));
     candidates.filter_map(route)
+}
+
+/// What a format such as `be_%[...]` has before its expression, the expression, and what follows.
+pub fn parts_of_format(format: &str) -> Option<(&str, &str, &str)> {
+    let (prefix, rest) = format.split_once("%[")?;
+    let (expression, suffix) = rest.rsplit_once(']')?;
+    Some((prefix, expression, suffix))
+}
+
+/// The name under which the API stores the file at this path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
 }
 
 /// The path, and perhaps the default value, of each `map` converter in this text.

@@ -7,6 +7,7 @@ mod node_rollout;
 mod outcome;
 mod outline;
 mod rollout;
+mod route_check;
 mod step;
 
 use std::sync::{Arc, Mutex};
@@ -27,7 +28,8 @@ use crate::dataplane::Http;
 pub use crate::dataplane::{Connection, Endpoint, Fields, SetupError};
 use crate::node::NodeSettings;
 pub use crate::node::{
-    Difference, Error, Item, Node, Receipt, ServerStatus, Switch, Timeouts, Warning, storage,
+    Destination, Difference, Error, Item, Node, Receipt, ServerStatus, Switch, Timeouts, Warning,
+    storage,
 };
 pub use crate::node::{
     Judgement, Proposal, Rehearsal, Rehearsed, STAND_IN, Urgency, relieved_servers,
@@ -48,6 +50,7 @@ impl Fleet {
         canary: Connection,
         followers: Vec<Connection>,
         timeouts: Timeouts,
+        checks_routes: bool,
         stop: &CancellationToken,
     ) -> Result<Fleet, SetupError> {
         let is_one_of_several = !followers.is_empty();
@@ -57,6 +60,7 @@ impl Fleet {
                 timeouts,
                 login: connection.login.clone(),
                 is_one_of_several,
+                checks_routes,
                 stop: stop.clone(),
             };
             Ok(Node::start(Arc::new(Http::new(connection)?), settings))

@@ -2,6 +2,7 @@
 
 use super::outcome::{Outcome, Progress};
 use super::rollout::{Assignment, Removals, Rollout, ServerRollout};
+use super::route_check::RouteCheck;
 use super::step::Step;
 use crate::agenda::Ticket;
 use crate::catalog::{ApiLine, SERVER};
@@ -102,10 +103,9 @@ impl<'a> NodeRollout<'a> {
             self.operation.await_live().await?;
         }
         for switch in &self.assignment.switches {
-            switch
-                .await_clearance(self.node.monitor(), &self.operation)
-                .await?;
+            self.node.await_switch(switch, &self.operation).await?;
         }
+        self.check_routes().await?;
         if let Rollout::Servers(servers) = &self.assignment.rollout
             && !servers.writes.is_empty()
         {
@@ -151,6 +151,36 @@ impl<'a> NodeRollout<'a> {
                 Ok(self.commit().await?)
             }
         }
+    }
+
+    fn route_check(&self) -> RouteCheck<'_> {
+        RouteCheck {
+            node: self.node,
+            operation: &self.operation,
+            ticket: self.ticket,
+        }
+    }
+
+    /// Checks what the rollout does to the routes first. The rest of a text is checked in its turn.
+    async fn check_routes(&self) -> Result<(), Error> {
+        let (check, assignment) = (self.route_check(), &self.assignment);
+        let writes = match &assignment.rollout {
+            Rollout::Storage(file, change) => {
+                return check.await_clearance(&[], &[(file, change)]).await;
+            }
+            Rollout::Sweep => {
+                let (rules, entries) = self.node.retirer().due_routes(self.ticket).await?;
+                let entries = Vec::from_iter(entries.iter().map(|(map, it)| (map, it)));
+                return check.await_clearance(&rules, &entries).await;
+            }
+            Rollout::Write(changes) => changes,
+            Rollout::RemoveRules(change) => std::slice::from_ref(change),
+            Rollout::Text(text) => text.writes.split_at(text.first_count).0,
+            _ => return Ok(()),
+        };
+        check
+            .await_clearance(&[writes, &assignment.repairs].concat(), &[])
+            .await
     }
 
     async fn store(&mut self, file: StoredFile, change: StorageChange) -> Result<(), StorageError> {
@@ -244,10 +274,9 @@ impl<'a> NodeRollout<'a> {
         let result = async {
             self.commit_in_waves(first).await?;
             for switch in &switches {
-                switch
-                    .await_clearance(self.node.monitor(), &self.operation)
-                    .await?;
+                self.node.await_switch(switch, &self.operation).await?;
             }
+            self.route_check().await_clearance(&rest, &[]).await?;
             self.commit_in_waves(rest).await
         };
         match result.await {

@@ -94,7 +94,7 @@ impl TextRollout {
             to: turn.to,
             timeout: turn.has_new_servers.then_some(waits.drain),
             is_rename: false,
-            is_empty: false,
+            needs_server: turn.has_new_servers,
         };
         TextRollout {
             first_count: stages.first.len(),

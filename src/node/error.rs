@@ -8,6 +8,9 @@ use crate::config::edit::{EditError, listed, paragraphs};
 use crate::config::meaning::Hazard;
 use crate::dataplane;
 
+/// How a route is made although its backend is not fit for requests.
+const OVERRIDE: &str = "\n\nIf no client sends such requests yet, or if they may fail, apply with `HAPROXY_CHECK_ROUTES=false`, or set `check_routes = false` in the provider block.";
+
 /// Each message gives the cause and the next step.
 #[derive(Clone, Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
@@ -70,7 +73,7 @@ pub enum Error {
     #[error("The {place} was not removed, since {shortage}")]
     NoCapacity { place: Place, shortage: Shortage },
     #[error(
-        "This would turn requests from the backend {from:?}, which serves, to the backend {to:?}, which has no healthy server. So the route was not changed. The last check of its server {server:?}: {last}. Bring a server up, and apply again. If they are only slow to start, set or raise their `wait_for_healthy_timeout`."
+        "This may turn requests from the backend {from:?}, which serves, to the backend {to:?}, which has no healthy server. So the route was not changed. The last check of its server {server:?}: {last}. Bring a server up, and apply again. If they are only slow to start, set or raise their `wait_for_healthy_timeout`.{OVERRIDE}"
     )]
     RouteToDead {
         from: String,
@@ -79,9 +82,13 @@ pub enum Error {
         last: String,
     },
     #[error(
-        "This would turn requests from the backend {from:?}, which serves, to the backend {to:?}, which has no server. So the route was not changed. Give it a server, and apply again. If it is meant to turn requests away, give it a rule such as `http-request return status 503`."
+        "This may turn requests from the backend {from:?}, which serves, to the backend {to:?}, which has no server in service. So the route was not changed. Give it a server that has a weight and is not in maintenance, and apply again. A backend that is meant to turn requests away has no server, and a rule such as `http-request return status 503`.{OVERRIDE}"
     )]
     RouteToEmpty { from: String, to: String },
+    #[error(
+        "This may turn requests from the backend {from:?}, which serves, to the backend {to:?}, which this apply has yet to give its servers or its guards. So the route was not changed. With `depends_on` on those, one apply is enough. If they depend on the route's own resource, apply them with the old routes first, and change the routes in the next apply.{OVERRIDE}"
+    )]
+    RouteTooEarly { from: String, to: String },
     #[error(
         "Health shows only in HAProxy's statistics, and the API has no runtime socket. Nothing was changed. Add a `stats socket` with `level admin` to the global section."
     )]

@@ -4,6 +4,7 @@
 //! together.
 
 mod activator;
+mod diversions;
 mod error;
 mod file_check;
 mod file_trials;
@@ -26,6 +27,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+pub use self::diversions::{Destination, Diversion, StoredChange};
 pub use self::error::{Error, Warning};
 pub use self::operation::{Operation, Receipt, Urgency, Verdict};
 pub use self::reads::ConfigReader;
@@ -49,6 +51,7 @@ use crate::dataplane::{Client, Transport};
 pub struct Node {
     name: String,
     login: Option<Login>,
+    checks_routes: bool,
     api: Arc<RetryingClient>,
     config: Arc<ConfigReader>,
     monitor: Arc<Monitor>,
@@ -69,6 +72,8 @@ pub struct NodeSettings {
     pub login: Option<Login>,
     /// It belongs to a fleet, so its operations also wait for the other nodes.
     pub is_one_of_several: bool,
+    /// A route waits for the health of the backend that it takes requests to.
+    pub checks_routes: bool,
     /// Cuts waits short, and keeps new changes from starting.
     pub stop: CancellationToken,
 }
@@ -81,6 +86,7 @@ impl Node {
             timeouts,
             login,
             is_one_of_several,
+            checks_routes,
             stop,
         } = settings;
         let api = Arc::new(RetryingClient::new(Client::new(transport), timeouts, stop));
@@ -104,6 +110,7 @@ impl Node {
         Node {
             name,
             login,
+            checks_routes,
             writer: writer::spawn(committer, is_one_of_several),
             drainer: Drainer::new(api.clone(), config.clone(), monitor.clone()),
             storage: Storage::new(api.clone(), monitor.clone(), trials),
@@ -167,6 +174,19 @@ impl Node {
             .complaint_about(&file.to_stored_text())
             .await;
         complaint.is_ok_and(|it| it.is_some())
+    }
+
+    /// Returns once a route may turn requests to another backend, and fails if it must not.
+    pub async fn await_switch(&self, switch: &Switch, operation: &Operation) -> Result<(), Error> {
+        match self.checks_routes {
+            true => switch.await_clearance(&self.monitor, operation).await,
+            false => Ok(()),
+        }
+    }
+
+    /// What cuts its waits short.
+    pub fn stop(&self) -> &CancellationToken {
+        &self.api.policy.stop
     }
 
     /// Opens an operation, through which changes reach the writer.

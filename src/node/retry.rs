@@ -23,7 +23,7 @@ pub struct Timeouts {
 /// When waiting ends: at a timeout, at Ctrl-C, or because the API has been given up.
 pub struct RetryPolicy {
     pub timeouts: Timeouts,
-    stop: CancellationToken,
+    pub stop: CancellationToken,
     /// This is set once the API has been away for a whole `apply_timeout`, so that later changes do
     /// not each wait again.
     given_up: OnceLock<dataplane::Error>,

@@ -53,7 +53,7 @@ pub fn summary(error: &Error) -> String {
         | Error::MovedToDead { .. }
         | Error::TrialFailed { .. }
         | Error::NoRuntimeSocket => "Server is not known to be healthy".into(),
-        Error::RouteToDead { .. } | Error::RouteToEmpty { .. } => {
+        Error::RouteToDead { .. } | Error::RouteToEmpty { .. } | Error::RouteTooEarly { .. } => {
             "Backend has no healthy server".into()
         }
         Error::NoCapacity { .. } | Error::LastHealthy { .. } => "Server is still needed".into(),

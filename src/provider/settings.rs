@@ -11,7 +11,7 @@ use crate::fleet::{Connection, Endpoint, Fleet, SetupError, Timeouts};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 
 /// Each argument, with its environment variable and its description.
-const ARGUMENTS: [(&str, Option<&str>, &str); 13] = [
+const ARGUMENTS: [(&str, Option<&str>, &str); 14] = [
     (
         "url",
         Some("HAPROXY_ENDPOINT"),
@@ -77,12 +77,17 @@ const ARGUMENTS: [(&str, Option<&str>, &str); 13] = [
         Some("HAPROXY_CHECK_AT_PLAN"),
         "Has HAProxy check each change during the plan, which changes nothing on the node. With `false`, a plan sends only GETs. Default `true`.",
     ),
+    (
+        "check_routes",
+        Some("HAPROXY_CHECK_ROUTES"),
+        "Refuses a change that may take requests from a backend that serves to one with no healthy server. With `false`, a route is made whatever the health of its backend. Default `true`.",
+    ),
 ];
 
 pub fn schema() -> Schema {
     let attribute = |(name, variable, description): (&str, Option<&str>, &str)| {
         let ty = match name {
-            "insecure" | "forget_if_unreachable" | "check_at_plan" => Type::Bool,
+            "insecure" | "forget_if_unreachable" | "check_at_plan" | "check_routes" => Type::Bool,
             "urls" => Type::List(Type::String.into()),
             _ => Type::String,
         };
@@ -291,6 +296,7 @@ pub fn connect(
         settings.flag("forget_if_unreachable", false, report),
     );
     let checks_at_plan = settings.flag("check_at_plan", true, report);
+    let checks_routes = settings.flag("check_routes", true, report);
     if insecure {
         let detail = "Anyone between here and the API can read the password and change the configuration. Set `ca_certificate` instead.";
         report.warning(
@@ -316,9 +322,15 @@ pub fn connect(
         };
         report.error(Path::to(name), format!("Invalid {name}"), error.to_string());
     };
-    let fleet = Fleet::new(canary, connections.collect(), timeouts, &stop)
-        .map_err(unusable)
-        .ok()?;
+    let fleet = Fleet::new(
+        canary,
+        connections.collect(),
+        timeouts,
+        checks_routes,
+        &stop,
+    )
+    .map_err(unusable)
+    .ok()?;
     let notes = Notes::new(variable, fleet.canary().name());
     let mut session = Session::new(fleet, notes, stop, forget_if_unreachable);
     session.checks_at_plan = checks_at_plan;

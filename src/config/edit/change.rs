@@ -1,5 +1,7 @@
 //! Changes as data. They can be made again on a newer file, so a retry never calls back up.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value as Json;
 
 use super::rules::{AclEdit, GroupEdit};
@@ -9,6 +11,7 @@ use crate::catalog::{ACL, Fields, GLOBAL, Kind, OBJECTS};
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, LineId, Place, SectionId};
 use crate::config::retired::Keeper;
+use crate::config::{audience, routing, uses};
 
 /// The fields that say where a server is.
 pub const ADDRESS: [&str; 2] = ["address", "port"];
@@ -187,6 +190,41 @@ impl Change {
             Action::Rules(edit) => edit.written.iter().any(|(_, lines)| !lines.is_empty()),
             Action::Settings(edit) => !edit.new.is_empty(),
             _ => false,
+        }
+    }
+
+    /// The same change with a sketch in place of each rule that the API would have to render. That
+    /// is enough to tell where requests go afterwards.
+    pub fn sketched(&self) -> Change {
+        let mut change = self.clone();
+        if let Action::Rules(edit) = &mut change.action {
+            for (kind, rules) in std::mem::take(&mut edit.lists) {
+                let sketch =
+                    |it: &Fields| routing::sketch(kind.keyword, |key| it.get(key)?.as_str());
+                edit.written
+                    .push((kind.keyword, rules.iter().filter_map(sketch).collect()));
+            }
+        }
+        change
+    }
+
+    /// The file names of the maps that may decide where the rules that it writes send requests.
+    pub fn maps_for_routes(&self) -> BTreeSet<String> {
+        let in_lines = |lines: &mut dyn Iterator<Item = &String>| {
+            let lines = lines.filter(|line| audience::may_decide(line));
+            let paths = lines.flat_map(|line| uses::map_arguments(line));
+            paths
+                .map(|(path, _)| uses::file_name(path).to_owned())
+                .collect()
+        };
+        match &self.action {
+            Action::Rules(edit) if !edit.lists.is_empty() => self.sketched().maps_for_routes(),
+            Action::Rules(edit) => in_lines(&mut edit.written.iter().flat_map(|(_, it)| it)),
+            Action::Text(edit) => {
+                let lines = edit.new.sections.iter().flat_map(|it| &it.lines);
+                in_lines(&mut lines.map(|line| &line.text))
+            }
+            _ => BTreeSet::new(),
         }
     }
 

@@ -30,6 +30,6 @@ pub use marking::{held_until_checked, without_hold};
 pub use order::sort_new_servers;
 pub use rules::{AclEdit, Claim, GroupEdit, Owned, Placement, acl_names};
 pub use settings::SettingsEdit;
-pub use stages::{Stages, Turn};
+pub use stages::{Needs, Stages, Turn};
 pub use succession::MOVING;
 pub use text::{Part, TextEdit, has_reworded_line};

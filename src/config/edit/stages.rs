@@ -47,12 +47,21 @@ pub struct Stages {
 /// Requests that go to another backend than before.
 #[derive(Clone)]
 pub struct Turn {
-    /// The backends that lose a route in the same section.
+    /// The backends that may be getting those requests now.
     pub from: Vec<String>,
-    /// The backend that gains one.
+    /// The backend that is to get them.
     pub to: String,
     /// It gets new servers in the first stage.
     pub has_new_servers: bool,
+}
+
+/// What the stages must leave room for, besides what the text itself shows.
+#[derive(Default)]
+pub struct Needs {
+    /// New servers must pass a check before anything else changes.
+    pub awaits_health: bool,
+    /// Backends with traffic, each with one that takes requests from them and gets other servers.
+    pub diversions: Vec<(Vec<String>, String)>,
 }
 
 /// The change from one version of a server's line to another, if the catalog's fields express it.
@@ -209,7 +218,8 @@ impl ServerChanges {
         }
     }
 
-    fn turns(&self, edits: &[LineEdit]) -> Vec<Turn> {
+    /// The turns of the sections that lose one route and gain another, and those of `needs`.
+    fn turns(&self, edits: &[LineEdit], needs: &Needs) -> Vec<Turn> {
         let growing: HashSet<&str> = self.added.iter().map(|it| &*it.section.name).collect();
         let mut turns = Vec::new();
         for edit in edits.iter().filter(|edit| !edit.after.is_empty()) {
@@ -233,6 +243,13 @@ impl ServerChanges {
                 to,
             }));
         }
+        let diversions = needs.diversions.iter();
+        let others = diversions.filter(|(_, to)| !self.renamed_backends.contains(to));
+        turns.extend(others.map(|(from, to)| Turn {
+            from: from.clone(),
+            to: to.clone(),
+            has_new_servers: growing.contains(to.as_str()),
+        }));
         turns
     }
 }
@@ -282,18 +299,16 @@ fn early_additions(
 }
 
 impl Stages {
-    /// The stages of `text` on `file`. With `awaits_health`, new servers must pass a check before
-    /// anything else changes. A change that cannot be made is left whole, to fail in its commit.
-    pub fn of(text: &TextEdit, file: &Document, inputs: Inputs, awaits_health: bool) -> Stages {
+    /// The stages of `text` on `file`. A change that cannot be made is left whole, to fail in its
+    /// commit.
+    pub fn of(text: &TextEdit, file: &Document, inputs: Inputs, needs: &Needs) -> Stages {
         let at_once = || Stages {
             first: vec![text.clone().into()],
             ..Stages::default()
         };
         match edit(file, &[text.clone().into()], inputs) {
             Ok(whole) if whole.edits.is_empty() => Stages::default(),
-            Ok(whole) => {
-                Stages::split(text, (file, whole), inputs, awaits_health).unwrap_or_else(at_once)
-            }
+            Ok(whole) => Stages::split(text, (file, whole), inputs, needs).unwrap_or_else(at_once),
             Err(_) => at_once(),
         }
     }
@@ -302,13 +317,13 @@ impl Stages {
         text: &TextEdit,
         (file, whole): (&Document, Edited),
         inputs: Inputs,
-        awaits_health: bool,
+        needs: &Needs,
     ) -> Option<Stages> {
         let servers = ServerChanges::of(file, &whole);
         // A backend cannot be seen to be healthy before it has its servers.
         let comes_late =
             |turn: &Turn| turn.has_new_servers && servers.closed_before.contains(&turn.to);
-        let turns = servers.turns(&whole.edits).into_iter();
+        let turns = servers.turns(&whole.edits, needs).into_iter();
         let (unchecked_turns, turns): (Vec<Turn>, Vec<Turn>) = turns.partition(comes_late);
         let part = |part: Part| {
             Change::from(TextEdit {
@@ -345,7 +360,7 @@ impl Stages {
         };
 
         let changes_what_serves = whole.edits.iter().any(|edit| !edit.before.is_empty());
-        let is_awaited = awaits_health
+        let is_awaited = needs.awaits_health
             || stages.needs_health_wait
             || turns.iter().any(|turn| turn.has_new_servers);
         if is_awaited && changes_what_serves {
@@ -388,9 +403,11 @@ impl Stages {
 
     /// The same change as one commit, for when HAProxy refuses a stage by itself.
     pub fn at_once(self, text: &TextEdit) -> Stages {
-        let needs_health_wait = self.needs_health_wait || !self.removals.is_empty();
-        let removed = self.removals.into_iter().map(|key| key.place);
         let is_checkable = |turn: &Turn| !turn.has_new_servers;
+        let needs_health_wait = self.needs_health_wait
+            || !self.removals.is_empty()
+            || !self.turns.iter().all(is_checkable);
+        let removed = self.removals.into_iter().map(|key| key.place);
         Stages {
             turns: self.turns.into_iter().filter(is_checkable).collect(),
             rest: vec![text.clone().into()],

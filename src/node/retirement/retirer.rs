@@ -10,7 +10,7 @@ use crate::agenda::Ticket;
 use crate::catalog::{ACL, BACKEND, FRONTEND};
 use crate::config::edit::{Action, Change, Key, TextEdit, acl_names};
 use crate::config::marks::Mark;
-use crate::config::retired::{self, Keeper, Retired};
+use crate::config::retired::{self, Keeper, Retired, RetiredEntry};
 use crate::config::{Document, Extent, Place, SectionId, uses};
 use crate::node::error::{Error, Warning};
 use crate::node::lock::lock;
@@ -261,7 +261,7 @@ impl Retirer<'_> {
                 continue;
             };
             for (path, default) in &route.maps {
-                let name = path.rsplit('/').next().unwrap_or_default();
+                let name = uses::file_name(path);
                 let stored = StoredFile::new(StorageKind::Maps, name);
                 let map = self.storage.map(&stored).await?;
                 let is_listed =
@@ -387,6 +387,40 @@ impl Retirer<'_> {
         }
     }
 
+    /// The removals of rules, and those of map entries, that a sweep would make now.
+    pub async fn due_routes(
+        &self,
+        ticket: &Ticket<'_>,
+    ) -> Result<(Vec<Change>, Vec<(StoredFile, StorageChange)>), Error> {
+        let (file, retired) = self.config.with_retired().await?;
+        let (mut rules, mut entries) = (Vec::new(), Vec::new());
+        let may_go = |it: &&Retired| ticket.may_sweep(&retired::keepers(&file, it));
+        for target in retired.iter().filter(may_go) {
+            match target {
+                Retired::Lines(place) if matches!(place.extent, Extent::RuleGroup(_)) => {
+                    rules.extend(Key::at(place).map(|it| it.change(Action::Sweep)))
+                }
+                Retired::Entry(record) => entries.extend(self.deletion_of(record).await?),
+                Retired::Lines(_) | Retired::File(_) => {}
+            }
+        }
+        Ok((rules, entries))
+    }
+
+    /// The change that deletes a retired entry, if its map still has it.
+    async fn deletion_of(
+        &self,
+        record: &RetiredEntry,
+    ) -> Result<Option<(StoredFile, StorageChange)>, Error> {
+        let map = StoredFile::new(StorageKind::Maps, &record.map);
+        let key = self
+            .storage
+            .map(&map)
+            .await?
+            .and_then(|it| key_of(record, &it));
+        Ok(key.map(|key| (map, StorageChange::DeleteEntry { key })))
+    }
+
     /// The retired objects that nothing uses, and that this run has not yet tried to remove.
     async fn take_unused(&self, ticket: &Ticket<'_>) -> Result<Vec<Retired>, Error> {
         let ((file, retired), mut unused) = (self.config.with_retired().await?, Vec::new());
@@ -418,10 +452,7 @@ impl Retirer<'_> {
             Retired::Entry(record) => {
                 // The removal is live at once, so the rules that replace the entry must be too.
                 operation.await_live().await?;
-                let map = StoredFile::new(StorageKind::Maps, &record.map);
-                let view = self.storage.map(&map).await?;
-                if let Some(key) = view.and_then(|view| key_of(record, &view)) {
-                    let delete = StorageChange::DeleteEntry { key };
+                if let Some((map, delete)) = self.deletion_of(record).await? {
                     let receipt = &mut StorageReceipt::default();
                     self.storage
                         .store(operation, &map, &delete, receipt)

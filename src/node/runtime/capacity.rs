@@ -1,5 +1,5 @@
 //! The capacity check: no server that serves goes while its replacement is failed, unhealthy or
-//! still on its way, and no route leaves it for a backend that is.
+//! still on its way.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::health::{self, ServerStatus};
+use super::health;
 use super::monitor::{Monitor, ago};
 use super::sample::Sample;
 use crate::agenda::{Forecast, Ticket, Topic};
@@ -82,86 +82,6 @@ impl Departure<'_> {
             place: self.place(self.servers.first().unwrap_or(&"")),
             shortage,
         }
-    }
-}
-
-/// Requests that a route turns to another backend.
-#[derive(Clone, Debug)]
-pub struct Switch {
-    /// The backends that may be getting those requests now.
-    pub from: Vec<String>,
-    /// The backend that is to get them.
-    pub to: String,
-    /// How long its servers may take to pass a check, if this run has written any.
-    pub timeout: Option<Duration>,
-    /// It is one backend under two names, so only its first checks are waited for.
-    pub is_rename: bool,
-    /// The new backend has no server and no answer of its own, so it can only give 503.
-    pub is_empty: bool,
-}
-
-impl Switch {
-    /// Waits until the new backend is fit for requests: one of its servers is healthy, and HAProxy
-    /// has found out which are not. If nothing serves those requests now, there is nothing to lose
-    /// and no wait.
-    pub async fn await_clearance(
-        &self,
-        monitor: &Monitor,
-        operation: &Operation,
-    ) -> Result<(), Error> {
-        match self.timeout {
-            Some(Duration::ZERO) => return Ok(()),
-            Some(_) => operation.await_live().await?,
-            None => {}
-        }
-        let start = Instant::now();
-        let mut next = monitor.sample(start).await?;
-        while let Some(sample) = &next {
-            let serves = |name: &&String| sample.servers(name).any(|(_, stats)| stats.serves());
-            let Some(from) = self.from.iter().find(serves) else {
-                break;
-            };
-            if self.is_empty {
-                let (from, to) = (from.clone(), self.to.clone());
-                return Err(Error::RouteToEmpty { from, to });
-            }
-            let servers = health::statuses(monitor, &self.to).await?;
-            if self.is_clear(from, servers, start.elapsed())? {
-                break;
-            }
-            next = monitor.next_sample(sample).await?;
-        }
-        Ok(())
-    }
-
-    /// Whether the route may turn to these servers now. It fails once their time is up.
-    fn is_clear(
-        &self,
-        from: &str,
-        mut servers: Vec<(String, ServerStatus)>,
-        waited: Duration,
-    ) -> Result<bool, Error> {
-        servers.retain(|(_, it)| it.stats.status != "MAINT");
-        let Some((server, status)) = servers.iter().min_by_key(|(name, _)| name) else {
-            return Ok(true);
-        };
-        let timeout = self.timeout.unwrap_or_default();
-        let is_undecided = servers.iter().any(|(_, it)| it.stats.awaits_first_check());
-        if is_undecided && waited < timeout.max(health::FIRST_CHECK_WAIT) {
-            return Ok(false);
-        }
-        // Servers that were there before this run are trusted until a check has failed.
-        let is_trusted = self.is_rename || (is_undecided && self.timeout.is_none());
-        let is_fit = is_trusted || servers.iter().any(|(_, it)| it.healthy);
-        if is_fit || waited < timeout {
-            return Ok(is_fit);
-        }
-        Err(Error::RouteToDead {
-            from: from.to_owned(),
-            to: self.to.clone(),
-            server: server.clone(),
-            last: status.last_check.clone(),
-        })
     }
 }
 

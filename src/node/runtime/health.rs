@@ -49,6 +49,11 @@ fn health_of(stats: &ServerStats) -> Health {
     }
 }
 
+/// Whether a server has passed its check, or is up and runs none.
+pub(in crate::node) fn is_healthy(stats: &ServerStats) -> bool {
+    matches!(health_of(stats), Health::Passed | Health::Unchecked)
+}
+
 pub(super) fn describe(stats: &ServerStats) -> String {
     let parts = [
         &stats.status,
@@ -84,12 +89,11 @@ pub(in crate::node) async fn statuses(
         .await?
         .ok_or(Error::NoRuntimeSocket)?;
     let status = |(name, stats): (&String, &ServerStats)| {
-        let healthy = matches!(health_of(stats), Health::Passed | Health::Unchecked);
         (
             name.clone(),
             ServerStatus {
                 stats: stats.clone(),
-                healthy,
+                healthy: is_healthy(stats),
                 last_check: describe(stats),
             },
         )

@@ -9,13 +9,14 @@ mod purge;
 pub mod running_check;
 mod sample;
 mod survey;
+mod switch;
 mod under_way;
 mod waves;
 
-pub use capacity::Switch;
 pub use drain::{Drainer, Leaving, relieved_servers};
 pub use health::ServerStatus;
 pub use monitor::Monitor;
-pub(super) use monitor::recently;
+pub(super) use monitor::{ago, recently};
 pub(super) use sample::Sample;
 pub(super) use survey::Survey;
+pub use switch::Switch;

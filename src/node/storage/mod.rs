@@ -48,6 +48,7 @@ pub use self::pem::{Bundle, Chain, PemError, PrivateKey};
 use self::pending::Undo;
 use self::references::References;
 use self::running_list::RunningList;
+pub(super) use self::running_list::patterns;
 use super::error::Error;
 use super::operation::Operation;
 use super::reads::Freshness;

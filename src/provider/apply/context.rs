@@ -1,6 +1,6 @@
 //! What every step of one resource's change knows.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::agenda::{ItemId, Ticket};
 use crate::catalog::BACKEND;
@@ -21,6 +21,8 @@ pub struct Apply<'a> {
     /// The values that Terraform has planned, which are null for a destroy.
     pub planned: &'a Value,
     pub ticket: &'a Ticket<'a>,
+    /// The backend of each route that gives only a part of a name, as for `be_%[...]`.
+    pub full_names: HashMap<String, String>,
     pub readiness: Readiness,
 }
 
@@ -29,8 +31,6 @@ pub struct Apply<'a> {
 pub struct Readiness {
     /// What the change has waited for must be live first, such as the new backend that it leads to.
     pub awaits_reload: bool,
-    /// What stands before and after a value of its map in a backend's name, as in `be_%[...]`.
-    pub affixes: (String, String),
     /// The backends that its routes turn to, from others that may be serving.
     pub switches: Vec<Switch>,
     /// The backends whose routes have all turned away, so that their last servers can be drained.
@@ -56,11 +56,10 @@ impl Apply<'_> {
             && !ticket.gets_new_contents(&id)
     }
 
-    /// The name of the backend that a route of this resource leads to. A map's value may be only a
-    /// part of that.
+    /// The backend that a route of this resource leads to.
     pub fn backend_of(&self, route: &str) -> SectionId {
-        let (prefix, suffix) = &self.readiness.affixes;
-        SectionId::new(BACKEND.keyword, &format!("{prefix}{route}{suffix}"))
+        let name = self.full_names.get(route).map_or(route, String::as_str);
+        SectionId::new(BACKEND.keyword, name)
     }
 
     /// The routes that the change makes from `prior`, or that get requests of another backend. A

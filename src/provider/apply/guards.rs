@@ -6,6 +6,7 @@ use super::context::Apply;
 use super::narrowing::lost_default;
 use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
 use crate::agenda::{Effect, Forecast, ItemId, Topic};
+use crate::config::uses;
 use crate::fleet::Item;
 use crate::fleet::storage::{StorageKind, StoredFile};
 use crate::plugin::{Diagnostics, Path, Value};
@@ -82,7 +83,7 @@ async fn await_entries(apply: &Apply<'_>, prior: &Value) -> Result<(), String> {
     }
     let gained = rules_only_in(resource, apply.planned, prior);
     let paths = gained.iter().flat_map(|rule| &rule.maps);
-    let names: BTreeSet<&str> = paths.filter_map(|path| path.rsplit('/').next()).collect();
+    let names: BTreeSet<&str> = paths.map(|path| uses::file_name(path)).collect();
     for name in names {
         let map = StoredFile::new(StorageKind::Maps, name);
         // A renamed map has brought its entries along.

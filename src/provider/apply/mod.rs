@@ -56,6 +56,7 @@ pub async fn apply(
         session,
         planned,
         ticket: &ticket,
+        full_names: Default::default(),
         readiness: Default::default(),
     };
     let new = if apply.moves_a_line_in_use(&prior.shared.values) {
@@ -114,7 +115,7 @@ async fn change(
     machines::announce_unseen_turns(apply, report).await?;
     early_rename::await_end(session).await;
     let has_waited = reused_names::require_free(apply, &prior.shared.values, report).await?;
-    apply.readiness.affixes = switches::affixes(apply, report).await?;
+    apply.full_names = switches::full_names(apply, &prior.shared.values, report).await?;
     apply.readiness = prerequisites::await_all(apply, &prior.shared, report).await?;
     apply.readiness.awaits_reload |= has_waited;
     let states = prior.split(fleet);
@@ -299,6 +300,7 @@ async fn remove_formers(
         let released = machines::await_routes(apply, &prior.shared.values, report).await;
         let removal = Apply {
             planned: &Value::Null,
+            full_names: apply.full_names.clone(),
             readiness: Readiness {
                 released: released.clone().unwrap_or_default(),
                 ..Readiness::default()

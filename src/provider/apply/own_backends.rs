@@ -11,7 +11,7 @@ use super::switches::{backend, turned_backends};
 use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
 use crate::agenda::{Effect, Forecast, ItemId, Topic};
 use crate::catalog::BACKEND;
-use crate::config::{Document, SectionId};
+use crate::config::{Document, SectionId, routing};
 use crate::fleet::{Change, Node, Switch};
 use crate::plugin::{Diagnostics, Path};
 use crate::provider::problems::or_fail;
@@ -64,7 +64,10 @@ pub async fn await_all(
                 to: name.to_owned(),
                 timeout: ticket.time_for_health(&to),
                 is_rename: false,
-                is_empty: false,
+                // A backend that is still empty is left to the check of the text's own commit.
+                needs_server: file
+                    .section(&to)
+                    .is_some_and(|it| routing::needs_server(it, true)),
             });
         }
     }
@@ -86,7 +89,7 @@ pub fn closures(apply: &Apply<'_>, file: &Document) -> Vec<Change> {
             && !ticket.takes_requests_over(&id.name)
     };
     let close = |id: SectionId| {
-        let rule = ("tcp-request", "tcp-request content reject".to_owned());
+        let rule = ("tcp-request", routing::CLOSURE.to_owned());
         apply.interim_rule(&id, "guards", rule, i32::MIN)
     };
     let backends = arriving.map(|id| backend(&id.name));

@@ -23,10 +23,7 @@ pub async fn await_all(
     prior: &ResourceState,
     report: &mut Diagnostics,
 ) -> Option<Readiness> {
-    let mut readiness = Readiness {
-        affixes: apply.readiness.affixes.clone(),
-        ..Readiness::default()
-    };
+    let mut readiness = Readiness::default();
     let items = apply.resource.items(apply.planned);
     let sections = await_sections(apply, &items).await;
     let result = match items.first() {

@@ -1,7 +1,7 @@
 //! Finds the routes of a change that take requests from one backend to another, and waits for that
 //! one's servers. Each node then checks their health before it changes the route.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::context::Apply;
 use super::prerequisites::{await_section, await_servers};
@@ -10,7 +10,7 @@ use crate::agenda::{Effect, Forecast, ItemId, Topic};
 use crate::catalog::BACKEND;
 use crate::config::retired::{self, Retired};
 use crate::config::source::routes_in;
-use crate::config::{Document, SectionId, slots, uses, words};
+use crate::config::{Document, SectionId, routing, uses};
 use crate::fleet::{Item, Node, Switch};
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::intent::routes_only_in;
@@ -87,47 +87,21 @@ pub async fn await_all(
             let look = || ticket.writes(&Topic::servers(&to));
             watch(apply, PLANNED_WAIT, look, Forecast::is_complete).await;
         }
+        // A backend's own answer may be a rule that is still to come.
+        let [groups, _] = Topic::rules(&to);
+        let is_turn = is_replacement || ticket.takes_requests_over(route);
+        let may_be_empty = !is_turn || !ticket.writes(&groups).is_empty();
+        let now = or_fail(node, node.config().document().await, report)?;
+        let section = now.section(&to).filter(|_| former.is_none());
         switches.push(Switch {
             from: origins.iter().map(|it| it.name.clone()).collect(),
             to: name.to_owned(),
             timeout: ticket.time_for_health(&to),
             is_rename: former.is_some(),
-            is_empty: is_replacement && stays_empty(apply, &file, &to),
+            needs_server: section.is_some_and(|it| routing::needs_server(it, may_be_empty)),
         });
     }
     Some(switches)
-}
-
-/// Whether a backend of `file` has nothing to answer with, and this apply gives it nothing.
-fn stays_empty(apply: &Apply<'_>, file: &Document, id: &SectionId) -> bool {
-    // These settings only say how servers are used, and any other line may give an answer.
-    const IDLE: [&str; 9] = [
-        "",
-        "backend",
-        "balance",
-        "cookie",
-        "default-server",
-        "http-check",
-        "mode",
-        "retries",
-        "timeout",
-    ];
-    let is_idle = |line: &str| {
-        let words = words::split(line).words;
-        IDLE.contains(&words::keyword_of(line))
-            || matches!(
-                words.as_slice(),
-                ["option", "httpchk" | "redispatch" | "forwardfor", ..]
-            )
-            || slots::is_spare(line)
-    };
-    let (ticket, [groups, _]) = (apply.ticket, Topic::rules(id));
-    file.section(id).is_some_and(|it| it.lines().all(is_idle))
-        && !ticket.adds_to(&Topic::servers(id))
-        && (ticket.writes(&Topic::servers(id)).is_empty()
-            || ticket.staying(&Topic::servers(id)).is_empty())
-        && ticket.writes(&groups).is_empty()
-        && ticket.touches(&id.clone().into()) == Some(false)
 }
 
 pub fn backend(name: &str) -> SectionId {
@@ -141,21 +115,46 @@ pub fn turned_backends(apply: &Apply<'_>, file: &Document) -> Vec<SectionId> {
         .collect()
 }
 
-/// What a `use_backend` on the canary puts before and after the values of this resource's map.
-pub async fn affixes(apply: &Apply<'_>, report: &mut Diagnostics) -> Option<(String, String)> {
-    let (canary, items) = (
-        apply.session.fleet.canary(),
-        apply.resource.items(apply.planned),
-    );
-    let Some(Item::File(map) | Item::Entry(map, _)) = items.first() else {
-        return Some(Default::default());
-    };
-    if !apply.ticket.intent().turns.gains_any() {
-        return Some(Default::default());
+/// The backends of this resource's routes that give only a part of a name. That is a map's value or
+/// a variable's, before or after which a `use_backend` on the canary puts the rest.
+pub async fn full_names(
+    apply: &Apply<'_>,
+    prior: &Value,
+    report: &mut Diagnostics,
+) -> Option<HashMap<String, String>> {
+    let (ticket, canary, mut names) = (apply.ticket, apply.session.fleet.canary(), HashMap::new());
+    if !ticket.intent().turns.gains_any() {
+        return Some(names);
     }
     let file = or_fail(canary, canary.config().document().await, report)?;
-    let found = uses::dynamic_routes(&file).find(|route| route.reads(map.name()));
-    Some(found.map_or_else(Default::default, |it| (it.prefix.into(), it.suffix.into())))
+    let items = apply.resource.items(apply.planned);
+    let map = match items.first() {
+        Some(Item::File(map) | Item::Entry(map, _)) => Some(map.name()),
+        _ => None,
+    };
+    let is_fed = |it: &uses::DynamicRoute| map.map_or(it.reads_variable, |map| it.reads(map));
+    let readers = Vec::from_iter(uses::dynamic_routes(&file).filter(is_fed));
+    let own: HashSet<&ItemId> = ticket.intent().wanted.iter().collect();
+    let is_backend = |name: &str| {
+        let id = backend(name);
+        file.section(&id).is_some() || ticket.is_added(&ItemId::from(&id))
+    };
+    let routes = [prior, apply.planned]
+        .into_iter()
+        .filter(|_| !readers.is_empty());
+    for route in BTreeSet::from_iter(routes.flat_map(|it| apply.resource.routes(it))) {
+        // A rule that names a backend in full may well be a `use_backend` itself.
+        if map.is_none() && is_backend(route) {
+            continue;
+        }
+        let mut all = readers
+            .iter()
+            .map(|it| format!("{}{route}{}", it.prefix, it.suffix));
+        // A text that waited for a backend of its own would wait for itself.
+        let found = all.find(|it| is_backend(it) && !own.contains(&ItemId::from(&backend(it))));
+        names.extend(found.map(|name| (route.to_owned(), name)));
+    }
+    Some(names)
 }
 
 /// The backends that this apply or an unfinished one takes away, or leaves with no server.

@@ -5,19 +5,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::context::Apply;
+use crate::agenda::wait::{self, POLL};
+pub use crate::agenda::wait::{PLANNED_WAIT, SWITCH_WAIT};
 use crate::agenda::{Backlog, Forecast};
-
-/// How long a change waits for others that the plan showed, and that have not begun. They may be
-/// waiting for a slow resource, or for the very slot that this change holds.
-pub const PLANNED_WAIT: Duration = Duration::from_secs(2);
-
-/// The same for a route that is taken away from a backend which serves it now.
-pub const SWITCH_WAIT: Duration = Duration::from_secs(10);
 
 /// The summary of the error of a change that cannot be made yet.
 pub const SUMMARY: &str = "Another change of this apply must come first";
-
-const POLL: Duration = Duration::from_millis(10);
 
 /// Looks again and again, until `is_enough` holds, or nothing has happened for `patience`.
 pub async fn watch(
@@ -26,17 +19,7 @@ pub async fn watch(
     look: impl Fn() -> Forecast,
     is_enough: impl Fn(&Forecast) -> bool,
 ) -> Forecast {
-    loop {
-        let forecast = look();
-        let has_stalled = forecast.awaited == 0 || forecast.stalled_since.elapsed() >= patience;
-        if is_enough(&forecast) || (forecast.under_way == 0 && has_stalled) {
-            return forecast;
-        }
-        if apply.session.stop.is_cancelled() {
-            return forecast;
-        }
-        tokio::time::sleep(POLL).await;
-    }
+    wait::watch(&apply.session.stop, patience, look, is_enough).await
 }
 
 /// Gives true once the backlog is empty, and false once none of it has been under way for

@@ -3,7 +3,9 @@
 use super::coverage;
 use super::encode::Encoder;
 use crate::catalog::{Fields, Kind};
-use crate::config::{Document, Header, directive_of, meaning, secrets, settings, source, words};
+use crate::config::{
+    Document, Header, audience, directive_of, meaning, secrets, settings, source, words,
+};
 use crate::plugin::{Attribute, Path, Type, Usage, Value};
 
 pub const NAME: &str = "extra_lines";
@@ -29,10 +31,7 @@ pub fn lines(values: &Value) -> Vec<String> {
 /// The name of the backend that the lines send requests to.
 pub fn routes(values: &Value) -> impl Iterator<Item = &str> {
     let known = values.get(NAME).elements().iter().filter_map(Value::as_str);
-    known.filter_map(|line| match words::split(line).words.as_slice() {
-        ["default_backend", name] => Some(name.trim_matches(['"', '\''])),
-        _ => None,
-    })
+    known.filter_map(audience::target_of)
 }
 
 /// The attribute, among the fields that a section `owned`, that sets what `line` sets.

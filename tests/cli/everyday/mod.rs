@@ -2,6 +2,7 @@
 //! it.
 
 mod capacity;
+mod diversions;
 mod guards;
 mod handover;
 mod kills;
@@ -14,6 +15,7 @@ mod replacing;
 mod retiring;
 mod reused_names;
 mod serial;
+mod services;
 mod support;
 mod switches;
 mod text_routes;

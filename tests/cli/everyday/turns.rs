@@ -1,70 +1,7 @@
 //! Requests that change backends are safe also where no single route simply names another one.
 
+use super::services::*;
 use super::support::*;
-
-const UNHEALTHY: Option<&str> = Some("no healthy server");
-
-/// A backend with a checked pool for each of these names and machines.
-fn services(all: &[(&str, &Machine)], more: &str) -> String {
-    let port = |(name, machine): &(&str, &Machine)| format!("{name} = {}, ", machine.port());
-    format!(
-        r#"locals {{
-             services = {{ {} }}
-           }}
-           resource "haproxy_backend" "app" {{
-             for_each = local.services
-             name     = each.key
-           }}
-           resource "haproxy_servers" "web" {{
-             for_each      = local.services
-             parent_name   = haproxy_backend.app[each.key].name
-             options       = {{ check = true, inter = 200 }}
-             servers       = {{ web = {{ address = "127.0.0.1", port = each.value }} }}
-             drain_timeout = "1s"
-             {more}
-           }}
-           "#,
-        String::from_iter(all.iter().map(port))
-    )
-}
-
-/// A group of its own for each backend, with the beginnings of the paths that lead there.
-fn groups(routes: &str) -> String {
-    format!(
-        r#"resource "haproxy_rules" "route" {{
-             for_each    = {{ {routes} }}
-             name        = each.key
-             parent_name = "www"
-             text        = "use_backend ${{haproxy_backend.app[each.key].name}} if {{ path_beg ${{each.value}} }}"
-           }}"#
-    )
-}
-
-/// The same as entries of a map. The backends' names begin with `prefix`, which the values lack.
-fn entries(prefix: &str, routes: &str) -> String {
-    format!(
-        r#"resource "haproxy_map" "paths" {{
-             name = "paths.map"
-           }}
-           resource "haproxy_rules" "route" {{
-             name        = "route"
-             parent_name = "www"
-             use_backend = [{{ name = "{prefix}%[path,map_beg(${{haproxy_map.paths.path}})]" }}]
-           }}
-           resource "haproxy_map_entry" "route" {{
-             for_each = {{ {routes} }}
-             map      = haproxy_map.paths.name
-             key      = each.value
-             value    = trimprefix(haproxy_backend.app["{prefix}${{each.key}}"].name, "{prefix}")
-           }}"#
-    )
-}
-
-/// The machines `old` and `new`, and one that has stopped.
-fn machines() -> Result<[Machine; 3]> {
-    let dead = Machine::start("dead").inspect(Machine::stop)?;
-    Ok([Machine::start("old")?, Machine::start("new")?, dead])
-}
 
 #[test]
 fn a_service_is_split_only_once_its_new_part_is_healthy() -> Result<()> {
@@ -130,14 +67,17 @@ fn a_name_in_a_variable_is_a_route_like_any_other() -> Result<()> {
     let [old, new, dead] = machines()?;
     let as_text = r#"text = "http-request set-var(txn.to) str(NAME)""#;
     let as_list = r#"http_request = [{ type = "set-var", var_scope = "txn", var_name = "to", var_expr = "str(NAME)" }]"#;
-    for rule in [as_text, as_list] {
-        let rule = rule.replace("NAME", "${one(values(haproxy_backend.app)).name}");
+    for (rule, prefix) in [(as_text, ""), (as_list, ""), (as_text, "be_")] {
+        let name = format!(r#"${{trimprefix(one(values(haproxy_backend.app)).name, "{prefix}")}}"#);
+        let rule = rule.replace("NAME", &name);
         let group = format!(
             "resource \"haproxy_rules\" \"route\" {{\n name = \"route\"\n parent_name = \"www\"\n {rule}\n}}"
         );
-        let hcl = |service, more| services(&[service], more) + &group;
-        let edge = EDGE.replace("  default", "  use_backend %[var(txn.to)]\n  default");
-        let site = Site::start(&edge)?;
+        let hcl = |(colour, machine), more| {
+            services(&[(&format!("{prefix}{colour}"), machine)], more) + &group
+        };
+        let reader = format!("  use_backend {prefix}%[var(txn.to)]\n  default");
+        let site = Site::start(&EDGE.replace("  default", &reader))?;
         site.apply(hcl(("blue", &old), ""))?;
         let steps = [
             (hcl(("green", &new), ""), Some("were not removed")),

@@ -148,6 +148,7 @@ async fn run(seed: u64) {
         },
         login: None,
         is_one_of_several: false,
+        checks_routes: true,
         stop: CancellationToken::new(),
     };
     let node = Node::start(api.clone(), settings);

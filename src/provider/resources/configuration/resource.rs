@@ -11,13 +11,15 @@ use crate::agenda::ItemId;
 use crate::catalog::{BACKEND, SERVER};
 use crate::config::audience::Route;
 use crate::config::drift::{self, Revision};
-use crate::config::edit::{self, Inputs, Stages, TextEdit, listed};
+use crate::config::edit::{self, Inputs, Needs, Stages, TextEdit, listed};
 use crate::config::ownership::Owner;
 use crate::config::source::{self, Line, Source, SourceSection};
 use crate::config::{
     Document, Extent, Header, Place, SectionId, directive_of, is_rule, retired, verbatim, words,
 };
-use crate::fleet::{EditError, Error, Item, Key, Node, Outcome, Progress, Rollout, TextRollout};
+use crate::fleet::{
+    Destination, EditError, Error, Item, Key, Node, Outcome, Progress, Rollout, TextRollout,
+};
 use crate::plugin::{Attribute, Diagnostics, Path, Schema, Type, Usage, Value};
 use crate::provider::mapping::identity::{self, Identity};
 use crate::provider::problems::or_fail;
@@ -461,7 +463,21 @@ impl Resource for ConfigurationText {
             login: node.login(),
             ..Inputs::default()
         };
-        let mut stages = Stages::of(&text, &file, inputs, !waits.health.is_zero());
+        let Some(all) = or_fail(
+            node,
+            node.diversions(&[text.clone().into()], &[]).await,
+            report,
+        ) else {
+            return Rollout::Nothing;
+        };
+        let changing = all
+            .into_iter()
+            .filter(|it| it.destination == Destination::Changing);
+        let needs = Needs {
+            awaits_health: !waits.health.is_zero(),
+            diversions: Vec::from_iter(changing.map(|it| (it.origins.into_names(), it.to))),
+        };
+        let mut stages = Stages::of(&text, &file, inputs, &needs);
         for file in std::mem::take(&mut stages.files).iter().rev() {
             if node.refuses(file).await {
                 stages = stages.at_once(&text);

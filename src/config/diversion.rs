@@ -1,0 +1,298 @@
+//! Finds the requests that a change sends to another backend, by comparing the routing tables.
+//!
+//! It makes no difference how a change does that: by a new route, a wider condition, another order,
+//! a route that goes, or an address that passes to another frontend.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use super::audience::Audience;
+use super::document::Document;
+use super::routing::{self, Stored, Table, Way};
+use super::section::Section;
+
+/// How many pairs of ways are compared for two backends. Any more are taken to share requests, so
+/// that a large map stays quick.
+const MOST_PAIRS: usize = 100_000;
+
+/// The backends that lose requests to one other.
+#[derive(Debug, Default, PartialEq)]
+pub struct Origins {
+    /// Those whose requests a new, wider or earlier route takes.
+    pub taken_from: BTreeSet<String>,
+    /// Those whose own route goes or narrows, so that their requests fall to a later one.
+    pub fallen_from: BTreeSet<String>,
+}
+
+impl Origins {
+    /// All of them.
+    pub fn into_names(self) -> Vec<String> {
+        self.taken_from
+            .into_iter()
+            .chain(self.fallen_from)
+            .collect()
+    }
+}
+
+/// A file, with what its stored files hold.
+pub type Side<'a> = (&'a Document, &'a Stored<'a>);
+
+/// For each backend that `is_destination`, those that lose requests to it and are `is_origin`.
+pub fn between(
+    (old_file, old_stored): Side,
+    (new_file, new_stored): Side,
+    is_origin: impl Fn(&str) -> bool,
+    is_destination: impl Fn(&str) -> bool,
+) -> BTreeMap<String, Origins> {
+    let mut all: BTreeMap<String, Origins> = BTreeMap::new();
+    for (old, new) in successions(old_file, new_file) {
+        let before = Table::of(old_file, old, old_stored);
+        let after = Table::of(new_file, new, new_stored);
+        let (before, after) = (Ranking::of(&before), Ranking::of(&after));
+        let moved = moved(&before, &after);
+        let origins = before.by_backend(&after, &moved, |way| is_origin(&way.backend));
+        let is_open = |way: &Way| !way.is_guess && is_destination(&way.backend);
+        let destinations = after.by_backend(&before, &moved, is_open);
+        let passes = |old: &[&Ranked], new: &[&Ranked]| {
+            let passes_to = |(old_rank, old): &Ranked, (new_rank, new): &Ranked| {
+                !old.audience.is_apart_from(&new.audience)
+                    && !before.decides_before(&new.audience, *old_rank)
+                    && !after.decides_before(&old.audience, *new_rank)
+            };
+            old.len() * new.len() > MOST_PAIRS
+                || old
+                    .iter()
+                    .any(|old| new.iter().any(|new| passes_to(old, new)))
+        };
+        for (to, new) in &destinations {
+            for (from, old) in origins.iter().filter(|(from, _)| *from != to) {
+                let (to, from) = ((*to).to_owned(), (*from).to_owned());
+                if passes(&old.all, &new.changed) {
+                    all.entry(to).or_default().taken_from.insert(from);
+                } else if passes(&old.changed, &new.all) {
+                    all.entry(to).or_default().fallen_from.insert(from);
+                }
+            }
+        }
+    }
+    all
+}
+
+/// Each section that takes requests afterwards, with each that has had its clients before.
+fn successions<'a>(old: &'a Document, new: &'a Document) -> Vec<(&'a Section, &'a Section)> {
+    let listeners = |file: &'a Document| {
+        let all = file.sections().filter(|it| it.id.is_proxy());
+        let all = all.map(|it| (it, routing::addresses(it)));
+        Vec::from_iter(all.filter(|(it, _)| it.id.keyword != "backend"))
+    };
+    let (before, mut pairs) = (listeners(old), Vec::new());
+    let mut holders: HashMap<&str, Vec<&Section>> = HashMap::new();
+    for (section, addresses) in &before {
+        for address in addresses {
+            holders.entry(address).or_default().push(section);
+        }
+    }
+    for (section, addresses) in listeners(new) {
+        let former = old.section(&section.id);
+        let had = former.map(routing::addresses).unwrap_or_default();
+        let others = addresses.difference(&had).filter_map(|it| holders.get(it));
+        let all = former.into_iter().chain(others.flatten().copied());
+        pairs.extend(all.map(|it| (it, section)));
+    }
+    pairs
+}
+
+type Ranked = (usize, Way);
+
+/// A table that can be searched.
+struct Ranking<'a> {
+    ways: &'a [Ranked],
+    known: HashSet<&'a Way>,
+    /// The lowest rank of a way for just these requests.
+    first_ranks: HashMap<&'a Audience, usize>,
+}
+
+/// The ways to one backend.
+#[derive(Default)]
+struct Ways<'a> {
+    all: Vec<&'a Ranked>,
+    /// Those that the other table lacks, or has in another place.
+    changed: Vec<&'a Ranked>,
+}
+
+impl<'a> Ranking<'a> {
+    fn of(Table { ways }: &'a Table) -> Ranking<'a> {
+        let last_first = ways.iter().rev().filter(|(_, way)| !way.is_guess);
+        Ranking {
+            ways,
+            known: ways.iter().map(|(_, way)| way).collect(),
+            first_ranks: last_first.map(|(rank, it)| (&it.audience, *rank)).collect(),
+        }
+    }
+
+    /// Whether a way of a lower rank takes all of these requests.
+    fn decides_before(&self, audience: &Audience, rank: usize) -> bool {
+        let mut earlier = self
+            .ways
+            .iter()
+            .take_while(|(its_rank, _)| *its_rank < rank);
+        self.first_ranks.get(audience).is_some_and(|it| *it < rank)
+            || earlier.any(|(_, way)| !way.is_guess && way.audience.covers(audience))
+    }
+
+    fn by_backend(
+        &self,
+        other: &Ranking,
+        moved: &HashSet<&Way>,
+        counts: impl Fn(&Way) -> bool,
+    ) -> BTreeMap<&'a str, Ways<'a>> {
+        let mut all: BTreeMap<&str, Ways> = BTreeMap::new();
+        for ranked @ (_, way) in self.ways.iter().filter(|(_, way)| counts(way)) {
+            let ways = all.entry(&way.backend).or_default();
+            ways.all.push(ranked);
+            if !other.known.contains(way) || moved.contains(way) {
+                ways.changed.push(ranked);
+            }
+        }
+        all
+    }
+}
+
+/// The ways of both tables that do not keep their place among the others of both.
+fn moved<'a>(before: &Ranking<'a>, after: &Ranking<'a>) -> HashSet<&'a Way> {
+    let [old, new] = [(before, after), (after, before)].map(|(own, other)| {
+        let ways = own.ways.iter().map(|(_, way)| way);
+        let mut seen = HashSet::new();
+        ways.filter(move |way| other.known.contains(way) && seen.insert(*way))
+    });
+    let differing = old.zip(new).filter(|(old, new)| old != new);
+    differing.map(|(way, _)| way).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each diversion as `from > to`, or as `from ~ to` if its requests only fall there.
+    fn of_files(files: [&str; 2], stored: [Stored; 2]) -> Vec<String> {
+        let [old, new] = files.map(Document::parse);
+        let found = between((&old, &stored[0]), (&new, &stored[1]), |_| true, |_| true);
+        let mut all = Vec::new();
+        for (to, origins) in found {
+            all.extend(origins.taken_from.iter().map(|it| format!("{it} > {to}")));
+            all.extend(origins.fallen_from.iter().map(|it| format!("{it} ~ {to}")));
+        }
+        all
+    }
+
+    fn frontend(rules: &str) -> String {
+        format!(
+            "frontend www\n  default_backend site\n  {}\n",
+            rules.replace("; ", "\n  ")
+        )
+    }
+
+    fn of_rules(before: &str, after: &str) -> Vec<String> {
+        of_files([&frontend(before), &frontend(after)], Default::default())
+    }
+
+    const API: &str = "use_backend api if { path_beg /api }";
+    const V2: &str = "use_backend v2 if { path_beg /api/v2 }";
+    const BLOG: &str = "use_backend blog if { path_beg /blog }";
+
+    #[test]
+    fn a_new_route_takes_only_what_no_earlier_one_does() {
+        assert_eq!(of_rules(BLOG, &format!("{API}; {BLOG}")), ["site > api"]);
+        assert_eq!(of_rules(API, &format!("{V2}; {API}")), ["api > v2"]);
+        assert_eq!(of_rules(V2, &format!("{V2}; {API}")), ["site > api"]);
+    }
+
+    #[test]
+    fn the_requests_of_a_route_that_goes_fall_to_the_next() {
+        assert_eq!(of_rules(&format!("{V2}; {API}"), API), ["v2 ~ api"]);
+        assert_eq!(of_rules(&format!("{API}; {BLOG}"), BLOG), ["api ~ site"]);
+    }
+
+    #[test]
+    fn another_order_diverts_only_requests_that_two_routes_share() {
+        let (before, after) = (
+            format!("{V2}; {BLOG}; {API}"),
+            format!("{BLOG}; {API}; {V2}"),
+        );
+        assert_eq!(of_rules(&before, &after), ["v2 > api"]);
+    }
+
+    #[test]
+    fn a_wider_condition_takes_requests_and_a_narrower_one_takes_none() {
+        for (narrow, wide) in [
+            ("path_beg /a", "path_beg /a /b"),
+            ("path_beg /a/b", "path_beg /a"),
+            ("src 10.0.0.1", "src 10.0.0.1; acl it src 10.0.0.2"),
+            ("rand(100) lt 0", "rand(100) lt 10"),
+        ] {
+            let [narrow, wide] =
+                [narrow, wide].map(|it| format!("acl it {it}; use_backend b if it"));
+            assert_eq!(of_rules(&narrow, &wide), ["site > b"]);
+            assert_eq!(of_rules(&wide, &narrow), ["b ~ site"]);
+            assert_eq!(of_rules(&wide, &wide.replace("it", "renamed")), [""; 0]);
+        }
+    }
+
+    #[test]
+    fn a_name_is_followed_through_variables() {
+        let rules = |colour| {
+            format!(
+                "http-request set-var(txn.a) str({colour}); http-request set-var(txn.other) str(x{colour}); \
+                 http-request set-var-fmt(txn.b) %[var(txn.a)]; use_backend be_%[var(txn.b)]"
+            )
+        };
+        assert_eq!(
+            of_rules(&rules("blue"), &rules("green")),
+            ["be_blue > be_green"]
+        );
+        let circle = "http-request set-var(txn.a) var(txn.a); use_backend %[var(txn.a)]";
+        assert_eq!(of_rules("", circle), [""; 0]);
+    }
+
+    #[test]
+    fn a_new_entry_takes_from_a_shorter_key_and_from_the_default_of_its_map() {
+        let file = frontend("use_backend be_%[path,map_beg(/maps/m,rest)]");
+        let map = |entries: &[(&'static str, &'static str)]| Stored {
+            maps: [("m", entries.to_vec())].into(),
+            ..Stored::default()
+        };
+        let all = [("/api", "api"), ("/blog", "blog"), ("/api/v2", "v2")];
+        assert_eq!(
+            of_files([&file, &file], [map(&all[..2]), map(&all)]),
+            ["be_api > be_v2", "be_rest > be_v2"]
+        );
+        let renamed = file.replace("/maps/m", "/other/m");
+        assert_eq!(of_files([&file, &renamed], [map(&all), map(&all)]), [""; 0]);
+    }
+
+    #[test]
+    fn a_longer_list_takes_requests_and_a_shorter_one_takes_none() {
+        let file = frontend("use_backend beta if { src -f /files/testers }");
+        let longer = || Stored {
+            surplus: vec![("testers", "more")],
+            ..Stored::default()
+        };
+        assert_eq!(
+            of_files([&file, &file], [Stored::default(), longer()]),
+            ["site > beta"]
+        );
+        assert_eq!(
+            of_files([&file, &file], [longer(), Stored::default()]),
+            ["beta ~ site"]
+        );
+    }
+
+    #[test]
+    fn an_address_takes_its_requests_along_to_another_frontend() {
+        let before = "listen old\n  bind :80\nfrontend new\n  default_backend green\n";
+        let after = format!("{before}  bind :80\n");
+        assert_eq!(
+            of_files([before, &after], Default::default()),
+            ["old > green"]
+        );
+    }
+}
