@@ -9,7 +9,7 @@ use terraform_provider_haproxy::config::audience::Route;
 use terraform_provider_haproxy::config::edit::{Inputs, TextEdit, edit};
 use terraform_provider_haproxy::config::ownership::Owner;
 use terraform_provider_haproxy::config::source::{self, Source};
-use terraform_provider_haproxy::config::{Document, Section, drift};
+use terraform_provider_haproxy::config::{Document, Section, diversion, drift};
 
 /// The file after a change from one text to another, unless the change is refused.
 fn changed(file: &Document, old: &Arc<Source>, new: &Arc<Source>) -> Option<(Document, usize)> {
@@ -31,6 +31,16 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let (one, other) = (&pair[0].audience, &pair[1].audience);
         assert_eq!(one.is_apart_from(other), other.is_apart_from(one));
     }
+    let (whole, stored) = (Document::parse(text), Default::default());
+    let half = String::from_iter(text.split_inclusive('\n').step_by(2));
+    let concern = diversion::Concern {
+        is_origin: &|_| true,
+        is_destination: &|_| true,
+        is_failing: &|name| name.len() % 2 == 0,
+    };
+    let diverted = |to: &Document| diversion::between((&whole, &stored), (to, &stored), &concern);
+    diverted(&Document::parse(&half));
+    assert!(diverted(&whole).is_empty());
     let source = match Source::read(text) {
         Ok(source) => Arc::new(source),
         Err(error) => return assert!((1..=text.lines().count()).contains(&error.line)),

@@ -7,7 +7,7 @@ use std::fmt;
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Place, SectionId};
+use crate::config::{Place, SectionId, rules};
 
 /// Things of one kind in one container, such as the servers of a backend.
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -49,6 +49,19 @@ impl Effect {
     /// The same for any backend.
     pub fn any_dropped_route() -> Effect {
         Effect(digest("dropped route"))
+    }
+
+    /// This group, map or entry has no route with this name afterwards.
+    pub fn closed_route(owner: &ItemId, name: &str) -> Effect {
+        Effect(digest(&format!("closed route {name} of {owner}")))
+    }
+
+    /// A text takes this `use_backend` out of a section.
+    pub fn dropped_line(section: &SectionId, line: &str) -> Effect {
+        Effect(digest(&format!(
+            "dropped line {:?} of {section}",
+            rules::essence(line)
+        )))
     }
 
     /// A resource has more routes to some backend than before.

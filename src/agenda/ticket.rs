@@ -386,10 +386,14 @@ impl<'a> Ticket<'a> {
     /// Whether this run takes a route from this section, while it leaves the
     /// section no server. The new route may then be what replaces those servers.
     pub fn is_deserted(&self, section: &SectionId) -> bool {
-        let (id, topic) = (ItemId::from(section), Topic::servers(section));
         let has_orphans = self.agenda.board().has_orphans;
-        (has_orphans || self.turns_away_from(section))
-            && self.new_name(&id).is_none()
+        (has_orphans || self.turns_away_from(section)) && self.is_emptied(section)
+    }
+
+    /// Whether this run keeps no server in this section, and adds none.
+    pub fn is_emptied(&self, section: &SectionId) -> bool {
+        let (id, topic) = (ItemId::from(section), Topic::servers(section));
+        self.new_name(&id).is_none()
             && !self.is_displaced(&id)
             && !self.is_unplanned
             && !self.adds_to(&topic)
@@ -498,6 +502,25 @@ impl<'a> Ticket<'a> {
     /// keeps its names.
     pub fn planned(&self, topic: &Topic) -> BTreeSet<String> {
         self.agenda.board().wanted(topic)
+    }
+
+    /// The servers of a topic that the plan removes, or whose slots it leaves spare.
+    pub fn departing(&self, topic: &Topic) -> BTreeSet<String> {
+        let plan = &self.agenda.board().planned;
+        let is_dropped = |name: &&String| !plan.wanted.contains(&topic.item(name));
+        let dropped = plan.leaving.names(topic).filter(is_dropped);
+        dropped.chain(plan.spare.names(topic)).cloned().collect()
+    }
+
+    /// Whether any server is being written just now.
+    pub fn is_any_server_under_way(&self) -> bool {
+        let board = self.agenda.board();
+        let servers = board
+            .progress
+            .iter()
+            .filter(|(topic, _)| topic.is_of_kind("server"));
+        let mut writes = servers.flat_map(|(_, it)| it.writes.values());
+        writes.any(|(stage, _)| *stage == Stage::UnderWay)
     }
 
     /// An item by which a later plan shows that it is of the same state and provider block. It is

@@ -218,24 +218,18 @@ impl Audience {
         Audience([self.0.as_slice(), &other.0].concat())
     }
 
-    /// The same, where the stored file of this name has more patterns or keys, for which `more`
-    /// stands.
-    pub fn with_more_in(mut self, file: &str, more: &str) -> Audience {
-        for test in &mut self.0 {
+    /// Whether any of its tests has this text.
+    pub fn mentions(&self, text: &str) -> bool {
+        self.0.iter().any(|test| test.mentions(text))
+    }
+
+    /// The same, where the file or the variable that tests read by this name gives more than their
+    /// words show. `more` stands for that.
+    pub fn with_more_in(mut self, name: &str, more: &str) -> Audience {
+        for test in self.0.iter_mut().filter(|it| it.mentions(name)) {
             match test {
-                Test::Patterns {
-                    subject, patterns, ..
-                } if patterns
-                    .iter()
-                    .chain([&*subject])
-                    .any(|it| it.contains(file)) =>
-                {
-                    patterns.insert(more.to_owned());
-                }
-                Test::Below { subject: text, .. } | Test::Other(text) if text.contains(file) => {
-                    text.push_str(more);
-                }
-                _ => {}
+                Test::Patterns { patterns, .. } => drop(patterns.insert(more.to_owned())),
+                Test::Below { subject: text, .. } | Test::Other(text) => text.push_str(more),
             }
         }
         self
@@ -378,6 +372,15 @@ impl Test {
                 true
             }
             _ => false,
+        }
+    }
+
+    fn mentions(&self, text: &str) -> bool {
+        match self {
+            Test::Patterns {
+                subject, patterns, ..
+            } => patterns.iter().chain([subject]).any(|it| it.contains(text)),
+            Test::Below { subject, .. } | Test::Other(subject) => subject.contains(text),
         }
     }
 

@@ -21,6 +21,8 @@ pub struct Origins {
     pub taken_from: BTreeSet<String>,
     /// Those whose own route goes or narrows, so that their requests fall to a later one.
     pub fallen_from: BTreeSet<String>,
+    /// Some of the requests that are taken have a route of their own now, and not only the default.
+    pub has_named_route: bool,
 }
 
 impl Origins {
@@ -36,39 +38,52 @@ impl Origins {
 /// A file, with what its stored files hold.
 pub type Side<'a> = (&'a Document, &'a Stored<'a>);
 
-/// For each backend that `is_destination`, those that lose requests to it and are `is_origin`.
+/// Which backends a comparison is about.
+pub struct Concern<'a> {
+    /// Its requests must not be lost.
+    pub is_origin: &'a dyn Fn(&str) -> bool,
+    /// It may not be fit for requests.
+    pub is_destination: &'a dyn Fn(&str) -> bool,
+    /// It gets requests already, and cannot answer them. Somebody may be working on that, so only a
+    /// change that is known to give it more counts, and not one that cannot be compared.
+    pub is_failing: &'a dyn Fn(&str) -> bool,
+}
+
+/// For each destination, the origins that lose requests to it.
 pub fn between(
     (old_file, old_stored): Side,
     (new_file, new_stored): Side,
-    is_origin: impl Fn(&str) -> bool,
-    is_destination: impl Fn(&str) -> bool,
+    concern: &Concern,
 ) -> BTreeMap<String, Origins> {
     let mut all: BTreeMap<String, Origins> = BTreeMap::new();
     for (old, new) in successions(old_file, new_file) {
-        let before = Table::of(old_file, old, old_stored);
-        let after = Table::of(new_file, new, new_stored);
-        let (before, after) = (Ranking::of(&before), Ranking::of(&after));
+        let tables = [
+            Table::of(old_file, old, old_stored),
+            Table::of(new_file, new, new_stored),
+        ];
+        let [before, after] = tables.each_ref().map(Ranking::of);
         let moved = moved(&before, &after);
-        let origins = before.by_backend(&after, &moved, |way| is_origin(&way.backend));
-        let is_open = |way: &Way| !way.is_guess && is_destination(&way.backend);
-        let destinations = after.by_backend(&before, &moved, is_open);
-        let passes = |old: &[&Ranked], new: &[&Ranked]| {
-            let passes_to = |(old_rank, old): &Ranked, (new_rank, new): &Ranked| {
-                !old.audience.is_apart_from(&new.audience)
-                    && !before.decides_before(&new.audience, *old_rank)
-                    && !after.decides_before(&old.audience, *new_rank)
+        let origins = before.by_backend(&after, &moved, |it| (concern.is_origin)(&it.backend));
+        let is_open = |it: &Way| !it.is_guess && (concern.is_destination)(&it.backend);
+        for (to, new) in &after.by_backend(&before, &moved, is_open) {
+            let comparison = Comparison {
+                failing_ways: if (concern.is_failing)(to) {
+                    before.ways_to(to)
+                } else {
+                    Vec::new()
+                },
+                before: &before,
+                after: &after,
             };
-            old.len() * new.len() > MOST_PAIRS
-                || old
-                    .iter()
-                    .any(|old| new.iter().any(|new| passes_to(old, new)))
-        };
-        for (to, new) in &destinations {
             for (from, old) in origins.iter().filter(|(from, _)| *from != to) {
                 let (to, from) = ((*to).to_owned(), (*from).to_owned());
-                if passes(&old.all, &new.changed) {
-                    all.entry(to).or_default().taken_from.insert(from);
-                } else if passes(&old.changed, &new.all) {
+                if comparison.passes(&old.all, &new.changed) {
+                    let mut named = old.all.clone();
+                    named.retain(|(rank, _)| Some(*rank) != before.default_rank);
+                    let origins = all.entry(to).or_default();
+                    origins.has_named_route |= comparison.passes(&named, &new.changed);
+                    origins.taken_from.insert(from);
+                } else if comparison.passes(&old.changed, &new.all) {
                     all.entry(to).or_default().fallen_from.insert(from);
                 }
             }
@@ -77,12 +92,75 @@ pub fn between(
     all
 }
 
+/// The backends that may get the requests of this one, once its routes have gone.
+pub fn heirs((file, stored): Side, backend: &str) -> BTreeSet<String> {
+    let mut heirs = BTreeSet::new();
+    for section in file.sections().filter(|it| takes_requests(it)) {
+        let Table { ways, .. } = Table::of(file, section, stored);
+        let (own, others): (Vec<_>, Vec<_>) =
+            ways.iter().partition(|(_, it)| it.backend == backend);
+        let is_beyond_comparing = own.len() * others.len() > MOST_PAIRS;
+        let inherits = |(rank, way): &&Ranked| {
+            let follows = |(its_rank, it): &&Ranked| {
+                its_rank <= rank
+                    && (is_beyond_comparing || !it.audience.is_apart_from(&way.audience))
+            };
+            own.iter().any(follows)
+        };
+        heirs.extend(
+            others
+                .into_iter()
+                .filter(inherits)
+                .map(|(_, it)| it.backend.clone()),
+        );
+    }
+    heirs
+}
+
+fn takes_requests(section: &Section) -> bool {
+    section.id.is_proxy() && section.id.keyword != "backend"
+}
+
+/// Two tables, as they bear on one destination.
+struct Comparison<'a> {
+    before: &'a Ranking<'a>,
+    after: &'a Ranking<'a>,
+    /// The ways that it has before, if it is failing.
+    failing_ways: Vec<&'a Way>,
+}
+
+impl Comparison<'_> {
+    /// Whether requests may pass from any of the `old` ways to any of the `new` ones.
+    fn passes(&self, old: &[&Ranked], new: &[&Ranked]) -> bool {
+        let passes_to = |(old_rank, old): &Ranked, (new_rank, new): &Ranked| {
+            !old.audience.is_apart_from(&new.audience)
+                && !self.before.decides_before(&new.audience, *old_rank)
+                && !self.after.decides_before(&old.audience, *new_rank)
+                && (self.failing_ways.is_empty() || self.is_certain(old, new))
+        };
+        old.len() * new.len() > MOST_PAIRS
+            || old
+                .iter()
+                .any(|old| new.iter().any(|new| passes_to(old, new)))
+    }
+
+    /// Whether the conditions are understood well enough to say that they do.
+    fn is_certain(&self, old: &Way, new: &Way) -> bool {
+        let is_wider = |own: &&Way| {
+            new.audience.is_comparable(&own.audience) || new.audience.covers(&own.audience)
+        };
+        match self.before.known.contains(new) {
+            true => old.audience.is_comparable(&new.audience),
+            false => self.failing_ways.iter().any(is_wider),
+        }
+    }
+}
+
 /// Each section that takes requests afterwards, with each that has had its clients before.
 fn successions<'a>(old: &'a Document, new: &'a Document) -> Vec<(&'a Section, &'a Section)> {
     let listeners = |file: &'a Document| {
-        let all = file.sections().filter(|it| it.id.is_proxy());
-        let all = all.map(|it| (it, routing::addresses(it)));
-        Vec::from_iter(all.filter(|(it, _)| it.id.keyword != "backend"))
+        let all = file.sections().filter(|it| takes_requests(it));
+        Vec::from_iter(all.map(|it| (it, routing::addresses(it))))
     };
     let (before, mut pairs) = (listeners(old), Vec::new());
     let mut holders: HashMap<&str, Vec<&Section>> = HashMap::new();
@@ -106,6 +184,7 @@ type Ranked = (usize, Way);
 /// A table that can be searched.
 struct Ranking<'a> {
     ways: &'a [Ranked],
+    default_rank: Option<usize>,
     known: HashSet<&'a Way>,
     /// The lowest rank of a way for just these requests.
     first_ranks: HashMap<&'a Audience, usize>,
@@ -120,13 +199,20 @@ struct Ways<'a> {
 }
 
 impl<'a> Ranking<'a> {
-    fn of(Table { ways }: &'a Table) -> Ranking<'a> {
+    fn of(Table { ways, default_rank }: &'a Table) -> Ranking<'a> {
         let last_first = ways.iter().rev().filter(|(_, way)| !way.is_guess);
         Ranking {
             ways,
+            default_rank: *default_rank,
             known: ways.iter().map(|(_, way)| way).collect(),
             first_ranks: last_first.map(|(rank, it)| (&it.audience, *rank)).collect(),
         }
+    }
+
+    fn ways_to(&self, backend: &str) -> Vec<&'a Way> {
+        let ways = self.ways.iter().map(|(_, way)| way);
+        ways.filter(|it| it.backend == backend && !it.is_guess)
+            .collect()
     }
 
     /// Whether a way of a lower rank takes all of these requests.
@@ -175,7 +261,12 @@ mod tests {
     /// Each diversion as `from > to`, or as `from ~ to` if its requests only fall there.
     fn of_files(files: [&str; 2], stored: [Stored; 2]) -> Vec<String> {
         let [old, new] = files.map(Document::parse);
-        let found = between((&old, &stored[0]), (&new, &stored[1]), |_| true, |_| true);
+        let concern = Concern {
+            is_origin: &|_| true,
+            is_destination: &|_| true,
+            is_failing: &|name| name == "failing",
+        };
+        let found = between((&old, &stored[0]), (&new, &stored[1]), &concern);
         let mut all = Vec::new();
         for (to, origins) in found {
             all.extend(origins.taken_from.iter().map(|it| format!("{it} > {to}")));
@@ -284,6 +375,54 @@ mod tests {
             of_files([&file, &file], [longer(), Stored::default()]),
             ["beta ~ site"]
         );
+    }
+
+    #[test]
+    fn a_name_is_put_together_from_several_values_and_followed_through_two_maps() {
+        let maps = |colour| Stored {
+            maps: [
+                ("hosts", vec![("a.example.com", colour)]),
+                (
+                    "colours",
+                    vec![("blue", "shop_blue"), ("green", "shop_green")],
+                ),
+            ]
+            .into(),
+            ..Stored::default()
+        };
+        for rules in [
+            "use_backend %[req.hdr(host),map(/hosts),map(/colours)]",
+            "http-request set-var(txn.s) str(shop); http-request set-var(txn.c) req.hdr(host),map(/hosts); \
+             use_backend %[var(txn.s)]_%[var(txn.c),lower]",
+        ] {
+            let file = frontend(rules);
+            assert_eq!(
+                of_files([&file, &file], [maps("blue"), maps("green")]),
+                ["shop_blue > shop_green"]
+            );
+        }
+    }
+
+    #[test]
+    fn a_condition_changes_with_the_rules_that_set_its_variables() {
+        let rules = |paths| {
+            format!(
+                "http-request set-var(txn.new) bool(true) if {{ path_beg {paths} }}; use_backend b if {{ var(txn.new) -m bool }}"
+            )
+        };
+        assert!(of_rules(&rules("/a"), &rules("/a /b")).contains(&"site > b".into()));
+    }
+
+    #[test]
+    fn a_failing_backend_is_refused_only_what_is_known_to_be_more() {
+        let route = |test| format!("use_backend failing if {{ {test} }}");
+        let taken =
+            |test| of_rules(&route("path_beg /a"), &route(test)).contains(&"site > failing".into());
+        assert_eq!(
+            ["path -m beg /a", "path_beg /a /b"].map(taken),
+            [false, true]
+        );
+        assert_eq!(of_rules("", "use_backend b if { nbsrv(b) gt 0 }"), [""; 0]);
     }
 
     #[test]

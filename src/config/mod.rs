@@ -12,6 +12,7 @@ mod discretion;
 pub mod diversion;
 mod document;
 pub mod drift;
+mod dynamic;
 pub mod edit;
 pub mod grammar;
 mod header;

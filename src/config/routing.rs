@@ -1,18 +1,13 @@
 //! Lists where each frontend sends its requests, in the order in which HAProxy decides.
-//!
-//! A `use_backend` that works its name out stands for one way for each value that it may get: from a
-//! map, from the map's default, or from a rule that sets its variable.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::audience::{self, Acls, Audience, Setter};
+use super::audience::{self, Audience};
 use super::document::Document;
+use super::dynamic::Reader;
 use super::marks::Mark;
 use super::section::Section;
-use super::{slots, uses, words};
-
-/// How many variables a name may pass through. The limit ends a variable that is set from itself.
-const MOST_VARIABLES: usize = 3;
+use super::{slots, words};
 
 /// The rule that keeps a backend closed.
 pub const CLOSURE: &str = "tcp-request content reject";
@@ -34,7 +29,8 @@ pub struct Way {
     pub backend: String,
     /// The requests, some of which an earlier way may take.
     pub audience: Audience,
-    /// The name comes from the request or from a map that cannot be read, so this is only possible.
+    /// The requests may well go elsewhere: the name comes from the request or from a map that cannot
+    /// be read, or the condition asks whether the backend has a server.
     pub is_guess: bool,
 }
 
@@ -44,19 +40,9 @@ pub struct Table {
     /// Each way with its rank, lowest first. The entries of a map share one, since HAProxy may take
     /// the longest match and not the first.
     pub ways: Vec<(usize, Way)>,
+    /// The rank of its default, if it has one.
+    pub default_rank: Option<usize>,
 }
-
-/// The lines of one section that decide where requests go.
-struct Reader<'a> {
-    file: &'a Document,
-    stored: &'a Stored<'a>,
-    lines: Vec<Vec<&'a str>>,
-    acls: Acls<'a>,
-}
-
-/// The values of one rank that an expression may have, each with the requests that give it. `None`
-/// is any value.
-type Values<'a> = Vec<(Option<&'a str>, Audience)>;
 
 impl Table {
     /// The table of a section of `file`.
@@ -65,21 +51,16 @@ impl Table {
         let lines = lineage.into_iter().rev().flat_map(Section::lines);
         let lines = lines.filter(|line| audience::may_decide(line));
         let lines = Vec::from_iter(lines.map(|line| words::split(line).words));
-        let acls = Acls::in_lines(&lines);
-        let reader = Reader {
-            file,
-            stored,
-            lines,
-            acls,
-        };
+        let reader = Reader::new(file, stored, &lines);
         let (mut ranks, mut default) = (Vec::new(), None);
-        for line in &reader.lines {
+        for line in &lines {
             match line.as_slice() {
                 ["use_backend", name, condition @ ..] => ranks.extend(reader.ways(name, condition)),
                 ["default_backend", name] => default = Some(*name),
                 _ => {}
             }
         }
+        let default_rank = ranks.len();
         let own_servers = (section.id.keyword == "listen").then_some(section.id.name.as_str());
         ranks.extend(
             default
@@ -87,101 +68,14 @@ impl Table {
                 .into_iter()
                 .flat_map(|it| reader.ways(it, &[])),
         );
+        let default_rank = (ranks.len() > default_rank).then_some(default_rank);
         let ranked = ranks.into_iter().enumerate();
         let ways = ranked.flat_map(|(rank, ways)| ways.into_iter().map(move |way| (rank, way)));
         Table {
             ways: ways.collect(),
+            default_rank,
         }
     }
-}
-
-impl<'a> Reader<'a> {
-    /// The ways of one `use_backend`, rank by rank.
-    fn ways(&self, name: &'a str, condition: &[&str]) -> Vec<Vec<Way>> {
-        let (name, audience) = (bare(name), self.acls.audience(condition));
-        let Some((prefix, expression, suffix)) = uses::parts_of_format(name) else {
-            return vec![vec![Way {
-                backend: name.to_owned(),
-                audience: self.with_surplus(audience),
-                is_guess: false,
-            }]];
-        };
-        let way = |backend: String, test: &Audience, is_guess| Way {
-            backend,
-            audience: audience.and(test),
-            is_guess,
-        };
-        let fits = |it: &&str| it.starts_with(prefix) && it.ends_with(suffix);
-        let ways_of = |(value, test): (Option<&str>, Audience)| match value {
-            Some(value) => vec![way(format!("{prefix}{value}{suffix}"), &test, false)],
-            None => {
-                let backends = self.file.names("backend").filter(fits);
-                Vec::from_iter(backends.map(|it| way(it.to_owned(), &test, true)))
-            }
-        };
-        let ranks = self.values(expression, MOST_VARIABLES).into_iter();
-        let of_rank = |values: Values| values.into_iter().flat_map(ways_of).collect();
-        ranks.map(of_rank).collect()
-    }
-
-    fn with_surplus(&self, audience: Audience) -> Audience {
-        let surplus = self.stored.surplus.iter();
-        surplus.fold(audience, |it, (file, more)| it.with_more_in(file, more))
-    }
-
-    /// The values that an expression may have, rank by rank.
-    fn values(&self, expression: &'a str, variables_left: usize) -> Vec<Values<'a>> {
-        let any = || vec![(None, Audience::of_unknown(expression))];
-        if let Some((path, default)) = uses::map_arguments(expression).last() {
-            // The name of the file is left out, so that a renamed map gives the same ways.
-            let lookup = expression.split(path).next().unwrap_or_default();
-            let of_entry =
-                |(key, value): &(&str, &'a str)| (Some(*value), Audience::of_key(lookup, key));
-            let entries = self.stored.maps.get(uses::file_name(path));
-            let entries = entries.map_or_else(any, |all| all.iter().map(of_entry).collect());
-            let default = default.map(|it| vec![(Some(it), Audience::default())]);
-            return Vec::from_iter([entries].into_iter().chain(default));
-        }
-        let call = expression
-            .strip_prefix("var(")
-            .filter(|_| variables_left > 0);
-        let Some((arguments, _)) = call.and_then(|it| it.split_once(')')) else {
-            return vec![any()];
-        };
-        let (variable, default) = match arguments.split_once(',') {
-            Some((variable, default)) => (variable, Some(default)),
-            None => (arguments, None),
-        };
-        // The last rule that sets a variable has the last word.
-        let setters = self
-            .lines
-            .iter()
-            .rev()
-            .filter_map(|it| Setter::in_words(it));
-        let mut ranks = Vec::new();
-        for setter in setters.filter(|it| it.variable == variable) {
-            let audience = self.with_surplus(self.acls.audience(setter.condition));
-            let value = bare(setter.value);
-            let mut own = match audience::constant_of(setter.action, value) {
-                Some(constant) => vec![vec![(Some(constant), Audience::default())]],
-                None => match uses::parts_of_format(value) {
-                    Some(("", inner, "")) => self.values(inner, variables_left - 1),
-                    Some(_) => vec![any()],
-                    None => self.values(value, variables_left - 1),
-                },
-            };
-            for (_, test) in own.iter_mut().flatten() {
-                *test = audience.and(test);
-            }
-            ranks.extend(own);
-        }
-        ranks.extend(default.map(|it| vec![(Some(it), Audience::default())]));
-        ranks
-    }
-}
-
-fn bare(word: &str) -> &str {
-    word.trim_matches(['"', '\''])
 }
 
 /// The addresses that a section listens on, as they are written.

@@ -144,6 +144,11 @@ impl Default for Server {
 }
 
 impl Server {
+    /// Whether a moment in maintenance makes the statistics tell its next check from its last one.
+    pub fn shows_fresh_check(&self) -> bool {
+        self.is_checked && !self.falls_at_once && !self.has_agent
+    }
+
     /// Its address, unless HAProxy has to look that up.
     pub fn ip(&self) -> Option<IpAddr> {
         self.host.parse().ok()

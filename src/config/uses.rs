@@ -191,6 +191,11 @@ impl DynamicRoute<'_> {
         backend.strip_prefix(self.prefix)?.strip_suffix(self.suffix)
     }
 
+    /// The backend to which a value of its expression leads.
+    pub fn backend_for(&self, value: &str) -> String {
+        format!("{}{value}{}", self.prefix, self.suffix)
+    }
+
     /// Whether the map with this file name may feed it.
     pub fn reads(&self, map: &str) -> bool {
         let mut paths = self.maps.iter().map(|(path, _)| path);

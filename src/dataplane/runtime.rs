@@ -115,6 +115,8 @@ pub struct Statistics {
     pub servers: Vec<(String, String, ServerStats)>,
     /// The names of the frontends and backends.
     pub proxies: BTreeSet<String>,
+    /// Those that have been given any request, whether or not a server has taken it.
+    pub asked: BTreeSet<String>,
 }
 
 /// One server in the current worker.
@@ -309,7 +311,11 @@ impl Client {
         for row in stats.into_iter().flatten() {
             match row.r#type.as_str() {
                 "server" => all.servers.push((row.backend_name, row.name, row.stats)),
-                "frontend" | "backend" => drop(all.proxies.insert(row.name)),
+                "frontend" | "backend" => {
+                    all.asked
+                        .extend((row.stats.stot > 0).then(|| row.name.clone()));
+                    all.proxies.insert(row.name);
+                }
                 _ => {}
             }
         }

@@ -103,7 +103,7 @@ impl<'a> NodeRollout<'a> {
             self.operation.await_live().await?;
         }
         for switch in &self.assignment.switches {
-            self.node.await_switch(switch, &self.operation).await?;
+            self.route_check().await_switch(switch).await?;
         }
         self.check_routes().await?;
         if let Rollout::Servers(servers) = &self.assignment.rollout
@@ -134,10 +134,11 @@ impl<'a> NodeRollout<'a> {
                 Ok(())
             }
             Rollout::SweepRoutes(backend) => {
-                let retirer = self.node.retirer();
+                let (retirer, operation) = (self.node.retirer(), &self.operation);
                 retirer
-                    .sweep_routes(&self.operation, self.ticket, &backend)
-                    .await
+                    .sweep_routes(operation, self.ticket, &backend)
+                    .await?;
+                retirer.unroute(operation, self.ticket, &backend.name).await
             }
             Rollout::RenameSection { from, to, update } => {
                 let retirer = self.node.retirer();
@@ -274,7 +275,7 @@ impl<'a> NodeRollout<'a> {
         let result = async {
             self.commit_in_waves(first).await?;
             for switch in &switches {
-                self.node.await_switch(switch, &self.operation).await?;
+                self.route_check().await_switch(switch).await?;
             }
             self.route_check().await_clearance(&rest, &[]).await?;
             self.commit_in_waves(rest).await

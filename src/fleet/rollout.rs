@@ -37,7 +37,8 @@ pub enum Rollout {
     Storage(StoredFile, StorageChange),
     /// Removes the retired objects that nothing uses any more.
     Sweep,
-    /// Removes the retired frontends, rules and map entries that lead to a backend.
+    /// Removes the frontends, rules and map entries that lead to a backend, if they are retired or
+    /// the plan removes them.
     SweepRoutes(SectionId),
     /// Removes a named line that is not a server.
     RemoveLine(Key),

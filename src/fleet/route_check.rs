@@ -1,13 +1,20 @@
 //! The last look before a write: it must not send a busy backend's requests to one that cannot
 //! answer them. Rules, texts, maps, lists and the sweep all come through here.
 
-use crate::agenda::wait::{PLANNED_WAIT, SWITCH_WAIT, watch};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::agenda::wait::{PLANNED_WAIT, POLL, SWITCH_WAIT, watch};
 use crate::agenda::{Forecast, ItemId, Ticket, Topic};
 use crate::catalog::BACKEND;
 use crate::config::edit::Change;
 use crate::config::{Document, SectionId, retired, uses};
-use crate::node::storage::{StorageKind, StoredFile};
-use crate::node::{Destination, Diversion, Error, Node, Operation, StoredChange, Switch};
+use crate::node::storage::{StorageKind, StoredChange, StoredFile};
+use crate::node::{Destination, Diversion, Error, Node, Operation, Outstanding, Switch};
+
+/// How long a route leaves to other backends' servers, so that they share the reload of its own.
+const GATHERING: Duration = Duration::from_secs(1);
 
 /// The check of one write on one node.
 pub struct RouteCheck<'a> {
@@ -24,7 +31,11 @@ impl RouteCheck<'_> {
         stored: &[StoredChange<'_>],
     ) -> Result<(), Error> {
         self.await_entries(changes).await?;
-        let mut diversions = self.node.diversions(changes, stored).await?;
+        let is_settled = |name: &str| {
+            let topic = Topic::servers(&backend(name));
+            self.ticket.writes(&topic).is_empty() && self.ticket.departing(&topic).is_empty()
+        };
+        let mut diversions = self.node.diversions(changes, stored, is_settled).await?;
         if diversions.is_empty() {
             return Ok(());
         }
@@ -35,13 +46,30 @@ impl RouteCheck<'_> {
             }
         }
         if is_outdated {
-            diversions = self.node.diversions(changes, stored).await?;
+            diversions = self.node.diversions(changes, stored, is_settled).await?;
         }
         for diversion in &diversions {
             self.judge(self.origins(&file, diversion), diversion)
                 .await?;
         }
         Ok(())
+    }
+
+    /// Returns once the route of a switch that the plan shows may turn, and fails if it must not.
+    pub async fn await_switch(&self, switch: &Switch) -> Result<(), Error> {
+        if !self.node.checks_routes() {
+            return Ok(());
+        }
+        let (id, mut switch) = (backend(&switch.to), switch.clone());
+        let mut outstanding = Outstanding::default();
+        if !switch.is_rename {
+            self.await_servers(&id).await;
+            outstanding = self.outstanding(&id);
+        }
+        switch.timeout = switch.timeout.or(self.ticket.time_for_health(&id));
+        self.node
+            .await_switch(&switch, &outstanding, self.operation)
+            .await
     }
 
     /// A rule and the entries of the map that it begins to read may be written at the same moment.
@@ -91,63 +119,76 @@ impl RouteCheck<'_> {
     fn has_other_writers(&self, id: &SectionId) -> bool {
         let (servers, mut own) = (Topic::servers(id), self.ticket.intent().wanted.iter());
         !self.ticket.writes(&servers).is_empty()
-            && !self.ticket.is_deserted(id)
+            && !self.ticket.is_emptied(id)
             && !own.any(|it| it.topic == servers)
     }
 
-    /// Waits for the servers that the apply adds to a backend or mends there. Gives whether there
+    /// Waits for the servers that the apply adds to a backend or changes there. Gives whether there
     /// are any.
     async fn await_servers(&self, id: &SectionId) -> bool {
-        let (ticket, topic, stop) = (self.ticket, Topic::servers(id), self.node.stop());
+        let (ticket, topic) = (self.ticket, Topic::servers(id));
         if !self.has_other_writers(id) {
             return false;
         }
+        let is_decided = |it: &Forecast| it.is_complete() || it.failed.is_some();
         watch(
-            stop,
+            self.node.stop(),
             SWITCH_WAIT,
-            || ticket.additions(&topic),
-            Forecast::is_complete,
-        )
-        .await;
-        watch(
-            stop,
-            PLANNED_WAIT,
             || ticket.writes(&topic),
-            Forecast::is_complete,
+            is_decided,
         )
         .await;
+        let start = Instant::now();
+        while ticket.is_any_server_under_way() && start.elapsed() < GATHERING {
+            tokio::time::sleep(POLL).await;
+        }
         true
     }
 
+    fn outstanding(&self, id: &SectionId) -> Outstanding {
+        let topic = Topic::servers(id);
+        let (writes, has_writers) = (self.ticket.writes(&topic), self.has_other_writers(id));
+        Outstanding {
+            has_failed: has_writers && writes.failed.is_some(),
+            is_pending: has_writers && !writes.is_complete(),
+            leaving: self.ticket.departing(&topic),
+        }
+    }
+
     async fn judge(&self, origins: Vec<String>, diversion: &Diversion) -> Result<(), Error> {
-        let (ticket, id) = (self.ticket, backend(&diversion.to));
+        let (ticket, id, to) = (self.ticket, backend(&diversion.to), diversion.to.clone());
         let Some(from) = origins.first().cloned() else {
             return Ok(());
         };
-        let (additions, to) = (ticket.additions(&Topic::servers(&id)), id.name.clone());
-        let lacks_servers = self.has_other_writers(&id) && !additions.is_complete();
-        let too_early = || Error::RouteTooEarly {
-            from: from.clone(),
-            to: to.clone(),
-        };
-        let switch = Switch {
-            from: origins,
-            to: to.clone(),
-            timeout: ticket.time_for_health(&id),
-            is_rename: false,
-            needs_server: true,
-        };
+        let mut outstanding = self.outstanding(&id);
         match diversion.destination {
-            Destination::Closed => Err(too_early()),
-            // HAProxy sends requests for a name that it lacks to the default, until that comes.
-            Destination::Missing if ticket.is_added(&ItemId::from(&id)) => Err(too_early()),
-            Destination::Ready if lacks_servers && additions.done.is_empty() => Err(too_early()),
+            Destination::Closed => Err(Error::RouteTooEarly { from, to }),
+            Destination::Missing if ticket.is_added(&ItemId::from(&id)) => {
+                Err(Error::RouteTooEarly { from, to })
+            }
+            // HAProxy gives the requests for a name that it lacks to the default.
+            Destination::Missing if diversion.origins.has_named_route => {
+                Err(Error::RouteToMissing { from, to })
+            }
+            Destination::Ready if outstanding.is_pending => Err(Error::RouteTooEarly { from, to }),
             // The stages of a text see to the health of the servers that come with a route.
             Destination::Missing | Destination::Changing | Destination::Ready => Ok(()),
-            Destination::Unproven => match self.node.await_switch(&switch, self.operation).await {
-                Err(Error::RouteToEmpty { .. }) if lacks_servers => Err(too_early()),
-                other => other,
-            },
+            Destination::Unproven => {
+                // A destroy must be able to take a route away together with the servers below it.
+                if diversion.origins.taken_from.is_empty() {
+                    outstanding.leaving.clear();
+                }
+                let switch = Switch {
+                    from: origins,
+                    to,
+                    timeout: ticket.time_for_health(&id),
+                    is_rename: false,
+                    needs_server: true,
+                };
+                self.node
+                    .await_switch(&switch, &outstanding, self.operation)
+                    .await
+            }
         }
     }
 }

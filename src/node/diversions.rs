@@ -1,21 +1,21 @@
 //! Foresees whether a change would send the requests of a backend with traffic to one that is not
 //! known to be fit for them. Nothing is written.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Node;
 use super::error::Error;
 use super::runtime::{self, Sample, health};
-use super::storage::{self, Content, MapView, StorageChange, StorageKind, StoredFile};
-use crate::config::diversion::{self, Origins};
+use super::storage::{Contents, StorageChange, StoredChange};
+use crate::config::diversion::{self, Concern, Origins};
 use crate::config::edit::{self, Action, Change, Inputs};
-use crate::config::routing::{self, Stored};
 use crate::config::source::Source;
-use crate::config::{Document, audience, servers, uses, words};
+use crate::config::{Document, audience, routing, servers, uses, words};
 
-/// Changes that come together share one look at the statistics, which is at most this old.
+/// Changes that come together share one look at the statistics. It may be this old, or ten times as
+/// old as it has taken the API, which is longer for thousands of servers.
 const SAMPLE_AGE: Duration = Duration::from_millis(500);
 
 /// Requests that would go to another backend than now.
@@ -43,9 +43,6 @@ pub enum Destination {
     Unproven,
 }
 
-/// A change to a stored file.
-pub type StoredChange<'a> = (&'a StoredFile, &'a StorageChange);
-
 impl Node {
     /// Whether routes are checked, and there may be any traffic to divert.
     pub async fn may_divert(&self) -> Result<bool, Error> {
@@ -55,11 +52,13 @@ impl Node {
                 || monitor.is_used(runtime::ago(SAMPLE_AGE)).await?))
     }
 
-    /// The diversions that these changes would make together.
+    /// The diversions that these changes would make together. The health of an idle backend counts
+    /// only if it `is_settled`, and so keeps its servers as they are.
     pub async fn diversions(
         &self,
         changes: &[Change],
         stored: &[StoredChange<'_>],
+        is_settled: impl Fn(&str) -> bool,
     ) -> Result<Vec<Diversion>, Error> {
         let changes = Vec::from_iter(changes.iter().filter(|it| may_decide(it)));
         if changes.is_empty() && stored.is_empty() {
@@ -73,11 +72,7 @@ impl Node {
         if !changes.iter().any(|it| meets_routes(&old, it)) && !stored.iter().any(is_read) {
             return Ok(Vec::new());
         }
-        self.monitor.learn_traffic(&old);
-        if !self.may_divert().await? {
-            return Ok(Vec::new());
-        }
-        let Some(sample) = self.monitor.sample(runtime::ago(SAMPLE_AGE)).await? else {
+        let Some(sample) = self.recent_traffic(&old).await? else {
             return Ok(Vec::new());
         };
         let (busy, mut fit) = busy_and_fit(&sample);
@@ -91,12 +86,23 @@ impl Node {
         let Some(new) = edited.flatten().map(|it| it.file) else {
             return Ok(Vec::new());
         };
-        fit.retain(|name| !servers::section_named(&new, name).is_some_and(routing::is_closed));
+        fit.retain(|name| {
+            !servers::section_named(&new, name).is_some_and(routing::is_closed)
+                && (busy.contains(name) || (is_settled(name) && keeps_servers([&old, &new], name)))
+        });
 
-        let (maps, lists) = self.contents([&old, &new], stored).await?;
-        let [before, after] = sides(&maps, &lists, stored);
-        let (is_busy, is_doubtful) = (|it: &str| busy.contains(it), |it: &str| !fit.contains(it));
-        let found = diversion::between((&old, &before), (&new, &after), is_busy, is_doubtful);
+        let maps = match stored {
+            [entry] if changes.is_empty() && leads_to_fit(&old, entry, &fit) => BTreeSet::new(),
+            _ => maps_of([&old, &new]),
+        };
+        let contents = Contents::read(&self.storage, &maps, stored).await?;
+        let [before, after] = contents.sides(stored);
+        let concern = Concern {
+            is_origin: &|name| busy.contains(name),
+            is_destination: &|name| !fit.contains(name),
+            is_failing: &|name| sample.asked.contains(name) && !busy.contains(name),
+        };
+        let found = diversion::between((&old, &before), (&new, &after), &concern);
         let diversion = |(to, origins): (String, Origins)| Diversion {
             destination: destination([&old, &new], &sample, &to, origins.taken_from.is_empty()),
             to,
@@ -105,37 +111,32 @@ impl Node {
         Ok(found.into_iter().map(diversion).collect())
     }
 
-    /// The maps that give these files' routes their names, and what each other file that changes
-    /// holds now.
-    async fn contents(
-        &self,
-        files: [&Document; 2],
-        stored: &[StoredChange<'_>],
-    ) -> Result<(Maps, Lists), Error> {
-        let routes = files.into_iter().flat_map(uses::dynamic_routes);
-        let paths = routes.flat_map(|route| route.maps);
-        let mut names = BTreeSet::from_iter(paths.map(|(path, _)| uses::file_name(path)));
-        let (mut maps, mut lists) = (Maps::new(), Lists::new());
-        for (file, _) in stored {
-            if file.kind() == StorageKind::Maps {
-                names.insert(file.name());
-            } else if let Some(text) = self.storage.stored_text(file).await? {
-                lists.insert(file.name().to_owned(), text);
-            }
+    /// If a backend has traffic, the others that serve and that would get its requests without its
+    /// routes.
+    pub async fn heirs(&self, backend: &str) -> Result<BTreeSet<String>, Error> {
+        let file = self.config.document().await?;
+        let sample = self.recent_traffic(&file).await?;
+        let Some(sample) = sample.filter(|it| it.has_traffic(backend)) else {
+            return Ok(BTreeSet::new());
+        };
+        let contents = Contents::read(&self.storage, &maps_of([&file, &file]), &[]).await?;
+        let [stored, _] = contents.sides(&[]);
+        let mut heirs = diversion::heirs((&file, &stored), backend);
+        heirs.retain(|name| sample.servers(name).any(|(_, it)| it.serves()));
+        Ok(heirs)
+    }
+
+    /// A recent sample, unless there is no traffic to divert.
+    async fn recent_traffic(&self, file: &Document) -> Result<Option<Arc<Sample>>, Error> {
+        self.monitor.learn_traffic(file);
+        if !self.may_divert().await? {
+            return Ok(None);
         }
-        for name in names {
-            let view = self
-                .storage
-                .map(&StoredFile::new(StorageKind::Maps, name))
-                .await?;
-            maps.extend(view.map(|it| (name.to_owned(), it)));
-        }
-        Ok((maps, lists))
+        let took = self.monitor.last_sample().map(|it| it.took);
+        let age = SAMPLE_AGE.max(took.unwrap_or_default() * 10);
+        self.monitor.sample(runtime::ago(age)).await
     }
 }
-
-type Maps = HashMap<String, Arc<MapView>>;
-type Lists = HashMap<String, String>;
 
 /// Whether a change may write or remove a line that decides where requests go. A section's own
 /// `default_backend` is left out, since its resource shows the turn in its plan.
@@ -169,6 +170,30 @@ fn meets_routes(file: &Document, Change { key, action }: &Change) -> bool {
     }
 }
 
+/// The file names of the maps that may give these files' routes their backends.
+fn maps_of(files: [&Document; 2]) -> BTreeSet<&str> {
+    let routes = files.into_iter().flat_map(uses::dynamic_routes);
+    let paths = routes.flat_map(|route| route.maps);
+    paths.map(|(path, _)| uses::file_name(path)).collect()
+}
+
+/// Whether a change of one entry can lead requests only to backends that are `fit`. The other
+/// entries need not be read then, which keeps an apply of many entries in step with their number.
+fn leads_to_fit(file: &Document, (map, change): &StoredChange, fit: &HashSet<&str>) -> bool {
+    let mut readers = uses::dynamic_routes(file).filter(|it| it.reads(map.name()));
+    match change {
+        StorageChange::AddEntry { value, .. } | StorageChange::SetEntry { value, .. } => {
+            readers.all(|it| it.maps.len() == 1 && fit.contains(it.backend_for(value).as_str()))
+        }
+        StorageChange::DeleteEntry { .. } => {
+            let mut proxies = file.sections().filter(|it| it.id.is_proxy());
+            readers.next().is_none()
+                || proxies.all(|it| fit.contains(&*it.id.name) || !routing::needs_server(it, true))
+        }
+        _ => false,
+    }
+}
+
 /// The backends that serve and have traffic, and those that are known to be fit for requests.
 fn busy_and_fit(sample: &Sample) -> (HashSet<&str>, HashSet<&str>) {
     let names = || sample.proxies.iter().map(String::as_str);
@@ -181,87 +206,37 @@ fn busy_and_fit(sample: &Sample) -> (HashSet<&str>, HashSet<&str>) {
     (busy.collect(), fit.collect())
 }
 
-/// What the stored files hold before the changes, and after them.
-fn sides<'a>(maps: &'a Maps, lists: &'a Lists, stored: &[StoredChange<'a>]) -> [Stored<'a>; 2] {
-    let pairs = |entries: &'a storage::Entries| {
-        Vec::from_iter(
-            entries
-                .iter()
-                .map(|(key, value)| (key.as_str(), value.as_str())),
-        )
-    };
-    let [mut before, mut after] = [(); 2].map(|()| Stored {
-        maps: HashMap::from_iter(
-            maps.iter()
-                .map(|(name, it)| (&**name, pairs(&it.stored.entries))),
-        ),
-        surplus: Vec::new(),
+/// Whether a backend has the same server lines in both files.
+fn keeps_servers(files: [&Document; 2], name: &str) -> bool {
+    let [old, new] = files.map(|file| {
+        let section = servers::section_named(file, name);
+        section.into_iter().flat_map(routing::server_lines)
     });
-    for (file, change) in stored {
-        let Some(entries) = after.maps.get_mut(file.name()) else {
-            continue;
-        };
-        match change {
-            StorageChange::Replace {
-                content: Content::Map(map),
-                ..
-            } => *entries = pairs(&map.entries),
-            StorageChange::AddEntry { key, value } | StorageChange::SetEntry { key, value } => {
-                match entries.iter_mut().find(|(its_key, _)| its_key == key) {
-                    Some((_, its_value)) => *its_value = value,
-                    None => entries.push((key, value)),
-                }
-            }
-            StorageChange::DeleteEntry { key } => entries.retain(|(its_key, _)| its_key != key),
-            _ => {}
-        }
-    }
-    for (file, change) in stored {
-        let name = file.name();
-        let [old, new]: [HashSet<(&str, &str)>; 2] = match (lists.get(name), change) {
-            (
-                Some(old),
-                StorageChange::Replace {
-                    content: Content::Bytes(new),
-                    ..
-                },
-            ) => [old.as_bytes(), new].map(|it| {
-                let patterns = storage::patterns(it).unwrap_or_default();
-                patterns.into_iter().map(|pattern| (pattern, "")).collect()
-            }),
-            _ => [&before, &after]
-                .map(|it| it.maps.get(name).into_iter().flatten().copied().collect()),
-        };
-        before
-            .surplus
-            .extend((!old.is_subset(&new)).then_some((name, "(dropped)")));
-        after
-            .surplus
-            .extend((!new.is_subset(&old)).then_some((name, "(added)")));
-    }
-    [before, after]
+    old.eq(new)
 }
 
 fn destination(
-    [old, new]: [&Document; 2],
+    files: [&Document; 2],
     sample: &Sample,
     name: &str,
     may_be_empty: bool,
 ) -> Destination {
+    let ([_, new], is_loaded) = (files, sample.servers(name).next().is_some());
     let Some(section) = servers::section_named(new, name) else {
-        return Destination::Missing;
+        // HAProxy may have it from a second `-f` file.
+        let is_elsewhere = sample.proxies.contains(name);
+        return match (is_elsewhere, is_loaded) {
+            (true, true) => Destination::Unproven,
+            (true, false) => Destination::Ready,
+            (false, _) => Destination::Missing,
+        };
     };
-    let former = servers::section_named(old, name).into_iter();
     let is_trusted = |it: &servers::Server| {
         !it.is_checked && !it.tracks && !it.is_disabled() && it.weight != Some(0)
     };
-    let is_loaded = sample.servers(name).next().is_some();
     if routing::is_closed(section) {
         Destination::Closed
-    } else if !former
-        .flat_map(routing::server_lines)
-        .eq(routing::server_lines(section))
-    {
+    } else if !keeps_servers(files, name) {
         Destination::Changing
     } else if !routing::needs_server(section, may_be_empty)
         || (!is_loaded && servers::of_backend(new, name).values().any(is_trusted))

@@ -86,9 +86,13 @@ pub enum Error {
     )]
     RouteToEmpty { from: String, to: String },
     #[error(
-        "This may turn requests from the backend {from:?}, which serves, to the backend {to:?}, which this apply has yet to give its servers or its guards. So the route was not changed. With `depends_on` on those, one apply is enough. If they depend on the route's own resource, apply them with the old routes first, and change the routes in the next apply.{OVERRIDE}"
+        "This may turn requests from the backend {from:?}, which serves, to the backend {to:?}, whose servers or guards this apply has failed to make or to change, or has not begun. So the route was not changed. Apply again once they are made. With `depends_on` on those, the route waits for them, also where many routes would hold all of Terraform's slots. If they depend on the route's own resource, apply them with the old routes first, and change the routes in the next apply.{OVERRIDE}"
     )]
     RouteTooEarly { from: String, to: String },
+    #[error(
+        "This would turn requests from the backend {from:?}, which has traffic, to the name {to:?}, which no backend has. So the route was not changed. Correct the name, or add that backend. To leave those requests to the default, remove the route.{OVERRIDE}"
+    )]
+    RouteToMissing { from: String, to: String },
     #[error(
         "Health shows only in HAProxy's statistics, and the API has no runtime socket. Nothing was changed. Add a `stats socket` with `level admin` to the global section."
     )]

@@ -27,7 +27,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-pub use self::diversions::{Destination, Diversion, StoredChange};
+pub use self::diversions::{Destination, Diversion};
 pub use self::error::{Error, Warning};
 pub use self::operation::{Operation, Receipt, Urgency, Verdict};
 pub use self::reads::ConfigReader;
@@ -37,14 +37,14 @@ pub use self::retry::Timeouts;
 use self::runtime::Survey;
 pub use self::runtime::relieved_servers;
 pub use self::runtime::running_check::Difference;
-pub use self::runtime::{Drainer, Leaving, Monitor, ServerStatus, Switch, health};
+pub use self::runtime::{Drainer, Leaving, Monitor, Outstanding, ServerStatus, Switch, health};
 use self::storage::Storage;
 pub use self::writer::{Judgement, Proposal, Rehearsal, Rehearsed, STAND_IN};
 use crate::catalog::ApiLine;
 use crate::config::edit::EditError;
 use crate::config::lifelines::{self, Login};
 use crate::config::retired::Retired;
-use crate::config::{Document, Place, SectionId};
+use crate::config::{Document, Place, SectionId, servers};
 use crate::dataplane::{Client, Transport};
 
 /// One HAProxy behind its Data Plane API.
@@ -177,11 +177,21 @@ impl Node {
     }
 
     /// Returns once a route may turn requests to another backend, and fails if it must not.
-    pub async fn await_switch(&self, switch: &Switch, operation: &Operation) -> Result<(), Error> {
-        match self.checks_routes {
-            true => switch.await_clearance(&self.monitor, operation).await,
-            false => Ok(()),
-        }
+    pub async fn await_switch(
+        &self,
+        switch: &Switch,
+        outstanding: &Outstanding,
+        operation: &Operation,
+    ) -> Result<(), Error> {
+        let listed = servers::of_backend(&*self.config.document().await?, &switch.to);
+        switch
+            .await_clearance(&self.monitor, operation, &listed, outstanding)
+            .await
+    }
+
+    /// Whether a route waits for the health of the backend that it takes requests to.
+    pub fn checks_routes(&self) -> bool {
+        self.checks_routes
     }
 
     /// What cuts its waits short.

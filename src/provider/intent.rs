@@ -75,8 +75,12 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value, turns: &Turn
         // Rules that are not known yet may be anything.
         effects.extend([Effect::new_decision(), Effect::new_guard()]);
     }
-    let lost_lines = resource.text_rules_only_in(prior, planned).into_iter();
-    effects.extend(lost_lines.map(|(section, _)| Effect::shrink(&ItemId::from(&section))));
+    for (section, line) in resource.text_rules_only_in(prior, planned) {
+        effects.insert(Effect::shrink(&ItemId::from(&section)));
+        if words::has_keyword(&line, "use_backend") {
+            effects.insert(Effect::dropped_line(&section, &line));
+        }
+    }
     for (_, line) in resource.text_rules_only_in(planned, prior) {
         // A new ACL line may widen a guard.
         let may_guard = rules::is_guard_line(&line) || words::has_keyword(&line, ACL.keyword);
@@ -108,6 +112,15 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value, turns: &Turn
     effects.extend(turns.gains_any().then(Effect::new_audience));
     // That adds a text's routes to its own backends, whose servers may be other resources.
     effects.extend(turns.closed().map(Effect::lost_route));
+    if turns.closed().next().is_some()
+        && let [owner] = resource.items(prior).as_slice()
+    {
+        effects.extend(
+            turns
+                .closed()
+                .map(|it| Effect::closed_route(&owner.id(), it)),
+        );
+    }
     Vec::from_iter(effects)
 }
 

@@ -56,6 +56,7 @@ pub fn summary(error: &Error) -> String {
         Error::RouteToDead { .. } | Error::RouteToEmpty { .. } | Error::RouteTooEarly { .. } => {
             "Backend has no healthy server".into()
         }
+        Error::RouteToMissing { .. } => "Backend does not exist".into(),
         Error::NoCapacity { .. } | Error::LastHealthy { .. } => "Server is still needed".into(),
         Error::NotUndone { cause, .. } => summary(cause),
         Error::FailedOnAnotherNode => "A change was not undone".into(),

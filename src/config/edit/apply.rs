@@ -240,6 +240,7 @@ fn line_edit(file: &Document, change: &Change, inputs: Inputs) -> Result<LineEdi
         Action::Drain => Vec::from_iter(before.first().map(|line| marking::drained(key, line))),
         Action::Vacate => Vec::from_iter(before.first().map(|line| marking::vacated(key, line))),
         Action::Rewrite(fields) if exists => vec![grammar::write(kind, place.name(), None, fields)],
+        Action::Unroute(lines) => marking::unrouted(&before, lines),
         Action::SortRules => order::sorted_by_priority(&before),
         Action::CopyGuards {
             from,

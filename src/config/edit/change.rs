@@ -78,6 +78,8 @@ pub enum Action {
     Sweep,
     /// Changes a group of rules.
     Rules(GroupEdit),
+    /// Takes these `use_backend` lines of a section out of service, ahead of their owners' changes.
+    Unroute(Vec<String>),
     /// Sorts each list of a section's rules by priority.
     SortRules,
     /// Gives a backend retired copies of the guards that are leaving another one.

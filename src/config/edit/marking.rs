@@ -10,7 +10,7 @@ use crate::config::marks::Mark;
 use crate::config::place::{Extent, Image, Place};
 use crate::config::retired::Retired;
 use crate::config::words::{self, has_keyword};
-use crate::config::{grammar, retired, slots};
+use crate::config::{grammar, retired, rules, slots};
 
 /// The new lines at one place.
 pub type Replacement = (Place, Image);
@@ -149,4 +149,18 @@ pub fn free_address(file: &Document, new: &Image) -> Vec<Replacement> {
         _ => None,
     };
     retired::all(file).into_iter().filter_map(removal).collect()
+}
+
+/// The rules `all` without the effect of these routes. A group's route stays with a condition that
+/// never holds, since the group would otherwise lose its place.
+pub fn unrouted(all: &[String], routes: &[String]) -> Vec<String> {
+    let without_effect = |line: &String| {
+        if !routes.contains(line) {
+            return Some(line.clone());
+        }
+        let split = words::split(line);
+        let (backend, comment) = (split.words.get(1)?, split.comment?);
+        rules::group_of(line).map(|_| format!("  use_backend {backend} if FALSE # {comment}"))
+    };
+    all.iter().filter_map(without_effect).collect()
 }

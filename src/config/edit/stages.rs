@@ -171,7 +171,6 @@ impl ServerChanges {
         for edit in &edits {
             let (place, name) = (edit.place.clone(), edit.place.section.name.as_str());
             let is_dropped = whole.file.section(&place.section).is_none();
-            let is_in_new_section = file.section(&place.section).is_none();
             match (address_of(&old, &place), address_of(&new, &place)) {
                 (Some(_), Some(_)) if !closed_before.contains(name) => {
                     changes.updates.extend(update_for(edit))
@@ -182,8 +181,6 @@ impl ServerChanges {
                 }
                 (Some(address), _) if !kept.contains(&address) => changes.abandoned.push(place),
                 (None, Some(_)) if changes.renamed_backends.contains(name) => {}
-                // A new `listen` section would open its binds along with its servers.
-                (None, Some(_)) if is_in_new_section && place.section.keyword == "listen" => {}
                 (None, Some(_)) if edit.before.is_empty() => changes.added.push(place),
                 (None, None) if edit.is_conditional && edit.before.is_empty() => {
                     changes.added_conditionally.push(place)

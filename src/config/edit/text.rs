@@ -563,8 +563,10 @@ impl<'a> Editor<'a> {
                     .to_owned(),
                 false => line,
             };
-            let lines = Vec::from_iter(self.wanted_lines(wanted)?.into_iter().map(marked));
+            let mut lines = Vec::from_iter(self.wanted_lines(wanted)?.into_iter().map(marked));
             let Some(section) = self.file.section(id) else {
+                // A new `listen` section opens only once its servers have been seen to be healthy.
+                lines.retain(|line| !has_keyword(line, "bind"));
                 all.extend(self.stored(wanted, None, &weave(id, &lines, &[]), &[])?);
                 continue;
             };

@@ -119,6 +119,38 @@ pub fn choose_at_runtime(
     choose(&unproven, &next, sample)
 }
 
+/// `commands`, with a moment in maintenance around the move of each checked server in an idle
+/// backend. It would otherwise show the health of its old address, and a route might trust that.
+pub fn with_fresh_checks(
+    commands: Vec<RuntimeAction>,
+    moved: &BTreeSet<ServerId>,
+    file: &Document,
+    sample: &Sample,
+) -> Vec<RuntimeAction> {
+    let is_state = |it: &&RuntimeAction| matches!(it.setting, RuntimeSetting::State(_));
+    let has_new_state = HashSet::<_>::from_iter(commands.iter().filter(is_state).map(target));
+    let mut next = servers_beside(file, moved.iter());
+    next.retain(|id, server| {
+        // `ready` must not end a maintenance or a drain that an operator has begun.
+        let is_ready = |it: &ServerStats| {
+            it.serves() || it.status.starts_with("DOWN") || (it.is_up() && it.weight == Some(0))
+        };
+        moved.contains(id)
+            && !has_new_state.contains(id)
+            && !sample.has_traffic(&id.backend)
+            && server.shows_fresh_check()
+            && sample.of(id).is_some_and(is_ready)
+    });
+    let to = |state| {
+        next.keys()
+            .map(move |id| action(id, RuntimeSetting::State(state)))
+    };
+    to(AdminState::Maint)
+        .chain(commands)
+        .chain(to(AdminState::Ready))
+        .collect()
+}
+
 /// The slots among `moved` that cannot send a request over a connection to their old address: those
 /// that are spare now, and those that were spare and had no session.
 pub fn moved_while_closed(

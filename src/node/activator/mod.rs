@@ -250,7 +250,10 @@ impl Activator {
                 .filter(|id| earlier.contains(id))
                 .cloned(),
         );
-        let actions = admission::held_commands(actions, &held);
+        let mut actions = admission::held_commands(actions, &held);
+        if let Some(sample) = &before {
+            actions = admission::with_fresh_checks(actions, &moved, file, sample);
+        }
         actions.iter().for_each(|it| self.memory.note_action(it));
         self.publisher.hold(held.iter().cloned());
         self.monitor.note_held(self.publisher.held());

@@ -3,6 +3,7 @@
 //! Terraform destroys a thing before it updates whatever names it. Refusing that destroy would make
 //! the plan impossible to apply.
 
+mod early_routes;
 mod item;
 mod retirer;
 

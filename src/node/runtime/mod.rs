@@ -19,4 +19,4 @@ pub use monitor::Monitor;
 pub(super) use monitor::{ago, recently};
 pub(super) use sample::Sample;
 pub(super) use survey::Survey;
-pub use switch::Switch;
+pub use switch::{Outstanding, Switch};

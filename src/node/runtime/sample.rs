@@ -23,6 +23,8 @@ pub struct Sample {
     pub worker: WorkerInfo,
     /// The names of its frontends and backends.
     pub proxies: BTreeSet<String>,
+    /// Those that have been given any request, whether or not a server has taken it.
+    pub asked: BTreeSet<String>,
     worker_started: Option<Instant>,
     former_names: HashMap<String, Vec<String>>,
     /// The backends that have traffic although their statistics may show none: those that had some
@@ -161,7 +163,7 @@ impl Sample {
         previous: Option<&Sample>,
         hearsay: &Hearsay,
     ) -> Sample {
-        let (rows, proxies) = (statistics.servers, statistics.proxies);
+        let (rows, proxies, asked) = (statistics.servers, statistics.proxies, statistics.asked);
         let now = Instant::now();
         let same_worker = previous.filter(|previous| previous.worker.pid == worker.pid);
         // This is `None` for a worker that is older than this machine's clock can express. Whatever
@@ -229,6 +231,7 @@ impl Sample {
             saw_traffic,
             worker: worker.clone(),
             proxies,
+            asked,
             worker_started,
             former_names: hearsay.former_names.clone(),
             backends,

@@ -69,7 +69,15 @@ pub async fn await_routes(
     report: &mut Diagnostics,
 ) -> Option<Vec<SectionId>> {
     let (ticket, mut released) = (apply.ticket, Vec::new());
-    let backends = deserted_backends(apply, prior);
+    let (backends, others): (Vec<_>, Vec<_>) = emptied_backends(apply, prior)
+        .into_iter()
+        .partition(|it| ticket.others_turn_away_from(it) && ticket.is_deserted(it));
+    for backend in others {
+        if passes_requests_down(apply, &backend, report).await? {
+            remove_routes(apply, &backend, report).await?;
+            released.push(backend);
+        }
+    }
     if backends.is_empty() || keeps_all_machines(apply, prior) {
         return Some(released);
     }
@@ -92,7 +100,7 @@ pub async fn await_routes(
             BRIEF_WAIT
         };
         if await_backlog(apply, patience, look).await {
-            remove_retired_routes(apply, &backend, report).await?;
+            remove_routes(apply, &backend, report).await?;
             // A route that the plan leaves alone loses these servers in any case.
             released.push(backend);
         } else if !is_used(apply, &backend, report).await? {
@@ -119,15 +127,47 @@ pub async fn are_routed_to(apply: &Apply<'_>) -> bool {
     retirer.is_used(&place.section).await.unwrap_or(true)
 }
 
-/// The backends of these values' servers that the apply leaves with none, while another resource
-/// gives up its route to them.
-fn deserted_backends(apply: &Apply<'_>, values: &Value) -> BTreeSet<SectionId> {
-    let ticket = apply.ticket;
+/// The backends of these values' servers that the apply leaves with none.
+fn emptied_backends(apply: &Apply<'_>, values: &Value) -> BTreeSet<SectionId> {
     let items = apply.resource.items(values);
     let sections = items.iter().filter_map(Item::server);
     let mut backends = BTreeSet::from_iter(sections.map(|place| place.section.clone()));
-    backends.retain(|it| ticket.others_turn_away_from(it) && ticket.is_deserted(it));
+    backends.retain(|it| apply.ticket.is_emptied(it));
     backends
+}
+
+/// Whether other resources drop or narrow routes, and a busy backend's requests would then fall to
+/// one that stays and serves, as a canary's do. This waits for those changes that have begun.
+async fn passes_requests_down(
+    apply: &Apply<'_>,
+    backend: &SectionId,
+    report: &mut Diagnostics,
+) -> Option<bool> {
+    let ticket = apply.ticket;
+    let changes = [
+        Effect::lost_route(&backend.name),
+        Effect::any_dropped_route(),
+        Effect::new_audience(),
+    ];
+    if !changes.iter().any(|it| ticket.others_have(it)) || ticket.gets_new_contents(&backend.into())
+    {
+        return Some(false);
+    }
+    let stays = |name: &String| {
+        let heir = switches::backend(name);
+        !ticket.is_emptied(&heir) || ticket.departing(&Topic::servers(&heir)).is_empty()
+    };
+    for node in apply.session.fleet.nodes() {
+        if or_fail(node, node.heirs(&backend.name).await, report)?
+            .iter()
+            .any(stays)
+        {
+            let look = || changes.iter().map(|effect| ticket.backlog(effect)).sum();
+            await_backlog(apply, BRIEF_WAIT, look).await;
+            return Some(true);
+        }
+    }
+    Some(false)
 }
 
 /// Whether every address in `values` is still a server's after the apply, as when a backend gets
@@ -158,9 +198,9 @@ async fn has_traffic(
     Some(false)
 }
 
-/// Destroyed routes stay until the end of an apply, and would lead to a backend with no server.
+/// Routes that the apply removes may stay until its end, and would lead to a backend with no server.
 /// What was to replace them has been made by now.
-async fn remove_retired_routes(
+async fn remove_routes(
     apply: &Apply<'_>,
     backend: &SectionId,
     report: &mut Diagnostics,

@@ -8,8 +8,8 @@ use std::collections::HashSet;
 use super::context::Apply;
 use super::prerequisites::await_servers;
 use super::switches::{backend, turned_backends};
-use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
-use crate::agenda::{Effect, Forecast, ItemId, Topic};
+use super::wait::{SUMMARY, SWITCH_WAIT, await_backlog};
+use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::BACKEND;
 use crate::config::{Document, SectionId, routing};
 use crate::fleet::{Change, Node, Switch};
@@ -56,8 +56,6 @@ pub async fn await_all(
             return None;
         }
         if needs_servers && !is_new {
-            let look = || ticket.writes(&servers);
-            watch(apply, PLANNED_WAIT, look, Forecast::is_complete).await;
             let from = turned_backends(apply, &file).into_iter();
             switches.push(Switch {
                 from: from.filter(|it| *it != to).map(|it| it.name).collect(),

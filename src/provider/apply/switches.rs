@@ -83,9 +83,6 @@ pub async fn await_all(
                     .map_err(|detail| report.error(Path::default(), SUMMARY, detail))
                     .ok()?;
             }
-            // The same apply may mend servers that are down now.
-            let look = || ticket.writes(&Topic::servers(&to));
-            watch(apply, PLANNED_WAIT, look, Forecast::is_complete).await;
         }
         // A backend's own answer may be a rule that is still to come.
         let [groups, _] = Topic::rules(&to);
@@ -147,9 +144,7 @@ pub async fn full_names(
         if map.is_none() && is_backend(route) {
             continue;
         }
-        let mut all = readers
-            .iter()
-            .map(|it| format!("{}{route}{}", it.prefix, it.suffix));
+        let mut all = readers.iter().map(|it| it.backend_for(route));
         // A text that waited for a backend of its own would wait for itself.
         let found = all.find(|it| is_backend(it) && !own.contains(&ItemId::from(&backend(it))));
         names.extend(found.map(|name| (route.to_owned(), name)));

@@ -465,7 +465,7 @@ impl Resource for ConfigurationText {
         };
         let Some(all) = or_fail(
             node,
-            node.diversions(&[text.clone().into()], &[]).await,
+            node.diversions(&[text.clone().into()], &[], |_| true).await,
             report,
         ) else {
             return Rollout::Nothing;
