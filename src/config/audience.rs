@@ -46,7 +46,8 @@ pub enum Target {
     Backend(String),
     /// A plan does not know the backend yet.
     Unknown,
-    /// Other resources' routes decide. That is so for the requests of a single ACL or a bind.
+    /// Other resources' routes decide. That is so for the requests of a single ACL, of a bind, or
+    /// of a `use_backend` that works its name out.
     Indirect,
 }
 
@@ -124,7 +125,10 @@ impl Route {
         let acls = Acls::in_lines(&lines);
         let route = |line: &Vec<&str>| {
             route_in(line).map(|(backend, condition)| Route {
-                target: Target::Backend(backend.to_owned()),
+                target: match backend.contains("%[") {
+                    true => Target::Indirect,
+                    false => Target::Backend(backend.to_owned()),
+                },
                 audience: acls.audience(condition),
             })
         };

@@ -173,6 +173,8 @@ fn successions<'a>(old: &'a Document, new: &'a Document) -> Vec<(&'a Section, &'
         let former = old.section(&section.id);
         let had = former.map(routing::addresses).unwrap_or_default();
         let others = addresses.difference(&had).filter_map(|it| holders.get(it));
+        // A section that listens nowhere has no clients yet, however busy its default is.
+        let former = former.filter(|_| !had.is_empty());
         let all = former.into_iter().chain(others.flatten().copied());
         pairs.extend(all.map(|it| (it, section)));
     }
@@ -277,7 +279,7 @@ mod tests {
 
     fn frontend(rules: &str) -> String {
         format!(
-            "frontend www\n  default_backend site\n  {}\n",
+            "frontend www\n  bind :80\n  default_backend site\n  {}\n",
             rules.replace("; ", "\n  ")
         )
     }
@@ -432,6 +434,11 @@ mod tests {
         assert_eq!(
             of_files([before, &after], Default::default()),
             ["old > green"]
+        );
+        let unreachable = format!("{before}  {API}\n");
+        assert_eq!(
+            of_files([before, &unreachable], Default::default()),
+            [""; 0]
         );
     }
 }

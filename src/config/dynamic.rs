@@ -110,6 +110,14 @@ impl<'a> Reader<'a> {
             .collect()
     }
 
+    /// Whether a name with an expression may come out as that of this backend, which need not exist.
+    pub fn may_give(&self, name: &str, backend: &str) -> bool {
+        let outcomes = self.of_format(bare(name), MOST_STEPS).concat();
+        outcomes
+            .iter()
+            .any(|(it, _)| it.as_ref().is_none_or(|it| it == backend))
+    }
+
     /// The same requests, told apart by what the files hold that their tests read.
     fn with_surplus(&self, audience: Audience) -> Audience {
         let surplus = self.stored.surplus.iter();

@@ -31,6 +31,7 @@ mod section;
 mod server_lines;
 pub mod servers;
 pub mod settings;
+pub mod shields;
 pub mod slots;
 pub mod source;
 pub mod stale;

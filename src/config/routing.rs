@@ -47,28 +47,16 @@ pub struct Table {
 impl Table {
     /// The table of a section of `file`.
     pub fn of<'a>(file: &'a Document, section: &'a Section, stored: &'a Stored<'a>) -> Table {
-        let lineage = Vec::from_iter(file.lineage(section));
-        let lines = lineage.into_iter().rev().flat_map(Section::lines);
-        let lines = lines.filter(|line| audience::may_decide(line));
-        let lines = Vec::from_iter(lines.map(|line| words::split(line).words));
-        let reader = Reader::new(file, stored, &lines);
-        let (mut ranks, mut default) = (Vec::new(), None);
+        let lines = deciding_lines(file, section);
+        let (reader, mut ranks) = (Reader::new(file, stored, &lines), Vec::new());
         for line in &lines {
-            match line.as_slice() {
-                ["use_backend", name, condition @ ..] => ranks.extend(reader.ways(name, condition)),
-                ["default_backend", name] => default = Some(*name),
-                _ => {}
+            if let ["use_backend", name, condition @ ..] = line.as_slice() {
+                ranks.extend(reader.ways(name, condition));
             }
         }
-        let default_rank = ranks.len();
-        let own_servers = (section.id.keyword == "listen").then_some(section.id.name.as_str());
-        ranks.extend(
-            default
-                .or(own_servers)
-                .into_iter()
-                .flat_map(|it| reader.ways(it, &[])),
-        );
-        let default_rank = (ranks.len() > default_rank).then_some(default_rank);
+        let default = default_of(section, &lines);
+        let default_rank = default.map(|_| ranks.len());
+        ranks.extend(default.into_iter().flat_map(|it| reader.ways(it, &[])));
         let ranked = ranks.into_iter().enumerate();
         let ways = ranked.flat_map(|(rank, ways)| ways.into_iter().map(move |way| (rank, way)));
         Table {
@@ -76,6 +64,23 @@ impl Table {
             default_rank,
         }
     }
+}
+
+/// The words of each line that has a say in where a section's requests go, its `defaults` first.
+pub(super) fn deciding_lines<'a>(file: &'a Document, section: &'a Section) -> Vec<Vec<&'a str>> {
+    let lineage = Vec::from_iter(file.lineage(section));
+    let lines = lineage.into_iter().rev().flat_map(Section::lines);
+    let lines = lines.filter(|line| audience::may_decide(line));
+    lines.map(|line| words::split(line).words).collect()
+}
+
+/// The backend of the requests that none of those `lines` routes. A `listen` section keeps them.
+pub(super) fn default_of<'a>(section: &'a Section, lines: &[Vec<&'a str>]) -> Option<&'a str> {
+    let named = lines.iter().rev().find_map(|line| match line.as_slice() {
+        ["default_backend", name] => Some(*name),
+        _ => None,
+    });
+    named.or((section.id.keyword == "listen").then_some(&section.id.name))
 }
 
 /// The addresses that a section listens on, as they are written.

@@ -169,11 +169,7 @@ impl<'a> NodeRollout<'a> {
             Rollout::Storage(file, change) => {
                 return check.await_clearance(&[], &[(file, change)]).await;
             }
-            Rollout::Sweep => {
-                let (rules, entries) = self.node.retirer().due_routes(self.ticket).await?;
-                let entries = Vec::from_iter(entries.iter().map(|(map, it)| (map, it)));
-                return check.await_clearance(&rules, &entries).await;
-            }
+            Rollout::Sweep => return check.await_sweep().await,
             Rollout::Write(changes) => changes,
             Rollout::RemoveRules(change) => std::slice::from_ref(change),
             Rollout::Text(text) => text.writes.split_at(text.first_count).0,

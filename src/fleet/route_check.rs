@@ -9,7 +9,7 @@ use crate::agenda::wait::{PLANNED_WAIT, POLL, SWITCH_WAIT, watch};
 use crate::agenda::{Forecast, ItemId, Ticket, Topic};
 use crate::catalog::BACKEND;
 use crate::config::edit::Change;
-use crate::config::{Document, SectionId, retired, uses};
+use crate::config::{Document, SectionId, retired, routing, shields, uses};
 use crate::node::storage::{StorageKind, StoredChange, StoredFile};
 use crate::node::{Destination, Diversion, Error, Node, Operation, Outstanding, Switch};
 
@@ -70,6 +70,30 @@ impl RouteCheck<'_> {
         self.node
             .await_switch(&switch, &outstanding, self.operation)
             .await
+    }
+
+    /// Returns once the retired rules and entries that are due may go, and fails if they must not.
+    pub async fn await_sweep(&self) -> Result<(), Error> {
+        let (rules, entries) = self.node.retirer().due_routes(self.ticket).await?;
+        let file = self.node.config().document().await?;
+        for (default, name) in rules
+            .iter()
+            .filter_map(|it| shields::ends(&file, &it.key.place))
+        {
+            let section = file.section(&backend(name));
+            if let Some(section) = section.filter(|it| !retired::is_retired(it)) {
+                let switch = Switch {
+                    from: vec![default],
+                    to: name.to_owned(),
+                    timeout: None,
+                    is_rename: false,
+                    needs_server: routing::needs_server(section, false),
+                };
+                self.await_switch(&switch).await?;
+            }
+        }
+        let entries = Vec::from_iter(entries.iter().map(|(map, it)| (map, it)));
+        self.await_clearance(&rules, &entries).await
     }
 
     /// A rule and the entries of the map that it begins to read may be written at the same moment.

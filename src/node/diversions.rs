@@ -10,9 +10,11 @@ use super::error::Error;
 use super::runtime::{self, Sample, health};
 use super::storage::{Contents, StorageChange, StoredChange};
 use crate::config::diversion::{self, Concern, Origins};
-use crate::config::edit::{self, Action, Change, Inputs};
+use crate::config::edit::{self, Action, Change, Inputs, Key};
+use crate::config::retired::Keeper;
+use crate::config::shields::{self, Shield};
 use crate::config::source::Source;
-use crate::config::{Document, audience, routing, servers, uses, words};
+use crate::config::{Document, SectionId, audience, routing, servers, uses, words};
 
 /// Changes that come together share one look at the statistics. It may be this old, or ten times as
 /// old as it has taken the API, which is longer for thousands of servers.
@@ -126,6 +128,39 @@ impl Node {
         Ok(heirs)
     }
 
+    /// The changes that keep a busy default's requests from these backends, which are about to be
+    /// made, until the apply of `keeper` ends.
+    pub async fn shields(
+        &self,
+        backends: &[&str],
+        keeper: Option<&Keeper>,
+    ) -> Result<Vec<Change>, Error> {
+        let file = self.config.document().await?;
+        if uses::dynamic_routes(&file).next().is_none() {
+            return Ok(Vec::new());
+        }
+        let Some(sample) = self.recent_traffic(&file).await? else {
+            return Ok(Vec::new());
+        };
+        let contents = Contents::read(&self.storage, &maps_of([&file, &file]), &[]).await?;
+        let ([stored, _], (busy, _)) = (contents.sides(&[]), busy_and_fit(&sample));
+        let new = backends
+            .iter()
+            .filter(|it| servers::section_named(&file, it).is_none());
+        let all = new.flat_map(|it| shields::needed(&file, &stored, it, keeper));
+        let change =
+            |Shield {
+                 section,
+                 line,
+                 above,
+                 ..
+             }| { Key::rules(&section, "").change(Action::PutAbove { line, above }) };
+        Ok(all
+            .filter(|it| busy.contains(&*it.default))
+            .map(change)
+            .collect())
+    }
+
     /// A recent sample, unless there is no traffic to divert.
     async fn recent_traffic(&self, file: &Document) -> Result<Option<Arc<Sample>>, Error> {
         self.monitor.learn_traffic(file);
@@ -149,9 +184,10 @@ fn may_decide(Change { key, action }: &Change) -> bool {
     }
 }
 
-fn deciding_lines(text: &Source) -> impl Iterator<Item = &str> {
-    let lines = text.sections.iter().flat_map(|it| it.texts());
-    lines.filter(|line| audience::may_decide(line) || words::has_keyword(line, "bind"))
+fn deciding_lines(text: &Source) -> impl Iterator<Item = (&SectionId, &str)> {
+    let sections = text.sections.iter();
+    let lines = sections.flat_map(|it| it.lines.iter().map(|line| (&it.id, line.text.as_str())));
+    lines.filter(|(_, line)| audience::may_decide(line) || words::has_keyword(line, "bind"))
 }
 
 /// Whether such a change is near enough to a route to be worth a look at the traffic.

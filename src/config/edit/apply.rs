@@ -241,6 +241,15 @@ fn line_edit(file: &Document, change: &Change, inputs: Inputs) -> Result<LineEdi
         Action::Vacate => Vec::from_iter(before.first().map(|line| marking::vacated(key, line))),
         Action::Rewrite(fields) if exists => vec![grammar::write(kind, place.name(), None, fields)],
         Action::Unroute(lines) => marking::unrouted(&before, lines),
+        Action::PutAbove { line, above } => {
+            let with_new = |it| [(it == above).then_some(line), Some(it)];
+            before
+                .iter()
+                .flat_map(with_new)
+                .flatten()
+                .cloned()
+                .collect()
+        }
         Action::SortRules => order::sorted_by_priority(&before),
         Action::CopyGuards {
             from,

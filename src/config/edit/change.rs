@@ -80,6 +80,13 @@ pub enum Action {
     Rules(GroupEdit),
     /// Takes these `use_backend` lines of a section out of service, ahead of their owners' changes.
     Unroute(Vec<String>),
+    /// Puts a rule just above another one of a section, if that is still there.
+    PutAbove {
+        /// The new rule.
+        line: String,
+        /// The other one.
+        above: String,
+    },
     /// Sorts each list of a section's rules by priority.
     SortRules,
     /// Gives a backend retired copies of the guards that are leaving another one.

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::agenda::{ItemId, Ticket};
+use crate::agenda::{ItemId, Ticket, Topic};
 use crate::catalog::BACKEND;
 use crate::config::SectionId;
 use crate::config::edit::MOVING;
 use crate::config::marks::Mark;
 use crate::config::retired::Keeper;
-use crate::fleet::{Action, Change, GroupEdit, Key, Placement, Switch};
+use crate::fleet::{Action, Change, Error, GroupEdit, Key, Node, Placement, Switch};
 use crate::plugin::{Attribute, Value};
 use crate::provider::resources::resource::Resource;
 use crate::provider::session::Session;
@@ -94,6 +94,23 @@ impl Apply<'_> {
         });
         self.session.note_early_retirement();
         [key.change(write), self.retirement(&key)]
+    }
+
+    /// The changes that keep requests from the backends that this resource makes, where a route
+    /// would find them by their mere names. A renamed backend brings its servers along.
+    pub async fn shields(&self, node: &Node) -> Result<Vec<Change>, Error> {
+        let (ticket, kind) = (self.ticket, Topic::of(BACKEND.keyword));
+        let arriving = ticket.intent().arriving.iter();
+        let new = arriving.filter(|id| id.topic == kind && ticket.former(id).is_none());
+        let names = Vec::from_iter(new.map(|id| id.name.as_str()));
+        if names.is_empty() || !self.session.agenda.knows_whole_plan() {
+            return Ok(Vec::new());
+        }
+        let shields = node.shields(&names, ticket.keeper().as_ref()).await?;
+        if !shields.is_empty() {
+            self.session.note_early_retirement();
+        }
+        Ok(shields)
     }
 
     /// The change that keeps an object in service until this apply, or a later one, succeeds.

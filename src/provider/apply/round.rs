@@ -367,6 +367,8 @@ impl Apply<'_> {
                 has_new_binds: false,
             })
         };
+        let mut preparations = or_fail(node, self.shields(node).await, report)?;
+        preparations.extend(held.map(hold));
         (!report.has_errors()).then(|| Assignment {
             rollout,
             must_reload: state.in_doubt || state.resource.private.needs_reload,
@@ -380,7 +382,7 @@ impl Apply<'_> {
             leaving: self.leaving_servers([state, former]),
             awaits_reload: self.readiness.awaits_reload || !self.readiness.released.is_empty(),
             switches: self.readiness.switches.clone(),
-            preparations: held.map(hold).collect(),
+            preparations,
             repairs,
             is_move: former.has_object(),
         })

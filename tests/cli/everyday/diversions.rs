@@ -240,3 +240,183 @@ fn a_service_that_is_not_deployed_gets_its_route_where_it_takes_no_traffic_or_on
     assert_eq!(status(&site, "/cart"), 503);
     Ok(())
 }
+
+#[test]
+fn a_switch_goes_by_the_servers_that_the_same_apply_gives_an_idle_backend() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, dead] = machines()?;
+    let stale = Machine::start("stale")?;
+    // The result at the old address would stand for the whole interval.
+    let hcl = |green, live: &str| {
+        services(&[("blue", &old), ("green", green)], "").replace("inter = 200", "inter = 1500")
+            + &group("route", &format!("text = \"use_backend {live}\""))
+    };
+    let emptied =
+        hcl(&stale, "green").replace("{ web = {", "each.key == \"green\" ? {} : { web = {");
+    let slow = r#"resource "terraform_data" "machine" {
+                    provisioner "local-exec" { command = "sleep 3" }
+                  }"#;
+    let late = hcl(&new, "green").replace(
+        "drain_timeout",
+        "depends_on = [terraform_data.machine]\n drain_timeout",
+    );
+    let site = Site::start(EDGE)?;
+    site.apply(hcl(&stale, "blue"))?;
+    let steps = [
+        (hcl(&stale, "blue"), None),
+        (hcl(&dead, "green"), UNHEALTHY),
+        (hcl(&stale, "blue"), None),
+        (emptied, NO_SERVER),
+        (hcl(&stale, "blue"), None),
+        (slow.to_owned() + "\n" + &late, None),
+    ];
+    assert_turns_to_new(&site, "/", &steps)
+}
+
+#[test]
+fn the_route_of_a_canary_goes_before_its_servers() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, _] = machines()?;
+    // Terraform changes these only after it has destroyed the backend that they have named.
+    let in_one_group = |_: &str| {
+        let rules = r#"[for it in haproxy_backend.app : { name = it.name, cond_test = "TRUE" }]"#;
+        group(
+            "route",
+            &format!("use_backend = {rules}\n http_request = [{{ type = \"allow\" }}]"),
+        )
+    };
+    let in_one_map = |_: &str| {
+        let rule = r#"text = "use_backend %[path,map_beg(${haproxy_map.paths.path})]""#;
+        r#"resource "haproxy_map" "paths" {
+             name    = "paths.map"
+             entries = { for it in haproxy_backend.app : "/" => it.name }
+           }
+           "#
+        .to_owned()
+            + &group("route", rule)
+    };
+    let forms: [&dyn Fn(&str) -> String; 4] =
+        [&groups, &|it| entries("", it), &in_one_group, &in_one_map];
+    for routes in forms {
+        let site = start(&new)?;
+        site.apply(services(&[("canary", &old)], "") + &routes(r#"canary = "/""#))?;
+        assert_turns_to_new(&site, "/", &[(services(&[], "") + &routes(""), None)])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn so_does_a_route_in_a_text() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, _] = machines()?;
+    let site = Site::start(&EDGE.replace("{port}", "{port2}"))?;
+    let text = |more: &str| {
+        let (port, machine) = (site.bed.port(1), new.port());
+        let lines =
+            format!("listen shop\n bind 127.0.0.1:{port}\n server a 127.0.0.1:{machine}\n{more}");
+        crate::configuration::configuration(&lines, "drain_timeout = \"1s\"")
+    };
+    let pool = pool(
+        ("web", 1),
+        old.port(),
+        "drain_timeout = \"1s\"\n depends_on = [haproxy_configuration.edge]",
+    );
+    site.apply(
+        text(" use_backend canary if TRUE\nbackend canary\n") + &pool.replace("shop", "canary"),
+    )?;
+    assert_turns_to_new(&site, "/", &[(text(""), None)])
+}
+
+#[test]
+fn a_port_passes_to_a_new_listen_section_only_once_that_is_healthy() -> Result<()> {
+    real_api_only!();
+    let [old, new, dead] = machines()?;
+    let site = Site::start(&EDGE.replace("{port}", "{port2}"))?;
+    let text = |name: &str, machine: &Machine| {
+        let (port, machine) = (site.bed.port(1), machine.port());
+        let lines = format!(
+            "listen {name}\n bind 127.0.0.1:{port}\n server a 127.0.0.1:{machine} check inter 200\n"
+        );
+        crate::configuration::configuration(&lines, "drain_timeout = \"1s\"")
+    };
+    site.apply(text("blue", &old))?;
+    let steps = [
+        (text("green", &dead), UNHEALTHY),
+        (text("green", &new), None),
+    ];
+    assert_turns_to_new(&site, "/", &steps)
+}
+
+#[test]
+fn a_backend_that_a_route_finds_by_its_name_gets_requests_only_once_it_is_healthy() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, dead] = machines()?;
+    let site = start(&old)?;
+    let route = group(
+        "route",
+        r#"text = "use_backend be_%[path,field(2,/)] if !{ path_end .css }""#,
+    );
+    site.apply(services(&[], "") + &route)?;
+    let hcl = |machine| services(&[("be_cart", machine)], "") + &route;
+    let steps = [
+        (hcl(&dead), UNHEALTHY),
+        (services(&[], "") + &route, None),
+        (hcl(&dead), UNHEALTHY),
+        (hcl(&new), None),
+    ];
+    assert_turns_to_new(&site, "/cart", &steps)
+}
+
+#[test]
+fn a_mistyped_map_value_takes_no_requests() -> Result<()> {
+    real_api_only!();
+    let [old, new, _] = machines()?;
+    let hcl = |value: &str| {
+        let reference = r#"trimprefix(haproxy_backend.app["${each.key}"].name, "")"#;
+        services(&[("blue", &old), ("green", &new)], "")
+            + &entries("", r#"shop = "/""#).replace(reference, &format!("{value:?}"))
+    };
+    let site = Site::start(EDGE)?;
+    site.apply(hcl("blue"))?;
+    let steps = [
+        (hcl("gren"), Some("which no backend has")),
+        (hcl("green"), None),
+    ];
+    assert_turns_to_new(&site, "/", &steps)
+}
+
+#[test]
+fn routes_can_be_reworded_and_moved_while_one_of_their_backends_is_down() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, _, dead] = machines()?;
+    let site = start(&old)?;
+    let (api, routes) = (services(&[("api", &dead)], ""), r#"api = "/api""#);
+    site.apply(api.clone() + &groups(routes))?;
+    let in_map = entries("", routes).replace("\"route\"", "\"by_map\"");
+    let whole = |name| {
+        let entries = r#"entries = { "/api" = "api", "/site" = "site" }"#;
+        let rule = r#"text = "use_backend %[path,map_beg(${haproxy_map.whole.path})]""#;
+        format!("resource \"haproxy_map\" \"whole\" {{\n name = \"{name}\"\n {entries}\n}}\n")
+            + &group("whole", rule)
+    };
+    let steps = [
+        groups(routes).replace("path_beg", "path -m beg"),
+        in_map.clone(),
+        in_map.replace("paths.map", "other.map"),
+        whole("one.map"),
+        whole("two.map"),
+    ];
+    let answers = answers_during(site.bed.port(1), &["/", "/api"], || {
+        steps
+            .iter()
+            .try_for_each(|it| site.apply(api.clone() + it).map(drop))
+    })?;
+    assert!(!answers.contains(&"/ 503".to_owned()), "{answers:?}");
+    assert_eq!(["/", "/api"].map(|it| status(&site, it)), [200, 503]);
+    Ok(())
+}
