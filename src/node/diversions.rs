@@ -46,12 +46,10 @@ pub enum Destination {
 }
 
 impl Node {
-    /// Whether routes are checked, and there may be any traffic to divert.
+    /// Whether there may be any traffic to divert.
     pub async fn may_divert(&self) -> Result<bool, Error> {
         let monitor = &self.monitor;
-        Ok(self.checks_routes
-            && (monitor.has_heard_of_traffic()
-                || monitor.is_used(runtime::ago(SAMPLE_AGE)).await?))
+        Ok(monitor.has_heard_of_traffic() || monitor.is_used(runtime::ago(SAMPLE_AGE)).await?)
     }
 
     /// The diversions that these changes would make together. The health of an idle backend counts
@@ -63,7 +61,7 @@ impl Node {
         is_settled: impl Fn(&str) -> bool,
     ) -> Result<Vec<Diversion>, Error> {
         let changes = Vec::from_iter(changes.iter().filter(|it| may_decide(it)));
-        if changes.is_empty() && stored.is_empty() {
+        if !self.checks_routes || (changes.is_empty() && stored.is_empty()) {
             return Ok(Vec::new());
         }
         let old = self.config.document().await?;
@@ -136,7 +134,7 @@ impl Node {
         keeper: Option<&Keeper>,
     ) -> Result<Vec<Change>, Error> {
         let file = self.config.document().await?;
-        if uses::dynamic_routes(&file).next().is_none() {
+        if !self.checks_routes || uses::dynamic_routes(&file).next().is_none() {
             return Ok(Vec::new());
         }
         let Some(sample) = self.recent_traffic(&file).await? else {
