@@ -83,6 +83,10 @@ pub(super) struct Board {
     pub open_tickets: usize,
     /// How many of those are of changes that are done.
     pub finished_tickets: usize,
+    /// How many are waiting for others.
+    pub waiting_tickets: usize,
+    /// When one last ended, or began or ceased to wait.
+    pub last_stir: Option<Instant>,
     /// How many have not begun a rollout yet.
     pub preparing_tickets: usize,
     /// The sections that stay closed, or unsorted, until all their rules have come.

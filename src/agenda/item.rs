@@ -56,12 +56,39 @@ impl Effect {
         Effect(digest(&format!("closed route {name} of {owner}")))
     }
 
-    /// A text takes this `use_backend` out of a section.
+    /// A text takes this route out of a section.
     pub fn dropped_line(section: &SectionId, line: &str) -> Effect {
         Effect(digest(&format!(
             "dropped line {:?} of {section}",
             rules::essence(line)
         )))
+    }
+
+    /// A group of this section gives up a route of this name. Its lines may bear no mark yet.
+    pub fn dropped_rule(section: &SectionId, name: &str, condition: &str) -> Effect {
+        Effect(digest(&format!(
+            "dropped rule {name} {condition} of {section}"
+        )))
+    }
+
+    /// A resource gives up any route or bind.
+    pub fn closed_way() -> Effect {
+        Effect(digest("closed way"))
+    }
+
+    /// A resource gives up any backend.
+    pub fn dropped_backend() -> Effect {
+        Effect(digest("dropped backend"))
+    }
+
+    /// Any list gives up a pattern.
+    pub fn lost_pattern() -> Effect {
+        Effect(digest("lost pattern"))
+    }
+
+    /// A resource that has servers in this topic changes.
+    pub fn server_change(servers: &Topic) -> Effect {
+        Effect(digest(&format!("change of {}", servers.0)))
     }
 
     /// A resource has more routes to some backend than before.
@@ -132,6 +159,11 @@ impl Effect {
     /// This section gains a rule that turns requests away.
     pub fn new_guard_in(section: &SectionId) -> Effect {
         Effect(digest(&format!("guard in {section}")))
+    }
+
+    /// This section loses such a rule.
+    pub fn lost_guard_in(section: &SectionId) -> Effect {
+        Effect(digest(&format!("lost guard in {section}")))
     }
 
     /// This group, or this section of a text, loses or changes a rule.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -34,6 +34,29 @@ pub struct Ticket<'a> {
     let_go: OnceLock<Topic>,
     has_begun_rollout: AtomicBool,
     has_finished: AtomicBool,
+    /// How many waits of it are under way. Each node may have its own.
+    waits: AtomicUsize,
+}
+
+/// Counts a change as waiting for others, until it is dropped.
+pub struct Waiting<'a>(&'a Ticket<'a>);
+
+impl Waiting<'_> {
+    /// Whether every open change has been waiting for `time`. Only one of them is told so.
+    pub fn breaks_deadlock(&self, time: Duration) -> bool {
+        let mut board = self.0.agenda.board();
+        let is_stuck = board.waiting_tickets == board.open_tickets;
+        is_stuck && board.last_stir.take_if(|at| at.elapsed() >= time).is_some()
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let mut board = self.0.agenda.board();
+        let was_last = self.0.waits.fetch_sub(1, Ordering::Relaxed) == 1;
+        board.waiting_tickets = board.waiting_tickets.saturating_sub(was_last.into());
+        board.last_stir = Some(Instant::now());
+    }
 }
 
 impl<'a> Ticket<'a> {
@@ -46,6 +69,7 @@ impl<'a> Ticket<'a> {
             let_go: OnceLock::new(),
             has_begun_rollout: AtomicBool::new(false),
             has_finished: AtomicBool::new(false),
+            waits: AtomicUsize::new(0),
         };
         agenda.board().started.get_or_insert_with(Instant::now);
         agenda.board().open_tickets += 1;
@@ -73,6 +97,14 @@ impl<'a> Ticket<'a> {
             progress.writes.insert(id.name.clone(), entry);
             progress.last_news = Some(Instant::now());
         }
+    }
+
+    /// Says that it can do nothing until other changes have come further.
+    pub fn begin_wait(&self) -> Waiting<'_> {
+        let mut board = self.agenda.board();
+        board.waiting_tickets += usize::from(self.waits.fetch_add(1, Ordering::Relaxed) == 0);
+        board.last_stir = Some(Instant::now());
+        Waiting(self)
     }
 
     /// Says that its writes are made.
@@ -667,6 +699,7 @@ impl Drop for Ticket<'_> {
         self.end_preparation();
         let mut board = self.agenda.board();
         board.open_tickets = board.open_tickets.saturating_sub(1);
+        board.last_stir = Some(Instant::now());
         let own = usize::from(*self.has_finished.get_mut());
         board.finished_tickets = board.finished_tickets.saturating_sub(own);
         for effect in &self.intent.effects {

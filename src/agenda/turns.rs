@@ -53,6 +53,11 @@ impl Turns {
         !self.gained.is_empty()
     }
 
+    /// The targets of the routes that go, or get another condition.
+    pub fn losses(&self) -> impl Iterator<Item = &Target> {
+        self.lost.iter().map(|it| &it.target)
+    }
+
     /// Whether a route is made whose backend is not known yet.
     pub fn has_unknown_route(&self) -> bool {
         self.opened.contains(&Target::Unknown)

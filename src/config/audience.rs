@@ -152,6 +152,12 @@ pub fn target_of(line: &str) -> Option<&str> {
     route_in(&words).map(|(name, _)| name)
 }
 
+/// The same with the line's condition, in a form that does not depend on quotes.
+pub fn route_of(line: &str) -> Option<(&str, String)> {
+    let words = may_route(line).then(|| words::split(line).words)?;
+    route_in(&words).map(|(name, condition)| (name, words::unquote(&condition.join(" "))))
+}
+
 /// The same for the words of a line, with those of its condition.
 fn route_in<'a, 'b>(words: &'b [&'a str]) -> Option<(&'a str, &'b [&'a str])> {
     match words {

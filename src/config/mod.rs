@@ -15,6 +15,7 @@ pub mod drift;
 mod dynamic;
 pub mod edit;
 pub mod grammar;
+pub mod guards;
 mod header;
 mod keywords;
 pub mod lifelines;

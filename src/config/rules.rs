@@ -131,6 +131,27 @@ pub fn is_guard_line(line: &str) -> bool {
     }
 }
 
+/// The word that says what a rule does, or the name of an ACL. In a `tcp-` list, it follows the stage.
+pub fn action_of(line: &str) -> &str {
+    let words = words::split(line).words;
+    let has_stage = words.first().is_some_and(|it| it.starts_with("tcp-"));
+    words
+        .get(1 + usize::from(has_stage))
+        .copied()
+        .unwrap_or_default()
+}
+
+/// The condition of a route that was taken out of service ahead of its group's change.
+pub const NEVER: [&str; 2] = ["if", "FALSE"];
+
+/// The words of a rule up to its condition.
+pub fn deed_of(line: &str) -> Vec<&str> {
+    let words = words::split(line).words.into_iter();
+    words
+        .take_while(|it| !matches!(*it, "if" | "unless"))
+        .collect()
+}
+
 /// The lines with this keyword.
 pub fn list<'a>(lines: &'a [String], keyword: &str) -> Vec<&'a String> {
     lines
@@ -218,14 +239,21 @@ pub fn locate(list: &[&String], group: &str, known: &[&String]) -> Option<BTreeS
     if found.len() >= known.len() {
         return Some(found);
     }
+    // A route that was taken out of service has lost its condition, and is still the same rule.
+    let is_closed = |line: &&&String| words::split(line).words.ends_with(&NEVER);
+    let closed = BTreeSet::from_iter(list.iter().filter(is_closed).map(|it| deed_of(it)));
+    let words_of = |line| match deed_of(line) {
+        deed if closed.contains(&deed) => deed,
+        _ => words::split(line).words,
+    };
     // Each distinct line gets a number, so that none is split or compared again for every run that
     // holds it.
     let numbers: HashMap<_, _> = known
         .iter()
-        .map(|line| words::split(line).words)
+        .map(|line| words_of(line))
         .zip(0usize..)
         .collect();
-    let number = |line: &String| numbers.get(&words::split(line).words).copied();
+    let number = |line| numbers.get(&words_of(line)).copied();
     let wanted: Vec<_> = known.iter().map(|line| number(line)).collect();
     let present: Vec<_> = list
         .iter()

@@ -2,7 +2,8 @@
 //!
 //! A `use_backend` that works its name out sends a request to the default while no backend has that
 //! name. So merely making the backend would take those requests, before it has any server. A shield
-//! is a retired rule just above that `use_backend`, which the end of the apply sweeps away.
+//! is a retired rule just above that `use_backend`, which the end of the apply sweeps away. A backend
+//! that is being removed gets one too, for the time between its drain and its end.
 
 use super::document::Document;
 use super::dynamic::Reader;

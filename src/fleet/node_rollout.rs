@@ -138,6 +138,11 @@ impl<'a> NodeRollout<'a> {
                 retirer
                     .sweep_routes(operation, self.ticket, &backend)
                     .await?;
+                if self.ticket.drops(&(&backend).into()) {
+                    let (names, keeper) = ([backend.name.as_str()], self.ticket.keeper());
+                    let shields = self.node.shields(&names, keeper.as_ref()).await?;
+                    operation.commit(shields, Urgency::Eventually).await?;
+                }
                 retirer.unroute(operation, self.ticket, &backend.name).await
             }
             Rollout::RenameSection { from, to, update } => {

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::agenda::wait::{PLANNED_WAIT, POLL, SWITCH_WAIT, watch};
-use crate::agenda::{Forecast, ItemId, Ticket, Topic};
-use crate::catalog::BACKEND;
-use crate::config::edit::Change;
+use crate::agenda::wait::{PLANNED_WAIT, POLL, SWITCH_WAIT, Waiter};
+use crate::agenda::{Effect, Forecast, ItemId, Ticket, Topic};
+use crate::catalog::{BACKEND, SERVER};
+use crate::config::edit::{Action, Change, Key};
+use crate::config::marks::Mark;
 use crate::config::{Document, SectionId, retired, routing, shields, uses};
 use crate::node::storage::{StorageKind, StoredChange, StoredFile};
-use crate::node::{Destination, Diversion, Error, Node, Operation, Outstanding, Switch};
+use crate::node::{Destination, Diversion, Error, Node, Operation, Outstanding, Switch, Urgency};
 
 /// How long a route leaves to other backends' servers, so that they share the reload of its own.
 const GATHERING: Duration = Duration::from_secs(1);
@@ -42,7 +43,7 @@ impl RouteCheck<'_> {
         let (file, mut is_outdated) = (self.node.config().document().await?, false);
         for diversion in &diversions {
             if !self.origins(&file, diversion).is_empty() {
-                is_outdated |= self.await_servers(&backend(&diversion.to)).await;
+                is_outdated |= self.await_servers(&backend(&diversion.to)).await?;
             }
         }
         if is_outdated {
@@ -63,8 +64,8 @@ impl RouteCheck<'_> {
         let (id, mut switch) = (backend(&switch.to), switch.clone());
         let mut outstanding = Outstanding::default();
         if !switch.is_rename {
-            self.await_servers(&id).await;
-            outstanding = self.outstanding(&id);
+            self.await_servers(&id).await?;
+            outstanding = self.outstanding(&id).await?;
         }
         switch.timeout = switch.timeout.or(self.ticket.time_for_health(&id));
         self.node
@@ -108,7 +109,9 @@ impl RouteCheck<'_> {
             let file = self.node.config().document().await?;
             if !uses::dynamic_routes(&file).any(|it| it.reads(&name)) {
                 // An entry may in turn be waiting for a backend of this very change.
-                let wait = watch(self.node.stop(), PLANNED_WAIT, look, Forecast::is_complete);
+                let wait = self
+                    .waiter()
+                    .watch(PLANNED_WAIT, look, Forecast::is_complete);
                 let _ = tokio::time::timeout(PLANNED_WAIT, wait).await;
             }
         }
@@ -147,36 +150,71 @@ impl RouteCheck<'_> {
             && !own.any(|it| it.topic == servers)
     }
 
+    fn waiter(&self) -> Waiter<'_> {
+        Waiter {
+            ticket: self.ticket,
+            stop: self.node.stop(),
+        }
+    }
+
+    /// Ends the drains that a killed apply has left on servers which the plan keeps, and gives
+    /// whether there were any. Their own resource may come only after the route that needs them.
+    async fn restore_servers(&self, id: &SectionId) -> Result<bool, Error> {
+        let (topic, file) = (Topic::servers(id), self.node.config().document().await?);
+        let writes = self.ticket.writes(&topic);
+        if writes.awaited == 0 || writes.under_way > 0 || self.ticket.adds_to(&topic) {
+            return Ok(false);
+        }
+        let staying = self.ticket.staying(&topic);
+        let keys = staying.iter().map(|name| Key::line(&SERVER, id, name));
+        let held = keys.filter(|it| {
+            file.image(&it.place)
+                .iter()
+                .any(|line| Mark::Held.is_on(line))
+        });
+        let changes = Vec::from_iter(held.map(|it| it.change(Action::Unmark(Mark::Held, None))));
+        if changes.is_empty() {
+            return Ok(false);
+        }
+        self.operation.commit(changes, Urgency::Live).await?;
+        Ok(true)
+    }
+
     /// Waits for the servers that the apply adds to a backend or changes there. Gives whether there
     /// are any.
-    async fn await_servers(&self, id: &SectionId) -> bool {
+    async fn await_servers(&self, id: &SectionId) -> Result<bool, Error> {
         let (ticket, topic) = (self.ticket, Topic::servers(id));
         if !self.has_other_writers(id) {
-            return false;
+            return Ok(false);
         }
         let is_decided = |it: &Forecast| it.is_complete() || it.failed.is_some();
-        watch(
-            self.node.stop(),
-            SWITCH_WAIT,
-            || ticket.writes(&topic),
-            is_decided,
-        )
-        .await;
+        let waiter = self.waiter();
+        let writes = waiter
+            .watch(SWITCH_WAIT, || ticket.writes(&topic), is_decided)
+            .await;
+        // The servers that go may run an older release than the one that has the requests now.
+        if writes.is_complete()
+            && !ticket.departing(&topic).is_empty()
+            && !self.node.has_traffic(&id.name).await?
+        {
+            let changes = || ticket.backlog(&Effect::server_change(&topic));
+            waiter.await_backlog(PLANNED_WAIT, changes).await;
+        }
         let start = Instant::now();
         while ticket.is_any_server_under_way() && start.elapsed() < GATHERING {
             tokio::time::sleep(POLL).await;
         }
-        true
+        Ok(true)
     }
 
-    fn outstanding(&self, id: &SectionId) -> Outstanding {
+    async fn outstanding(&self, id: &SectionId) -> Result<Outstanding, Error> {
         let topic = Topic::servers(id);
         let (writes, has_writers) = (self.ticket.writes(&topic), self.has_other_writers(id));
-        Outstanding {
+        Ok(Outstanding {
             has_failed: has_writers && writes.failed.is_some(),
-            is_pending: has_writers && !writes.is_complete(),
+            is_pending: has_writers && !writes.is_complete() && !self.restore_servers(id).await?,
             leaving: self.ticket.departing(&topic),
-        }
+        })
     }
 
     async fn judge(&self, origins: Vec<String>, diversion: &Diversion) -> Result<(), Error> {
@@ -184,7 +222,7 @@ impl RouteCheck<'_> {
         let Some(from) = origins.first().cloned() else {
             return Ok(());
         };
-        let mut outstanding = self.outstanding(&id);
+        let mut outstanding = self.outstanding(&id).await?;
         match diversion.destination {
             Destination::Closed => Err(Error::RouteTooEarly { from, to }),
             Destination::Missing if ticket.is_added(&ItemId::from(&id)) => {

@@ -119,22 +119,25 @@ impl Node {
         let Some(sample) = sample.filter(|it| it.has_traffic(backend)) else {
             return Ok(BTreeSet::new());
         };
-        let contents = Contents::read(&self.storage, &maps_of([&file, &file]), &[]).await?;
+        // HAProxy keeps a route that this run has removed until its next reload.
+        let files = [&*file, self.config.first_document().unwrap_or(&file)];
+        let contents = Contents::read(&self.storage, &maps_of(files), &[]).await?;
         let [stored, _] = contents.sides(&[]);
-        let mut heirs = diversion::heirs((&file, &stored), backend);
+        let of_file = |it| diversion::heirs((it, &stored), backend);
+        let mut heirs = BTreeSet::from_iter(files.into_iter().flat_map(of_file));
         heirs.retain(|name| sample.servers(name).any(|(_, it)| it.serves()));
         Ok(heirs)
     }
 
-    /// The changes that keep a busy default's requests from these backends, which are about to be
-    /// made, until the apply of `keeper` ends.
+    /// The changes that leave the requests for these backends to the default, until the apply of
+    /// `keeper` ends. A backend that is about to be made needs that only beside a busy default.
     pub async fn shields(
         &self,
         backends: &[&str],
         keeper: Option<&Keeper>,
     ) -> Result<Vec<Change>, Error> {
         let file = self.config.document().await?;
-        if !self.checks_routes || uses::dynamic_routes(&file).next().is_none() {
+        if uses::dynamic_routes(&file).next().is_none() {
             return Ok(Vec::new());
         }
         let Some(sample) = self.recent_traffic(&file).await? else {
@@ -142,10 +145,12 @@ impl Node {
         };
         let contents = Contents::read(&self.storage, &maps_of([&file, &file]), &[]).await?;
         let ([stored, _], (busy, _)) = (contents.sides(&[]), busy_and_fit(&sample));
-        let new = backends
-            .iter()
-            .filter(|it| servers::section_named(&file, it).is_none());
-        let all = new.flat_map(|it| shields::needed(&file, &stored, it, keeper));
+        let needed = |name: &&str| {
+            let exists = servers::section_named(&file, name).is_some();
+            let mut all = shields::needed(&file, &stored, name, keeper);
+            all.retain(|it| exists || busy.contains(&*it.default));
+            all
+        };
         let change =
             |Shield {
                  section,
@@ -153,10 +158,7 @@ impl Node {
                  above,
                  ..
              }| { Key::rules(&section, "").change(Action::PutAbove { line, above }) };
-        Ok(all
-            .filter(|it| busy.contains(&*it.default))
-            .map(change)
-            .collect())
+        Ok(backends.iter().flat_map(needed).map(change).collect())
     }
 
     /// A recent sample, unless there is no traffic to divert.

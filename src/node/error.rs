@@ -86,7 +86,7 @@ pub enum Error {
     )]
     RouteToEmpty { from: String, to: String },
     #[error(
-        "This may turn requests from the backend {from:?}, which serves, to the backend {to:?}, whose servers or guards this apply has failed to make or to change, or has not begun. So the route was not changed. Apply again once they are made. With `depends_on` on those, the route waits for them, also where many routes would hold all of Terraform's slots. If they depend on the route's own resource, apply them with the old routes first, and change the routes in the next apply.{OVERRIDE}"
+        "This may turn requests from the backend {from:?}, which serves, to the backend {to:?}, whose servers or guards this apply has failed to make or to change, or has not begun. So the route was not changed. Apply again once they are made. With `depends_on` on those, the route waits for them, also where many routes would hold all of Terraform's slots. If they refer to the resource that has the route, as to a text's backend, use two applies: the servers and guards first, and then the route.{OVERRIDE}"
     )]
     RouteTooEarly { from: String, to: String },
     #[error(
@@ -151,6 +151,10 @@ pub enum Warning {
     },
     #[error("The {what} has no resource any more, and stays as a retired object because it is still used by:{}\n\nThe apply that removes its last use removes it too.", listed(.users))]
     Retired { what: String, users: Vec<String> },
+    #[error(
+        "The backend {backend:?} has been removed, and the map {map:?} still names it. Those requests now go to the frontend's default. Remove that value from the map, or give it another backend."
+    )]
+    DanglingValue { map: String, backend: String },
     #[error("The retired {what} could not be removed, and the next apply tries again. {cause}")]
     NotSwept { what: String, cause: String },
     #[error("The {0} has no health check, so there was nothing to wait for. Set `check = true`.")]

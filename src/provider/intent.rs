@@ -7,14 +7,14 @@ use std::sync::LazyLock;
 use serde_json::Value as Json;
 
 use crate::agenda::{Effect, Intent, ItemId, Turns};
-use crate::catalog::{ACL, RULE_LISTS};
-use crate::config::audience::Route;
-use crate::config::{Extent, rules, uses, words};
+use crate::catalog::{ACL, BACKEND, BIND, RULE_LISTS, SERVER};
+use crate::config::audience::{self, Route, Target};
+use crate::config::{Extent, guards, rules, uses, words};
 use crate::fleet::Item;
 use crate::plugin::{Attribute, Usage, Value};
-use crate::provider::mapping::rule_text;
+use crate::provider::mapping::{rule_routes, rule_text};
 use crate::provider::registry::ResourceType;
-use crate::provider::resources::resource::Resource;
+use crate::provider::resources::resource::{Relocation, Resource};
 
 /// Checksums are written to disk, so their key dies with the process and they give no value away.
 static CHECKSUM_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -31,8 +31,10 @@ pub struct Rule {
     pub succeeded_by: [Effect; 2],
     /// Whether it turns requests away, or is an ACL of such a rule in its group.
     pub is_guard: bool,
+    /// Whether it may spare requests a guard, or give it something to test.
+    pub serves_guards: bool,
     /// The name that it defines if it is an ACL, and otherwise the words of its condition.
-    names: Vec<String>,
+    pub names: Vec<String>,
     /// The paths of the maps that it reads.
     pub maps: Vec<String>,
 }
@@ -58,6 +60,10 @@ pub fn intent_of(entry: &ResourceType, prior: &Value, planned: &Value) -> Intent
             intent.turns.gain(Route::indirect(None));
         }
         intent.effects = effects(&*entry.resource, prior, planned, &intent.turns);
+        let is_move = !prior.is_null()
+            && !planned.is_null()
+            && entry.resource.relocation(prior, planned) != Relocation::Stays;
+        intent.effects.extend(item_effects(&intent, is_move));
         intent.containers = containers(entry, prior, planned);
         intent.has_unknowns = configured(entry, planned).any(|(_, value)| !value.is_known());
     }
@@ -77,9 +83,10 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value, turns: &Turn
     }
     for (section, line) in resource.text_rules_only_in(prior, planned) {
         effects.insert(Effect::shrink(&ItemId::from(&section)));
-        if words::has_keyword(&line, "use_backend") {
+        if audience::target_of(&line).is_some() {
             effects.insert(Effect::dropped_line(&section, &line));
         }
+        effects.extend(rules::is_guard_line(&line).then(|| Effect::lost_guard_in(&section)));
     }
     for (_, line) in resource.text_rules_only_in(planned, prior) {
         // A new ACL line may widen a guard.
@@ -122,6 +129,26 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value, turns: &Turn
         );
     }
     Vec::from_iter(effects)
+}
+
+/// The effects that follow from the items which a change has and gives up, and from its routes.
+fn item_effects(intent: &Intent, is_move: bool) -> BTreeSet<Effect> {
+    let gives_up = |kind: &str| intent.leaving.iter().any(|id| id.topic.is_of_kind(kind));
+    let topics = intent
+        .wanted
+        .iter()
+        .chain(&intent.leaving)
+        .map(|id| &id.topic);
+    let topics = BTreeSet::from_iter(topics.filter(|it| it.is_of_kind(SERVER.keyword)));
+    let mut effects = BTreeSet::from_iter(topics.into_iter().map(Effect::server_change));
+    // An ACL that is renamed takes its rules along, and so closes none of their routes.
+    let loses_route = intent
+        .turns
+        .losses()
+        .any(|it| !is_move || *it != Target::Indirect);
+    effects.extend((loses_route || gives_up(BIND.keyword)).then(Effect::closed_way));
+    effects.extend(gives_up(BACKEND.keyword).then(Effect::dropped_backend));
+    effects
 }
 
 fn binds(resource: &dyn Resource, values: &Value) -> HashSet<ItemId> {
@@ -175,7 +202,22 @@ fn rule_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> BTre
     if gains_guard || (is_moved && rules_of(planned).any(|rule| rule.is_guard)) {
         effects.extend(section.as_ref().map(Effect::new_guard_in));
     }
-    if is_moved || !rules_only_in(resource, prior, planned).is_empty() {
+    let lost = rules_only_in(resource, prior, planned);
+    if let Some(section) = section_of(&old).filter(|_| !lost.is_empty()) {
+        let loses_guard = lost
+            .iter()
+            .any(|it| it.is_guard && it.keyword != ACL.keyword);
+        effects.extend(loses_guard.then(|| Effect::lost_guard_in(&section)));
+        let [before, after] = [prior, planned].map(|values| {
+            let lines = rule_routes::lines(values);
+            let routes = lines.iter().filter_map(|it| audience::route_of(it));
+            BTreeSet::from_iter(
+                routes.map(|(name, test)| Effect::dropped_rule(&section, name, &test)),
+            )
+        });
+        effects.extend(&before - &after);
+    }
+    if is_moved || !lost.is_empty() {
         // A group that is renamed too may bear either name when another one looks for it.
         let names = old.iter().chain(new.iter().filter(|_| !is_moved));
         effects.extend(names.map(|group| Effect::shrink(&group.id())));
@@ -214,7 +256,12 @@ fn entry_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec
         false => Vec::new(),
     };
     match [prior, planned].map(|values| resource.listed_entries(values)) {
-        [None, None] => adds_key(resource.adds_patterns(prior, planned)),
+        [None, None] => {
+            let mut effects = adds_key(resource.adds_patterns(prior, planned));
+            let narrows = !planned.is_null() && resource.adds_patterns(planned, prior);
+            effects.extend(narrows.then(Effect::lost_pattern));
+            effects
+        }
         [Some(old), None] => {
             let all = ids(old).chain(released_entries(resource, prior, planned));
             all.map(|id| Effect::release(&id)).collect()
@@ -302,6 +349,7 @@ fn text_rules(values: &Value) -> Vec<Rule> {
             gains: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
             succeeded_by: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
             is_guard: rules::is_guard_line(line),
+            serves_guards: guards::are_served_by(rules::action_of(line)),
             names: names_in(keyword, first, &condition),
             maps: Vec::from_iter(uses::map_arguments(line).map(|(path, _)| path.to_owned())),
         }
@@ -337,6 +385,7 @@ fn typed_rules(values: &Value) -> impl Iterator<Item = Rule> {
                 gains: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
                 succeeded_by: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
                 is_guard: actions.into_iter().flatten().any(rules::is_guard),
+                serves_guards: actions.into_iter().flatten().any(guards::are_served_by),
                 names: names_in(kind.keyword, head.unwrap_or_default(), condition),
                 maps: maps.collect(),
             }

@@ -145,6 +145,7 @@ pub fn warn(node: &Node, warnings: &[Warning], report: &mut Diagnostics) {
             Warning::Retired { .. } | Warning::NotSwept { .. } => {
                 "A retired object is still in use"
             }
+            Warning::DanglingValue { .. } => "A map names a backend that is gone",
             Warning::WeightsForgotten { .. } => "A reload has forgotten a weight",
             Warning::StaleStateFile => "The server state file is out of date",
             Warning::ChangedSince(_) => "Somebody else has changed it since",

@@ -17,7 +17,7 @@ use crate::config::place::{Extent, Image, Place, SectionId};
 use crate::config::secrets::Secrets;
 use crate::config::source::MAX_LINE_BYTES;
 use crate::config::verbatim::Doubts;
-use crate::config::{grammar, retired, words};
+use crate::config::{grammar, retired, rules, words};
 
 /// The lines that the API has rendered for one change.
 #[derive(Clone, Debug)]
@@ -240,9 +240,13 @@ fn line_edit(file: &Document, change: &Change, inputs: Inputs) -> Result<LineEdi
         Action::Drain => Vec::from_iter(before.first().map(|line| marking::drained(key, line))),
         Action::Vacate => Vec::from_iter(before.first().map(|line| marking::vacated(key, line))),
         Action::Rewrite(fields) if exists => vec![grammar::write(kind, place.name(), None, fields)],
-        Action::Unroute(lines) => marking::unrouted(&before, lines),
+        Action::Unroute {
+            of_texts,
+            of_groups,
+        } => marking::unrouted(&before, of_texts, of_groups),
         Action::PutAbove { line, above } => {
-            let with_new = |it| [(it == above).then_some(line), Some(it)];
+            let is_new = !before.iter().any(|it| rules::same_words(&[it], &[line]));
+            let with_new = |it| [(is_new && it == above).then_some(line), Some(it)];
             before
                 .iter()
                 .flat_map(with_new)

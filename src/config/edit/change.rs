@@ -78,9 +78,14 @@ pub enum Action {
     Sweep,
     /// Changes a group of rules.
     Rules(GroupEdit),
-    /// Takes these `use_backend` lines of a section out of service, ahead of their owners' changes.
-    Unroute(Vec<String>),
-    /// Puts a rule just above another one of a section, if that is still there.
+    /// Takes routes of a section out of service, ahead of their owners' changes.
+    Unroute {
+        /// The lines that texts have.
+        of_texts: Vec<String>,
+        /// The lines that groups have.
+        of_groups: Vec<String>,
+    },
+    /// Puts a rule just above another one of a section, if that is there and the rule is not.
     PutAbove {
         /// The new rule.
         line: String,

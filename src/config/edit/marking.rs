@@ -151,16 +151,19 @@ pub fn free_address(file: &Document, new: &Image) -> Vec<Replacement> {
     retired::all(file).into_iter().filter_map(removal).collect()
 }
 
-/// The rules `all` without the effect of these routes. A group's route stays with a condition that
-/// never holds, since the group would otherwise lose its place.
-pub fn unrouted(all: &[String], routes: &[String]) -> Vec<String> {
+/// The rules `all` without the routes `of_texts`, and without the effect of those `of_groups`. These
+/// stay with a condition that never holds, since their group would otherwise lose its place.
+pub fn unrouted(all: &[String], of_texts: &[String], of_groups: &[String]) -> Vec<String> {
     let without_effect = |line: &String| {
-        if !routes.contains(line) {
-            return Some(line.clone());
+        if !of_groups.contains(line) {
+            return line.clone();
         }
-        let split = words::split(line);
-        let (backend, comment) = (split.words.get(1)?, split.comment?);
-        rules::group_of(line).map(|_| format!("  use_backend {backend} if FALSE # {comment}"))
+        let rule = [rules::deed_of(line), rules::NEVER.into()]
+            .concat()
+            .join(" ");
+        let comment = words::split(line).comment.map(|it| format!(" # {it}"));
+        format!("  {rule}{}", comment.unwrap_or_default())
     };
-    all.iter().filter_map(without_effect).collect()
+    let staying = all.iter().filter(|line| !of_texts.contains(line));
+    staying.map(without_effect).collect()
 }

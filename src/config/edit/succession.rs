@@ -10,7 +10,7 @@ use crate::config::directive::sense;
 use crate::config::marks::Mark;
 use crate::config::ownership::Run;
 use crate::config::retired::Keeper;
-use crate::config::{rules, words};
+use crate::config::{guards, rules, words};
 
 /// The lines that are kept for another group are marked with their own group's name and this
 /// ending, which no resource's name can have.
@@ -245,8 +245,8 @@ pub fn kept(line: &str, group: &str, keeper: Option<&Keeper>) -> String {
     Mark::Retired.put(&rules::with_mark(line, &name), Keeper::mark(keeper))
 }
 
-/// Takes from a text the guards among `runs` that `wanted` lacks, with the ACLs and the variables
-/// that any of its guards may need. Gives each of those lines with the retired one for its place.
+/// Takes from a text the guards among `runs` that `wanted` lacks, with the ACLs, exceptions and
+/// variables that any of its guards may need. Gives each of those lines with the retired one for its place.
 pub fn keep_guards<'a>(
     runs: &mut [Run<'a>],
     wanted: &[String],
@@ -264,7 +264,7 @@ pub fn keep_guards<'a>(
         let action = Parts::of(line).action();
         match words::keyword_of(line) {
             "acl" => guards.iter().any(|guard| tests_acl(guard, action)),
-            _ if action.starts_with("set-var") || action.starts_with("track-sc") => loses_guard,
+            _ if guards::are_served_by(action) => loses_guard,
             _ => rules::is_guard_line(line),
         }
     };

@@ -23,7 +23,7 @@ use crate::config::section::{Section, line_id};
 use crate::config::source::{Source, SourceSection};
 use crate::config::verbatim::{self, Doubts, Unmovable};
 use crate::config::words::{self, has_keyword, keyword_of};
-use crate::config::{drift, retired, rules, secrets, server_lines};
+use crate::config::{drift, guards, retired, rules, secrets, server_lines, uses};
 
 /// A change from one text to the next.
 #[derive(Clone, Default)]
@@ -41,7 +41,7 @@ pub struct TextEdit {
     /// Dropped sections that other owners still use. They stay as retired ones.
     pub retiring: HashSet<SectionId>,
     /// The apply that keeps the guards which the text gives up, since another resource is about to
-    /// get new ones.
+    /// get new ones, or to remove what they protect.
     pub keeper: Option<Keeper>,
 }
 
@@ -155,6 +155,29 @@ impl TextEdit {
     /// Whether it has taken over any section of the file, and does not only add new ones.
     pub fn has_adopted_sections(&self) -> bool {
         self.is_exclusive || !self.old.sections.is_empty()
+    }
+
+    /// Whether a section that is new in the text has the address of a server that this one had.
+    pub fn renames(&self, id: &SectionId) -> bool {
+        fn addresses(section: &SourceSection) -> impl Iterator<Item = &str> {
+            let servers = section
+                .texts()
+                .into_iter()
+                .filter(|it| has_keyword(it, "server"));
+            servers.filter_map(|line| words::split(line).words.get(2).copied())
+        }
+        let old = self.old.by_id();
+        let own: HashSet<&str> = old
+            .get(id)
+            .into_iter()
+            .flat_map(|it| addresses(it))
+            .collect();
+        let new = self
+            .new
+            .sections
+            .iter()
+            .filter(|it| !old.contains_key(&it.id));
+        new.flat_map(addresses).any(|it| own.contains(it))
     }
 
     /// The new lines of each section that changes.
@@ -280,9 +303,30 @@ impl<'a> Editor<'a> {
         Ok(all)
     }
 
+    /// Whether a guard that stays as a retired line may name this section, such as its `userlist`.
+    fn serves_kept_guards(&self, id: &SectionId) -> bool {
+        let may_be_kept = |line: &str| {
+            has_keyword(line, "acl")
+                || rules::is_guard_line(line)
+                || guards::are_served_by(rules::action_of(line))
+        };
+        let staying = self
+            .edit
+            .old
+            .sections
+            .iter()
+            .filter(|it| self.new.contains_key(&it.id));
+        let mut lines = staying
+            .flat_map(SourceSection::texts)
+            .filter(|it| it.contains(&id.name));
+        self.edit.keeper.is_some()
+            && !self.owner.is_exclusive
+            && lines.any(|it| may_be_kept(it) && uses::names_section(&words::split(it).words, id))
+    }
+
     /// What is left of a section that is dropped.
     fn removal(&self, section: &'a Section) -> Result<Image, EditError> {
-        if self.edit.retiring.contains(&section.id) {
+        if self.edit.retiring.contains(&section.id) || self.serves_kept_guards(&section.id) {
             let mut lines = Vec::from_iter(section.lines().map(str::to_owned));
             lines.insert(1, Mark::Retired.comment_line(true));
             return Ok(lines);

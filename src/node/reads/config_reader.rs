@@ -1,7 +1,7 @@
 //! Reads of the configuration: the file's text, and the API's JSON for the objects in it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
 
@@ -21,6 +21,7 @@ pub type Lists<'a> = dyn Fn(&Field) -> bool + Sync + 'a;
 pub struct ConfigReader {
     api: Arc<RetryingClient>,
     file: SharedReads<(), File>,
+    first: OnceLock<Arc<Document>>,
     /// These go by a kind's name, and by the section that its lines stand in.
     listings: SharedReads<(&'static str, Option<SectionId>), Arc<Listing>>,
 }
@@ -55,6 +56,7 @@ impl ConfigReader {
         ConfigReader {
             api,
             file: SharedReads::default(),
+            first: OnceLock::new(),
             listings: SharedReads::default(),
         }
     }
@@ -76,7 +78,14 @@ impl ConfigReader {
             let raw = self.api.client.raw(None).await?;
             Ok(File::new(Document::parse(&raw.text), !raw.is_rendered()))
         };
-        self.file.get((), freshness, fetch).await
+        let file = self.file.get((), freshness, fetch).await?;
+        self.first.get_or_init(|| file.document.clone());
+        Ok(file)
+    }
+
+    /// The file as this run first read it.
+    pub(in crate::node) fn first_document(&self) -> Option<&Document> {
+        self.first.get().map(Arc::as_ref)
     }
 
     /// The file, as the other reads see it.

@@ -8,9 +8,9 @@ use futures_util::future::join_all;
 
 use super::item::Item;
 use super::retirer::Retirer;
-use crate::agenda::{Effect, ItemId, Ticket};
+use crate::agenda::{Effect, Ticket};
 use crate::config::edit::{Action, Key};
-use crate::config::{Place, SectionId, audience, rules, uses, words};
+use crate::config::{Place, audience, rules, uses, words};
 use crate::node::operation::{Operation, Urgency};
 use crate::node::storage::{StorageChange, StorageError, StorageKind, StorageReceipt, StoredFile};
 
@@ -23,23 +23,40 @@ impl Retirer<'_> {
         backend: &str,
     ) -> Result<(), StorageError> {
         let file = self.config.document().await?;
-        let goes = |section: &SectionId, line: &str| match rules::group_of(line) {
-            Some(group) => {
-                let owner = ItemId::from(&Place::rules(section, &group));
-                ticket.has_effect(&Effect::closed_route(&owner, backend))
-            }
-            None => ticket.has_effect(&Effect::dropped_line(section, line)),
+        let through_variables = uses::dynamic_routes(&file).filter(|it| it.reads_variable);
+        let values = Vec::from_iter(through_variables.filter_map(|it| it.value_for(backend)));
+        let leads_there = |line: &str, name: &str| match words::keyword_of(line) {
+            "use_backend" => name == backend,
+            "default_backend" => false,
+            _ => values.contains(&name),
         };
         let mut changes = Vec::new();
         for section in file.sections() {
-            let routes = section
-                .lines()
-                .filter(|it| words::has_keyword(it, "use_backend"));
-            let routes = routes.filter(|it| audience::target_of(it) == Some(backend));
-            let lines =
-                Vec::from_iter(routes.filter(|it| goes(&section.id, it)).map(str::to_owned));
-            if !lines.is_empty() {
-                changes.push(Key::rules(&section.id, "").change(Action::Unroute(lines)));
+            let (id, mut of_texts, mut of_groups) = (&section.id, Vec::new(), Vec::new());
+            for line in section.lines() {
+                let route = audience::route_of(line);
+                let Some((name, test)) = route.filter(|(name, _)| leads_there(line, name)) else {
+                    continue;
+                };
+                // An imported group's lines bear no mark until its first change. A line with a twin
+                // may be somebody else's.
+                let is_twin = |it: &&str| audience::route_of(it) == Some((name, test.clone()));
+                let of_group = match rules::group_of(line) {
+                    Some(group) => Effect::closed_route(&(&Place::rules(id, &group)).into(), name),
+                    None if ticket.has_effect(&Effect::dropped_line(id, line)) => {
+                        of_texts.push(line.to_owned());
+                        continue;
+                    }
+                    None if section.lines().filter(is_twin).count() > 1 => continue,
+                    None => Effect::dropped_rule(id, name, &test),
+                };
+                of_groups.extend(ticket.has_effect(&of_group).then(|| line.to_owned()));
+            }
+            if !of_texts.is_empty() || !of_groups.is_empty() {
+                changes.push(Key::rules(id, "").change(Action::Unroute {
+                    of_texts,
+                    of_groups,
+                }));
             }
         }
         operation.commit(changes, Urgency::Eventually).await?;

@@ -25,7 +25,7 @@ pub struct Retirer<'a> {
     pub(in crate::node) config: &'a ConfigReader,
     pub(in crate::node) storage: &'a Storage,
     /// What this run has set out to sweep. HAProxy may know of a use that the text does not show,
-    /// so nothing is tried twice.
+    /// so a removal is tried again only once another has succeeded.
     pub(in crate::node) swept: &'a Mutex<HashSet<Retired>>,
 }
 
@@ -98,15 +98,21 @@ fn goes_with_section(file: &Document, target: &Retired) -> bool {
             .is_some_and(retired::is_retired)
 }
 
-/// Whether something holds the section at `place` back, and the plan takes all of that away.
-fn is_to_retire(file: &Document, retired: &[Retired], ticket: &Ticket, place: &Place) -> bool {
+/// Whether something holds the section at `place` back, and the plan takes all of that away. With
+/// `is_in_map`, a map's value holds it back too.
+fn is_to_retire(
+    (file, retired): (&Document, &[Retired]),
+    ticket: &Ticket,
+    place: &Place,
+    is_in_map: bool,
+) -> bool {
     let users = uses::of(file, &Retired::Lines(place.clone()));
     let children = uses::children(file, &place.section);
     let goes = |child: &Place| match child.extent {
         Extent::AllRules => ticket.changes_rules_of(&child.section),
         _ => ticket.removes(child) || retired.contains(&Retired::Lines(child.clone())),
     };
-    let must_wait = !(users.is_empty() && children.is_empty());
+    let must_wait = is_in_map || !(users.is_empty() && children.is_empty());
     must_wait && children.iter().all(goes) && prospect(file, ticket, &users) == Prospect::Ends
 }
 
@@ -223,7 +229,7 @@ impl Retirer<'_> {
             return Ok(false);
         }
         let (file, retired) = self.config.with_retired().await?;
-        if !is_to_retire(&file, &retired, ticket, &key.place) {
+        if !is_to_retire((&file, &retired), ticket, &key.place, false) {
             return Ok(false);
         }
         let mark = key.change(Action::Mark(Mark::Retired, true.into()));
@@ -232,7 +238,7 @@ impl Retirer<'_> {
     }
 
     /// The sections that `text` drops and that are retired on the same terms, for the sake of other
-    /// owners' lines.
+    /// owners' lines. So is a backend that a map names, if it is renamed or that route is to turn.
     pub async fn sections_to_retire(
         &self,
         ticket: &Ticket<'_>,
@@ -240,9 +246,29 @@ impl Retirer<'_> {
     ) -> Result<HashSet<SectionId>, Error> {
         let (file, retired) = self.config.with_retired().await?;
         let (dropped, others) = text.dropped_and_others(&file);
-        let must_stay =
-            |id: &SectionId| is_to_retire(&others, &retired, ticket, &id.clone().into());
-        Ok(dropped.into_iter().filter(must_stay).collect())
+        let mut staying = HashSet::new();
+        for id in dropped {
+            let is_in_map = (ticket.may_pass_requests_on(&id) || text.renames(&id))
+                && !self.maps_naming(&file, &id).await?.is_empty();
+            if is_to_retire((&others, &retired), ticket, &id.clone().into(), is_in_map) {
+                staying.insert(id);
+            }
+        }
+        Ok(staying)
+    }
+
+    /// A warning for each of these backends that has gone, although a stored map still names it.
+    pub async fn dangling_values(&self, backends: &[SectionId]) -> Result<Vec<Warning>, Error> {
+        let (file, mut warnings) = (self.config.document().await?, Vec::new());
+        for backend in backends.iter().filter(|it| file.section(it).is_none()) {
+            let mut maps = self.maps_naming(&file, backend).await?;
+            maps.retain(|(_, is_certain)| *is_certain);
+            warnings.extend(maps.into_iter().map(|(map, _)| Warning::DanglingValue {
+                map,
+                backend: backend.name.clone(),
+            }));
+        }
+        Ok(warnings)
     }
 
     /// Whether a stored file is retired.
@@ -252,8 +278,12 @@ impl Retirer<'_> {
     }
 
     /// The maps with a value that sends requests to this backend, which `haproxy -c` cannot see. A
-    /// map outside the API's storage cannot be read, so it counts too.
-    async fn maps_naming(&self, file: &Document, id: &SectionId) -> Result<Vec<String>, Error> {
+    /// map outside the API's storage cannot be read, so it counts too, as one that is not certain.
+    async fn maps_naming(
+        &self,
+        file: &Document,
+        id: &SectionId,
+    ) -> Result<Vec<(String, bool)>, Error> {
         let mut naming = Vec::new();
         let routes = Vec::from_iter(uses::dynamic_routes(file));
         for route in routes.iter().filter(|_| id.keyword == BACKEND.keyword) {
@@ -264,10 +294,12 @@ impl Retirer<'_> {
                 let name = uses::file_name(path);
                 let stored = StoredFile::new(StorageKind::Maps, name);
                 let map = self.storage.map(&stored).await?;
-                let is_listed =
-                    map.is_none_or(|it| it.all_entries().any(|(_, value)| value == wanted));
-                if is_listed || *default == Some(wanted) {
-                    naming.push(format!("map {name:?}"));
+                let is_certain = *default == Some(wanted)
+                    || map
+                        .iter()
+                        .any(|it| it.all_entries().any(|(_, value)| value == wanted));
+                if is_certain || map.is_none() {
+                    naming.push((name.to_owned(), is_certain));
                 }
             }
         }
@@ -279,7 +311,8 @@ impl Retirer<'_> {
         if let Retired::Lines(place) = target
             && !place.is_child()
         {
-            users.extend(self.maps_naming(file, &place.section).await?);
+            let maps = self.maps_naming(file, &place.section).await?;
+            users.extend(maps.iter().map(|(name, _)| format!("map {name:?}")));
         }
         Ok(users)
     }
@@ -377,12 +410,17 @@ impl Retirer<'_> {
             && !unused.is_empty()
         {
             let removals = unused.iter().map(|target| self.remove(operation, target));
-            for (target, result) in unused.iter().zip(join_all(removals).await) {
-                let refusal = result.err().map(|error| Warning::NotSwept {
-                    what: target.to_string(),
-                    cause: error.to_string(),
-                });
-                operation.warn(refusal);
+            let results = join_all(removals).await;
+            let has_come_further = results.iter().any(Result::is_ok);
+            for (target, result) in unused.iter().zip(results) {
+                match result {
+                    Ok(()) => {}
+                    Err(_) if has_come_further => drop(lock(self.swept).remove(target)),
+                    Err(error) => operation.warn(Some(Warning::NotSwept {
+                        what: target.to_string(),
+                        cause: error.to_string(),
+                    })),
+                }
             }
         }
     }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::health;
 use super::monitor::{Monitor, ago};
 use super::sample::Sample;
+use crate::agenda::wait::Waiter;
 use crate::agenda::{Forecast, Ticket, Topic};
 use crate::catalog::SERVER;
 use crate::config::edit::Key;
@@ -139,7 +140,16 @@ impl CapacityCheck {
         departure: &Departure<'_>,
         topic: &Topic,
     ) -> Result<bool, Error> {
-        let (renamed, forecast) = departure.new_servers(ticket);
+        let (waiter, look) = (
+            Waiter {
+                ticket,
+                stop: &self.api.policy.stop,
+            },
+            || departure.new_servers(ticket).1,
+        );
+        let has_paused = |it: &Forecast| it.under_way == 0 || it.failed.is_some();
+        let forecast = waiter.watch(Duration::ZERO, look, has_paused).await;
+        let (renamed, _) = departure.new_servers(ticket);
         if let Some(name) = forecast.failed {
             return Err(departure.refuse(Shortage::Failed(name)));
         }

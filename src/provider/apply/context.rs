@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::agenda::{ItemId, Ticket, Topic};
 use crate::catalog::BACKEND;
-use crate::config::SectionId;
 use crate::config::edit::MOVING;
 use crate::config::marks::Mark;
 use crate::config::retired::Keeper;
+use crate::config::{SectionId, servers};
 use crate::fleet::{Action, Change, Error, GroupEdit, Key, Node, Placement, Switch};
 use crate::plugin::{Attribute, Value};
 use crate::provider::resources::resource::Resource;
@@ -102,10 +102,12 @@ impl Apply<'_> {
         let (ticket, kind) = (self.ticket, Topic::of(BACKEND.keyword));
         let arriving = ticket.intent().arriving.iter();
         let new = arriving.filter(|id| id.topic == kind && ticket.former(id).is_none());
-        let names = Vec::from_iter(new.map(|id| id.name.as_str()));
-        if names.is_empty() || !self.session.agenda.knows_whole_plan() {
+        let mut names = Vec::from_iter(new.map(|id| id.name.as_str()));
+        if names.is_empty() || !self.session.agenda.knows_whole_plan() || !node.checks_routes() {
             return Ok(Vec::new());
         }
+        let file = node.config().document().await?;
+        names.retain(|name| servers::section_named(&file, name).is_none());
         let shields = node.shields(&names, ticket.keeper().as_ref()).await?;
         if !shields.is_empty() {
             self.session.note_early_retirement();

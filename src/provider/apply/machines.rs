@@ -12,7 +12,8 @@ use super::context::Apply;
 use super::round::report_outcomes;
 use super::switches;
 use super::wait::{PLANNED_WAIT, SUMMARY, await_backlog};
-use crate::agenda::{Effect, Topic};
+use crate::agenda::{Effect, ItemId, Topic};
+use crate::catalog::BACKEND;
 use crate::config::{SectionId, uses};
 use crate::fleet::{Assignment, Error, Item, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
@@ -99,7 +100,7 @@ pub async fn await_routes(
         } else {
             BRIEF_WAIT
         };
-        if await_backlog(apply, patience, look).await {
+        if !is_awaited_by_routes(apply) && await_backlog(apply, patience, look).await {
             remove_routes(apply, &backend, report).await?;
             // A route that the plan leaves alone loses these servers in any case.
             released.push(backend);
@@ -115,6 +116,16 @@ pub async fn await_routes(
         }
     }
     Some(released)
+}
+
+/// Whether another resource turns a route to a backend that this change makes. That waits for this
+/// change, which therefore cannot wait for it.
+fn is_awaited_by_routes(apply: &Apply<'_>) -> bool {
+    let (ticket, kind) = (apply.ticket, Topic::of(BACKEND.keyword));
+    let (intent, mut made) = (ticket.intent(), ticket.intent().arriving.iter());
+    made.any(|id| {
+        id.topic == kind && ticket.takes_requests_over(&id.name) && !intent.turns.opens(&id.name)
+    })
 }
 
 /// Whether a route leads to the planned servers, which must then stay although their move has failed.
@@ -148,9 +159,15 @@ async fn passes_requests_down(
         Effect::lost_route(&backend.name),
         Effect::any_dropped_route(),
         Effect::new_audience(),
+        Effect::lost_pattern(),
     ];
-    if !changes.iter().any(|it| ticket.others_have(it)) || ticket.gets_new_contents(&backend.into())
-    {
+    // A route that works its name out lets go of a backend merely because that goes.
+    let id = ItemId::from(backend);
+    let loses_routes = changes.iter().any(|it| ticket.others_have(it))
+        || (ticket.drops(&id)
+            && !ticket.intent().leaving.contains(&id)
+            && !ticket.is_deserted(backend));
+    if !loses_routes || ticket.gets_new_contents(&id) {
         return Some(false);
     }
     let stays = |name: &String| {

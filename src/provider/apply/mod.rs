@@ -3,6 +3,7 @@
 mod context;
 mod early_rename;
 mod guards;
+mod lifted_guards;
 mod machines;
 mod narrowing;
 mod orphans;
@@ -21,8 +22,8 @@ use futures_util::future::join_all;
 
 use self::context::{Apply, Readiness};
 use self::round::{FORGOTTEN, Round, on_canary_and_a_follower, report_outcomes};
-use crate::agenda::{Intent, ItemId, Ticket};
-use crate::catalog::FRONTEND;
+use crate::agenda::{Intent, ItemId, Ticket, Topic};
+use crate::catalog::{BACKEND, FRONTEND};
 use crate::config::SectionId;
 use crate::config::marks::Mark;
 use crate::fleet::{Action, Assignment, Change, Key, Node, Outcome, Progress, Rollout};
@@ -370,8 +371,15 @@ async fn tidy_up(session: &Session, ticket: &Ticket<'_>, report: &mut Diagnostic
         "That was in removing retired objects.",
         report,
     );
-    let warnings = fleet.canary().retirer().warnings().await;
-    warn(fleet.canary(), &warnings.unwrap_or_default(), report);
+    let (canary, retirer) = (fleet.canary(), fleet.canary().retirer());
+    let dropped = ticket.departing(&Topic::of(BACKEND.keyword));
+    let dropped = Vec::from_iter(dropped.iter().map(|it| switches::backend(it)));
+    for warnings in [
+        retirer.warnings().await,
+        retirer.dangling_values(&dropped).await,
+    ] {
+        warn(canary, &warnings.unwrap_or_default(), report);
+    }
 }
 
 /// Finishes the sections that have waited for their rules, which have now all come: it sorts those

@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 
 use super::context::Apply;
+use super::lifted_guards;
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{BACKEND, FRONTEND};
 use crate::config::{SectionId, words};
@@ -31,7 +32,10 @@ pub async fn postpone(
         Rollout::Servers(servers) if !apply.is_destroy() => {
             last_servers(apply, node, servers).await
         }
-        Rollout::Storage(file, StorageChange::Replace { content, .. }) if has_new_decisions => {
+        Rollout::Storage(file, StorageChange::Replace { content, .. }) => {
+            if !has_new_decisions && !lifted_guards::keeps_contents(apply, node, file).await? {
+                return Ok(Vec::new());
+            }
             let may_stay = |value: &str| apply.may_keep_route(value);
             if let Some(interim) = node.storage().widened(file, content, may_stay).await? {
                 let (content, previous) = (std::mem::replace(content, interim), None);
@@ -41,7 +45,10 @@ pub async fn postpone(
             }
             Ok(Vec::new())
         }
-        Rollout::Text(text) if !ticket.backlog(&Effect::new_guard()).is_empty() => {
+        Rollout::Text(text)
+            if !ticket.backlog(&Effect::new_guard()).is_empty()
+                || lifted_guards::is_beside_closure(apply) =>
+        {
             text.keep_guards(ticket.keeper());
             Ok(Vec::new())
         }

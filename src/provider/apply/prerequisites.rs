@@ -241,7 +241,7 @@ pub async fn await_servers(
     let has_failed = servers.failed.is_some() || made.failed.is_some();
     if (!exists || lacks_servers) && (has_failed || is_switch) {
         return Err(format!(
-            "This would send requests to the {backend}, which has no server yet, so nothing was changed. Apply again once it has one. With `depends_on` on its servers, one apply is enough."
+            "This would send requests to the {backend}, which has no server yet, so nothing was changed. Apply again once it has one. With `depends_on` on its servers, one apply is enough, unless they refer to this resource, as a text does that reads this map. Then add the backend in one apply, and this route in the next."
         ));
     }
     Ok(())

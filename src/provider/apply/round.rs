@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::context::Apply;
 use super::prerequisites::frontends_without_rules;
 use super::switches::backend;
-use super::{narrowing, own_backends};
+use super::{lifted_guards, narrowing, own_backends};
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{ACL, BACKEND, FRONTEND};
 use crate::config::servers::ServerId;
@@ -233,7 +233,15 @@ impl Apply<'_> {
             .first()
             .and_then(|it| it.entry_retirement(self.ticket.keeper()))
         {
-            return Ok(Vec::from_iter(outlasts_additions().then_some(mark)));
+            let mut routes = self.resource.routes(&state.resource.values).into_iter();
+            let stays = match items.first() {
+                _ if outlasts_additions() => true,
+                Some(Item::Entry(map, _)) if routes.all(|it| self.may_keep_route(it)) => {
+                    lifted_guards::keeps_contents(self, node, map).await?
+                }
+                _ => false,
+            };
+            return Ok(Vec::from_iter(stays.then_some(mark)));
         }
         // The lines of a text go with their sections.
         let keys: Vec<Key> = items.into_iter().map_while(key_of).collect();
@@ -335,6 +343,8 @@ impl Apply<'_> {
                 }
             }
         }
+        let kept = lifted_guards::keep(self, node, &state.resource.values, &mut rollout);
+        or_fail(node, kept.await, report)?;
         if let Rollout::Text(text) = &mut rollout {
             let file = or_fail(node, node.config().document().await, report)?;
             for section in frontends_without_rules(self, &file) {

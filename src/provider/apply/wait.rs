@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::context::Apply;
-use crate::agenda::wait::{self, POLL};
+use crate::agenda::wait::Waiter;
 pub use crate::agenda::wait::{PLANNED_WAIT, SWITCH_WAIT};
 use crate::agenda::{Backlog, Forecast};
 
@@ -19,7 +17,7 @@ pub async fn watch(
     look: impl Fn() -> Forecast,
     is_enough: impl Fn(&Forecast) -> bool,
 ) -> Forecast {
-    wait::watch(&apply.session.stop, patience, look, is_enough).await
+    waiter(apply).watch(patience, look, is_enough).await
 }
 
 /// Gives true once the backlog is empty, and false once none of it has been under way for
@@ -29,18 +27,12 @@ pub async fn await_backlog(
     patience: Duration,
     look: impl Fn() -> Backlog,
 ) -> bool {
-    let mut last_activity = Instant::now();
-    loop {
-        let backlog = look();
-        if backlog.under_way > 0 {
-            last_activity = Instant::now();
-        }
-        if backlog.is_empty()
-            || last_activity.elapsed() >= patience
-            || apply.session.stop.is_cancelled()
-        {
-            return backlog.is_empty();
-        }
-        tokio::time::sleep(POLL).await;
+    waiter(apply).await_backlog(patience, look).await
+}
+
+fn waiter<'a>(apply: &Apply<'a>) -> Waiter<'a> {
+    Waiter {
+        ticket: apply.ticket,
+        stop: &apply.session.stop,
     }
 }

@@ -27,9 +27,9 @@ pub fn backends(values: &Value) -> Vec<&str> {
     typed.chain(written).collect()
 }
 
-/// The routes with the requests that each takes. A condition or an ACL that a plan does not know
-/// yet is left out, so that its route may take any request.
-pub fn all(values: &Value) -> Vec<Route> {
+/// The group's text, or sketches of those rules in its lists that decide where requests go. A
+/// condition or an ACL that a plan does not know yet is left out.
+pub fn lines(values: &Value) -> Vec<String> {
     let mut lines = rule_text::lines(values);
     for (list, kind) in RULE_LISTS.iter() {
         let rules = values.get(list);
@@ -42,11 +42,16 @@ pub fn all(values: &Value) -> Vec<Route> {
             lines.extend(routing::sketch(kind.keyword, field));
         }
     }
+    lines
+}
+
+/// The routes with the requests that each takes. One whose condition is not known may take any.
+pub fn all(values: &Value) -> Vec<Route> {
     let has_unknown = ["use_backend", rule_text::NAME]
         .iter()
         .any(|it| *values.get(it) == Value::Unknown)
         || typed(values).any(|name| name.is_none());
-    let mut all = Route::all_in(lines.iter().map(String::as_str));
+    let mut all = Route::all_in(lines(values).iter().map(String::as_str));
     all.extend(has_unknown.then(|| Route::open(None)));
     all
 }

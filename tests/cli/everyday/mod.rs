@@ -10,6 +10,7 @@ mod machines;
 mod narrowing;
 mod order;
 mod random;
+mod removals;
 mod renames;
 mod replacing;
 mod retiring;

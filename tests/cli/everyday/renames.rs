@@ -411,7 +411,8 @@ fn a_group_of_users_and_its_acl_are_renamed_with_no_moment_between() -> Result<(
         assert_contains(&reply, &["403"]);
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
-    assert!(!site.bed.file()?.contains("ops"));
+    let file = site.bed.file()?;
+    assert!(!file.contains("ops"), "{file}");
     assert_converged(&site);
     Ok(())
 }

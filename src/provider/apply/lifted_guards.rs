@@ -1,0 +1,122 @@
+//! Keeps a guard that goes until the end of an apply which also removes what it may protect.
+//!
+//! Terraform puts no order between the `deny` of a service and its route or its servers. Without
+//! this, the service would stand open for a moment, or for good if the apply stopped there.
+
+use super::context::Apply;
+use crate::agenda::{Effect, ItemId, Topic};
+use crate::catalog::{ACL, BACKEND};
+use crate::config::edit::{AclEdit, acl_names};
+use crate::config::{SectionId, guards};
+use crate::fleet::storage::StoredFile;
+use crate::fleet::{Action, Change, Error, Node, Rollout};
+use crate::plugin::Value;
+use crate::provider::intent::{Rule, rules_only_in};
+
+/// Whether another change of the plan closes a way in, by removing a route, a bind or a backend.
+pub fn is_beside_closure(apply: &Apply<'_>) -> bool {
+    let ticket = apply.ticket;
+    // A guard that goes in one commit with a route needs no longer life than the route's backend.
+    let closes_own = ticket.intent().effects.contains(&Effect::closed_way());
+    ticket.others_have(&Effect::closed_way())
+        || (!closes_own && ticket.others_have(&Effect::dropped_backend()))
+}
+
+/// Whether the guards of a section must stay. They do not outlast its passing to another service.
+fn must_stay(apply: &Apply<'_>, section: &SectionId) -> bool {
+    let (ticket, id) = (apply.ticket, ItemId::from(section));
+    let loses_all_servers = || {
+        section.keyword == BACKEND.keyword
+            && !ticket.departing(&Topic::servers(section)).is_empty()
+            && ticket.is_emptied(section)
+    };
+    (is_beside_closure(apply) || loses_all_servers())
+        && !ticket.is_displaced(&id)
+        && !ticket.gets_new_contents(&id)
+}
+
+/// Has a change to a group or to a single ACL keep such lines as retired ones.
+pub async fn keep(
+    apply: &Apply<'_>,
+    node: &Node,
+    prior: &Value,
+    rollout: &mut Rollout,
+) -> Result<(), Error> {
+    let changes = match rollout {
+        Rollout::Write(changes) => changes.as_mut_slice(),
+        Rollout::RemoveRules(change) => std::slice::from_mut(change),
+        _ => return Ok(()),
+    };
+    for Change { key, action } in changes {
+        let section = &key.place.section;
+        let keeper = match action {
+            Action::Rules(edit) if !edit.create => {
+                let kept = rules(apply, node, section, prior).await?;
+                edit.moving.extend(&kept);
+                (!kept.is_empty()).then_some(&mut edit.keeper)
+            }
+            Action::Acl(edit) => {
+                let stays = keeps_acl(apply, node, section, edit).await?;
+                stays.then_some(&mut edit.keeper)
+            }
+            _ => None,
+        };
+        if let Some(keeper) = keeper {
+            *keeper = apply.ticket.keeper();
+            apply.session.note_early_retirement();
+        }
+    }
+    Ok(())
+}
+
+/// The rules that a group of `section` gives up and that must stay, each as its keyword and its
+/// position. A guard's exceptions and inputs stay with it, or it would turn more requests away.
+async fn rules(
+    apply: &Apply<'_>,
+    node: &Node,
+    section: &SectionId,
+    prior: &Value,
+) -> Result<Vec<(&'static str, usize)>, Error> {
+    if !must_stay(apply, section) {
+        return Ok(Vec::new());
+    }
+    let file = node.config().document().await?;
+    let loses_guard = apply.ticket.has_effect(&Effect::lost_guard_in(section));
+    let stays = |rule: &Rule| match rule.keyword == ACL.keyword {
+        true => rule
+            .names
+            .iter()
+            .any(|it| guards::test_acl(&file, section, it)),
+        false => loses_guard && (rule.is_guard || rule.serves_guards),
+    };
+    let lost = rules_only_in(apply.resource, prior, apply.planned).into_iter();
+    Ok(lost
+        .filter(stays)
+        .map(|it| (it.keyword, it.position))
+        .collect())
+}
+
+/// Whether the old line of a single ACL must stay for a guard that tests it.
+async fn keeps_acl(
+    apply: &Apply<'_>,
+    node: &Node,
+    section: &SectionId,
+    edit: &AclEdit,
+) -> Result<bool, Error> {
+    if !(edit.narrows() || edit.new.is_none()) || !must_stay(apply, section) {
+        return Ok(false);
+    }
+    let file = node.config().document().await?;
+    let mut names = acl_names(edit.old.as_slice()).into_iter();
+    Ok(names.any(|it| guards::test_acl(&file, section, it)))
+}
+
+/// Whether what a map or a list gives up must stay for a guard that reads it.
+pub async fn keeps_contents(
+    apply: &Apply<'_>,
+    node: &Node,
+    stored: &StoredFile,
+) -> Result<bool, Error> {
+    Ok(is_beside_closure(apply)
+        && guards::read_file(&*node.config().document().await?, stored.name()))
+}
