@@ -13,18 +13,30 @@ pub fn are_served_by(action: &str) -> bool {
 
 /// Whether a guard of the section tests the ACL of this name.
 pub fn test_acl(file: &Document, section: &SectionId, name: &str) -> bool {
-    let lines = file.section(section).into_iter().flat_map(|it| it.lines());
-    let mut guards = lines.filter(|it| it.contains(name) && rules::is_guard_line(it));
-    guards.any(|line| uses::condition_has(&words::split(line).words, name))
+    rules_testing(file, section, name).any(rules::is_guard_line)
 }
 
-/// Whether any guard reads the stored file of this name, by itself or through an ACL.
+/// Whether a guard reads the stored file of this name, by itself or through an ACL. A file that a
+/// route reads too does not count, since it gives up the route together with the guard.
 pub fn read_file(file: &Document, name: &str) -> bool {
-    let mut readers = file.lines().filter(|(_, line)| line.contains(name));
-    readers.any(
-        |(section, line)| match words::split(line).words.as_slice() {
-            ["acl", acl, ..] => test_acl(file, &section.id, acl),
-            _ => rules::is_guard_line(line),
-        },
-    )
+    let mut readers = Vec::new();
+    for (section, line) in file.lines().filter(|(_, line)| line.contains(name)) {
+        match words::split(line).words.as_slice() {
+            ["acl", acl, ..] => readers.extend(rules_testing(file, &section.id, acl)),
+            _ => readers.push(line),
+        }
+    }
+    readers.iter().any(|it| rules::is_guard_line(it))
+        && !readers
+            .iter()
+            .any(|it| words::has_keyword(it, "use_backend"))
+}
+
+fn rules_testing<'a>(
+    file: &'a Document,
+    section: &SectionId,
+    acl: &str,
+) -> impl Iterator<Item = &'a str> {
+    let lines = file.section(section).into_iter().flat_map(|it| it.lines());
+    lines.filter(move |it| it.contains(acl) && uses::condition_has(&words::split(it).words, acl))
 }

@@ -1,6 +1,6 @@
 //! Decides whether an object that is in use is retired or refused, and sweeps retired ones away.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 
 use futures_util::future::join_all;
@@ -11,7 +11,7 @@ use crate::catalog::{ACL, BACKEND, FRONTEND};
 use crate::config::edit::{Action, Change, Key, TextEdit, acl_names};
 use crate::config::marks::Mark;
 use crate::config::retired::{self, Keeper, Retired, RetiredEntry};
-use crate::config::{Document, Extent, Place, SectionId, uses};
+use crate::config::{Document, Extent, Place, SectionId, guards, uses};
 use crate::node::error::{Error, Warning};
 use crate::node::lock::lock;
 use crate::node::operation::{Operation, Receipt, Urgency};
@@ -462,22 +462,25 @@ impl Retirer<'_> {
     /// The retired objects that nothing uses, and that this run has not yet tried to remove.
     async fn take_unused(&self, ticket: &Ticket<'_>) -> Result<Vec<Retired>, Error> {
         let ((file, retired), mut unused) = (self.config.with_retired().await?, Vec::new());
-        // Entries go before their map can.
-        let may_go = |it: &Retired| ticket.may_sweep(&retired::keepers(&file, it));
-        let is_due_entry = |it: &Retired| {
-            matches!(it, Retired::Entry(_)) && !lock(self.swept).contains(it) && may_go(it)
-        };
-        let has_entries = retired.iter().any(is_due_entry);
         for target in retired.iter() {
-            if (!has_entries || is_due_entry(target))
-                && !goes_with_section(&file, target)
-                && may_go(target)
+            if !goes_with_section(&file, target)
+                && !lock(self.swept).contains(target)
+                && ticket.may_sweep(&retired::keepers(&file, target))
                 && self.users_of(&file, target).await?.is_empty()
-                && lock(self.swept).insert(target.clone())
             {
                 unused.push(target.clone());
             }
         }
+        // Entries go before their map can. Those that a guard reads outlast the routes, though.
+        let mut turns: HashMap<String, u8> = HashMap::new();
+        let mut turn_of = |target: &Retired| match target {
+            Retired::Entry(RetiredEntry { map, .. }) => *turns
+                .entry(map.clone())
+                .or_insert_with(|| if guards::read_file(&file, map) { 2 } else { 0 }),
+            Retired::Lines(_) | Retired::File(_) => 1,
+        };
+        let first = unused.iter().map(&mut turn_of).min();
+        unused.retain(|it| Some(turn_of(it)) == first && lock(self.swept).insert(it.clone()));
         Ok(unused)
     }
 

@@ -345,32 +345,16 @@ async fn remove_formers(
 /// Removes what has been retired or left behind. That waits until every other change has been made,
 /// since it may serve until then.
 async fn tidy_up(session: &Session, ticket: &Ticket<'_>, report: &mut Diagnostics) {
-    let (fleet, mut assignments) = (&session.fleet, Vec::new());
+    let fleet = &session.fleet;
     if session.is_first_to_finish() {
         left_behind::clear_up(session, report).await;
         orphans::remove_all(session, report).await;
     }
-    for replacement in narrowing::due(session) {
-        let outcomes = fleet.roll_out(replacement, ticket).await;
-        let what = "That was in removing what a map, a list or a pool has given up.";
-        report_outcomes(session, outcomes, what, report);
+    let [first, last] = narrowing::due(session).await;
+    clear_away(session, ticket, first, report).await;
+    if !last.is_empty() && !report.has_errors() {
+        clear_away(session, ticket, last, report).await;
     }
-    for node in fleet.nodes() {
-        let is_due = |keepers: &[_]| ticket.may_sweep(keepers);
-        assignments.push(Assignment::from(
-            match node.retirer().has_unused(is_due).await {
-                Ok(true) => Rollout::Sweep,
-                _ => Rollout::Nothing,
-            },
-        ));
-    }
-    let outcomes = fleet.roll_out(assignments, ticket).await;
-    report_outcomes(
-        session,
-        outcomes,
-        "That was in removing retired objects.",
-        report,
-    );
     let (canary, retirer) = (fleet.canary(), fleet.canary().retirer());
     let dropped = ticket.departing(&Topic::of(BACKEND.keyword));
     let dropped = Vec::from_iter(dropped.iter().map(|it| switches::backend(it)));
@@ -380,6 +364,33 @@ async fn tidy_up(session: &Session, ticket: &Ticket<'_>, report: &mut Diagnostic
     ] {
         warn(canary, &warnings.unwrap_or_default(), report);
     }
+}
+
+/// Makes the `postponed` changes, and then removes the retired objects that nothing uses any more.
+async fn clear_away(
+    session: &Session,
+    ticket: &Ticket<'_>,
+    postponed: Vec<Vec<Assignment>>,
+    report: &mut Diagnostics,
+) {
+    for assignments in postponed {
+        let outcomes = session.fleet.roll_out(assignments, ticket).await;
+        let what = "That was in removing what a map, a list or a pool has given up.";
+        report_outcomes(session, outcomes, what, report);
+    }
+    let mut assignments = Vec::new();
+    for node in session.fleet.nodes() {
+        let is_due = |keepers: &[_]| ticket.may_sweep(keepers);
+        assignments.push(Assignment::from(
+            match node.retirer().has_unused(is_due).await {
+                Ok(true) => Rollout::Sweep,
+                _ => Rollout::Nothing,
+            },
+        ));
+    }
+    let outcomes = session.fleet.roll_out(assignments, ticket).await;
+    let what = "That was in removing retired objects.";
+    report_outcomes(session, outcomes, what, report);
 }
 
 /// Finishes the sections that have waited for their rules, which have now all come: it sorts those

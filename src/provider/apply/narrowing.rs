@@ -10,7 +10,7 @@ use super::context::Apply;
 use super::lifted_guards;
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{BACKEND, FRONTEND};
-use crate::config::{SectionId, words};
+use crate::config::{SectionId, guards, words};
 use crate::fleet::storage::StorageChange;
 use crate::fleet::{
     Action, Assignment, Change, Error, Item, Key, Node, Removals, Rollout, ServerRollout,
@@ -144,10 +144,19 @@ fn fallback_route(apply: &Apply<'_>, prior: &Value) -> Vec<Change> {
     Vec::from(apply.interim_rule(&place.section, "default_backend", rule, i32::MAX))
 }
 
-/// For each object whose change was postponed, what each node is to do.
-pub fn due(session: &Session) -> Vec<Vec<Assignment>> {
-    let mut all = Vec::new();
+/// For each object whose change was postponed, what each node is to do. The second list has the
+/// files that a guard reads, which must outlast the routes that are still to go.
+pub async fn due(session: &Session) -> [Vec<Vec<Assignment>>; 2] {
+    let [mut first, mut last] = [Vec::new(), Vec::new()];
     for mut rollouts in session.take_postponed().into_values() {
+        let is_guarding = match rollouts.values().next() {
+            Some(Rollout::Storage(stored, _)) => {
+                let file = session.fleet.canary().config().document().await;
+                file.is_ok_and(|it| guards::read_file(&it, stored.name()))
+            }
+            _ => false,
+        };
+        let all = if is_guarding { &mut last } else { &mut first };
         // These need no reload, so the rules that take their requests over must be live first.
         let assignment = |node: &Node| Assignment {
             awaits_reload: true,
@@ -155,5 +164,5 @@ pub fn due(session: &Session) -> Vec<Vec<Assignment>> {
         };
         all.push(session.fleet.nodes().map(assignment).collect());
     }
-    all
+    [first, last]
 }

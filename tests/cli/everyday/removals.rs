@@ -97,7 +97,53 @@ fn a_guard_outlasts_the_service_that_it_protects() -> Result<()> {
 }
 
 #[test]
-fn so_does_a_guard_of_a_text_with_its_userlist() -> Result<()> {
+fn what_a_guard_reads_outlasts_a_route_that_stays_until_the_end() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, _] = machines()?;
+    let by_list = |paths: &str| {
+        format!(
+            "resource \"haproxy_file\" \"closed\" {{\n name = \"closed.lst\"\n content = join(\"\\n\", [{paths}])\n}}\n"
+        ) + &in_www(
+            "guard",
+            "http-request deny if { path -f ${haproxy_file.closed.path} }",
+            "",
+        )
+    };
+    let by_map = |paths: &str| {
+        format!(
+            r#"resource "haproxy_map" "closed" {{
+                 name = "closed.map"
+               }}
+               resource "haproxy_map_entry" "closed" {{
+                 for_each = toset([{paths}])
+                 map      = haproxy_map.closed.name
+                 key      = each.key
+                 value    = "1"
+               }}
+               "#
+        ) + &in_www(
+            "guard",
+            "http-request deny if { path,map(${haproxy_map.closed.path}) -m found }",
+            "",
+        )
+    };
+    for guard in [&by_list as &dyn Fn(&str) -> String, &by_map] {
+        let (site, service) = (start(&new, "")?, services(&[("canary", &old)], ""));
+        site.apply(guard(r#""/a", "/admin""#) + &service + &groups(r#"canary = "/""#))?;
+        let after =
+            guard(r#""/a""#) + &service + &in_www("new", "http-request set-header x-a b", "");
+        let answers = answers_during(site.bed.port(1), &["/admin"], || {
+            site.apply(after).map(drop)
+        })?;
+        assert_eq!(answers, ["/admin 403", "/admin new"]);
+        assert_converged(&site);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_guard_of_a_text_stays_with_its_userlist() -> Result<()> {
     real_api_only!();
     cli_with!(DestroyPlans);
     let [old, new, _] = machines()?;
