@@ -3,6 +3,7 @@
 
 #![no_main]
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use terraform_provider_haproxy::config::audience::Route;
@@ -40,7 +41,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     };
     let diverted = |to: &Document| diversion::between((&whole, &stored), (to, &stored), &concern);
     diverted(&Document::parse(&half));
-    assert!(diverted(&whole).is_empty());
+    // HAProxy refuses two frontends of one name, and the second would be compared with the first.
+    let ids: HashSet<_> = whole.sections().map(|it| &it.id).collect();
+    assert!(ids.len() < whole.sections().count() || diverted(&whole).is_empty());
     let source = match Source::read(text) {
         Ok(source) => Arc::new(source),
         Err(error) => return assert!((1..=text.lines().count()).contains(&error.line)),
