@@ -72,6 +72,8 @@ pub(super) struct Board {
     pub gone: HashSet<ItemId>,
     /// How many changes with each effect are under way, and how many have succeeded.
     pub effects: HashMap<Effect, (usize, usize)>,
+    /// The effects of the changes that have failed.
+    pub failed_effects: HashSet<Effect>,
     /// What this run removes although no resource gives it up: the old names of renamed sections,
     /// and what a killed apply has left.
     pub unowned: ItemSet,

@@ -161,7 +161,17 @@ impl Effect {
         Effect(digest(&format!("guard in {section}")))
     }
 
-    /// This section loses such a rule.
+    /// A frontend gains such a rule from a change that waits for no route.
+    pub fn front_guard() -> Effect {
+        Effect(digest("front guard"))
+    }
+
+    /// A list or a single ACL gains a pattern, which a guard may test.
+    pub fn new_pattern() -> Effect {
+        Effect(digest("pattern"))
+    }
+
+    /// This section loses a rule that keeps requests from the servers.
     pub fn lost_guard_in(section: &SectionId) -> Effect {
         Effect(digest(&format!("lost guard in {section}")))
     }

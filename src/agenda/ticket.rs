@@ -289,6 +289,11 @@ impl<'a> Ticket<'a> {
         self.agenda.board().planned.effects.contains_key(effect)
     }
 
+    /// Whether a change with this effect has failed.
+    pub fn has_failed(&self, effect: &Effect) -> bool {
+        self.agenda.board().failed_effects.contains(effect)
+    }
+
     /// Whether the plan has another change with this effect.
     pub fn others_have(&self, effect: &Effect) -> bool {
         let all = self.agenda.board().planned.effects.get(effect).copied();
@@ -702,6 +707,11 @@ impl Drop for Ticket<'_> {
         board.last_stir = Some(Instant::now());
         let own = usize::from(*self.has_finished.get_mut());
         board.finished_tickets = board.finished_tickets.saturating_sub(own);
+        if own == 0 {
+            board
+                .failed_effects
+                .extend(self.intent.effects.iter().cloned());
+        }
         for effect in &self.intent.effects {
             let (under_way, _) = board.effects.entry(effect.clone()).or_default();
             *under_way = under_way.saturating_sub(1);

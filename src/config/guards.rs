@@ -4,6 +4,17 @@ use super::document::Document;
 use super::place::SectionId;
 use super::{rules, uses, words};
 
+/// Whether a rule with this action keeps requests from the servers, as a guard or by an answer.
+pub fn stops_requests(action: &str) -> bool {
+    rules::is_guard(action) || matches!(action, "return" | "redirect")
+}
+
+/// The same for a line.
+pub fn is_stop(line: &str) -> bool {
+    rules::is_guard_line(line)
+        || (words::has_keyword(line, "http-request") && stops_requests(rules::action_of(line)))
+}
+
 /// Whether a rule with this action may spare requests a guard, or give it something to test.
 pub fn are_served_by(action: &str) -> bool {
     matches!(action, "allow" | "accept")
@@ -13,7 +24,7 @@ pub fn are_served_by(action: &str) -> bool {
 
 /// Whether a guard of the section tests the ACL of this name.
 pub fn test_acl(file: &Document, section: &SectionId, name: &str) -> bool {
-    rules_testing(file, section, name).any(rules::is_guard_line)
+    rules_testing(file, section, name).any(is_stop)
 }
 
 /// Whether a guard reads the stored file of this name, by itself or through an ACL. A file that a
@@ -26,7 +37,7 @@ pub fn read_file(file: &Document, name: &str) -> bool {
             _ => readers.push(line),
         }
     }
-    readers.iter().any(|it| rules::is_guard_line(it))
+    readers.iter().any(|it| is_stop(it))
         && !readers
             .iter()
             .any(|it| words::has_keyword(it, "use_backend"))

@@ -193,12 +193,14 @@ impl RouteCheck<'_> {
             .watch(SWITCH_WAIT, || ticket.writes(&topic), is_decided)
             .await;
         // The servers that go may run an older release than the one that has the requests now.
-        if writes.is_complete()
-            && !ticket.departing(&topic).is_empty()
-            && !self.node.has_traffic(&id.name).await?
-        {
+        let departing = ticket.departing(&topic);
+        if writes.is_complete() && !departing.is_empty() {
             let changes = || ticket.backlog(&Effect::server_change(&topic));
-            waiter.await_backlog(PLANNED_WAIT, changes).await;
+            tokio::select! {
+                biased;
+                _ = waiter.await_backlog(PLANNED_WAIT, changes) => {}
+                result = self.node.monitor().await_out_of_service(&id.name, &departing) => result?,
+            }
         }
         let start = Instant::now();
         while ticket.is_any_server_under_way() && start.elapsed() < GATHERING {

@@ -119,14 +119,20 @@ impl Node {
         let Some(sample) = sample.filter(|it| it.has_traffic(backend)) else {
             return Ok(BTreeSet::new());
         };
+        let mut heirs = self.possible_heirs(backend).await?;
+        heirs.retain(|name| sample.servers(name).any(|(_, it)| it.serves()));
+        Ok(heirs)
+    }
+
+    /// The backends that would get the requests of this one without its routes, whatever their health.
+    pub async fn possible_heirs(&self, backend: &str) -> Result<BTreeSet<String>, Error> {
+        let file = self.config.document().await?;
         // HAProxy keeps a route that this run has removed until its next reload.
         let files = [&*file, self.config.first_document().unwrap_or(&file)];
         let contents = Contents::read(&self.storage, &maps_of(files), &[]).await?;
         let [stored, _] = contents.sides(&[]);
         let of_file = |it| diversion::heirs((it, &stored), backend);
-        let mut heirs = BTreeSet::from_iter(files.into_iter().flat_map(of_file));
-        heirs.retain(|name| sample.servers(name).any(|(_, it)| it.serves()));
-        Ok(heirs)
+        Ok(files.into_iter().flat_map(of_file).collect())
     }
 
     /// The changes that leave the requests for these backends to the default, until the apply of

@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use crate::agenda::{Effect, Intent, ItemId, Turns};
 use crate::catalog::{ACL, BACKEND, BIND, RULE_LISTS, SERVER};
 use crate::config::audience::{self, Route, Target};
-use crate::config::{Extent, guards, rules, uses, words};
+use crate::config::{Extent, SectionId, guards, rules, uses, words};
 use crate::fleet::Item;
 use crate::plugin::{Attribute, Usage, Value};
 use crate::provider::mapping::{rule_routes, rule_text};
@@ -31,6 +31,8 @@ pub struct Rule {
     pub succeeded_by: [Effect; 2],
     /// Whether it turns requests away, or is an ACL of such a rule in its group.
     pub is_guard: bool,
+    /// Whether it is a guard, or answers requests itself.
+    pub stops_requests: bool,
     /// Whether it may spare requests a guard, or give it something to test.
     pub serves_guards: bool,
     /// The name that it defines if it is an ACL, and otherwise the words of its condition.
@@ -64,6 +66,9 @@ pub fn intent_of(entry: &ResourceType, prior: &Value, planned: &Value) -> Intent
             && !planned.is_null()
             && entry.resource.relocation(prior, planned) != Relocation::Stays;
         intent.effects.extend(item_effects(&intent, is_move));
+        intent
+            .effects
+            .extend(protection(&*entry.resource, prior, planned, &intent));
         intent.containers = containers(entry, prior, planned);
         intent.has_unknowns = configured(entry, planned).any(|(_, value)| !value.is_known());
     }
@@ -86,7 +91,7 @@ fn effects(resource: &dyn Resource, prior: &Value, planned: &Value, turns: &Turn
         if audience::target_of(&line).is_some() {
             effects.insert(Effect::dropped_line(&section, &line));
         }
-        effects.extend(rules::is_guard_line(&line).then(|| Effect::lost_guard_in(&section)));
+        effects.extend(guards::is_stop(&line).then(|| Effect::lost_guard_in(&section)));
     }
     for (_, line) in resource.text_rules_only_in(planned, prior) {
         // A new ACL line may widen a guard.
@@ -151,6 +156,42 @@ fn item_effects(intent: &Intent, is_move: bool) -> BTreeSet<Effect> {
     effects
 }
 
+/// The effect by which new routes wait for this change, if it may guard their requests in a frontend.
+/// It has none if it may in turn wait for them, for its own routes, removals or maps.
+fn protection(
+    resource: &dyn Resource,
+    prior: &Value,
+    planned: &Value,
+    intent: &Intent,
+) -> Option<Effect> {
+    if !intent.turns.destinations().is_empty()
+        || !resource.addresses(prior).is_empty() && !intent.leaving.is_empty()
+    {
+        return None;
+    }
+    let is_in_front = |section: &SectionId| section.keyword != BACKEND.keyword;
+    let gained = rules_only_in(resource, planned, prior);
+    let is_guard = |it: &Rule| it.is_guard || it.stops_requests;
+    let in_group = gained.iter().any(is_guard)
+        && gained.iter().all(|it| it.maps.is_empty())
+        && matches!(resource.items(planned).first(), Some(Item::Lines(it)) if is_in_front(&it.place.section));
+    let guards_in_text = |(section, line): &(SectionId, String)| {
+        is_in_front(section) && (guards::is_stop(line) || words::has_keyword(line, ACL.keyword))
+    };
+    // The frontends of a new text have no requests yet.
+    let in_text = !prior.is_null()
+        && resource
+            .text_rules_only_in(planned, prior)
+            .iter()
+            .any(guards_in_text);
+    match in_group || in_text {
+        true => Some(Effect::front_guard()),
+        false => {
+            (!prior.is_null() && resource.adds_patterns(prior, planned)).then(Effect::new_pattern)
+        }
+    }
+}
+
 fn binds(resource: &dyn Resource, values: &Value) -> HashSet<ItemId> {
     let is_bind = |it: &&Item| matches!(it, Item::Lines(key) if key.kind.accepts_clients);
     let items = resource.items(values);
@@ -204,9 +245,7 @@ fn rule_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> BTre
     }
     let lost = rules_only_in(resource, prior, planned);
     if let Some(section) = section_of(&old).filter(|_| !lost.is_empty()) {
-        let loses_guard = lost
-            .iter()
-            .any(|it| it.is_guard && it.keyword != ACL.keyword);
+        let loses_guard = lost.iter().any(|it| it.stops_requests);
         effects.extend(loses_guard.then(|| Effect::lost_guard_in(&section)));
         let [before, after] = [prior, planned].map(|values| {
             let lines = rule_routes::lines(values);
@@ -334,29 +373,36 @@ fn outline(keyword: &str, action: &str, condition: &str) -> String {
     format!("{keyword} {action} {}", words::unquote(condition))
 }
 
+/// The effects of a change that gives a group this line, as text or in a list.
+pub fn gains_of(line: &str) -> [Effect; 2] {
+    text_rule("", 0, line).succeeded_by
+}
+
+fn text_rule(keyword: &'static str, position: usize, line: &str) -> Rule {
+    let all = words::split(line).words;
+    let condition = all.iter().skip_while(|it| !matches!(**it, "if" | "unless"));
+    let condition = Vec::from_iter(condition.skip(1).copied()).join(" ");
+    let first = all.get(1).copied().unwrap_or_default();
+    let outline = outline(words::keyword_of(line), first, &condition);
+    let exact = format!("line {:?}", rules::essence(line));
+    Rule {
+        keyword,
+        position,
+        gains: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
+        succeeded_by: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
+        is_guard: rules::is_guard_line(line),
+        stops_requests: guards::is_stop(line),
+        serves_guards: guards::are_served_by(rules::action_of(line)),
+        names: names_in(keyword, first, &condition),
+        maps: Vec::from_iter(uses::map_arguments(line).map(|(path, _)| path.to_owned())),
+    }
+}
+
 fn text_rules(values: &Value) -> Vec<Rule> {
     let lines = rule_text::lines(values);
-    let rule = |keyword: &'static str, position, line: &String| {
-        let all = words::split(line).words;
-        let condition = all.iter().skip_while(|it| !matches!(**it, "if" | "unless"));
-        let condition = Vec::from_iter(condition.skip(1).copied()).join(" ");
-        let first = all.get(1).copied().unwrap_or_default();
-        let outline = outline(keyword, first, &condition);
-        let exact = format!("line {:?}", rules::essence(line));
-        Rule {
-            keyword,
-            position,
-            gains: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
-            succeeded_by: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
-            is_guard: rules::is_guard_line(line),
-            serves_guards: guards::are_served_by(rules::action_of(line)),
-            names: names_in(keyword, first, &condition),
-            maps: Vec::from_iter(uses::map_arguments(line).map(|(path, _)| path.to_owned())),
-        }
-    };
     let of_list = |keyword| {
         let list = rules::list(&lines, keyword).into_iter().enumerate();
-        list.map(move |(position, line)| rule(keyword, position, line))
+        list.map(move |(position, line)| text_rule(keyword, position, line))
     };
     rules::keywords().flat_map(of_list).collect()
 }
@@ -385,6 +431,7 @@ fn typed_rules(values: &Value) -> impl Iterator<Item = Rule> {
                 gains: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
                 succeeded_by: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
                 is_guard: actions.into_iter().flatten().any(rules::is_guard),
+                stops_requests: actions.into_iter().flatten().any(guards::stops_requests),
                 serves_guards: actions.into_iter().flatten().any(guards::are_served_by),
                 names: names_in(kind.keyword, head.unwrap_or_default(), condition),
                 maps: maps.collect(),

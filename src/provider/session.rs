@@ -38,6 +38,8 @@ pub struct Session {
     pub orphans_announced: Once,
     /// The agenda has been told of the routes that turn although the plan does not show it.
     pub unseen_turns_announced: OnceCell<()>,
+    /// A route has given the frontends' new guards their time to begin.
+    pub late_guards_awaited: OnceCell<()>,
     has_refreshed: AtomicBool,
     has_finished: AtomicBool,
     has_retired_early: AtomicBool,
@@ -76,6 +78,7 @@ impl Session {
             postponed: Mutex::default(),
             has_caught_up: OnceCell::new(),
             unseen_turns_announced: OnceCell::new(),
+            late_guards_awaited: OnceCell::new(),
             first_destroy_plan: OnceLock::new(),
             last_other_plan: Mutex::default(),
         }

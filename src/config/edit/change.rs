@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::rules::{AclEdit, GroupEdit};
 use super::settings::SettingsEdit;
 use super::text::TextEdit;
-use crate::catalog::{ACL, Fields, GLOBAL, Kind, OBJECTS};
+use crate::catalog::{ACL, BACKEND, Fields, GLOBAL, Kind, OBJECTS};
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, LineId, Place, SectionId};
 use crate::config::retired::Keeper;
@@ -154,6 +154,15 @@ impl Key {
         };
         let place = place.clone();
         Some(Key { kind, place })
+    }
+
+    /// The same for a text's objects too. One whose kind the catalog lacks, such as a `listen`
+    /// section, is handled as a backend is.
+    pub fn of_any_kind(place: &Place) -> Key {
+        Key::at(place).unwrap_or_else(|| Key {
+            kind: &BACKEND,
+            place: place.clone(),
+        })
     }
 
     /// The change that does `action` to it.

@@ -258,14 +258,14 @@ pub fn keep_guards<'a>(
         _ => None,
     };
     let own = runs.iter().filter_map(own_line);
-    let guards = Vec::from_iter(own.filter(|line| rules::is_guard_line(line)));
+    let guards = Vec::from_iter(own.filter(|line| guards::is_stop(line)));
     let loses_guard = guards.iter().any(|line| !staying.contains(&sense(line)));
     let is_needed = |line: &&str| {
         let action = Parts::of(line).action();
         match words::keyword_of(line) {
             "acl" => guards.iter().any(|guard| tests_acl(guard, action)),
             _ if guards::are_served_by(action) => loses_guard,
-            _ => rules::is_guard_line(line),
+            _ => guards::is_stop(line),
         }
     };
     let mut all = HashMap::new();

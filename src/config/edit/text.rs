@@ -307,7 +307,7 @@ impl<'a> Editor<'a> {
     fn serves_kept_guards(&self, id: &SectionId) -> bool {
         let may_be_kept = |line: &str| {
             has_keyword(line, "acl")
-                || rules::is_guard_line(line)
+                || guards::is_stop(line)
                 || guards::are_served_by(rules::action_of(line))
         };
         let staying = self

@@ -8,10 +8,10 @@ use futures_util::future::join_all;
 use super::item::{file_mark, file_of, has_value, key_of, mark_in_global, record_of};
 use crate::agenda::Ticket;
 use crate::catalog::{ACL, BACKEND, FRONTEND};
-use crate::config::edit::{Action, Change, Key, TextEdit, acl_names};
+use crate::config::edit::{Action, Change, Key, MOVING, TextEdit, acl_names};
 use crate::config::marks::Mark;
 use crate::config::retired::{self, Keeper, Retired, RetiredEntry};
-use crate::config::{Document, Extent, Place, SectionId, guards, uses};
+use crate::config::{Document, Extent, Place, SectionId, uses, words};
 use crate::node::error::{Error, Warning};
 use crate::node::lock::lock;
 use crate::node::operation::{Operation, Receipt, Urgency};
@@ -112,7 +112,12 @@ fn is_to_retire(
         Extent::AllRules => ticket.changes_rules_of(&child.section),
         _ => ticket.removes(child) || retired.contains(&Retired::Lines(child.clone())),
     };
-    let must_wait = is_in_map || !(users.is_empty() && children.is_empty());
+    // A rule that was kept only for the sake of this section's requests goes with it.
+    let is_kept = |child: &Place| match &child.extent {
+        Extent::RuleGroup(name) => name.ends_with(MOVING),
+        _ => child.keyword() == ACL.keyword && retired.contains(&Retired::Lines(child.clone())),
+    };
+    let must_wait = is_in_map || !(users.is_empty() && children.iter().all(is_kept));
     must_wait && children.iter().all(goes) && prospect(file, ticket, &users) == Prospect::Ends
 }
 
@@ -247,12 +252,25 @@ impl Retirer<'_> {
         let (file, retired) = self.config.with_retired().await?;
         let (dropped, others) = text.dropped_and_others(&file);
         let mut staying = HashSet::new();
-        for id in dropped {
-            let is_in_map = (ticket.may_pass_requests_on(&id) || text.renames(&id))
-                && !self.maps_naming(&file, &id).await?.is_empty();
+        for id in &dropped {
+            let is_in_map = (ticket.may_pass_requests_on(id) || text.renames(id))
+                && !self.maps_naming(&file, id).await?.is_empty();
             if is_to_retire((&others, &retired), ticket, &id.clone().into(), is_in_map) {
-                staying.insert(id);
+                staying.insert(id.clone());
             }
+        }
+        // What a retired section names must stay with it, such as a frontend's backends.
+        let mut unread = Vec::from_iter(staying.iter().cloned());
+        while let Some(id) = unread.pop() {
+            let section = file.section(&id);
+            let lines = section.into_iter().flat_map(|it| it.lines());
+            let lines = Vec::from_iter(lines.map(|it| words::split(it).words));
+            let defaults = section.and_then(|it| file.defaults_of(it)).map(|it| &it.id);
+            let is_named = |other: &&SectionId| {
+                defaults == Some(other) || lines.iter().any(|it| uses::names_section(it, other))
+            };
+            let named = dropped.iter().filter(is_named).cloned();
+            unread.extend(named.filter(|it| staying.insert(it.clone())));
         }
         Ok(staying)
     }
@@ -471,12 +489,18 @@ impl Retirer<'_> {
                 unused.push(target.clone());
             }
         }
-        // Entries go before their map can. Those that a guard reads outlast the routes, though.
+        // Entries go before their map can. Some must outlast the rules, though.
         let mut turns: HashMap<String, u8> = HashMap::new();
         let mut turn_of = |target: &Retired| match target {
-            Retired::Entry(RetiredEntry { map, .. }) => *turns
-                .entry(map.clone())
-                .or_insert_with(|| if guards::read_file(&file, map) { 2 } else { 0 }),
+            Retired::Entry(RetiredEntry { map, .. }) => {
+                *turns.entry(map.clone()).or_insert_with(|| {
+                    if retired::must_outlast_rules(&file, map) {
+                        2
+                    } else {
+                        0
+                    }
+                })
+            }
             Retired::Lines(_) | Retired::File(_) => 1,
         };
         let first = unused.iter().map(&mut turn_of).min();
@@ -487,9 +511,7 @@ impl Retirer<'_> {
     async fn remove(&self, operation: &Operation, target: &Retired) -> Result<(), StorageError> {
         let mut changes = Vec::new();
         match target {
-            Retired::Lines(place) => {
-                changes.extend(Key::at(place).map(|it| it.change(Action::Sweep)))
-            }
+            Retired::Lines(place) => changes.push(Key::of_any_kind(place).change(Action::Sweep)),
             Retired::Entry(record) => {
                 // The removal is live at once, so the rules that replace the entry must be too.
                 operation.await_live().await?;

@@ -301,6 +301,23 @@ impl Monitor {
         self.sample(not_before).await
     }
 
+    /// Returns once none of these servers of a backend takes new requests.
+    pub async fn await_out_of_service(
+        &self,
+        backend: &str,
+        servers: &BTreeSet<String>,
+    ) -> Result<(), Error> {
+        let mut next = self.sample(Instant::now()).await?;
+        while let Some(sample) = &next
+            && sample
+                .servers(backend)
+                .any(|(name, it)| it.serves() && servers.contains(name))
+        {
+            next = self.next_sample(sample).await?;
+        }
+        Ok(())
+    }
+
     /// Confirms a reload that the API has called good, as it does every reload whose command only
     /// sends a signal. Gives the new worker, and whether the old one was still there at first.
     pub(in crate::node) async fn await_new_worker(

@@ -4,14 +4,15 @@
 //! this, the service would stand open for a moment, or for good if the apply stopped there.
 
 use super::context::Apply;
+use super::switches::backend;
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{ACL, BACKEND};
 use crate::config::edit::{AclEdit, acl_names};
-use crate::config::{SectionId, guards};
+use crate::config::{SectionId, guards, rules};
 use crate::fleet::storage::StoredFile;
 use crate::fleet::{Action, Change, Error, Node, Rollout};
 use crate::plugin::Value;
-use crate::provider::intent::{Rule, rules_only_in};
+use crate::provider::intent::{Rule, gains_of, rules_only_in};
 
 /// Whether another change of the plan closes a way in, by removing a route, a bind or a backend.
 pub fn is_beside_closure(apply: &Apply<'_>) -> bool {
@@ -25,14 +26,55 @@ pub fn is_beside_closure(apply: &Apply<'_>) -> bool {
 /// Whether the guards of a section must stay. They do not outlast its passing to another service.
 fn must_stay(apply: &Apply<'_>, section: &SectionId) -> bool {
     let (ticket, id) = (apply.ticket, ItemId::from(section));
-    let loses_all_servers = || {
-        section.keyword == BACKEND.keyword
-            && !ticket.departing(&Topic::servers(section)).is_empty()
-            && ticket.is_emptied(section)
-    };
-    (is_beside_closure(apply) || loses_all_servers())
+    (is_beside_closure(apply)
+        || ticket
+            .topics_losing_servers()
+            .contains(&Topic::servers(section)))
         && !ticket.is_displaced(&id)
         && !ticket.gets_new_contents(&id)
+}
+
+/// The guarded backends whose requests fall to another one, while the plan gives that, or a frontend,
+/// the guard for them. Their routes must stay until it has come, as in any other turn.
+pub async fn backends_passing_guards(
+    apply: &Apply<'_>,
+    node: &Node,
+) -> Result<Vec<SectionId>, Error> {
+    let (ticket, mut all) = (apply.ticket, Vec::new());
+    let closures = [Effect::closed_way(), Effect::dropped_backend()];
+    if !ticket.has_effect(&Effect::new_guard()) || !closures.iter().any(|it| ticket.has_effect(it))
+    {
+        return Ok(all);
+    }
+    let file = node.config().document().await?;
+    let gets_guard = |id: &SectionId| ticket.has_effect(&Effect::new_guard_in(id));
+    let is_gained_in_front = |line: &str| {
+        let mut frontends = file
+            .sections()
+            .map(|it| &it.id)
+            .filter(|it| it.keyword != BACKEND.keyword);
+        gains_of(line).iter().any(|it| ticket.has_effect(it)) && frontends.any(gets_guard)
+    };
+    for section in file
+        .sections()
+        .filter(|it| it.id.keyword == BACKEND.keyword)
+    {
+        let (id, guards) = (&section.id, || {
+            section.lines().filter(|it| rules::is_guard_line(it))
+        });
+        let loses_routes =
+            ticket.drops(&id.into()) || ticket.has_effect(&Effect::lost_route(&id.name));
+        if !loses_routes || ticket.new_name(&id.into()).is_some() || guards().next().is_none() {
+            continue;
+        }
+        let heirs = node.possible_heirs(&id.name).await?;
+        if heirs.iter().any(|it| gets_guard(&backend(it)))
+            || (!heirs.is_empty() && guards().any(is_gained_in_front))
+        {
+            all.push(id.clone());
+        }
+    }
+    Ok(all)
 }
 
 /// Has a change to a group or to a single ACL keep such lines as retired ones.
@@ -51,7 +93,7 @@ pub async fn keep(
         let section = &key.place.section;
         let keeper = match action {
             Action::Rules(edit) if !edit.create => {
-                let kept = rules(apply, node, section, prior).await?;
+                let kept = kept_rules(apply, node, section, prior).await?;
                 edit.moving.extend(&kept);
                 (!kept.is_empty()).then_some(&mut edit.keeper)
             }
@@ -71,7 +113,7 @@ pub async fn keep(
 
 /// The rules that a group of `section` gives up and that must stay, each as its keyword and its
 /// position. A guard's exceptions and inputs stay with it, or it would turn more requests away.
-async fn rules(
+async fn kept_rules(
     apply: &Apply<'_>,
     node: &Node,
     section: &SectionId,
@@ -87,7 +129,7 @@ async fn rules(
             .names
             .iter()
             .any(|it| guards::test_acl(&file, section, it)),
-        false => loses_guard && (rule.is_guard || rule.serves_guards),
+        false => loses_guard && (rule.stops_requests || rule.serves_guards),
     };
     let lost = rules_only_in(apply.resource, prior, apply.planned).into_iter();
     Ok(lost

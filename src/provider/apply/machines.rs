@@ -6,12 +6,11 @@
 //! provider is not shown other resources, so it cannot tell which machines Terraform holds.
 
 use std::collections::{BTreeSet, HashSet};
-use std::time::Duration;
 
 use super::context::Apply;
 use super::round::report_outcomes;
-use super::switches;
-use super::wait::{PLANNED_WAIT, SUMMARY, await_backlog};
+use super::wait::{BRIEF_WAIT, PLANNED_WAIT, SUMMARY, await_backlog};
+use super::{lifted_guards, switches};
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::BACKEND;
 use crate::config::{SectionId, uses};
@@ -19,16 +18,17 @@ use crate::fleet::{Assignment, Error, Item, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::problems::or_fail;
 
-/// The servers of a service that is being removed wait only for the changes that Terraform starts with theirs.
-const BRIEF_WAIT: Duration = Duration::from_millis(100);
-
 /// Tells the agenda of the backends whose routes turn although no plan shows it: an unfinished apply
-/// has destroyed the route and kept it in service, or a map's value is only a part of their name.
+/// has destroyed the route and kept it in service, a map's value is only a part of their name, or
+/// their guard passes to the backend that inherits their requests.
 /// Their last servers would otherwise not wait for the new routes.
 pub async fn announce_unseen_turns(apply: &Apply<'_>, report: &mut Diagnostics) -> Option<()> {
     let (session, ticket) = (apply.session, apply.ticket);
     let canary = session.fleet.canary();
     let announce = async || -> Result<(), Error> {
+        for backend in lifted_guards::backends_passing_guards(apply, canary).await? {
+            session.agenda.note_unseen_turn(&backend.name);
+        }
         let topics = ticket.topics_losing_servers();
         if topics.is_empty() {
             return Ok(());
@@ -108,8 +108,8 @@ pub async fn await_routes(
             released.push(backend);
         } else if is_succeeded && has_traffic(apply, &backend, report).await? {
             let detail = format!(
-                "These are the last servers of the {backend}, which has traffic, and this apply has not yet made the new routes that may take its requests over. If Terraform holds their machines, it may destroy those as soon as the servers have gone, so the servers were not removed.\n\n\
-                 If a new route has failed or was slow, mend it and apply again. Otherwise keep these servers in the configuration for the apply that makes the routes, and remove them in the next. For one apply to do both, servers that are destroyed need `create_before_destroy`, applied beforehand. A route must not have `depends_on` on a pool that is only emptied or moved."
+                "These are the last servers of the {backend}, which has traffic, and this apply has not yet made the new routes or guards that may take its requests over. If Terraform holds their machines, it may destroy those as soon as the servers have gone, so the servers were not removed.\n\n\
+                 If a new route has failed or was slow, mend it and apply again. Otherwise keep these servers in the configuration for the apply that changes the routes, and remove them in the next. For one apply to do both, servers that are destroyed need `create_before_destroy`, applied beforehand. A route must not have `depends_on` on a pool that is only emptied or moved."
             );
             report.error(Path::default(), SUMMARY, detail);
             return None;

@@ -1,5 +1,6 @@
 //! Keeps what an update takes out of a map, a list, an ACL, a `default_backend`, a text or a pool
-//! until the end of an apply whose other changes may take over its requests.
+//! until the end of an apply whose other changes may take over its requests. A map's new route
+//! waits until then too, if its guard is still to come.
 //!
 //! A stored file, a slot and a server that is parked need no mark for that. If the apply fails, the
 //! next plan shows what was kept there as drift. Other lines are kept as retired ones.
@@ -7,10 +8,10 @@
 use std::collections::HashSet;
 
 use super::context::Apply;
-use super::lifted_guards;
+use super::{guards, lifted_guards};
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{BACKEND, FRONTEND};
-use crate::config::{SectionId, guards, words};
+use crate::config::{SectionId, retired, words};
 use crate::fleet::storage::StorageChange;
 use crate::fleet::{
     Action, Assignment, Change, Error, Item, Key, Node, Removals, Rollout, ServerRollout,
@@ -27,6 +28,11 @@ pub async fn postpone(
     rollout: &mut Rollout,
 ) -> Result<Vec<Change>, Error> {
     let (session, ticket) = (apply.session, apply.ticket);
+    if must_follow_guards(apply, node, rollout).await?
+        && let Some(own) = ticket.intent().wanted.first()
+    {
+        session.postpone(node, own.clone(), std::mem::take(rollout));
+    }
     let has_new_decisions = ticket.others_have(&Effect::new_decision());
     match rollout {
         Rollout::Servers(servers) if !apply.is_destroy() => {
@@ -66,6 +72,26 @@ pub async fn postpone(
         }
         _ => Ok(Vec::new()),
     }
+}
+
+/// Whether a map would open a route at once, while a guard that may be for it has not begun. An entry
+/// whose key is taken is left to fail now, before the state records it.
+async fn must_follow_guards(
+    apply: &Apply<'_>,
+    node: &Node,
+    rollout: &Rollout,
+) -> Result<bool, Error> {
+    if !guards::can_follow_guards(apply) || !guards::opens_route(apply, node).await? {
+        return Ok(false);
+    }
+    Ok(match rollout {
+        Rollout::Storage(_, StorageChange::Replace { .. }) => true,
+        Rollout::Storage(map, StorageChange::AddEntry { key, .. }) => {
+            let view = node.storage().map(map).await?;
+            view.is_some_and(|it| it.all_entries().all(|(taken, _)| taken != key))
+        }
+        _ => false,
+    })
 }
 
 /// Keeps the last servers of a backend in service while its route has yet to turn away, whether
@@ -145,18 +171,18 @@ fn fallback_route(apply: &Apply<'_>, prior: &Value) -> Vec<Change> {
 }
 
 /// For each object whose change was postponed, what each node is to do. The second list has the
-/// files that a guard reads, which must outlast the routes that are still to go.
+/// files that must outlast the retired rules.
 pub async fn due(session: &Session) -> [Vec<Vec<Assignment>>; 2] {
     let [mut first, mut last] = [Vec::new(), Vec::new()];
     for mut rollouts in session.take_postponed().into_values() {
-        let is_guarding = match rollouts.values().next() {
+        let is_last = match rollouts.values().next() {
             Some(Rollout::Storage(stored, _)) => {
                 let file = session.fleet.canary().config().document().await;
-                file.is_ok_and(|it| guards::read_file(&it, stored.name()))
+                file.is_ok_and(|it| retired::must_outlast_rules(&it, stored.name()))
             }
             _ => false,
         };
-        let all = if is_guarding { &mut last } else { &mut first };
+        let all = if is_last { &mut last } else { &mut first };
         // These need no reload, so the rules that take their requests over must be live first.
         let assignment = |node: &Node| Assignment {
             awaits_reload: true,

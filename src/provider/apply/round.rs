@@ -141,10 +141,12 @@ impl Apply<'_> {
             && routes_only_in(self.resource, prior, self.planned)
                 .into_iter()
                 .all(|it| self.may_keep_route(it));
-        // The same holds for a part of a route's requests, as when a service is split in two.
+        // The same holds for a part of a route's requests, as when a service is split in two, and for
+        // those that need a new guard where they fall to.
         let passes_on =
             |name| self.ticket.may_pass_requests_on(&backend(name)) && self.may_keep_route(name);
-        let may_pass_in_part = is_to_come(&Effect::new_audience())
+        let may_pass_in_part = (is_to_come(&Effect::new_audience())
+            || is_to_come(&Effect::new_guard()))
             && self.ticket.intent().turns.left_to_others().any(passes_on)
             && self
                 .resource

@@ -7,6 +7,9 @@ use crate::agenda::wait::Waiter;
 pub use crate::agenda::wait::{PLANNED_WAIT, SWITCH_WAIT};
 use crate::agenda::{Backlog, Forecast};
 
+/// How long a change waits for those that Terraform starts together with it.
+pub const BRIEF_WAIT: Duration = Duration::from_millis(100);
+
 /// The summary of the error of a change that cannot be made yet.
 pub const SUMMARY: &str = "Another change of this apply must come first";
 

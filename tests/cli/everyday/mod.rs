@@ -3,6 +3,7 @@
 
 mod capacity;
 mod diversions;
+mod guard_order;
 mod guards;
 mod handover;
 mod kills;

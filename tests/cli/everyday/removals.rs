@@ -1,24 +1,11 @@
-//! A service that is removed keeps its guards to the end, and loses no request that another backend
-//! is there to answer.
+//! A service that is removed loses no request that another backend is there to answer.
 
 use super::services::*;
 use super::support::*;
 use crate::configuration::configuration;
 
-const DENY: &str = "http-request deny if { path_beg /admin }";
-
-/// A resource that Terraform destroys a second before the servers of a service.
-const PAUSE: &str = r#"resource "terraform_data" "pause" {
-    depends_on = [haproxy_servers.web]
-    provisioner "local-exec" {
-      when    = destroy
-      command = "sleep 1"
-    }
-  }
-  "#;
-
 /// A site whose default is the service `site`, with more lines in its frontend.
-fn start(machine: &Machine, lines: &str) -> Result<Site> {
+pub fn start(machine: &Machine, lines: &str) -> Result<Site> {
     let backend = format!("backend site\n  server a 127.0.0.1:{}\n", machine.port());
     let edge = EDGE.replace(
         "default_backend nothing",
@@ -27,151 +14,55 @@ fn start(machine: &Machine, lines: &str) -> Result<Site> {
     Site::start(&format!("{edge}{backend}"))
 }
 
-fn group(name: &str, parent: &str, text: &str, after: &str) -> String {
+pub fn group(name: &str, parent: &str, text: &str, after: &str) -> String {
     format!(
         "resource \"haproxy_rules\" \"{name}\" {{\n name = \"{name}\"\n {parent}\n text = \"{text}\"\n depends_on = [{after}]\n}}\n"
     )
 }
 
-fn in_www(name: &str, text: &str, after: &str) -> String {
+pub fn in_www(name: &str, text: &str, after: &str) -> String {
     group(name, "parent_name = \"www\"", text, after)
 }
 
+/// A text with these backends, and an entry that sends all requests to `live`.
+fn text_and_entry(backends: &[(&str, &Machine)], live: &str) -> String {
+    let backend = |(name, machine): &(&str, &Machine)| {
+        format!(
+            "backend {name}\n server a 127.0.0.1:{} check inter 200\n",
+            machine.port()
+        )
+    };
+    let text = String::from_iter(backends.iter().map(backend));
+    let reference = r#"trimprefix(haproxy_backend.app["${each.key}"].name, "")"#;
+    configuration(&text, "drain_timeout = \"1s\"")
+        + &entries("", r#"all = "/""#).replace(reference, &format!("{live:?}"))
+}
+
 #[test]
-fn a_guard_outlasts_the_service_that_it_protects() -> Result<()> {
+fn a_listen_section_that_is_retired_keeps_what_it_names_and_then_goes() -> Result<()> {
     real_api_only!();
     cli_with!(DestroyPlans);
-    let [old, new, _] = machines()?;
-    let (pause, in_backend) = (
-        "terraform_data.pause",
-        "parent_type = \"backend\"\n parent_name = haproxy_backend.app[\"canary\"].name",
-    );
-    let with_exception = format!("http-request allow if {{ path /admin/help }}\\n{DENY}");
-    let by_list = r#"resource "haproxy_file" "closed" {
-                       name    = "closed.lst"
-                       content = "/private\n/admin\n"
-                     }
-                     "#;
-    let list_rule = "http-request deny if { path_beg -f ${haproxy_file.closed.path} }";
-    let list = by_list.to_owned() + &in_www("guard", list_rule, "");
-    let other = "http-request set-header x-a b";
-    let forms = [
-        (
-            group("guard", in_backend, &with_exception, pause),
-            String::new(),
-        ),
-        (in_www("guard", &with_exception, pause), String::new()),
-        (
-            in_www("guard", &format!("{with_exception}\\n{other}"), ""),
-            in_www("guard", other, ""),
-        ),
-        (list.clone(), list.replace("/admin\\n", "")),
-    ];
-    for (before, after) in forms {
-        let site = start(&new, "")?;
-        // Terraform changes a group that stays only after it has destroyed the backend.
-        let route = |text| in_www("route", text, "haproxy_backend.app");
-        site.apply(
-            services(&[("canary", &old)], "")
-                + &route("use_backend canary if TRUE")
-                + PAUSE
-                + &before,
-        )?;
-        let after = services(&[], "") + &route(other) + &after;
-        let has_exception = before.contains("/help");
-        let paths = ["/admin", "/admin/help"];
-        let answers = answers_during(site.bed.port(1), &paths, || site.apply(&after).map(drop))?;
-        assert!(!answers.contains(&"/admin old".to_owned()), "{before}");
-        assert_eq!(
-            answers.contains(&"/admin/help 403".to_owned()),
-            !has_exception,
-            "{before}"
-        );
-        assert_eq!(
-            http_get(site.bed.port(1), "/admin")?,
-            (200, "new".to_owned())
-        );
-        assert_converged(&site);
-    }
+    let site = Site::start(EDGE)?;
+    let text = "userlist staff\n user a insecure-password b\nlisten inner\n http-request auth unless { http_auth(staff) }\n";
+    let route = |rule| in_www("route", rule, "haproxy_configuration.edge");
+    site.apply(configuration(text, "") + &route("use_backend inner if TRUE"))?;
+    assert_eq!(status(&site, "/"), 401);
+    site.apply(configuration("backend other\n", "") + &route("http-request set-header x-a b"))?;
+    assert_eq!(status(&site, "/"), 404);
+    assert_converged(&site);
     Ok(())
 }
 
 #[test]
-fn what_a_guard_reads_outlasts_a_route_that_stays_until_the_end() -> Result<()> {
+fn entries_outlast_the_rule_that_reads_them_when_rules_replace_both() -> Result<()> {
     real_api_only!();
     cli_with!(DestroyPlans);
-    let [old, new, _] = machines()?;
-    let by_list = |paths: &str| {
-        format!(
-            "resource \"haproxy_file\" \"closed\" {{\n name = \"closed.lst\"\n content = join(\"\\n\", [{paths}])\n}}\n"
-        ) + &in_www(
-            "guard",
-            "http-request deny if { path -f ${haproxy_file.closed.path} }",
-            "",
-        )
-    };
-    let by_map = |paths: &str| {
-        format!(
-            r#"resource "haproxy_map" "closed" {{
-                 name = "closed.map"
-               }}
-               resource "haproxy_map_entry" "closed" {{
-                 for_each = toset([{paths}])
-                 map      = haproxy_map.closed.name
-                 key      = each.key
-                 value    = "1"
-               }}
-               "#
-        ) + &in_www(
-            "guard",
-            "http-request deny if { path,map(${haproxy_map.closed.path}) -m found }",
-            "",
-        )
-    };
-    for guard in [&by_list as &dyn Fn(&str) -> String, &by_map] {
-        let (site, service) = (start(&new, "")?, services(&[("canary", &old)], ""));
-        site.apply(guard(r#""/a", "/admin""#) + &service + &groups(r#"canary = "/""#))?;
-        let after =
-            guard(r#""/a""#) + &service + &in_www("new", "http-request set-header x-a b", "");
-        let answers = answers_during(site.bed.port(1), &["/admin"], || {
-            site.apply(after).map(drop)
-        })?;
-        assert_eq!(answers, ["/admin 403", "/admin new"]);
-        assert_converged(&site);
-    }
-    Ok(())
-}
-
-#[test]
-fn a_guard_of_a_text_stays_with_its_userlist() -> Result<()> {
-    real_api_only!();
-    cli_with!(DestroyPlans);
-    let [old, new, _] = machines()?;
-    let site = Site::start(&EDGE.replace("{port}", "{port2}"))?;
-    let text = |more: &str| {
-        let (port, machine) = (site.bed.port(1), new.port());
-        let lines = format!(
-            "backend site\n server a 127.0.0.1:{machine}\nfrontend edge\n bind 127.0.0.1:{port}\n default_backend site\n{more}"
-        );
-        configuration(&lines, "")
-    };
-    let guard = " http-request auth if { path /admin } !{ http_auth(staff) }\nuserlist staff\n user a insecure-password b\n";
-    // The route's group is changed after the text.
-    let route = |rule| {
-        group(
-            "route",
-            "parent_name = \"edge\"",
-            rule,
-            "haproxy_configuration.edge, haproxy_backend.app",
-        )
-    };
-    let service = services(&[("canary", &old)], "");
-    site.apply(text(guard) + &service + &route("use_backend canary if TRUE"))?;
-    let slow = route("http-request set-header x-a ${terraform_data.slow.id}")
-        + "resource \"terraform_data\" \"slow\" {\n provisioner \"local-exec\" { command = \"sleep 2\" }\n}\n";
-    let apply = || site.apply(text("") + &service + &slow).map(drop);
-    let answers = answers_during(site.bed.port(1), &["/admin"], apply)?;
-    assert_eq!(answers, ["/admin 401", "/admin new"]);
+    let machine = Machine::start("m")?;
+    let (site, service) = (Site::start(EDGE)?, services(&[("shop", &machine)], ""));
+    let routes = r#"shop = "/""#;
+    site.apply(service.clone() + &entries("", routes))?;
+    let as_rules = groups(routes).replace("\"route\"", "\"direct\"");
+    without_loss(&site, "/", || site.apply(service + &as_rules))?;
     assert_converged(&site);
     Ok(())
 }
@@ -252,20 +143,6 @@ fn nor_does_one_whose_list_is_emptied_with_its_pool() -> Result<()> {
     assert_turns_to_new(&site, "/canary", &[(emptied, None)])
 }
 
-/// A text with these backends, and an entry that sends all requests to `live`.
-fn text_and_entry(backends: &[(&str, &Machine)], live: &str) -> String {
-    let backend = |(name, machine): &(&str, &Machine)| {
-        format!(
-            "backend {name}\n server a 127.0.0.1:{} check inter 200\n",
-            machine.port()
-        )
-    };
-    let text = String::from_iter(backends.iter().map(backend));
-    let reference = r#"trimprefix(haproxy_backend.app["${each.key}"].name, "")"#;
-    configuration(&text, "drain_timeout = \"1s\"")
-        + &entries("", r#"all = "/""#).replace(reference, &format!("{live:?}"))
-}
-
 #[test]
 fn a_backend_of_a_text_stays_for_the_map_that_names_it() -> Result<()> {
     real_api_only!();
@@ -322,6 +199,9 @@ fn a_switch_waits_until_the_idle_colour_has_lost_its_last_release() -> Result<()
                 + &entries("", r#"all = "/""#).replace("\"${each.key}\"]", &format!("{live:?}]"))
         };
         let site = Site::start(EDGE)?;
+        // It has had the requests until a moment ago.
+        site.apply(hcl(&stale, "green"))?;
+        assert_eq!(site.visit()?, "stale");
         site.apply(hcl(&stale, "blue"))?;
         assert_turns_to_new(&site, "/", &[(hcl(&new, "green"), None)])?;
     }

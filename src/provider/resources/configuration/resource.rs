@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::concealment::{concealed, masked_line, revealed};
 use super::text::{self, MAX_TEXT_LINES, SECTIONS, TEXT};
 use crate::agenda::ItemId;
-use crate::catalog::{BACKEND, SERVER};
+use crate::catalog::SERVER;
 use crate::config::audience::Route;
 use crate::config::drift::{self, Revision};
 use crate::config::edit::{self, Inputs, Needs, Stages, TextEdit, listed};
@@ -276,17 +276,9 @@ impl Resource for ConfigurationText {
             lines.filter_map(move |line| place_of(section, line))
         });
         let places = sections.map(|it| Place::from(it.id.clone())).chain(lines);
-        // The catalog lacks some kinds of section, which are handled as a backend is.
-        let key = |place: Place| {
-            Key::at(&place).unwrap_or(Key {
-                kind: &BACKEND,
-                place,
-            })
-        };
         places
             .filter(|place| seen.insert(place.clone()))
-            .map(key)
-            .map(Item::Lines)
+            .map(|place| Item::Lines(Key::of_any_kind(&place)))
             .collect()
     }
 
