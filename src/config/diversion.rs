@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::audience::Audience;
 use super::document::Document;
-use super::routing::{self, Stored, Table, Way};
+use super::routing::{self, Table};
 use super::section::Section;
+use super::way::{Stored, Way};
 
 /// How many pairs of ways are compared for two backends. Any more are taken to share requests, so
 /// that a large map stays quick.

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::audience::{self, Acls, Audience, Setter};
 use super::document::Document;
-use super::routing::{Stored, Way};
 use super::uses;
+use super::way::{Stored, Way};
 
 /// How many variables and converters a name may pass through. The limit ends a variable that is set
 /// from itself.

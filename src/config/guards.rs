@@ -1,6 +1,7 @@
 //! Finds what the guards of a file depend on. A guard is a rule that turns requests away.
 
 use super::document::Document;
+use super::marks::Mark;
 use super::place::SectionId;
 use super::{rules, uses, words};
 
@@ -41,6 +42,17 @@ pub fn read_file(file: &Document, name: &str) -> bool {
         && !readers
             .iter()
             .any(|it| words::has_keyword(it, "use_backend"))
+}
+
+/// Whether what the stored file of this name gives up must stay until the retired rules have gone.
+/// A guard needs it while their routes are open. A retired route that finds no value would send its
+/// requests to the default, past the rules that replace it.
+pub fn must_outlast_rules(file: &Document, name: &str) -> bool {
+    let is_retired_reader = |(_, line): (_, &str)| line.contains(name) && Mark::Retired.is_on(line);
+    let mut rules = file
+        .lines()
+        .filter(|(_, line)| rules::group_of(line).is_some());
+    rules.any(is_retired_reader) || read_file(file, name)
 }
 
 fn rules_testing<'a>(

@@ -38,6 +38,7 @@ pub mod source;
 pub mod stale;
 pub mod uses;
 pub mod verbatim;
+pub mod way;
 pub mod words;
 
 pub use directive::{directive_of, is_rule, same_lines};

@@ -13,7 +13,7 @@ use super::document::Document;
 use super::marks::Mark;
 use super::place::{Extent, LineId, Place, SectionId};
 use super::section::Section;
-use super::{guards, rules, words};
+use super::{rules, words};
 
 /// Something that is to be removed once nothing uses it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -110,17 +110,6 @@ pub fn all(file: &Document) -> Vec<Retired> {
     };
     let (all, mut seen) = (file.lines().filter_map(retired), HashSet::new());
     all.filter(|it| seen.insert(it.clone())).collect()
-}
-
-/// Whether what the stored file of this name gives up must stay until the retired rules have gone.
-/// A guard needs it while their routes are open. A retired route that finds no value would send its
-/// requests to the default, past the rules that replace it.
-pub fn must_outlast_rules(file: &Document, name: &str) -> bool {
-    let is_retired_reader = |(_, line): (_, &str)| line.contains(name) && Mark::Retired.is_on(line);
-    let mut rules = file
-        .lines()
-        .filter(|(_, line)| rules::group_of(line).is_some());
-    rules.any(is_retired_reader) || guards::read_file(file, name)
 }
 
 /// Whether this line marks its whole section as retired.

@@ -11,7 +11,8 @@ use super::edit::MOVING;
 use super::marks::Mark;
 use super::place::{Place, SectionId};
 use super::retired::Keeper;
-use super::routing::{self, Stored};
+use super::routing;
+use super::way::Stored;
 use super::{audience, rules, uses, words};
 
 /// How the name of a shield's group begins. The backend's name follows.

@@ -27,9 +27,9 @@ pub use crate::config::edit::{
 use crate::dataplane::Http;
 pub use crate::dataplane::{Connection, Endpoint, Fields, SetupError};
 use crate::node::NodeSettings;
+pub use crate::node::diversions::Destination;
 pub use crate::node::{
-    Destination, Difference, Error, Item, Node, Receipt, ServerStatus, Switch, Timeouts, Warning,
-    storage,
+    Difference, Error, Item, Node, Receipt, ServerStatus, Switch, Timeouts, Warning, storage,
 };
 pub use crate::node::{
     Judgement, Proposal, Rehearsal, Rehearsed, STAND_IN, Urgency, relieved_servers,

@@ -11,8 +11,10 @@ use crate::catalog::{BACKEND, SERVER};
 use crate::config::edit::{Action, Change, Key};
 use crate::config::marks::Mark;
 use crate::config::{Document, SectionId, retired, routing, shields, uses};
-use crate::node::storage::{StorageKind, StoredChange, StoredFile};
-use crate::node::{Destination, Diversion, Error, Node, Operation, Outstanding, Switch, Urgency};
+use crate::node::diversions::{Destination, Diversion};
+use crate::node::storage::contents::StoredChange;
+use crate::node::storage::{StorageKind, StoredFile};
+use crate::node::{Error, Node, Operation, Outstanding, Switch, Urgency};
 
 /// How long a route leaves to other backends' servers, so that they share the reload of its own.
 const GATHERING: Duration = Duration::from_secs(1);

@@ -4,7 +4,7 @@
 //! together.
 
 mod activator;
-mod diversions;
+pub mod diversions;
 mod error;
 mod file_check;
 mod file_trials;
@@ -27,7 +27,6 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-pub use self::diversions::{Destination, Diversion};
 pub use self::error::{Error, Warning};
 pub use self::operation::{Operation, Receipt, Urgency, Verdict};
 pub use self::reads::ConfigReader;

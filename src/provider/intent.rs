@@ -4,42 +4,19 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use serde_json::Value as Json;
-
 use crate::agenda::{Effect, Intent, ItemId, Turns};
 use crate::catalog::{ACL, BACKEND, BIND, RULE_LISTS, SERVER};
 use crate::config::audience::{self, Route, Target};
-use crate::config::{Extent, SectionId, guards, rules, uses, words};
+use crate::config::{SectionId, guards, rules, words};
 use crate::fleet::Item;
 use crate::plugin::{Attribute, Usage, Value};
+use crate::provider::group_rules::{Rule, is_group, rules_of, rules_only_in, text_of};
 use crate::provider::mapping::{rule_routes, rule_text};
 use crate::provider::registry::ResourceType;
 use crate::provider::resources::resource::{Relocation, Resource};
 
 /// Checksums are written to disk, so their key dies with the process and they give no value away.
 static CHECKSUM_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-
-/// One rule of a group.
-pub struct Rule {
-    /// The keyword of its list.
-    pub keyword: &'static str,
-    /// Where it stands among the group's rules in that list.
-    pub position: usize,
-    /// The effects of a change that gives it to a group.
-    gains: [Effect; 2],
-    /// The effects of a change that gives a group the same rule, in this form or in the other.
-    pub succeeded_by: [Effect; 2],
-    /// Whether it turns requests away, or is an ACL of such a rule in its group.
-    pub is_guard: bool,
-    /// Whether it is a guard, or answers requests itself.
-    pub stops_requests: bool,
-    /// Whether it may spare requests a guard, or give it something to test.
-    pub serves_guards: bool,
-    /// The name that it defines if it is an ACL, and otherwise the words of its condition.
-    pub names: Vec<String>,
-    /// The paths of the maps that it reads.
-    pub maps: Vec<String>,
-}
 
 /// The names of the items that a resource with these values owns.
 pub fn ids_of(entry: &ResourceType, values: &Value) -> Vec<ItemId> {
@@ -164,17 +141,18 @@ fn protection(
     planned: &Value,
     intent: &Intent,
 ) -> Option<Effect> {
-    if !intent.turns.destinations().is_empty()
-        || !resource.addresses(prior).is_empty() && !intent.leaving.is_empty()
-    {
+    let may_remove_servers = !intent.leaving.is_empty() && !resource.addresses(prior).is_empty();
+    if !intent.turns.destinations().is_empty() || may_remove_servers {
         return None;
     }
     let is_in_front = |section: &SectionId| section.keyword != BACKEND.keyword;
+    let stands_in_front =
+        |it: &Item| matches!(it, Item::Lines(key) if is_in_front(&key.place.section));
     let gained = rules_only_in(resource, planned, prior);
     let is_guard = |it: &Rule| it.is_guard || it.stops_requests;
     let in_group = gained.iter().any(is_guard)
         && gained.iter().all(|it| it.maps.is_empty())
-        && matches!(resource.items(planned).first(), Some(Item::Lines(it)) if is_in_front(&it.place.section));
+        && resource.items(planned).iter().any(stands_in_front);
     let guards_in_text = |(section, line): &(SectionId, String)| {
         is_in_front(section) && (guards::is_stop(line) || words::has_keyword(line, ACL.keyword))
     };
@@ -326,125 +304,6 @@ pub fn released_entries(resource: &dyn Resource, prior: &Value, planned: &Value)
         _ => None,
     };
     Vec::from_iter(listed.into_iter().flatten().filter_map(in_planned_map))
-}
-
-/// The rules that a group has in `values` and lacks in `others`. Any other resource has none.
-pub fn rules_only_in(resource: &dyn Resource, values: &Value, others: &Value) -> Vec<Rule> {
-    if !resource.items(values).iter().any(is_group) {
-        return Vec::new();
-    }
-    let shared: HashSet<Effect> = rules_of(others).flat_map(|rule| rule.gains).collect();
-    rules_of(values)
-        .filter(|rule| !rule.succeeded_by.iter().any(|it| shared.contains(it)))
-        .collect()
-}
-
-fn is_group(item: &Item) -> bool {
-    matches!(item, Item::Lines(key) if matches!(key.place.extent, Extent::RuleGroup(_)))
-}
-
-fn rules_of(values: &Value) -> impl Iterator<Item = Rule> {
-    let mut all = Vec::from_iter(typed_rules(values).chain(text_rules(values)));
-    let guards = all.iter().filter(|rule| rule.is_guard);
-    let tested: HashSet<String> = guards.flat_map(|rule| rule.names.clone()).collect();
-    for acl in all.iter_mut().filter(|rule| rule.keyword == ACL.keyword) {
-        acl.is_guard = acl.names.iter().any(|name| tested.contains(name));
-    }
-    all.into_iter()
-}
-
-/// The value of [`Rule::names`] for a rule with this keyword, first argument and condition.
-fn names_in(keyword: &str, first: &str, condition: &str) -> Vec<String> {
-    let text = if keyword == ACL.keyword {
-        first
-    } else {
-        condition
-    };
-    let names = text.split_whitespace().map(|it| it.trim_start_matches('!'));
-    names.map(str::to_owned).collect()
-}
-
-/// What a rule of a list and a line of a text can be seen to share before the API has rendered the
-/// former: the list, the action or the name, and the condition.
-fn outline(keyword: &str, action: &str, condition: &str) -> String {
-    // A line joins some arguments to the action, as in `track-sc0` and `set-var(txn.a)`.
-    let action = action.split(['(', '.']).next().unwrap_or_default();
-    let action = action.trim_end_matches(|c: char| c.is_ascii_digit());
-    format!("{keyword} {action} {}", words::unquote(condition))
-}
-
-/// The effects of a change that gives a group this line, as text or in a list.
-pub fn gains_of(line: &str) -> [Effect; 2] {
-    text_rule("", 0, line).succeeded_by
-}
-
-fn text_rule(keyword: &'static str, position: usize, line: &str) -> Rule {
-    let all = words::split(line).words;
-    let condition = all.iter().skip_while(|it| !matches!(**it, "if" | "unless"));
-    let condition = Vec::from_iter(condition.skip(1).copied()).join(" ");
-    let first = all.get(1).copied().unwrap_or_default();
-    let outline = outline(words::keyword_of(line), first, &condition);
-    let exact = format!("line {:?}", rules::essence(line));
-    Rule {
-        keyword,
-        position,
-        gains: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
-        succeeded_by: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
-        is_guard: rules::is_guard_line(line),
-        stops_requests: guards::is_stop(line),
-        serves_guards: guards::are_served_by(rules::action_of(line)),
-        names: names_in(keyword, first, &condition),
-        maps: Vec::from_iter(uses::map_arguments(line).map(|(path, _)| path.to_owned())),
-    }
-}
-
-fn text_rules(values: &Value) -> Vec<Rule> {
-    let lines = rule_text::lines(values);
-    let of_list = |keyword| {
-        let list = rules::list(&lines, keyword).into_iter().enumerate();
-        list.map(move |(position, line)| text_rule(keyword, position, line))
-    };
-    rules::keywords().flat_map(of_list).collect()
-}
-
-fn typed_rules(values: &Value) -> impl Iterator<Item = Rule> {
-    RULE_LISTS.iter().flat_map(move |(list, kind)| {
-        let rules = values.get(list).elements().iter().enumerate();
-        rules.map(move |(position, rule)| {
-            // A test without `cond` means `if`.
-            let is_implied =
-                |name: &str, value: &Value| name == "cond" && value.as_str() == Some("if");
-            let attributes = rule
-                .entries()
-                .filter(|(name, value)| !is_implied(name, value));
-            let text = text_of(attributes);
-            let actions = ["type", "action"].map(|name| rule.get(name).as_str());
-            let maps = uses::map_arguments(&text).map(|(path, _)| path.to_owned());
-            let heads = ["type", "name", "target_server"];
-            let head = heads.iter().find_map(|name| rule.get(name).as_str());
-            let condition = rule.get("cond_test").as_str().unwrap_or_default();
-            let outline = outline(kind.keyword, head.unwrap_or_default(), condition);
-            let exact = format!("{list} {text}");
-            Rule {
-                keyword: kind.keyword,
-                position,
-                gains: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
-                succeeded_by: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
-                is_guard: actions.into_iter().flatten().any(rules::is_guard),
-                stops_requests: actions.into_iter().flatten().any(guards::stops_requests),
-                serves_guards: actions.into_iter().flatten().any(guards::are_served_by),
-                names: names_in(kind.keyword, head.unwrap_or_default(), condition),
-                maps: maps.collect(),
-            }
-        })
-    })
-}
-
-/// A text that is the same for the same attributes, whether or not null ones are among them.
-fn text_of<'a>(attributes: impl Iterator<Item = (&'a str, &'a Value)>) -> String {
-    let set = attributes.filter(|(_, value)| !value.is_null());
-    set.map(|(name, value)| format!("{name}={} ", Json::from(value)))
-        .collect()
 }
 
 /// The attributes that only the configuration sets.

@@ -8,6 +8,7 @@ mod check;
 mod data_sources;
 pub mod export;
 mod functions;
+mod group_rules;
 mod hcl;
 mod import;
 mod intent;

@@ -6,6 +6,7 @@
 mod early_routes;
 mod item;
 mod retirer;
+mod sweep;
 
 pub use item::Item;
 pub use retirer::Retirer;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::running_list::patterns;
 use super::{Content, Entries, MapView, Storage, StorageChange, StorageKind, StoredFile};
-use crate::config::routing::Stored;
+use crate::config::way::Stored;
 use crate::node::error::Error;
 
 /// A change to a stored file.

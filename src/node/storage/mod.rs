@@ -7,7 +7,7 @@
 mod certificates;
 mod change;
 mod checker;
-mod contents;
+pub mod contents;
 mod context;
 mod deletion;
 mod disk;
@@ -34,8 +34,6 @@ use std::sync::Arc;
 pub use self::certificates::CertificateView;
 use self::certificates::{Certificates, TRIAL_PREFIX};
 pub use self::change::{Content, PendingId, StorageChange, StorageReceipt};
-pub(super) use self::contents::Contents;
-pub use self::contents::StoredChange;
 use self::context::Context;
 use self::deletion::Deleter;
 use self::disk::FileState;

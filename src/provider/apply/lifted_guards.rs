@@ -12,7 +12,7 @@ use crate::config::{SectionId, guards, rules};
 use crate::fleet::storage::StoredFile;
 use crate::fleet::{Action, Change, Error, Node, Rollout};
 use crate::plugin::Value;
-use crate::provider::intent::{Rule, gains_of, rules_only_in};
+use crate::provider::group_rules::{Rule, gains_of, rules_only_in};
 
 /// Whether another change of the plan closes a way in, by removing a route, a bind or a backend.
 pub fn is_beside_closure(apply: &Apply<'_>) -> bool {

@@ -2,6 +2,7 @@
 
 mod context;
 mod early_rename;
+mod front_guards;
 mod guards;
 mod lifted_guards;
 mod machines;

@@ -8,10 +8,10 @@
 use std::collections::HashSet;
 
 use super::context::Apply;
-use super::{guards, lifted_guards};
+use super::{front_guards, lifted_guards};
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{BACKEND, FRONTEND};
-use crate::config::{SectionId, retired, words};
+use crate::config::{SectionId, guards, words};
 use crate::fleet::storage::StorageChange;
 use crate::fleet::{
     Action, Assignment, Change, Error, Item, Key, Node, Removals, Rollout, ServerRollout,
@@ -81,7 +81,7 @@ async fn must_follow_guards(
     node: &Node,
     rollout: &Rollout,
 ) -> Result<bool, Error> {
-    if !guards::can_follow_guards(apply) || !guards::opens_route(apply, node).await? {
+    if !front_guards::can_follow_guards(apply) || !front_guards::opens_route(apply, node).await? {
         return Ok(false);
     }
     Ok(match rollout {
@@ -178,7 +178,7 @@ pub async fn due(session: &Session) -> [Vec<Vec<Assignment>>; 2] {
         let is_last = match rollouts.values().next() {
             Some(Rollout::Storage(stored, _)) => {
                 let file = session.fleet.canary().config().document().await;
-                file.is_ok_and(|it| retired::must_outlast_rules(&it, stored.name()))
+                file.is_ok_and(|it| guards::must_outlast_rules(&it, stored.name()))
             }
             _ => false,
         };

@@ -14,7 +14,8 @@ use crate::fleet::{
     Action, Assignment, Change, Error, Fleet, Item, Key, Node, Outcome, Progress, Rollout,
 };
 use crate::plugin::{Diagnostics, Path, Value};
-use crate::provider::intent::{Rule, routes_only_in, rules_only_in};
+use crate::provider::group_rules::{Rule, rules_only_in};
+use crate::provider::intent::routes_only_in;
 use crate::provider::problems::{fail, fail_change, or_fail, warn};
 use crate::provider::resources::resource::Relocation;
 use crate::provider::session::Session;
