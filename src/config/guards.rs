@@ -18,7 +18,7 @@ pub fn is_stop(line: &str) -> bool {
 
 /// Whether a rule with this action may spare requests a guard, or give it something to test.
 pub fn are_served_by(action: &str) -> bool {
-    matches!(action, "allow" | "accept")
+    rules::ADMISSIONS.contains(&action)
         || action.starts_with("set-var")
         || action.starts_with("track-sc")
 }
@@ -48,11 +48,10 @@ pub fn read_file(file: &Document, name: &str) -> bool {
 /// A guard needs it while their routes are open. A retired route that finds no value would send its
 /// requests to the default, past the rules that replace it.
 pub fn must_outlast_rules(file: &Document, name: &str) -> bool {
-    let is_retired_reader = |(_, line): (_, &str)| line.contains(name) && Mark::Retired.is_on(line);
-    let mut rules = file
-        .lines()
-        .filter(|(_, line)| rules::group_of(line).is_some());
-    rules.any(is_retired_reader) || read_file(file, name)
+    let is_retired_reader = |(_, line): (_, &str)| {
+        line.contains(name) && Mark::Retired.is_on(line) && rules::group_of(line).is_some()
+    };
+    file.lines().any(is_retired_reader) || read_file(file, name)
 }
 
 fn rules_testing<'a>(

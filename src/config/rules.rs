@@ -133,13 +133,18 @@ pub fn is_guard_line(line: &str) -> bool {
 
 /// The word that says what a rule does, or the name of an ACL. In a `tcp-` list, it follows the stage.
 pub fn action_of(line: &str) -> &str {
-    let words = words::split(line).words;
-    let has_stage = words.first().is_some_and(|it| it.starts_with("tcp-"));
-    words
-        .get(1 + usize::from(has_stage))
-        .copied()
-        .unwrap_or_default()
+    action_in(&words::split(line).words)
 }
+
+/// The same for the words of a line.
+pub fn action_in<'a>(words: &[&'a str]) -> &'a str {
+    let has_stage = words.first().is_some_and(|it| it.starts_with("tcp-"));
+    let word = words.get(1 + usize::from(has_stage));
+    word.copied().unwrap_or_default()
+}
+
+/// The actions that end a list and let the request in.
+pub const ADMISSIONS: [&str; 2] = ["allow", "accept"];
 
 /// The condition of a route that was taken out of service ahead of its group's change.
 pub const NEVER: [&str; 2] = ["if", "FALSE"];

@@ -271,6 +271,15 @@ impl SourceSection {
         self.lines.first().is_some_and(|it| it.header().is_none())
     }
 
+    /// The addresses of its servers, as they are written.
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
+        let servers = self
+            .lines
+            .iter()
+            .filter(|it| words::has_keyword(&it.text, "server"));
+        servers.filter_map(|it| words::split(&it.text).words.get(2).copied())
+    }
+
     /// The number of its first line.
     pub fn number(&self) -> usize {
         self.lines.first().map_or(1, |line| line.number)

@@ -133,7 +133,9 @@ impl Node {
         let contents = Contents::read(&self.storage, &maps_of(files), &[]).await?;
         let [stored, _] = contents.sides(&[]);
         let of_file = |it| diversion::heirs((it, &stored), backend);
-        Ok(files.into_iter().flat_map(of_file).collect())
+        let mut distinct = Vec::from(files);
+        distinct.dedup_by(|one, other| std::ptr::eq(*one, *other));
+        Ok(distinct.into_iter().flat_map(of_file).collect())
     }
 
     /// The changes that leave the requests for these backends to the default, until the apply of

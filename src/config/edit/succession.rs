@@ -10,14 +10,12 @@ use crate::config::directive::sense;
 use crate::config::marks::Mark;
 use crate::config::ownership::Run;
 use crate::config::retired::Keeper;
+use crate::config::rules::ADMISSIONS;
 use crate::config::{guards, rules, words};
 
 /// The lines that are kept for another group are marked with their own group's name and this
 /// ending, which no resource's name can have.
 pub const MOVING: &str = " (moving)";
-
-/// The actions that end a list and let the request in.
-const ADMISSIONS: [&str; 2] = ["allow", "accept"];
 
 /// The words of a condition that say nothing about what it tests.
 const SYNTAX: [&str; 9] = ["if", "unless", "{", "}", "!", "||", "or", "-i", "-m"];
@@ -47,11 +45,8 @@ impl<'a> Parts<'a> {
         Parts { deed, condition }
     }
 
-    /// The word that says what it does. In a `tcp-` list, that follows the stage.
     fn action(&self) -> &'a str {
-        let has_stage = self.deed.first().is_some_and(|it| it.starts_with("tcp-"));
-        let word = self.deed.get(1 + usize::from(has_stage));
-        word.copied().unwrap_or_default()
+        rules::action_in(&self.deed)
     }
 
     fn is_guard(&self) -> bool {
@@ -246,7 +241,8 @@ pub fn kept(line: &str, group: &str, keeper: Option<&Keeper>) -> String {
 }
 
 /// Takes from a text the guards among `runs` that `wanted` lacks, with the ACLs, exceptions and
-/// variables that any of its guards may need. Gives each of those lines with the retired one for its place.
+/// variables that any of its guards may need. Gives each of those lines with the retired one for
+/// its place.
 pub fn keep_guards<'a>(
     runs: &mut [Run<'a>],
     wanted: &[String],

@@ -159,25 +159,19 @@ impl TextEdit {
 
     /// Whether a section that is new in the text has the address of a server that this one had.
     pub fn renames(&self, id: &SectionId) -> bool {
-        fn addresses(section: &SourceSection) -> impl Iterator<Item = &str> {
-            let servers = section
-                .texts()
-                .into_iter()
-                .filter(|it| has_keyword(it, "server"));
-            servers.filter_map(|line| words::split(line).words.get(2).copied())
-        }
         let old = self.old.by_id();
         let own: HashSet<&str> = old
             .get(id)
             .into_iter()
-            .flat_map(|it| addresses(it))
+            .flat_map(|it| it.addresses())
             .collect();
         let new = self
             .new
             .sections
             .iter()
             .filter(|it| !old.contains_key(&it.id));
-        new.flat_map(addresses).any(|it| own.contains(it))
+        new.flat_map(SourceSection::addresses)
+            .any(|it| own.contains(it))
     }
 
     /// The new lines of each section that changes.

@@ -16,6 +16,14 @@ use crate::node::lock::lock;
 use crate::node::operation::{Operation, Urgency};
 use crate::node::storage::{StorageChange, StorageError, StorageKind, StorageReceipt, StoredFile};
 
+/// The order in which unused objects go. Entries go before their map can.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Entries,
+    LinesAndFiles,
+    EntriesThatRulesNeed,
+}
+
 /// The lines of a retired section go with it, and serve until then.
 fn goes_with_section(file: &Document, target: &Retired) -> bool {
     let Retired::Lines(place) = target else {
@@ -167,19 +175,14 @@ impl Retirer<'_> {
                 unused.push(target.clone());
             }
         }
-        // Entries go before their map can. Some must outlast the rules, though.
-        let mut turns: HashMap<String, u8> = HashMap::new();
+        let mut turns: HashMap<String, Turn> = HashMap::new();
+        let of_entries = |map: &String| match guards::must_outlast_rules(&file, map) {
+            true => Turn::EntriesThatRulesNeed,
+            false => Turn::Entries,
+        };
         let mut turn_of = |target: &Retired| match target {
-            Retired::Entry(RetiredEntry { map, .. }) => {
-                *turns.entry(map.clone()).or_insert_with(|| {
-                    if guards::must_outlast_rules(&file, map) {
-                        2
-                    } else {
-                        0
-                    }
-                })
-            }
-            Retired::Lines(_) | Retired::File(_) => 1,
+            Retired::Entry(it) => *turns.entry(it.map.clone()).or_insert_with_key(of_entries),
+            Retired::Lines(_) | Retired::File(_) => Turn::LinesAndFiles,
         };
         let first = unused.iter().map(&mut turn_of).min();
         unused.retain(|it| Some(turn_of(it)) == first && lock(self.swept).insert(it.clone()));

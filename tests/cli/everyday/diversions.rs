@@ -6,13 +6,6 @@ use super::support::*;
 
 const NO_SERVER: Option<&str> = Some("no server in service");
 
-/// A site whose default is the service `site`.
-fn start(old: &Machine) -> Result<Site> {
-    let backend = format!("backend site\n  server a 127.0.0.1:{}\n", old.port());
-    let edge = EDGE.replace("default_backend nothing", "default_backend site");
-    Site::start(&format!("{edge}{backend}"))
-}
-
 fn group(name: &str, attributes: &str) -> String {
     format!(
         r#"resource "haproxy_rules" "{name}" {{
@@ -28,7 +21,7 @@ fn group(name: &str, attributes: &str) -> String {
 /// Gives the service `cart` a dead machine with `routes`, and then a healthy one.
 fn carve_out(before: &str, routes: &str) -> Result<()> {
     let [old, new, dead] = machines()?;
-    let site = start(&old)?;
+    let site = site_with_default(&old, "")?;
     site.apply(services(&[], "") + before)?;
     let hcl = |machine| services(&[("cart", machine)], "") + routes;
     let steps = [
@@ -149,7 +142,7 @@ fn a_wider_acl_or_list_takes_no_requests_to_a_dead_backend_and_a_narrower_one_is
         )
     };
     for routes in [&as_acl as &dyn Fn(&str) -> String, &as_list] {
-        let site = start(&old)?;
+        let site = site_with_default(&old, "")?;
         let hcl = |machine, paths| services(&[("cart", machine)], "") + &routes(paths);
         site.apply(hcl(&dead, "/a /b"))?;
         let steps = [
@@ -194,7 +187,7 @@ fn requests_do_not_fall_to_a_dead_backend_by_a_new_order_or_a_route_that_goes() 
 fn servers_that_are_parked_take_no_route() -> Result<()> {
     real_api_only!();
     let [old, new, _] = machines()?;
-    let site = start(&old)?;
+    let site = site_with_default(&old, "")?;
     let hcl = |more: &str| {
         services(&[("cart", &new)], "").replace("inter = 200", &format!("inter = 200{more}"))
             + &groups(r#"cart = "/cart""#)
@@ -218,7 +211,7 @@ fn a_service_that_is_not_deployed_gets_its_route_where_it_takes_no_traffic_or_on
             + &groups(&String::from_iter(routes))
     };
     // The default has had no request yet.
-    let site = start(&old)?;
+    let site = site_with_default(&old, "")?;
     site.apply(hcl(&["cart"]))?;
     without_loss(&site, "/", || {
         assert_contains(
@@ -300,7 +293,7 @@ fn the_route_of_a_canary_goes_before_its_servers() -> Result<()> {
     let forms: [&dyn Fn(&str) -> String; 4] =
         [&groups, &|it| entries("", it), &in_one_group, &in_one_map];
     for routes in forms {
-        let site = start(&new)?;
+        let site = site_with_default(&new, "")?;
         site.apply(services(&[("canary", &old)], "") + &routes(r#"canary = "/""#))?;
         assert_turns_to_new(&site, "/", &[(services(&[], "") + &routes(""), None)])?;
     }
@@ -313,12 +306,7 @@ fn so_does_a_route_in_a_text() -> Result<()> {
     cli_with!(DestroyPlans);
     let [old, new, _] = machines()?;
     let site = Site::start(&EDGE.replace("{port}", "{port2}"))?;
-    let text = |more: &str| {
-        let (port, machine) = (site.bed.port(1), new.port());
-        let lines =
-            format!("listen shop\n bind 127.0.0.1:{port}\n server a 127.0.0.1:{machine}\n{more}");
-        crate::configuration::configuration(&lines, "drain_timeout = \"1s\"")
-    };
+    let text = |lines: &str| listen_text(&site, ("shop", &new), lines, "drain_timeout = \"1s\"");
     let pool = pool(
         ("web", 1),
         old.port(),
@@ -355,7 +343,7 @@ fn a_backend_that_a_route_finds_by_its_name_gets_requests_only_once_it_is_health
     real_api_only!();
     cli_with!(DestroyPlans);
     let [old, new, dead] = machines()?;
-    let site = start(&old)?;
+    let site = site_with_default(&old, "")?;
     let route = group(
         "route",
         r#"text = "use_backend be_%[path,field(2,/)] if !{ path_end .css }""#,
@@ -394,7 +382,7 @@ fn routes_can_be_reworded_and_moved_while_one_of_their_backends_is_down() -> Res
     real_api_only!();
     cli_with!(DestroyPlans);
     let [old, _, dead] = machines()?;
-    let site = start(&old)?;
+    let site = site_with_default(&old, "")?;
     let (api, routes) = (services(&[("api", &dead)], ""), r#"api = "/api""#);
     site.apply(api.clone() + &groups(routes))?;
     let in_map = entries("", routes).replace("\"route\"", "\"by_map\"");

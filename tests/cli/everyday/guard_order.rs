@@ -1,6 +1,5 @@
 //! A guard comes before the routes to what it protects, and goes after them.
 
-use super::removals::{group, in_www, start};
 use super::services::*;
 use super::support::*;
 use crate::configuration::configuration;
@@ -37,7 +36,7 @@ fn a_guard_outlasts_the_service_that_it_protects() -> Result<()> {
     let other = "http-request set-header x-a b";
     let forms = [
         (
-            group("guard", in_backend, &with_exception, pause),
+            text_group("guard", in_backend, &with_exception, pause),
             String::new(),
         ),
         (in_www("guard", &with_exception, pause), String::new()),
@@ -48,7 +47,7 @@ fn a_guard_outlasts_the_service_that_it_protects() -> Result<()> {
         (list.clone(), list.replace("/admin\\n", "")),
     ];
     for (before, after) in forms {
-        let site = start(&new, "")?;
+        let site = site_with_default(&new, "")?;
         // Terraform changes a group that stays only after it has destroyed the backend.
         let route = |text| in_www("route", text, "haproxy_backend.app");
         site.apply(
@@ -109,7 +108,10 @@ fn what_a_guard_reads_outlasts_a_route_that_stays_until_the_end() -> Result<()> 
         )
     };
     for guard in [&by_list as &dyn Fn(&str) -> String, &by_map] {
-        let (site, service) = (start(&new, "")?, services(&[("canary", &old)], ""));
+        let (site, service) = (
+            site_with_default(&new, "")?,
+            services(&[("canary", &old)], ""),
+        );
         site.apply(guard(r#""/a", "/admin""#) + &service + &groups(r#"canary = "/""#))?;
         let after =
             guard(r#""/a""#) + &service + &in_www("new", "http-request set-header x-a b", "");
@@ -138,7 +140,7 @@ fn a_guard_of_a_text_stays_with_its_userlist() -> Result<()> {
     let guard = " http-request auth if { path /admin } !{ http_auth(staff) }\nuserlist staff\n user a insecure-password b\n";
     // The route's group is changed after the text.
     let route = |rule| {
-        group(
+        text_group(
             "route",
             "parent_name = \"edge\"",
             rule,
@@ -175,7 +177,7 @@ fn a_text_is_destroyed_with_the_guards_that_modules_give_it() -> Result<()> {
             &format!("depends_on = [{after_text}]"),
         );
         site.apply(
-            configuration(&text, "") + &servers + &group("guard", parent, DENY, after_text),
+            configuration(&text, "") + &servers + &text_group("guard", parent, DENY, after_text),
         )?;
         site.tf.run(&["destroy", "-auto-approve"])?;
         let file = site.bed.file()?;
@@ -194,13 +196,13 @@ fn a_service_is_folded_into_another_only_once_that_has_its_guard() -> Result<()>
     let [old, new, _] = machines()?;
     let guard = |owner: &str| {
         let parent = "for_each = toset([\"OWNER\"])\n parent_type = \"backend\"\n parent_name = haproxy_backend.app[each.key].name";
-        group("guard", &parent.replace("OWNER", owner), DENY, "") + "\n"
+        text_group("guard", &parent.replace("OWNER", owner), DENY, "") + "\n"
     };
     for routes in [&groups as &dyn Fn(&str) -> String, &|it| entries("", it)] {
-        let site = start(&new, "")?;
+        let site = site_with_default(&new, "")?;
         let service = services(&[("admin", &old)], "");
         site.apply(service + &guard("admin") + &routes(r#"admin = "/admin""#))?;
-        let moved = group(
+        let moved = text_group(
             "moved",
             "parent_type = \"backend\"\n parent_name = \"site\"",
             DENY,
@@ -283,7 +285,7 @@ fn a_text_keeps_a_guarded_backend_until_a_module_has_guarded_its_heir() -> Resul
     let before = text(&format!(
         " use_backend admin if {{ path_beg /admin }}\nbackend admin\n {DENY}\n"
     ));
-    let guard = group(
+    let guard = text_group(
         "guard",
         "parent_type = \"backend\"\n parent_name = \"site\"",
         DENY,

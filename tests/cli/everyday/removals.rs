@@ -4,26 +4,6 @@ use super::services::*;
 use super::support::*;
 use crate::configuration::configuration;
 
-/// A site whose default is the service `site`, with more lines in its frontend.
-pub fn start(machine: &Machine, lines: &str) -> Result<Site> {
-    let backend = format!("backend site\n  server a 127.0.0.1:{}\n", machine.port());
-    let edge = EDGE.replace(
-        "default_backend nothing",
-        &format!("{lines}default_backend site"),
-    );
-    Site::start(&format!("{edge}{backend}"))
-}
-
-pub fn group(name: &str, parent: &str, text: &str, after: &str) -> String {
-    format!(
-        "resource \"haproxy_rules\" \"{name}\" {{\n name = \"{name}\"\n {parent}\n text = \"{text}\"\n depends_on = [{after}]\n}}\n"
-    )
-}
-
-pub fn in_www(name: &str, text: &str, after: &str) -> String {
-    group(name, "parent_name = \"www\"", text, after)
-}
-
 /// A text with these backends, and an entry that sends all requests to `live`.
 fn text_and_entry(backends: &[(&str, &Machine)], live: &str) -> String {
     let backend = |(name, machine): &(&str, &Machine)| {
@@ -91,7 +71,7 @@ fn a_canary_loses_no_request_however_it_is_routed_to() -> Result<()> {
         (goes_first, String::new()),
     ];
     for (before, after) in forms {
-        let site = start(&new, "")?;
+        let site = site_with_default(&new, "")?;
         site.apply(services(&[("be_canary", &old)], "") + &before)?;
         assert_turns_to_new(&site, "/canary", &[(services(&[], "") + &after, None)])?;
     }
@@ -107,7 +87,7 @@ fn nor_does_one_whose_route_was_imported() -> Result<()> {
         "use_backend canary if { path /canary }",
         "use_backend site if { path /a }",
     ];
-    let site = start(&new, &format!("{other}\n  "))?;
+    let site = site_with_default(&new, &format!("{other}\n  "))?;
     let service = services(&[("canary", &old)], "");
     site.apply(&service)?;
     site.replace_in_file(other, &format!("{other}\n  {canary}"))?;
@@ -130,7 +110,7 @@ fn nor_does_one_whose_list_is_emptied_with_its_pool() -> Result<()> {
     real_api_only!();
     cli_with!(DestroyPlans);
     let [old, new, _] = machines()?;
-    let site = start(&new, "")?;
+    let site = site_with_default(&new, "")?;
     let hcl = |paths: &str| {
         let rule = "use_backend canary if { path -f ${haproxy_file.paths.path} }";
         format!(
@@ -175,7 +155,7 @@ fn a_backend_of_a_text_stays_for_the_map_that_names_it() -> Result<()> {
 fn a_map_value_that_outlives_its_backend_is_warned_of() -> Result<()> {
     real_api_only!();
     let [old, new, _] = machines()?;
-    let site = start(&new, "")?;
+    let site = site_with_default(&new, "")?;
     site.apply(text_and_entry(&[("blue", &old), ("green", &new)], "blue"))?;
     let output = site.apply(text_and_entry(&[("green", &new)], "blue"))?;
     assert_contains(
@@ -214,13 +194,7 @@ fn a_route_comes_back_to_servers_that_a_killed_apply_has_left_drained() -> Resul
     cli_with!(DestroyPlans);
     let [old, new, _] = machines()?;
     let site = Site::start(&EDGE.replace("{port}", "{port2}"))?;
-    let text = |more: &str| {
-        let (port, machine) = (site.bed.port(1), new.port());
-        configuration(
-            &format!("listen www2\n bind 127.0.0.1:{port}\n server a 127.0.0.1:{machine}\n{more}"),
-            "",
-        )
-    };
+    let text = |lines: &str| listen_text(&site, ("www2", &new), lines, "");
     let before = text(" use_backend shop if TRUE\nbackend shop\n")
         + &pool(
             ("web", 1),

@@ -65,3 +65,36 @@ pub fn machines() -> Result<[Machine; 3]> {
     let dead = Machine::start("dead").inspect(Machine::stop)?;
     Ok([Machine::start("old")?, Machine::start("new")?, dead])
 }
+
+/// A site whose default is the service `site`, with more lines in its frontend.
+pub fn site_with_default(machine: &Machine, lines: &str) -> Result<Site> {
+    let backend = format!("backend site\n  server a 127.0.0.1:{}\n", machine.port());
+    let edge = EDGE.replace(
+        "default_backend nothing",
+        &format!("{lines}default_backend site"),
+    );
+    Site::start(&format!("{edge}{backend}"))
+}
+
+pub fn text_group(name: &str, parent: &str, text: &str, after: &str) -> String {
+    format!(
+        "resource \"haproxy_rules\" \"{name}\" {{\n name = \"{name}\"\n {parent}\n text = \"{text}\"\n depends_on = [{after}]\n}}\n"
+    )
+}
+
+pub fn in_www(name: &str, text: &str, after: &str) -> String {
+    text_group(name, "parent_name = \"www\"", text, after)
+}
+
+/// A text with a `listen` section of this name on the site's first port, whose server is `machine`.
+pub fn listen_text(
+    site: &Site,
+    (name, machine): (&str, &Machine),
+    lines: &str,
+    more: &str,
+) -> String {
+    let (port, machine) = (site.bed.port(1), machine.port());
+    let text =
+        format!("listen {name}\n bind 127.0.0.1:{port}\n server a 127.0.0.1:{machine}\n{lines}");
+    crate::configuration::configuration(&text, more)
+}

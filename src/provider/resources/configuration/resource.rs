@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use super::concealment::{concealed, masked_line, revealed};
 use super::text::{self, MAX_TEXT_LINES, SECTIONS, TEXT};
 use crate::agenda::ItemId;
-use crate::catalog::SERVER;
 use crate::config::audience::Route;
 use crate::config::drift::{self, Revision};
 use crate::config::edit::{self, Inputs, Needs, Stages, TextEdit, listed};
@@ -284,15 +283,8 @@ impl Resource for ConfigurationText {
 
     fn addresses(&self, values: &Value) -> Vec<String> {
         let source = text::source(values);
-        let lines = source.sections.iter().flat_map(|section| &section.lines);
-        let servers = lines.filter(|line| words::has_keyword(&line.text, SERVER.keyword));
-        let address = |line: &Line| {
-            words::split(&line.text)
-                .words
-                .get(2)
-                .map(|it| it.to_string())
-        };
-        servers.filter_map(address).collect()
+        let all = source.sections.iter().flat_map(SourceSection::addresses);
+        all.map(str::to_owned).collect()
     }
 
     /// The first two words of a line are enough for `read` to find it, and hold no secret.
