@@ -72,8 +72,10 @@ pub(super) struct Board {
     pub gone: HashSet<ItemId>,
     /// How many changes with each effect are under way, and how many have succeeded.
     pub effects: HashMap<Effect, (usize, usize)>,
-    /// The effects of the changes that have failed.
-    pub failed_effects: HashSet<Effect>,
+    /// How many changes have been made with their routes withheld.
+    pub withheld_changes: usize,
+    /// How far the opening of those routes has come, if it is under way or has failed.
+    pub opening: Option<Stage>,
     /// What this run removes although no resource gives it up: the old names of renamed sections,
     /// and what a killed apply has left.
     pub unowned: ItemSet,
@@ -273,9 +275,12 @@ impl Board {
     pub fn backlog(&self, effect: &Effect) -> Backlog {
         let planned = self.planned.effects.get(effect).copied();
         let (under_way, done) = self.effects.get(effect).copied().unwrap_or_default();
+        let is_withheld = self.withheld_changes > 0 && Effect::of_open_routes().contains(effect);
+        let is_opening = self.opening == Some(Stage::UnderWay);
+        let not_begun = planned.unwrap_or_default().saturating_sub(under_way + done);
         Backlog {
-            awaited: planned.unwrap_or_default().saturating_sub(under_way + done),
-            under_way,
+            awaited: not_begun + usize::from(is_withheld && !is_opening),
+            under_way: under_way + usize::from(is_withheld && is_opening),
         }
     }
 
@@ -395,6 +400,38 @@ impl Agenda {
     pub fn is_finished(&self) -> bool {
         let board = self.board();
         board.open_tickets <= 1 && board.has_made_all()
+    }
+
+    /// Whether the plan has a change with this effect.
+    pub fn has_effect(&self, effect: &Effect) -> bool {
+        self.board().planned.effects.contains_key(effect)
+    }
+
+    /// Notes a change whose routes are withheld. Whatever waits for new routes goes on waiting.
+    pub fn note_withheld_change(&self) {
+        self.board().withheld_changes += 1;
+    }
+
+    /// How many such changes there are whose routes have not been opened.
+    pub fn withheld_changes(&self) -> usize {
+        self.board().withheld_changes
+    }
+
+    /// Notes that those routes are being opened, and gives that number. It is `None` if that has
+    /// failed before, after which they stay closed.
+    pub fn begin_opening(&self) -> Option<usize> {
+        let mut board = self.board();
+        let stage = *board.opening.get_or_insert(Stage::UnderWay);
+        (stage == Stage::UnderWay).then_some(board.withheld_changes)
+    }
+
+    /// Notes that the routes of so many changes have been opened, or else that this has failed.
+    pub fn end_opening(&self, opened: Option<usize>) {
+        let mut board = self.board();
+        board.withheld_changes = board
+            .withheld_changes
+            .saturating_sub(opened.unwrap_or_default());
+        board.opening = opened.is_none().then_some(Stage::Failed);
     }
 
     /// Notes that a section stays closed, or unsorted, until all its rules have come.

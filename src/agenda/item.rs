@@ -161,14 +161,36 @@ impl Effect {
         Effect(digest(&format!("guard in {section}")))
     }
 
-    /// A frontend gains such a rule from a change that waits for no route.
-    pub fn front_guard() -> Effect {
-        Effect(digest("front guard"))
+    /// A frontend gains a rule that keeps requests from the servers, or a section gains rules that
+    /// are not known yet. New routes stay closed until every such change has been made.
+    pub fn late_guard() -> Effect {
+        Effect(digest("late guard"))
     }
 
-    /// A list or a single ACL gains a pattern, which a guard may test.
-    pub fn new_pattern() -> Effect {
-        Effect(digest("pattern"))
+    /// The plan counts the resource with these names as such a change before all its values are known.
+    pub fn unknown_guard(name: &str, parent: &str) -> Effect {
+        Effect(digest(&format!("unknown guard {name:?} in {parent:?}")))
+    }
+
+    /// The ACL or the stored file of this name changes, which a guard may read.
+    pub fn new_input(name: &str) -> Effect {
+        Effect(digest(&format!("input {name}")))
+    }
+
+    /// Any does.
+    pub fn any_new_input() -> Effect {
+        Effect(digest("any input"))
+    }
+
+    /// The effects that a change has not had yet while its routes are withheld.
+    pub(super) fn of_open_routes() -> [Effect; 5] {
+        [
+            Effect::gained_route(),
+            Effect::new_audience(),
+            Effect::new_decision(),
+            Effect::new_entry(),
+            Effect::new_bind(),
+        ]
     }
 
     /// This section loses a rule that keeps requests from the servers.

@@ -286,12 +286,7 @@ impl<'a> Ticket<'a> {
 
     /// Whether the plan has a change with this effect.
     pub fn has_effect(&self, effect: &Effect) -> bool {
-        self.agenda.board().planned.effects.contains_key(effect)
-    }
-
-    /// Whether a change with this effect has failed.
-    pub fn has_failed(&self, effect: &Effect) -> bool {
-        self.agenda.board().failed_effects.contains(effect)
+        self.agenda.has_effect(effect)
     }
 
     /// Whether the plan has another change with this effect.
@@ -707,11 +702,6 @@ impl Drop for Ticket<'_> {
         board.last_stir = Some(Instant::now());
         let own = usize::from(*self.has_finished.get_mut());
         board.finished_tickets = board.finished_tickets.saturating_sub(own);
-        if own == 0 {
-            board
-                .failed_effects
-                .extend(self.intent.effects.iter().cloned());
-        }
         for effect in &self.intent.effects {
             let (under_way, _) = board.effects.entry(effect.clone()).or_default();
             *under_way = under_way.saturating_sub(1);

@@ -26,6 +26,8 @@ pub enum Mark {
     Slot,
     /// Its resource is gone, and it is to be removed once nothing uses it.
     Retired,
+    /// The retired rule stands for a route that waits for a guard, or serves until that route opens.
+    Withheld,
     /// The section had the names in the mark before it was renamed.
     Formerly,
     /// Another node was away when the object in the mark was destroyed, and may still have it.
@@ -49,6 +51,7 @@ impl Mark {
             Mark::Pending => "terraform_pending",
             Mark::Slot => "terraform_slot",
             Mark::Retired => "terraform_retired",
+            Mark::Withheld => "terraform_withheld",
             Mark::Formerly => "terraform_formerly",
             Mark::LeftBehind => "terraform_left_behind",
             Mark::Busy => "terraform_busy",

@@ -17,6 +17,7 @@ pub mod edit;
 pub mod grammar;
 pub mod guards;
 mod header;
+pub mod inputs;
 mod keywords;
 pub mod lifelines;
 pub mod marks;

@@ -69,6 +69,14 @@ pub fn addresses(section: &Section) -> BTreeSet<&str> {
     addresses.flat_map(|it| it.split(',')).collect()
 }
 
+/// Whether a section listens, and is not kept closed until its rules have come.
+pub fn is_open(section: &Section) -> bool {
+    let holds = |line: &str| words::has_keyword(line, "disabled") && Mark::Held.is_on(line);
+    matches!(section.id.keyword.as_str(), "frontend" | "listen")
+        && !addresses(section).is_empty()
+        && !section.lines().any(holds)
+}
+
 /// The lines that give a backend servers, without its spare slots.
 pub fn server_lines(backend: &Section) -> impl Iterator<Item = &str> {
     let is_server = |line: &&str| matches!(words::keyword_of(line), "server" | "server-template");

@@ -140,7 +140,7 @@ impl<'a> NodeRollout<'a> {
                     .await?;
                 if self.ticket.drops(&(&backend).into()) {
                     let (names, keeper) = ([backend.name.as_str()], self.ticket.keeper());
-                    let shields = self.node.shields(&names, keeper.as_ref()).await?;
+                    let shields = self.node.shields(&names, keeper.as_ref(), false).await?;
                     operation.commit(shields, Urgency::Eventually).await?;
                 }
                 retirer.unroute(operation, self.ticket, &backend.name).await

@@ -139,25 +139,29 @@ impl Node {
     }
 
     /// The changes that leave the requests for these backends to the default, until the apply of
-    /// `keeper` ends. A backend that is about to be made needs that only beside a busy default.
+    /// `keeper` ends. A backend that is about to be made needs that only beside a busy default, or
+    /// if it `lacks_guards`.
     pub async fn shields(
         &self,
         backends: &[&str],
         keeper: Option<&Keeper>,
+        lacks_guards: bool,
     ) -> Result<Vec<Change>, Error> {
         let file = self.config.document().await?;
         if uses::dynamic_routes(&file).next().is_none() {
             return Ok(Vec::new());
         }
-        let Some(sample) = self.recent_traffic(&file).await? else {
+        let sample = self.recent_traffic(&file).await?;
+        if sample.is_none() && !lacks_guards {
             return Ok(Vec::new());
-        };
+        }
         let contents = Contents::read(&self.storage, &maps_of([&file, &file]), &[]).await?;
-        let ([stored, _], (busy, _)) = (contents.sides(&[]), busy_and_fit(&sample));
+        let (busy, _) = sample.as_deref().map(busy_and_fit).unwrap_or_default();
+        let [stored, _] = contents.sides(&[]);
         let needed = |name: &&str| {
             let exists = servers::section_named(&file, name).is_some();
             let mut all = shields::needed(&file, &stored, name, keeper);
-            all.retain(|it| exists || busy.contains(&*it.default));
+            all.retain(|it| exists || lacks_guards || busy.contains(&*it.default));
             all
         };
         let change =
@@ -188,6 +192,7 @@ fn may_decide(Change { key, action }: &Change) -> bool {
     match action {
         Action::Text(text) => !deciding_lines(&text.old).eq(deciding_lines(&text.new)),
         Action::Rules(_) | Action::Acl(_) | Action::SortRules | Action::Sweep => true,
+        Action::OpenWithheld(_) => true,
         Action::Create(_) | Action::Update(_) | Action::Rewrite(_) => key.kind.accepts_clients,
         _ => false,
     }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::error::{Error, Warning};
 use super::reads::ConfigReader;
-use crate::config::edit::{Change, LineEdit};
+use crate::config::edit::{Change, LineEdit, opened};
 use crate::config::servers::ServerId;
 use crate::config::{Header, rules};
 
@@ -116,11 +116,11 @@ impl Receipt {
         self.edits.extend(later.edits);
     }
 
-    /// The lines that a group of rules has now. `None` if no rule changed.
+    /// The lines that a group of rules has now, or once its withheld routes are open.
+    /// `None` if no rule changed.
     pub fn rules_of(&self, group: &str) -> Option<Vec<String>> {
-        self.edits
-            .first()
-            .map(|edit| rules::marked(&edit.after, group))
+        let lines = self.edits.first()?.after.iter().map(|line| opened(line));
+        Some(rules::marked(&Vec::from_iter(lines), group))
     }
 
     /// What was done to each server that takes traffic.

@@ -7,11 +7,12 @@ use std::sync::LazyLock;
 use crate::agenda::{Effect, Intent, ItemId, Turns};
 use crate::catalog::{ACL, BACKEND, BIND, RULE_LISTS, SERVER};
 use crate::config::audience::{self, Route, Target};
-use crate::config::{SectionId, guards, rules, words};
+use crate::config::{guards, rules, words};
 use crate::fleet::Item;
 use crate::plugin::{Attribute, Usage, Value};
-use crate::provider::group_rules::{Rule, is_group, rules_of, rules_only_in, text_of};
+use crate::provider::group_rules::{is_group, rules_of, rules_only_in, text_of};
 use crate::provider::mapping::{rule_routes, rule_text};
+use crate::provider::protection::protection;
 use crate::provider::registry::ResourceType;
 use crate::provider::resources::resource::{Relocation, Resource};
 
@@ -43,11 +44,10 @@ pub fn intent_of(entry: &ResourceType, prior: &Value, planned: &Value) -> Intent
             && !planned.is_null()
             && entry.resource.relocation(prior, planned) != Relocation::Stays;
         intent.effects.extend(item_effects(&intent, is_move));
-        intent
-            .effects
-            .extend(protection(&*entry.resource, prior, planned, &intent));
         intent.containers = containers(entry, prior, planned);
         intent.has_unknowns = configured(entry, planned).any(|(_, value)| !value.is_known());
+        let protection = protection(&*entry.resource, prior, planned, intent.has_unknowns);
+        intent.effects.extend(protection);
     }
     intent
 }
@@ -131,43 +131,6 @@ fn item_effects(intent: &Intent, is_move: bool) -> BTreeSet<Effect> {
     effects.extend((loses_route || gives_up(BIND.keyword)).then(Effect::closed_way));
     effects.extend(gives_up(BACKEND.keyword).then(Effect::dropped_backend));
     effects
-}
-
-/// The effect by which new routes wait for this change, if it may guard their requests in a frontend.
-/// It has none if it may in turn wait for them, for its own routes, removals or maps.
-fn protection(
-    resource: &dyn Resource,
-    prior: &Value,
-    planned: &Value,
-    intent: &Intent,
-) -> Option<Effect> {
-    let may_remove_servers = !intent.leaving.is_empty() && !resource.addresses(prior).is_empty();
-    if !intent.turns.destinations().is_empty() || may_remove_servers {
-        return None;
-    }
-    let is_in_front = |section: &SectionId| section.keyword != BACKEND.keyword;
-    let stands_in_front =
-        |it: &Item| matches!(it, Item::Lines(key) if is_in_front(&key.place.section));
-    let gained = rules_only_in(resource, planned, prior);
-    let is_guard = |it: &Rule| it.is_guard || it.stops_requests;
-    let in_group = gained.iter().any(is_guard)
-        && gained.iter().all(|it| it.maps.is_empty())
-        && resource.items(planned).iter().any(stands_in_front);
-    let guards_in_text = |(section, line): &(SectionId, String)| {
-        is_in_front(section) && (guards::is_stop(line) || words::has_keyword(line, ACL.keyword))
-    };
-    // The frontends of a new text have no requests yet.
-    let in_text = !prior.is_null()
-        && resource
-            .text_rules_only_in(planned, prior)
-            .iter()
-            .any(guards_in_text);
-    match in_group || in_text {
-        true => Some(Effect::front_guard()),
-        false => {
-            (!prior.is_null() && resource.adds_patterns(prior, planned)).then(Effect::new_pattern)
-        }
-    }
 }
 
 fn binds(resource: &dyn Resource, values: &Value) -> HashSet<ItemId> {

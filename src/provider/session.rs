@@ -1,9 +1,8 @@
 //! A configured provider: its nodes, what it knows of the run, and what it does about nodes that do
 //! not answer.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, Once, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
@@ -11,18 +10,17 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::notes::Notes;
+use super::postponed::Postponed;
 use super::problems::fail;
-use crate::agenda::{Agenda, Intent, ItemId, Origin, Outlook, Ticket};
-use crate::fleet::{Assignment, Error, Fleet, Node, Rollout};
+use crate::agenda::{Agenda, Effect, Intent, Origin, Outlook, Ticket};
+use crate::config::Document;
+use crate::fleet::{Assignment, Error, Fleet, Node};
 use crate::plugin::{Diagnostics, Path};
 
 /// The plan of a destroy is held until no other has been asked for in this time.
 const QUIET: Duration = Duration::from_millis(25);
 /// Held calls use up Terraform's slots, so all holding ends this long after it has begun.
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
-
-/// The rollouts that wait for the end of the apply: for each object, those of the nodes by name.
-type Postponed = BTreeMap<ItemId, HashMap<String, Rollout>>;
 
 pub struct Session {
     pub fleet: Fleet,
@@ -38,12 +36,17 @@ pub struct Session {
     pub orphans_announced: Once,
     /// The agenda has been told of the routes that turn although the plan does not show it.
     pub unseen_turns_announced: OnceCell<()>,
-    /// A route has given the frontends' new guards their time to begin.
-    pub late_guards_awaited: OnceCell<()>,
+    /// The last file whose guards were looked at, and the planned effects on what those read.
+    pub guard_inputs: tokio::sync::Mutex<Option<(Arc<Document>, Vec<Effect>)>>,
+    /// What waits until the guards of this apply have been made.
+    pub withheld: Postponed,
+    /// A change holds this while it opens the withheld routes.
+    pub opening: tokio::sync::Mutex<()>,
+    /// What waits until every other change has been made.
+    pub postponed: Postponed,
     has_refreshed: AtomicBool,
     has_finished: AtomicBool,
     has_retired_early: AtomicBool,
-    postponed: Mutex<Postponed>,
     has_caught_up: OnceCell<()>,
     first_destroy_plan: OnceLock<Instant>,
     last_other_plan: Mutex<Option<Instant>>,
@@ -75,10 +78,12 @@ impl Session {
             has_refreshed: AtomicBool::new(false),
             has_finished: AtomicBool::new(false),
             has_retired_early: AtomicBool::new(false),
-            postponed: Mutex::default(),
+            postponed: Postponed::default(),
             has_caught_up: OnceCell::new(),
             unseen_turns_announced: OnceCell::new(),
-            late_guards_awaited: OnceCell::new(),
+            guard_inputs: Default::default(),
+            withheld: Postponed::default(),
+            opening: Default::default(),
             first_destroy_plan: OnceLock::new(),
             last_other_plan: Mutex::default(),
         }
@@ -119,27 +124,6 @@ impl Session {
 
     pub fn has_retired_early(&self) -> bool {
         self.has_retired_early.load(Ordering::Relaxed)
-    }
-
-    /// Notes what a node is to do to an object once every other change has been made.
-    pub fn postpone(&self, node: &Node, object: ItemId, rollout: Rollout) {
-        self.note_early_retirement();
-        let mut all = self
-            .postponed
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let rollouts = all.entry(object).or_default();
-        rollouts.insert(node.name().to_owned(), rollout);
-    }
-
-    /// Gives each of those rollouts once.
-    pub fn take_postponed(&self) -> Postponed {
-        std::mem::take(
-            &mut self
-                .postponed
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-        )
     }
 
     /// Notes the plan of anything but a destroy.

@@ -7,7 +7,7 @@ use super::change::{Action, Change, Key};
 use super::error::EditError;
 use super::line_edit::LineEdit;
 use super::marking::{self, Replacement};
-use super::{altered, order, rename, side_effects, succession};
+use super::{altered, order, rename, side_effects, succession, withholding};
 use crate::catalog::{Fields, Layout};
 use crate::config::directive::{directive_of, same_lines};
 use crate::config::document::Document;
@@ -85,7 +85,7 @@ pub fn edit(original: &Document, changes: &[Change], inputs: Inputs) -> Result<E
         if let Action::GiveWayTo(new) = &change.action {
             file.swap(&change.key.place, new);
         }
-        for (place, after) in replacements(&file, &change, inputs)? {
+        for (place, after) in replacements([original, &file], &change, inputs)? {
             let edit = LineEdit::new(&file, place, after);
             if !edit.changes_anything() {
                 continue;
@@ -159,9 +159,9 @@ fn in_renamed_section<'a>(file: &Document, change: &'a Change) -> Cow<'a, Change
     }
 }
 
-/// The new lines at each place that `change` touches.
+/// The new lines at each place that `change` touches. `file` is `original` with the changes before it.
 fn replacements(
-    file: &Document,
+    [original, file]: [&Document; 2],
     change: &Change,
     inputs: Inputs,
 ) -> Result<Vec<Replacement>, Obstacle> {
@@ -170,6 +170,8 @@ fn replacements(
     let is_new_section = !key.place.is_child() && change.is_create();
     let mut all = match action {
         Action::Sweep => Vec::from_iter(marking::sweep(file, &key.place)),
+        Action::Withhold(how) => how.replacements(original, file),
+        Action::OpenWithheld(keeper) => withholding::openings(file, keeper),
         Action::Rename { from, keeps_old } => rename::rename(file, from, section, *keeps_old)?,
         _ => {
             let edit = line_edit(file, change, inputs)?;

@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 use super::rules::{AclEdit, GroupEdit};
 use super::settings::SettingsEdit;
 use super::text::TextEdit;
+use super::withholding::Withholding;
 use crate::catalog::{ACL, BACKEND, Fields, GLOBAL, Kind, OBJECTS};
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, LineId, Place, SectionId};
@@ -103,6 +104,10 @@ pub enum Action {
         /// The apply that needs the copies.
         keeper: Option<Keeper>,
     },
+    /// Keeps closed the routes that the changes before it make, in the whole file.
+    Withhold(Withholding),
+    /// Opens the routes that this apply has withheld, in the whole file.
+    OpenWithheld(Keeper),
     /// Changes one ACL line.
     Acl(AclEdit),
     /// Changes the sections that one text has. Its place is the whole file.
@@ -111,8 +116,7 @@ pub enum Action {
 
 impl From<TextEdit> for Change {
     fn from(edit: TextEdit) -> Change {
-        let (kind, place) = (&GLOBAL, Place::whole_file());
-        Key { kind, place }.change(Action::Text(edit))
+        Change::to_whole_file(Action::Text(edit))
     }
 }
 
@@ -180,6 +184,12 @@ impl Key {
 }
 
 impl Change {
+    /// A change that finds its places by itself.
+    pub fn to_whole_file(action: Action) -> Change {
+        let (kind, place) = (&GLOBAL, Place::whole_file());
+        Key { kind, place }.change(action)
+    }
+
     /// The change to a text that it is, if it is one.
     pub fn text(&self) -> Option<&TextEdit> {
         match &self.action {

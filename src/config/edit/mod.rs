@@ -21,6 +21,7 @@ mod succession;
 mod tests;
 mod text;
 mod weave;
+mod withholding;
 
 pub use apply::{Edited, Inputs, Obstacle, Rendering, Renderings, edit, rendering_for};
 pub use change::{ADDRESS, Action, Change, Key};
@@ -33,3 +34,4 @@ pub use settings::SettingsEdit;
 pub use stages::{Needs, Stages, Turn};
 pub use succession::MOVING;
 pub use text::{Part, TextEdit, has_reworded_line};
+pub use withholding::{Withholding, is_withheld, opened};

@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::line_edit::LineEdit;
+use super::withholding::opened;
 use crate::config::document::Document;
 use crate::config::place::{Extent, LineId, Place, SectionId};
 use crate::config::{rules, words};
@@ -82,7 +83,7 @@ pub fn position_like(list: &[&String], model: &[&String], own: usize, first: boo
     }
     // A group that was imported there has no marks.
     let rank = |line: &&String| {
-        rules::group_of(line)
+        rules::group_of(&opened(line))
             .and_then(|group| by_group.get(&group))
             .or(by_words.get(&words::split(line).words))
             .copied()

@@ -6,6 +6,7 @@ use super::error::EditError;
 use super::line_edit::LineEdit;
 use super::order;
 use super::succession::{self, Donors, MOVING, retired_acl};
+use super::withholding::opened;
 use crate::catalog::{ACL, Fields, Kind};
 use crate::config::directive::same_lines;
 use crate::config::document::Document;
@@ -284,9 +285,8 @@ impl GroupEdit {
         {
             return Err(EditError::Exists(place.clone()));
         }
-        let model = model
-            .map(|model| model.image(&all_rules))
-            .unwrap_or_default();
+        let model = model.iter().flat_map(|model| model.image(&all_rules));
+        let model = Vec::from_iter(model.map(|line| opened(&line)));
         let (owner, placement) = (self.owner(place), self.placement);
         let mut after = before.clone();
         let new_acls = acl_names(rendered);

@@ -37,6 +37,8 @@ pub struct Readiness {
     pub released: Vec<SectionId>,
     /// The rules of the new bind's section are still to come, so that section is kept closed.
     pub holds_section: bool,
+    /// A guard of this apply is still to come, so the change opens no route.
+    pub withholds: bool,
     /// The section that is to be opened once its rules have come.
     pub opens: Option<SectionId>,
 }
@@ -98,17 +100,20 @@ impl Apply<'_> {
 
     /// The changes that keep requests from the backends that this resource makes, where a route
     /// would find them by their mere names. A renamed backend brings its servers along.
-    pub async fn shields(&self, node: &Node) -> Result<Vec<Change>, Error> {
+    pub async fn shields(&self, node: &Node, lacks_guards: bool) -> Result<Vec<Change>, Error> {
         let (ticket, kind) = (self.ticket, Topic::of(BACKEND.keyword));
         let arriving = ticket.intent().arriving.iter();
         let new = arriving.filter(|id| id.topic == kind && ticket.former(id).is_none());
         let mut names = Vec::from_iter(new.map(|id| id.name.as_str()));
-        if names.is_empty() || !self.session.agenda.knows_whole_plan() || !node.checks_routes() {
+        let may_be_needed = lacks_guards || node.checks_routes();
+        if names.is_empty() || !self.session.agenda.knows_whole_plan() || !may_be_needed {
             return Ok(Vec::new());
         }
         let file = node.config().document().await?;
         names.retain(|name| servers::section_named(&file, name).is_none());
-        let shields = node.shields(&names, ticket.keeper().as_ref()).await?;
+        let shields = node
+            .shields(&names, ticket.keeper().as_ref(), lacks_guards)
+            .await?;
         if !shields.is_empty() {
             self.session.note_early_retirement();
         }

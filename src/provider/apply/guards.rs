@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::context::Apply;
-use super::front_guards::{self, is_in_new_container};
 use super::lifted_guards::backends_passing_guards;
 use super::narrowing::lost_default;
 use super::wait::{PLANNED_WAIT, SUMMARY, SWITCH_WAIT, await_backlog, watch};
@@ -28,13 +27,21 @@ pub async fn await_all(apply: &Apply<'_>, prior: &Value, report: &mut Diagnostic
         await_backend_rules(apply, prior).await
     };
     let report_it = |detail: String| report.error(Path::default(), SUMMARY, detail);
-    let has_rules =
-        wait.await.map_err(report_it).ok()? | front_guards::await_all(apply, report).await?;
+    let has_rules = wait.await.map_err(report_it).ok()?;
     await_passed_guards(apply, prior, report).await?;
     let items = apply.resource.items(apply.planned);
     let is_live_at_once =
         |item: &Item| !matches!(item, Item::Lines(_)) && !is_in_new_container(apply, item);
     Some(has_rules && items.iter().any(is_live_at_once))
+}
+
+/// Whether the item is, or stands in, a section or a map that this apply makes from nothing.
+fn is_in_new_container(apply: &Apply<'_>, item: &Item) -> bool {
+    let container = match item {
+        Item::Lines(key) => ItemId::from(&key.place.section),
+        Item::File(map) | Item::Entry(map, _) => Item::File(map.clone()).id(),
+    };
+    apply.ticket.is_added(&container) && apply.ticket.former(&container).is_none()
 }
 
 /// A text cannot keep a route that it gives up. So where that route's guard passes to another

@@ -189,7 +189,7 @@ async fn passes_requests_down(
 
 /// Whether every address in `values` is still a server's after the apply, as when a backend gets
 /// another key and keeps its machines.
-fn keeps_all_machines(apply: &Apply<'_>, values: &Value) -> bool {
+pub fn keeps_all_machines(apply: &Apply<'_>, values: &Value) -> bool {
     let addresses = |values| apply.resource.addresses(values);
     let own: HashSet<String> = HashSet::from_iter(addresses(apply.planned));
     addresses(values)

@@ -2,8 +2,8 @@
 
 mod context;
 mod early_rename;
-mod front_guards;
 mod guards;
+mod late_guards;
 mod lifted_guards;
 mod machines;
 mod narrowing;
@@ -32,6 +32,7 @@ use crate::plugin::{Diagnostics, Path, Value};
 use crate::provider::intent::{intent_of, released_entries};
 use crate::provider::left_behind::{self, Remains};
 use crate::provider::problems::{or_fail, warn};
+use crate::provider::protection::keep_unknown_guard;
 use crate::provider::registry::ResourceType;
 use crate::provider::resources::resource::Relocation;
 use crate::provider::session::{Halt, Session};
@@ -46,10 +47,11 @@ pub async fn apply(
     report: &mut Diagnostics,
 ) -> Option<PerNodeState> {
     let (resource, attributes) = (&*entry.resource, entry.schema().attributes.as_slice());
-    let intent = intent_of(entry, &prior.shared.values, planned);
+    let mut intent = intent_of(entry, &prior.shared.values, planned);
     let excerpt = prior.plan_excerpt.as_ref().filter(|_| planned.is_null());
     let is_unplanned = planned.is_null() && excerpt.is_none();
     session.begin_change(&intent, excerpt);
+    keep_unknown_guard(&mut intent, planned, &session.agenda);
     orphans::announce(session);
     let ticket = Ticket::begin(&session.agenda, intent, is_unplanned);
     let mut apply = Apply {
@@ -76,10 +78,18 @@ pub async fn apply(
     };
     if report.has_errors() {
         ticket.fail();
+    } else if apply.readiness.withholds {
+        session.agenda.note_withheld_change();
     }
     let is_last = !report.has_errors() && ticket.finish();
     finish_ready_sections(session, &ticket, report).await;
-    if is_last && !report.has_errors() {
+    let are_routes_open =
+        !report.has_errors() && late_guards::open_routes(session, &ticket, is_last, report).await;
+    if report.has_errors() && session.agenda.withheld_changes() > 0 {
+        let detail = "This apply has kept new routes closed, since it has not made every guard that may be meant for their requests. The next plan shows those routes again.";
+        report.warning(Path::default(), "New routes stay closed", detail);
+    }
+    if is_last && are_routes_open {
         tidy_up(session, &ticket, report).await;
     } else if report.has_errors() && session.has_retired_early() {
         let detail = "This apply has kept lines, map keys or patterns that it was to remove, since something new may replace them. They stay in service until an apply succeeds.";
@@ -93,7 +103,7 @@ pub async fn apply(
 pub async fn skip(session: &Session, report: &mut Diagnostics) {
     if session.agenda.knows_whole_plan() {
         let ticket = Ticket::begin(&session.agenda, Intent::default(), false);
-        if ticket.finish() {
+        if ticket.finish() && late_guards::open_routes(session, &ticket, true, report).await {
             tidy_up(session, &ticket, report).await;
         }
     }
@@ -122,6 +132,7 @@ async fn change(
     apply.readiness.awaits_reload |= has_waited;
     let states = prior.split(fleet);
     await_destinations(apply, &prior.shared.values, &states, report).await?;
+    late_guards::await_all(apply, &prior.shared.values, report).await?;
     // Servers that move are added in their new place first, since the routes wait for that.
     let is_move = |state: &NodeState| apply.relocation(state) == Relocation::AddThenRemove;
     if !states.iter().any(is_move) {

@@ -1,6 +1,5 @@
 //! Keeps what an update takes out of a map, a list, an ACL, a `default_backend`, a text or a pool
-//! until the end of an apply whose other changes may take over its requests. A map's new route
-//! waits until then too, if its guard is still to come.
+//! until the end of an apply whose other changes may take over its requests.
 //!
 //! A stored file, a slot and a server that is parked need no mark for that. If the apply fails, the
 //! next plan shows what was kept there as drift. Other lines are kept as retired ones.
@@ -8,7 +7,7 @@
 use std::collections::HashSet;
 
 use super::context::Apply;
-use super::{front_guards, lifted_guards};
+use super::lifted_guards;
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{BACKEND, FRONTEND};
 use crate::config::{SectionId, guards, words};
@@ -28,11 +27,6 @@ pub async fn postpone(
     rollout: &mut Rollout,
 ) -> Result<Vec<Change>, Error> {
     let (session, ticket) = (apply.session, apply.ticket);
-    if must_follow_guards(apply, node, rollout).await?
-        && let Some(own) = ticket.intent().wanted.first()
-    {
-        session.postpone(node, own.clone(), std::mem::take(rollout));
-    }
     let has_new_decisions = ticket.others_have(&Effect::new_decision());
     match rollout {
         Rollout::Servers(servers) if !apply.is_destroy() => {
@@ -47,7 +41,10 @@ pub async fn postpone(
                 let (content, previous) = (std::mem::replace(content, interim), None);
                 let rest =
                     Rollout::Storage(file.clone(), StorageChange::Replace { content, previous });
-                session.postpone(node, Item::File(file.clone()).id(), rest);
+                session.note_early_retirement();
+                session
+                    .postponed
+                    .add(node, Item::File(file.clone()).id(), rest);
             }
             Ok(Vec::new())
         }
@@ -72,26 +69,6 @@ pub async fn postpone(
         }
         _ => Ok(Vec::new()),
     }
-}
-
-/// Whether a map would open a route at once, while a guard that may be for it has not begun. An entry
-/// whose key is taken is left to fail now, before the state records it.
-async fn must_follow_guards(
-    apply: &Apply<'_>,
-    node: &Node,
-    rollout: &Rollout,
-) -> Result<bool, Error> {
-    if !front_guards::can_follow_guards(apply) || !front_guards::opens_route(apply, node).await? {
-        return Ok(false);
-    }
-    Ok(match rollout {
-        Rollout::Storage(_, StorageChange::Replace { .. }) => true,
-        Rollout::Storage(map, StorageChange::AddEntry { key, .. }) => {
-            let view = node.storage().map(map).await?;
-            view.is_some_and(|it| it.all_entries().all(|(taken, _)| taken != key))
-        }
-        _ => false,
-    })
 }
 
 /// Keeps the last servers of a backend in service while its route has yet to turn away, whether
@@ -137,7 +114,11 @@ async fn last_servers(
         waits: servers.waits,
         anchor: None,
     };
-    apply.session.postpone(node, first, Rollout::Servers(rest));
+    apply.session.note_early_retirement();
+    apply
+        .session
+        .postponed
+        .add(node, first, Rollout::Servers(rest));
     Ok(marks)
 }
 
@@ -174,8 +155,9 @@ fn fallback_route(apply: &Apply<'_>, prior: &Value) -> Vec<Change> {
 /// files that must outlast the retired rules.
 pub async fn due(session: &Session) -> [Vec<Vec<Assignment>>; 2] {
     let [mut first, mut last] = [Vec::new(), Vec::new()];
-    for mut rollouts in session.take_postponed().into_values() {
-        let is_last = match rollouts.values().next() {
+    for assignments in session.postponed.take(&session.fleet) {
+        let mut rollouts = assignments.iter().map(|it| &it.rollout);
+        let is_last = match rollouts.find(|it| !matches!(it, Rollout::Nothing)) {
             Some(Rollout::Storage(stored, _)) => {
                 let file = session.fleet.canary().config().document().await;
                 file.is_ok_and(|it| guards::must_outlast_rules(&it, stored.name()))
@@ -183,12 +165,7 @@ pub async fn due(session: &Session) -> [Vec<Vec<Assignment>>; 2] {
             _ => false,
         };
         let all = if is_last { &mut last } else { &mut first };
-        // These need no reload, so the rules that take their requests over must be live first.
-        let assignment = |node: &Node| Assignment {
-            awaits_reload: true,
-            ..rollouts.remove(node.name()).unwrap_or_default().into()
-        };
-        all.push(session.fleet.nodes().map(assignment).collect());
+        all.push(assignments);
     }
     [first, last]
 }

@@ -83,9 +83,7 @@ pub fn closures(apply: &Apply<'_>, file: &Document) -> Vec<Change> {
         .filter(|id| id.topic == kind);
     let lacks_guard = |id: &SectionId| {
         file.section(id).is_none()
-            && [Effect::new_guard_in(id), Effect::front_guard()]
-                .iter()
-                .any(|it| !ticket.backlog(it).is_empty())
+            && !ticket.backlog(&Effect::new_guard_in(id)).is_empty()
             && !ticket.takes_requests_over(&id.name)
     };
     let close = |id: SectionId| {

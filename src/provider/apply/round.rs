@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::context::Apply;
 use super::prerequisites::frontends_without_rules;
 use super::switches::backend;
-use super::{lifted_guards, narrowing, own_backends};
+use super::{late_guards, lifted_guards, narrowing, own_backends};
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{ACL, BACKEND, FRONTEND};
 use crate::config::servers::ServerId;
@@ -363,6 +363,11 @@ impl Apply<'_> {
         }
         let postponed = narrowing::postpone(self, node, &state.resource.values, &mut rollout);
         let mut repairs = or_fail(node, postponed.await, report)?;
+        or_fail(
+            node,
+            late_guards::withhold(self, node, &mut rollout).await,
+            report,
+        )?;
         if state.resource.private.needs_repair {
             let (file, retired) = or_fail(node, node.config().with_retired().await, report)?;
             let items = resource.items(planned).into_iter();
@@ -380,7 +385,9 @@ impl Apply<'_> {
                 has_new_binds: false,
             })
         };
-        let mut preparations = or_fail(node, self.shields(node).await, report)?;
+        let lacks_guards = late_guards::are_to_come(self.session, self.ticket).await;
+        let lacks_guards = or_fail(node, lacks_guards, report)?;
+        let mut preparations = or_fail(node, self.shields(node, lacks_guards).await, report)?;
         preparations.extend(held.map(hold));
         (!report.has_errors()).then(|| Assignment {
             rollout,

@@ -7,6 +7,7 @@ mod guard_order;
 mod guards;
 mod handover;
 mod kills;
+mod late_guards;
 mod machines;
 mod narrowing;
 mod order;

@@ -1,0 +1,238 @@
+//! Keeps new routes closed until the guards of the same apply are there.
+//!
+//! Terraform may send a guard long after a route, or only because the route has been made. So a route
+//! neither goes ahead nor fails: it is withheld, and the change that makes the last guard opens it.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::context::Apply;
+use super::machines::keeps_all_machines;
+use super::round::report_outcomes;
+use super::switches::backend;
+use super::wait::{BRIEF_WAIT, PLANNED_WAIT, SUMMARY, await_backlog};
+use crate::agenda::{Backlog, Effect, ItemId, Ticket, Topic};
+use crate::catalog::ACL;
+use crate::config::edit::{Withholding, is_withheld};
+use crate::config::{inputs, routing, words};
+use crate::fleet::storage::StorageChange;
+use crate::fleet::{Action, Assignment, Change, Error, Item, Node, Rollout};
+use crate::plugin::{Diagnostics, Path, Value};
+use crate::provider::group_rules::rules_only_in;
+use crate::provider::problems::or_fail;
+use crate::provider::session::Session;
+
+/// The effects of the planned changes that give a guard, or change what one of the file's guards reads.
+async fn guard_effects(session: &Session, ticket: &Ticket<'_>) -> Result<Vec<Effect>, Error> {
+    let mut effects = vec![Effect::late_guard()];
+    if ticket.has_effect(&Effect::any_new_input()) {
+        let file = session.fleet.canary().config().document().await?;
+        let mut known = session.guard_inputs.lock().await;
+        let (_, inputs) = match known.take().filter(|(it, _)| Arc::ptr_eq(it, &file)) {
+            Some(same) => known.insert(same),
+            None => {
+                let all = inputs::of_guards(&file).into_iter().map(Effect::new_input);
+                let planned = all.filter(|it| ticket.has_effect(it)).collect();
+                known.insert((file, planned))
+            }
+        };
+        effects.extend(inputs.iter().cloned());
+    }
+    effects.retain(|it| ticket.has_effect(it));
+    Ok(effects)
+}
+
+fn backlog(ticket: &Ticket<'_>, effects: &[Effect]) -> Backlog {
+    effects.iter().map(|it| ticket.backlog(it)).sum()
+}
+
+/// Whether the change may send more requests to any backend.
+fn may_open_route(apply: &Apply<'_>, prior: &Value) -> bool {
+    let (resource, planned) = (apply.resource, apply.planned);
+    let text_rules = || resource.text_rules_only_in(planned, prior).into_iter();
+    let may_feed_route = |it: &str| words::has_keyword(it, ACL.keyword) || it.contains("set-var");
+    apply.ticket.intent().turns.gains_any()
+        || apply.readiness.holds_section
+        || resource.adds_patterns(prior, planned)
+        || text_rules().any(|(_, line)| may_feed_route(&line))
+        || rules_only_in(resource, planned, prior)
+            .iter()
+            .any(|it| it.keyword == ACL.keyword || it.serves_guards)
+}
+
+/// Decides whether the change must withhold its routes. It waits a moment for the guards that are
+/// under way, which saves a reload. It reports an error, and gives `None`, if it can do neither.
+pub async fn await_all(
+    apply: &mut Apply<'_>,
+    prior: &Value,
+    report: &mut Diagnostics,
+) -> Option<()> {
+    let (ticket, session) = (apply.ticket, apply.session);
+    let canary = session.fleet.canary();
+    if ticket.keeper().is_none() || !may_open_route(apply, prior) {
+        return Some(());
+    }
+    let effects = or_fail(canary, guard_effects(session, ticket).await, report)?;
+    if !effects.iter().any(|it| ticket.others_have(it)) {
+        return Some(());
+    }
+    let look = || backlog(ticket, &effects);
+    if let Some(name) = backend_that_goes_in_a_turn(apply, prior) {
+        if !await_backlog(apply, PLANNED_WAIT, look).await {
+            let detail = format!(
+                "The text removes the backend {name:?} and sends its requests to another, while a guard of this apply has not been made and may be meant for them. So nothing was changed. Add that guard in one apply and change the text in the next, or keep the old backend in the text for one more apply."
+            );
+            report.error(Path::default(), SUMMARY, detail);
+            return None;
+        }
+        return Some(());
+    }
+    let file = or_fail(canary, canary.config().document().await, report)?;
+    let items = apply.resource.items(apply.planned);
+    let is_stored = |it: &Item| !matches!(it, Item::Lines(_));
+    let has_requests = |item: &Item| match item {
+        Item::Lines(key) => file
+            .section(&key.place.section)
+            .is_some_and(routing::is_open),
+        Item::File(stored) | Item::Entry(stored, _) => inputs::route_reads(&file, stored.name()),
+    };
+    // A frontend that is being renamed has its requests under the old name.
+    if !items
+        .iter()
+        .chain(&apply.resource.items(prior))
+        .any(has_requests)
+    {
+        return Some(());
+    }
+    // A guard may be waiting for this change, so two guards never wait for each other.
+    if !effects
+        .iter()
+        .any(|it| ticket.intent().effects.contains(it))
+    {
+        let _ = tokio::time::timeout(PLANNED_WAIT, await_backlog(apply, BRIEF_WAIT, look)).await;
+    }
+    // A guard that has just been made may read a list whose new lines are still to come.
+    let effects = or_fail(canary, guard_effects(session, ticket).await, report)?;
+    // A withheld line may be one that a guard reads too, so no later route overtakes it.
+    apply.readiness.withholds =
+        !backlog(ticket, &effects).is_empty() || session.agenda.withheld_changes() > 0;
+    apply.readiness.awaits_reload |= !apply.readiness.withholds && items.iter().any(is_stored);
+    Some(())
+}
+
+/// Whether a guard of the plan has yet to be made.
+pub async fn are_to_come(session: &Session, ticket: &Ticket<'_>) -> Result<bool, Error> {
+    Ok(!backlog(ticket, &guard_effects(session, ticket).await?).is_empty())
+}
+
+/// A backend whose servers this very change removes while it turns their requests elsewhere. Its old
+/// route cannot stay. A backend that only gets another name has no requests that are new.
+fn backend_that_goes_in_a_turn<'a>(apply: &'a Apply<'_>, prior: &Value) -> Option<&'a str> {
+    let (ticket, intent) = (apply.ticket, apply.ticket.intent());
+    let goes = |name: &&str| {
+        let (id, servers) = (ItemId::from(&backend(name)), Topic::servers(&backend(name)));
+        let is_own = |it: &ItemId| *it == id || it.topic == servers;
+        ticket.may_pass_requests_on(&backend(name))
+            && (ticket.drops(&id) || ticket.is_emptied(&backend(name)))
+            && intent.leaving.iter().any(is_own)
+            && (intent.turns.left_to_others().any(|it| it == *name)
+                || !keeps_all_machines(apply, prior))
+    };
+    intent.turns.losses().filter_map(|it| it.name()).find(goes)
+}
+
+/// Has `rollout` open no route. Lines are written closed. A map, a list or a bind cannot be, so its
+/// whole change waits. One that would fail as `already exists` is left to do so now.
+pub async fn withhold(apply: &Apply<'_>, node: &Node, rollout: &mut Rollout) -> Result<(), Error> {
+    let (ticket, session) = (apply.ticket, apply.session);
+    let Some(keeper) = ticket.keeper().filter(|_| apply.readiness.withholds) else {
+        return Ok(());
+    };
+    let closes = |name: &&str| {
+        let id = backend(name);
+        let is_removed =
+            ticket.is_emptied(&id) && !ticket.departing(&Topic::servers(&id)).is_empty();
+        !apply.may_keep_route(name) || (is_removed && !ticket.may_pass_requests_on(&id))
+    };
+    let lost = ticket.intent().turns.losses().filter_map(|it| it.name());
+    let closing = lost.filter(closes).map(str::to_owned).collect();
+    let change = Change::to_whole_file(Action::Withhold(Withholding { keeper, closing }));
+    let file = node.config().document().await?;
+    let is_new_bind = |it: &Change| {
+        it.key.kind.accepts_clients && it.is_create() && file.image(&it.key.place).is_empty()
+    };
+    let waits_whole = match rollout {
+        Rollout::Write(changes) if matches!(changes.as_slice(), [it] if is_new_bind(it)) => true,
+        Rollout::Write(changes)
+        | Rollout::RenameSection {
+            update: changes, ..
+        } => {
+            changes.extend((!changes.is_empty()).then_some(change));
+            false
+        }
+        Rollout::Text(text) => {
+            text.append(change);
+            false
+        }
+        Rollout::Storage(_, StorageChange::Replace { .. } | StorageChange::SetEntry { .. }) => true,
+        Rollout::Storage(map, StorageChange::AddEntry { key, .. }) => {
+            let view = node.storage().map(map).await?;
+            view.is_some_and(|it| it.all_entries().all(|(taken, _)| taken != key))
+        }
+        _ => false,
+    };
+    if let Some(own) = ticket.intent().wanted.first().filter(|_| waits_whole) {
+        session
+            .withheld
+            .add(node, own.clone(), std::mem::take(rollout));
+    }
+    Ok(())
+}
+
+/// Opens the withheld routes if every guard has been made. Gives false if they stay closed.
+pub async fn open_routes(
+    session: &Session,
+    ticket: &Ticket<'_>,
+    is_last: bool,
+    report: &mut Diagnostics,
+) -> bool {
+    let (_turn, fleet) = (session.opening.lock().await, &session.fleet);
+    let Some(keeper) = ticket
+        .keeper()
+        .filter(|_| session.agenda.withheld_changes() > 0)
+    else {
+        return true;
+    };
+    // A guard that was unknown in the plan may have turned out to be no change at all.
+    if !is_last && are_to_come(session, ticket).await.unwrap_or(true) {
+        return false;
+    }
+    let Some(count) = session.agenda.begin_opening() else {
+        return false;
+    };
+    let what = "That was in opening the routes that have waited for the guards of this apply.";
+    // A map's entries come before the rule that reads them.
+    let postponed = session.withheld.take(fleet).into_iter();
+    for outcomes in join_all(postponed.map(|it| fleet.roll_out(it, ticket))).await {
+        report_outcomes(session, outcomes, what, report);
+    }
+    let mut assignments = Vec::new();
+    for node in fleet.nodes() {
+        let file = node.config().document().await.ok();
+        let has_any = file.is_none_or(|it| it.lines().any(|(_, line)| is_withheld(line, &keeper)));
+        let open = Change::to_whole_file(Action::OpenWithheld(keeper.clone()));
+        let changes = Vec::from_iter((has_any && !report.has_errors()).then_some(open));
+        assignments.push(Assignment::from(Rollout::Write(changes)));
+    }
+    report_outcomes(
+        session,
+        fleet.roll_out(assignments, ticket).await,
+        what,
+        report,
+    );
+    session
+        .agenda
+        .end_opening((!report.has_errors()).then_some(count));
+    !report.has_errors()
+}
