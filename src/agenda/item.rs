@@ -161,8 +161,8 @@ impl Effect {
         Effect(digest(&format!("guard in {section}")))
     }
 
-    /// A frontend gains a rule that keeps requests from the servers, or a section gains rules that
-    /// are not known yet. New routes stay closed until every such change has been made.
+    /// Any section gains a rule that keeps requests from the servers, or rules that are not known
+    /// yet. New routes stay closed until every such change has been made.
     pub fn late_guard() -> Effect {
         Effect(digest("late guard"))
     }

@@ -22,6 +22,8 @@ pub struct Rule {
     pub gains: [Effect; 2],
     /// The effects of a change that gives a group the same rule, in this form or in the other.
     pub succeeded_by: [Effect; 2],
+    /// The effect of a change that gives a group any rule with the same keyword and action.
+    pub kind: Effect,
     /// Whether it turns requests away, or is an ACL of such a rule in its group.
     pub is_guard: bool,
     /// Whether it is a guard, or answers requests itself.
@@ -79,6 +81,10 @@ fn outline(keyword: &str, action: &str, condition: &str) -> String {
     format!("{keyword} {action} {}", words::unquote(condition))
 }
 
+fn kind_of(keyword: &str, action: &str) -> Effect {
+    Effect::new_rule(&format!("any {}", outline(keyword, action, "")))
+}
+
 /// The effects of a change that gives a group this line, as text or in a list.
 pub fn gains_of(line: &str) -> [Effect; 2] {
     text_rule("", 0, line).succeeded_by
@@ -96,6 +102,7 @@ fn text_rule(keyword: &'static str, position: usize, line: &str) -> Rule {
         position,
         gains: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
         succeeded_by: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
+        kind: kind_of(words::keyword_of(line), first),
         is_guard: rules::is_guard_line(line),
         stops_requests: guards::is_stop(line),
         serves_guards: guards::are_served_by(rules::action_of(line)),
@@ -136,6 +143,7 @@ fn typed_rules(values: &Value) -> impl Iterator<Item = Rule> {
                 position,
                 gains: [&exact, &format!("typed {outline}")].map(|it| Effect::new_rule(it)),
                 succeeded_by: [&exact, &format!("text {outline}")].map(|it| Effect::new_rule(it)),
+                kind: kind_of(kind.keyword, head.unwrap_or_default()),
                 is_guard: actions.into_iter().flatten().any(rules::is_guard),
                 stops_requests: actions.into_iter().flatten().any(guards::stops_requests),
                 serves_guards: actions.into_iter().flatten().any(guards::are_served_by),

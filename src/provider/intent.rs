@@ -178,7 +178,9 @@ fn rule_effects(resource: &dyn Resource, prior: &Value, planned: &Value) -> BTre
     let gains_guard = gained.iter().any(|rule| rule.is_guard);
     effects.extend((!gained.is_empty()).then(Effect::new_decision));
     effects.extend(gains_guard.then(Effect::new_guard));
-    effects.extend(gained.into_iter().flat_map(|rule| rule.gains));
+    for rule in gained {
+        effects.extend(rule.gains.into_iter().chain([rule.kind]));
+    }
 
     let is_moved = section != section_of(&old);
     if gains_guard || (is_moved && rules_of(planned).any(|rule| rule.is_guard)) {

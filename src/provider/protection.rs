@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::agenda::{Agenda, Effect, Intent};
-use crate::catalog::{ACL, BACKEND};
+use crate::catalog::ACL;
 use crate::config::{guards, rules, words};
 use crate::fleet::Item;
 use crate::plugin::Value;
@@ -23,14 +23,9 @@ pub fn protection(
         rules_only_in(resource, planned, prior),
     );
     let in_text = resource.text_rules_only_in(planned, prior);
-    let stands_in_front =
-        |it: &Item| matches!(it, Item::Lines(key) if key.place.section.keyword != BACKEND.keyword);
-    let guards_in_group = gained.iter().any(|it| it.is_guard || it.stops_requests)
-        && items.iter().any(stands_in_front);
-    // The frontends of a new text have no requests yet.
-    let guards_in_text = !prior.is_null()
-        && (in_text.iter())
-            .any(|(id, line)| id.keyword != BACKEND.keyword && guards::is_stop(line));
+    let guards_in_group = gained.iter().any(|it| it.is_guard || it.stops_requests);
+    // The sections of a new text come together with their guards.
+    let guards_in_text = !prior.is_null() && in_text.iter().any(|(_, it)| guards::is_stop(it));
     let mut effects = BTreeSet::new();
     if guards_in_group || guards_in_text || has_unknown_rules(planned) {
         effects.insert(Effect::late_guard());

@@ -7,7 +7,7 @@ use super::change::{Action, Change, Key};
 use super::error::EditError;
 use super::line_edit::LineEdit;
 use super::marking::{self, Replacement};
-use super::{altered, order, rename, side_effects, succession, withholding};
+use super::{altered, order, rename, side_effects, withholding};
 use crate::catalog::{Fields, Layout};
 use crate::config::directive::{directive_of, same_lines};
 use crate::config::document::Document;
@@ -257,15 +257,6 @@ fn line_edit(file: &Document, change: &Change, inputs: Inputs) -> Result<LineEdi
                 .collect()
         }
         Action::SortRules => order::sorted_by_priority(&before),
-        Action::CopyGuards {
-            from,
-            shrinking_groups,
-            keeper,
-        } if has_parent => {
-            let former = file.image(&from.place(Extent::AllRules));
-            succession::with_guards_of(&before, &former, shrinking_groups, keeper.as_ref())
-        }
-        Action::CopyGuards { .. } => before.clone(),
         Action::Hold { has_new_binds } => marking::hold_section(file, place, *has_new_binds),
         Action::Mark(mark, value) => marking::marked(file, place, *mark, value),
         Action::Unmark(mark, value) => marking::unmarked(file, key, *mark, value.as_ref()),

@@ -95,15 +95,6 @@ pub enum Action {
     },
     /// Sorts each list of a section's rules by priority.
     SortRules,
-    /// Gives a backend retired copies of the guards that are leaving another one.
-    CopyGuards {
-        /// The backend that had its requests until now.
-        from: SectionId,
-        /// The groups there that lose rules in the same apply.
-        shrinking_groups: Vec<String>,
-        /// The apply that needs the copies.
-        keeper: Option<Keeper>,
-    },
     /// Keeps closed the routes that the changes before it make, in the whole file.
     Withhold(Withholding),
     /// Opens the routes that this apply has withheld, in the whole file.

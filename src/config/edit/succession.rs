@@ -3,9 +3,9 @@
 //! The first rule that matches wins, so a `deny` that went last could end below an `allow`.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use crate::catalog::{ACL, RULE_LISTS};
+use crate::catalog::ACL;
 use crate::config::directive::sense;
 use crate::config::marks::Mark;
 use crate::config::ownership::Run;
@@ -274,41 +274,6 @@ pub fn keep_guards<'a>(
         }
     }
     all
-}
-
-/// `all` rules of a backend, followed by retired copies of the guards that are leaving the rules
-/// `former` of another. The exceptions above those guards, and the ACLs of both, come along.
-pub fn with_guards_of(
-    all: &[String],
-    former: &[String],
-    shrinking: &[String],
-    keeper: Option<&Keeper>,
-) -> Vec<String> {
-    let is_leaving_guard = |line: &&String| {
-        let is_in_donor = rules::group_of(line).is_some_and(|group| shrinking.contains(&group));
-        Parts::of(line).is_guard() && (is_in_donor || Mark::Retired.is_on(line))
-    };
-    let mut copies: Vec<&String> = Vec::new();
-    for (_, kind) in RULE_LISTS {
-        let mut list = rules::list(former, kind.keyword);
-        let last = list.iter().rposition(is_leaving_guard);
-        list.truncate(last.map_or(0, |at| at + 1));
-        list.retain(|it| is_leaving_guard(it) || ADMISSIONS.contains(&Parts::of(it).action()));
-        copies.extend(list);
-    }
-    let acls_of = |lines| rules::list(lines, ACL.keyword).into_iter();
-    let defined: BTreeSet<&str> = acls_of(all).map(|it| Parts::of(it).action()).collect();
-    let is_needed = |acl: &&String| {
-        let name = Parts::of(acl).action();
-        !defined.contains(name) && copies.iter().any(|rule| tests_acl(rule, name))
-    };
-    let acls = acls_of(former).filter(is_needed);
-    let mut result = all.to_vec();
-    result.extend(acls.map(|line| retired_acl(line)));
-    let copy = |line: &&String| rules::with_priority(&kept(line, "guards", keeper), None);
-    result.extend(copies.iter().map(copy));
-    result.sort_by(|one, other| words::keyword_of(one).cmp(words::keyword_of(other)));
-    result
 }
 
 /// Whether the condition of `rule` names this ACL.

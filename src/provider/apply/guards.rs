@@ -79,14 +79,12 @@ async fn await_passed_guards(
 /// whether there are any.
 async fn await_backend_rules(apply: &Apply<'_>, prior: &Value) -> Result<bool, String> {
     let (ticket, mut has_any) = (apply.ticket, false);
-    let items = apply.resource.items(apply.planned);
     for name in apply.new_routes(prior) {
         let backend = apply.backend_of(name);
         // A renamed backend has brought its rules along.
         if ticket.former(&ItemId::from(&backend)).is_some() {
             continue;
         }
-        let guards = Effect::new_guard_in(&backend);
         for topic in Topic::rules(&backend) {
             let has_failed = |it: &Forecast| it.failed.is_some();
             let rules = watch(apply, PLANNED_WAIT, || ticket.writes(&topic), has_failed).await;
@@ -96,13 +94,6 @@ async fn await_backend_rules(apply: &Apply<'_>, prior: &Value) -> Result<bool, S
                 ));
             }
             has_any |= !rules.is_empty();
-        }
-        if !items.iter().any(|item| is_in_new_container(apply, item))
-            && !await_backlog(apply, SWITCH_WAIT, || ticket.backlog(&guards)).await
-        {
-            return Err(format!(
-                "This would send requests to the {backend}, which still lacks a rule that turns some of them away, so nothing was changed. Apply again once it has that. With `depends_on` on its rules, one apply is enough."
-            ));
         }
     }
     Ok(has_any)

@@ -47,13 +47,21 @@ fn backlog(ticket: &Ticket<'_>, effects: &[Effect]) -> Backlog {
     effects.iter().map(|it| ticket.backlog(it)).sum()
 }
 
+/// Whether the change is the create of a bind.
+fn adds_bind(apply: &Apply<'_>) -> bool {
+    let (intent, items) = (apply.ticket.intent(), apply.resource.items(apply.planned));
+    intent.leaving.is_empty()
+        && !intent.arriving.is_empty()
+        && matches!(items.as_slice(), [Item::Lines(key)] if key.kind.accepts_clients)
+}
+
 /// Whether the change may send more requests to any backend.
 fn may_open_route(apply: &Apply<'_>, prior: &Value) -> bool {
     let (resource, planned) = (apply.resource, apply.planned);
     let text_rules = || resource.text_rules_only_in(planned, prior).into_iter();
     let may_feed_route = |it: &str| words::has_keyword(it, ACL.keyword) || it.contains("set-var");
     apply.ticket.intent().turns.gains_any()
-        || apply.readiness.holds_section
+        || adds_bind(apply)
         || resource.adds_patterns(prior, planned)
         || text_rules().any(|(_, line)| may_feed_route(&line))
         || rules_only_in(resource, planned, prior)
@@ -97,11 +105,14 @@ pub async fn await_all(
             .is_some_and(routing::is_open),
         Item::File(stored) | Item::Entry(stored, _) => inputs::route_reads(&file, stored.name()),
     };
+    // The first binds of a frontend whose rules are late are written into a disabled section.
+    let opens_port = adds_bind(apply) && !apply.readiness.holds_section;
     // A frontend that is being renamed has its requests under the old name.
-    if !items
-        .iter()
-        .chain(&apply.resource.items(prior))
-        .any(has_requests)
+    if !opens_port
+        && !items
+            .iter()
+            .chain(&apply.resource.items(prior))
+            .any(has_requests)
     {
         return Some(());
     }
@@ -110,7 +121,9 @@ pub async fn await_all(
         .iter()
         .any(|it| ticket.intent().effects.contains(it))
     {
-        let _ = tokio::time::timeout(PLANNED_WAIT, await_backlog(apply, BRIEF_WAIT, look)).await;
+        // HAProxy judges a withheld bind only when it opens, so a bind has more patience.
+        let patience = if opens_port { PLANNED_WAIT } else { BRIEF_WAIT };
+        let _ = tokio::time::timeout(PLANNED_WAIT, await_backlog(apply, patience, look)).await;
     }
     // A guard that has just been made may read a list whose new lines are still to come.
     let effects = or_fail(canary, guard_effects(session, ticket).await, report)?;

@@ -82,7 +82,13 @@ pub async fn apply(
         session.agenda.note_withheld_change();
     }
     let is_last = !report.has_errors() && ticket.finish();
-    finish_ready_sections(session, &ticket, report).await;
+    if is_last
+        || late_guards::are_to_come(session, &ticket)
+            .await
+            .is_ok_and(|it| !it)
+    {
+        finish_ready_sections(session, &ticket, report).await;
+    }
     let are_routes_open =
         !report.has_errors() && late_guards::open_routes(session, &ticket, is_last, report).await;
     if report.has_errors() && session.agenda.withheld_changes() > 0 {

@@ -7,7 +7,7 @@ use super::prerequisites::frontends_without_rules;
 use super::switches::backend;
 use super::{late_guards, lifted_guards, narrowing, own_backends};
 use crate::agenda::{Effect, ItemId, Topic};
-use crate::catalog::{ACL, BACKEND, FRONTEND};
+use crate::catalog::{ACL, FRONTEND};
 use crate::config::servers::ServerId;
 use crate::config::{Extent, Place, SectionId};
 use crate::fleet::{
@@ -124,9 +124,9 @@ impl Apply<'_> {
         let prior = &state.resource.values;
         let lost = rules_only_in(self.resource, prior, self.planned).into_iter();
         let is_to_come = |effect: &Effect| !self.ticket.backlog(effect).is_empty();
-        let may_pass_to_map = is_to_come(&Effect::new_entry())
-            && rules_only_in(self.resource, self.planned, prior).is_empty()
-            && self.outlasts_additions(prior);
+        let gained = rules_only_in(self.resource, self.planned, prior);
+        let may_pass_to_map =
+            is_to_come(&Effect::new_entry()) && gained.is_empty() && self.outlasts_additions(prior);
         // A frontend's old default may serve until the end, even if its change has been made.
         let becomes_default = |backend: &str| {
             self.ticket.has_effect(&Effect::new_default(backend)) && self.may_keep_route(backend)
@@ -154,11 +154,15 @@ impl Apply<'_> {
                 .routes(prior)
                 .into_iter()
                 .all(|it| self.may_keep_route(it));
+        // A rule may be edited on its way, unless the group has a new one of its kind itself.
+        let may_be_edited =
+            |rule: &Rule| is_to_come(&rule.kind) && gained.iter().all(|it| it.kind != rule.kind);
         let is_moving = |rule: &Rule| {
             may_pass_to_map
                 || (may_pass_in_part && ["use_backend", ACL.keyword].contains(&rule.keyword))
                 || ((may_pass_to_default || may_pass_to_group) && rule.keyword == "use_backend")
                 || rule.succeeded_by.iter().any(is_to_come)
+                || (!["use_backend", ACL.keyword].contains(&rule.keyword) && may_be_edited(rule))
                 || (rule.is_guard && is_to_come(&Effect::new_guard()))
         };
         let moving = lost.filter(is_moving);
@@ -191,31 +195,6 @@ impl Apply<'_> {
         }
         sections.retain(|other| other != section);
         sections
-    }
-
-    /// A frontend's new guard may come from the backend that a route turns away from, and Terraform
-    /// sends that guard only after the route. Until then, the new backend gets a copy.
-    fn guard_copy(&self, state: &NodeState) -> Option<Change> {
-        let Some(Item::Lines(own)) = self.resource.items(self.planned).pop() else {
-            return None;
-        };
-        let [old, new] = [&state.resource.values, self.planned].map(|it| self.resource.routes(it));
-        let only_in = |these: &[&str], others: &[&str]| {
-            let name = these.iter().find(|name| !others.contains(name))?;
-            Some(SectionId::new(BACKEND.keyword, name))
-        };
-        let (from, to) = (only_in(&old, &new)?, only_in(&new, &old)?);
-        let guards = self
-            .ticket
-            .backlog(&Effect::new_guard_in(&own.place.section));
-        let [groups, _] = Topic::rules(&from);
-        let shrinking_groups = self.ticket.shrinking(&groups);
-        let copy = Action::CopyGuards {
-            from,
-            shrinking_groups,
-            keeper: self.ticket.keeper(),
-        };
-        (!guards.is_empty()).then(|| Key::rules(&to, "").change(copy))
     }
 
     /// The changes that retire a destroyed resource's lines in place of removing them. They go on
@@ -373,7 +352,6 @@ impl Apply<'_> {
             let items = resource.items(planned).into_iter();
             repairs.extend(items.flat_map(|item| item.repairs(&file, &retired)));
         }
-        repairs.extend(self.guard_copy(state));
         let held = self
             .readiness
             .opens

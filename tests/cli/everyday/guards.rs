@@ -215,7 +215,6 @@ fn a_deny_holds_while_it_moves_to_the_frontend_and_the_route_turns() -> Result<(
     let parent = "parent_name = haproxy_frontend.www.name";
     let hcl = |rule: &str| routed_to(&site, "two") + &group("b", rule, parent);
     site.refused(hcl(BROKEN))?;
-    assert_contains(&site.bed.file()?, &["default_backend two"]);
     assert_eq!(status(&site, "/admin"), 403);
     assert_stays_denied(&site, &[hcl(&deny("/admin"))])
 }
@@ -365,4 +364,30 @@ fn a_deny_passes_between_a_text_and_a_group_with_no_lapse() -> Result<()> {
     site.refused(in_group(BROKEN))?;
     assert_eq!(status(&site, "/admin"), 403);
     assert_stays_denied(&site, &[in_group(&deny("/admin"))])
+}
+
+#[test]
+fn a_rule_that_is_edited_as_it_changes_groups_never_lapses() -> Result<()> {
+    real_api_only!();
+    let site = Site::start(EDGE)?;
+    let in_www = super::services::in_www;
+    let answer = "http-request return status 200 content-type text/plain lf-string %[hdr(x-a)]";
+    let hcl = |first: &str, second: &str| {
+        in_www("a", &format!("http-request del-header x-b\\n{first}"), "")
+            + &in_www(
+                "b",
+                &format!("http-request del-header x-c\\n{second}"),
+                "haproxy_rules.a",
+            )
+            + &in_www("c", answer, "haproxy_rules.b")
+    };
+    site.apply(hcl("http-request set-header x-a old", ""))?;
+    let answers = answers_during(site.bed.port(1), &["/"], || {
+        site.refused(hcl("", "http-request set-header x-a new if { pathh / }"))?;
+        site.apply(hcl("", "http-request set-header x-a new if { path / }"))
+            .map(drop)
+    })?;
+    assert_eq!(answers, ["/ new", "/ old"]);
+    assert_converged(&site);
+    Ok(())
 }

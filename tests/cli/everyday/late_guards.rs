@@ -6,16 +6,18 @@ use super::services::*;
 use super::support::*;
 use crate::configuration::configuration;
 
-/// A guard of `parent` that Terraform sends after `first`. With `is_sound` false, HAProxy refuses it.
+/// A guard that Terraform sends after `first`. `parent` is a frontend, or the backend `shop`. With
+/// `is_sound` false, HAProxy refuses the guard.
 fn guard(parent: &str, first: &str, is_sound: bool) -> String {
     let fetch = if is_sound { "path" } else { "pathh" };
+    let kind = if parent == "shop" {
+        "backend"
+    } else {
+        "frontend"
+    };
     let rule = format!("http-request deny if {{ {fetch} /b/admin }}");
-    text_group(
-        "guard",
-        &format!("parent_name = \"{parent}\""),
-        &rule,
-        first,
-    )
+    let parent = format!("parent_type = \"{kind}\"\n parent_name = \"{parent}\"");
+    text_group("guard", &parent, &rule, first)
 }
 
 /// A resource that takes longer than any wait, and whose `output` is `input` afterwards.
@@ -282,18 +284,51 @@ fn a_text_that_cannot_keep_its_old_route_is_refused_until_the_guard_is_there() -
     assert_turns_to_new(&site, "/b", &[(text("green", &new) + &guard, None)])
 }
 
+/// Gives `frontend` a bind, which must stay closed while its guard fails.
+fn assert_bind_waits(site: &Site, frontend: &str, guard: impl Fn(bool) -> String) -> Result<()> {
+    let port = site.bed.port(2);
+    let bind = format!(
+        "resource \"haproxy_bind\" \"more\" {{\n name = \"more\"\n parent_name = \"{frontend}\"\n address = \"127.0.0.1\"\n port = {port}\n}}\n"
+    );
+    site.refused(guard(false) + &bind)?;
+    assert!(http_get(port, "/b/admin").is_err());
+    site.apply(guard(true) + &bind)?;
+    assert_eq!(http_get(port, "/b/admin")?.0, 403);
+    assert_converged(site);
+    Ok(())
+}
+
 #[test]
 fn a_second_bind_opens_only_after_its_guard() -> Result<()> {
     real_api_only!();
-    let site = Site::start(EDGE)?;
-    let port = site.bed.port(2);
-    let bind = format!(
-        "resource \"haproxy_bind\" \"more\" {{\n name = \"more\"\n parent_name = \"www\"\n address = \"127.0.0.1\"\n port = {port}\n}}\n"
+    assert_bind_waits(&Site::start(EDGE)?, "www", |is_sound| {
+        guard("www", "haproxy_bind.more", is_sound)
+    })
+}
+
+#[test]
+fn a_wider_route_opens_only_after_its_backends_new_guard() -> Result<()> {
+    real_api_only!();
+    let [old, new, _] = machines()?;
+    let (site, shop) = (
+        site_with_default(&old, "")?,
+        services(&[("shop", &new)], ""),
     );
-    site.refused(guard("www", "haproxy_bind.more", false) + &bind)?;
-    assert!(http_get(port, "/b/admin").is_err());
-    site.apply(guard("www", "haproxy_bind.more", true) + &bind)?;
-    assert_eq!(http_get(port, "/b/admin")?.0, 403);
-    assert_converged(&site);
-    Ok(())
+    let routes = |paths| route(&format!("use_backend shop if {{ path_beg {paths} }}"), "") + &shop;
+    site.apply(routes("/a"))?;
+    let after = |is_sound| routes("/a /b") + &guard("shop", "haproxy_rules.route", is_sound);
+    assert_guarded(&site, Some(after(false)), after(true))
+}
+
+#[test]
+fn a_first_bind_opens_only_after_the_guard_of_its_backend() -> Result<()> {
+    real_api_only!();
+    let machine = Machine::start("new")?;
+    let site = Site::start(&format!(
+        "frontend edge\n default_backend shop\nbackend shop\n server a 127.0.0.1:{}\n",
+        machine.port()
+    ))?;
+    assert_bind_waits(&site, "edge", |is_sound| {
+        guard("shop", "haproxy_bind.more", is_sound)
+    })
 }
