@@ -30,8 +30,19 @@ fn expectations(before: &Design, after: &Design) -> Vec<Expectation> {
         .services
         .keys()
         .filter(|it| before.services.contains_key(*it));
-    let services = staying.map(|key| (format!("/{key}"), 200, Some(key.clone())));
-    services.chain([("/admin".into(), 403, None)]).collect()
+    let services = staying.map(|key| (format!("/{key}"), &[200][..], Some(key.clone())));
+    // A service that comes or goes may have no route, but it never has one without its guard.
+    let private = |key: &String| {
+        let stays = before.services.contains_key(key) && after.services.contains_key(key);
+        let statuses: &[u16] = if stays { &[403] } else { &[403, 404] };
+        (format!("/{key}?private"), statuses, None)
+    };
+    let keys = BTreeSet::from_iter(before.services.keys().chain(after.services.keys()));
+    let guarded = keys.into_iter().map(private);
+    services
+        .chain(guarded)
+        .chain([("/admin".into(), &[403][..], None)])
+        .collect()
 }
 
 /// Starts an apply, and kills it just before its write number `count` reaches the API.
@@ -74,7 +85,7 @@ fn check_outcome(
         .services
         .keys()
         .filter(|it| !design.services.contains_key(*it));
-    all.extend(gone.map(|key| (format!("/{key}"), 404, None)));
+    all.extend(gone.map(|key| (format!("/{key}"), &[404][..], None)));
     // A connection to the old worker may outlast the apply by one request.
     visitor.visit(&all[..1]);
     let wrong = visitor.visit(&all);

@@ -76,3 +76,13 @@ resource "haproxy_rules" "by_map" {
   priority    = 100
   use_backend = [{ name = "%[path,map(${haproxy_map.paths.path})]" }]
 }
+
+# Terraform sends each of these after its service's route, and destroys it before that.
+resource "haproxy_rules" "private" {
+  for_each    = local.site.services
+  name        = "private-${each.value.group}"
+  parent_name = haproxy_frontend.edge.name
+  priority    = -10
+  text        = "http-request deny if { url /${each.key}?private }"
+  depends_on  = [haproxy_rules.route, haproxy_map_entry.route]
+}

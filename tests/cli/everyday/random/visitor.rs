@@ -10,8 +10,8 @@ use anyhow::Context;
 
 use crate::support::*;
 
-/// A path, with the status that it must answer and, for a service, the body.
-pub type Expectation = (String, u16, Option<String>);
+/// A path, with the statuses that it may answer and, for a service, the body.
+pub type Expectation = (String, &'static [u16], Option<String>);
 
 /// One client. It keeps its connection until HAProxy says that it closes it.
 pub struct Visitor {
@@ -55,8 +55,11 @@ impl Visitor {
 
     /// Requests each path once, and gives the wrong answers.
     pub fn visit(&mut self, expectations: &[Expectation]) -> Vec<String> {
-        let check = |(path, status, body): &Expectation| match self.get(path) {
-            Ok(answer) if answer.0 == *status && body.as_ref().is_none_or(|it| *it == answer.1) => {
+        let check = |(path, statuses, body): &Expectation| match self.get(path) {
+            Ok(answer)
+                if statuses.contains(&answer.0)
+                    && body.as_ref().is_none_or(|it| *it == answer.1) =>
+            {
                 None
             }
             other => Some(format!("{path}: {other:?}")),
