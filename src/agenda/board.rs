@@ -168,7 +168,8 @@ impl Board {
         self.outlooks().iter().any(|it| set(it).contains(id))
     }
 
-    /// With `only_new`, it is about the items that are added. One that merely passes from one
+    /// With `only_new`, it is about the items that are added or return to service.
+    /// One that merely passes from one
     /// resource to another, or is made again after its own destroy, replaces nothing.
     pub fn forecast(&mut self, topic: &Topic, only_new: bool) -> Forecast {
         self.forecast_since_rename(topic, topic, only_new)
@@ -193,7 +194,8 @@ impl Board {
                 false => &outlook.changing,
             };
             let unnamed = outlook.unnamed.get(topic).copied().unwrap_or_default();
-            named.names(topic).filter(counts).count() + unnamed
+            let returning = outlook.returning.names(topic).filter(|_| only_new);
+            named.names(topic).chain(returning).filter(counts).count() + unnamed
         });
         let writes = self
             .progress

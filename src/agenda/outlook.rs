@@ -23,6 +23,8 @@ pub struct Intent {
     pub arriving: Vec<ItemId>,
     /// Those of `wanted` that are spare slots, and so serve nothing.
     pub spare: Vec<ItemId>,
+    /// Those of `wanted` that are servers which leave maintenance or weight 0.
+    pub returning: Vec<ItemId>,
     /// The items that it has, and no longer wants.
     pub leaving: Vec<ItemId>,
     /// Whether anything about it changes.
@@ -69,6 +71,9 @@ pub struct Outlook {
     /// Those of `wanted` that are spare slots.
     #[serde(skip_serializing_if = "ItemSet::is_empty")]
     pub(super) spare: ItemSet,
+    /// Those of `wanted` that are servers which leave maintenance or weight 0.
+    #[serde(skip_serializing_if = "ItemSet::is_empty")]
+    pub(super) returning: ItemSet,
     #[serde(skip_serializing_if = "ItemSet::is_empty")]
     pub(super) leaving: ItemSet,
     /// Those of `leaving` whose resources are destroyed.
@@ -137,6 +142,17 @@ impl Intent {
         self.arriving.extend(arriving.cloned());
         self.spare = after;
     }
+
+    /// Notes the servers that take no requests `before` and `after`. One that returns to service
+    /// may be what replaces another, so that waits for its health as for a new one's.
+    pub fn note_parked(&mut self, before: Vec<ItemId>, after: Vec<ItemId>) {
+        let mut returning: HashSet<ItemId> = before.into_iter().collect();
+        for id in after.iter().chain(&self.spare).chain(&self.arriving) {
+            returning.remove(id);
+        }
+        let wanted = self.wanted.iter().filter(|id| returning.contains(id));
+        self.returning = wanted.cloned().collect();
+    }
 }
 
 impl Outlook {
@@ -171,6 +187,9 @@ impl Outlook {
             if intent.changes {
                 self.changing.insert(id.clone());
             }
+        }
+        for id in &intent.returning {
+            self.returning.insert(id.clone());
         }
         for id in &intent.spare {
             self.spare.insert(id.clone());

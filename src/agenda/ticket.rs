@@ -89,11 +89,16 @@ impl<'a> Ticket<'a> {
     }
 
     fn set_stage(&self, stage: Stage) {
-        let arriving: HashSet<&ItemId> = self.intent.arriving.iter().collect();
+        let arriving = self.intent.arriving.iter().chain(&self.intent.returning);
+        let arriving: HashSet<&ItemId> = arriving.collect();
         let mut board = self.agenda.board();
         for id in &self.intent.wanted {
+            // A weight that the plan did not know may turn out to be 0 again.
+            let entry = (
+                stage,
+                arriving.contains(id) || board.planned.returning.contains(id),
+            );
             let progress = board.progress.entry(id.topic.clone()).or_default();
-            let entry = (stage, arriving.contains(id));
             progress.writes.insert(id.name.clone(), entry);
             progress.last_news = Some(Instant::now());
         }

@@ -12,6 +12,7 @@ use super::place::{Extent, LineId, Place, SectionId};
 use super::section::Section;
 use super::slots::Slot;
 use super::{grammar, server_lines, verbatim, words};
+use crate::catalog::Fields;
 use crate::catalog::SERVER;
 use crate::catalog::units::{MILLISECOND, Measure};
 
@@ -263,6 +264,12 @@ pub fn possible(file: &Document) -> Servers {
 /// The servers of [`all`] in the order of the file.
 pub fn in_order(file: &Document) -> impl Iterator<Item = (ServerId, Server)> {
     file.sections().flat_map(|it| of(file, it))
+}
+
+/// Whether these fields keep requests from a server, by weight 0 or by maintenance.
+pub fn is_parked(fields: &Fields) -> bool {
+    fields.get("weight").is_some_and(|it| it == 0)
+        || fields.get("maintenance").is_some_and(|it| it == "enabled")
 }
 
 /// The servers of the backend or the `listen` section with this name.

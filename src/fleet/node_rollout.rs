@@ -7,7 +7,7 @@ use super::step::Step;
 use crate::agenda::Ticket;
 use crate::catalog::{ApiLine, SERVER};
 use crate::config::edit::{Action, Change, Key};
-use crate::config::retired;
+use crate::config::{grammar, retired, servers};
 use crate::node::storage::{
     PendingId, StorageChange, StorageError, StorageKind, StorageReceipt, StoredFile,
 };
@@ -262,10 +262,19 @@ impl<'a> NodeRollout<'a> {
             &rollout.pending_marks(true),
         ];
         let mut first = first.concat();
-        if let Rollout::Servers(ServerRollout { section, .. }) = &*rollout
-            && !self.ticket.new_servers(section, &section.name).1.is_empty()
-        {
-            self.parkings = first.extract_if(.., |change| change.parks()).collect();
+        if let Rollout::Servers(ServerRollout { section, waits, .. }) = &*rollout {
+            if !self.ticket.new_servers(section, &section.name).1.is_empty() {
+                self.parkings = first.extract_if(.., |change| change.parks()).collect();
+            } else if first.iter().any(Change::parks) {
+                let file = node.config().document().await?;
+                let serves = |line: &String| !servers::is_parked(&grammar::read(&SERVER, line));
+                let parked = first.iter().filter(|it| it.parks()).map(|it| &it.key.place);
+                let parked = Vec::from_iter(parked.filter(|it| file.image(it).iter().any(serves)));
+                let drainer = node.drainer();
+                let check =
+                    drainer.await_capacity(&self.operation, self.ticket, &parked, waits.drain);
+                check.await?;
+            }
         }
         if first.is_empty() && !self.parkings.is_empty() {
             return Ok(());

@@ -129,7 +129,7 @@ pub enum Shortage {
         "Terraform has not begun {0} of the servers that this plan adds, and its backend would lose more than half of its healthy servers. If this apply has added them since, apply again. Otherwise Terraform is waiting for this very destroy, and applying again does not help. Put the old configuration back, with `create_before_destroy` on the servers or as a `haproxy_servers` pool, and apply that. Then make the change again."
     )]
     NotBegun(usize),
-    #[error("most of the servers that stay are down:{}\n\nBring them up first. To remove it all the same, give it `drain_timeout = \"0s\"`, and apply that before you remove it.", listed(.0))]
+    #[error("most of the servers that stay are down:{}\n\nBring them up first. To take it out all the same, give it `drain_timeout = \"0s\"`. Before a removal, apply that first.", listed(.0))]
     RestIsDown(Vec<String>),
 }
 

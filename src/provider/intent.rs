@@ -33,6 +33,11 @@ pub fn intent_of(entry: &ResourceType, prior: &Value, planned: &Value) -> Intent
     );
     let spares = |values| Vec::from_iter(entry.resource.spare_items(values).iter().map(Item::id));
     intent.note_spares(spares(prior), spares(planned));
+    if intent.changes && !prior.is_null() && !planned.is_null() {
+        let parked =
+            |values| Vec::from_iter(entry.resource.parked_items(values).iter().map(Item::id));
+        intent.note_parked(parked(prior), parked(planned));
+    }
     if intent.changes {
         let [before, after] = [prior, planned].map(|it| entry.resource.audiences(it));
         intent.turns = Turns::between(before, after);

@@ -12,7 +12,7 @@ use crate::catalog::{ACL, BACKEND, Fields, GLOBAL, Kind, OBJECTS};
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, LineId, Place, SectionId};
 use crate::config::retired::Keeper;
-use crate::config::{audience, routing, uses};
+use crate::config::{audience, routing, servers, uses};
 
 /// The fields that say where a server is.
 pub const ADDRESS: [&str; 2] = ["address", "port"];
@@ -261,12 +261,8 @@ impl Change {
 
     /// Whether it takes a server out of service and leaves its line, by weight 0 or by maintenance.
     pub fn parks(&self) -> bool {
-        let is_parking = |patch: &Fields| {
-            patch.get("weight").is_some_and(|it| it == 0)
-                || patch.get("maintenance").is_some_and(|it| it == "enabled")
-        };
         self.key.place.takes_traffic()
-            && matches!(&self.action, Action::Update(patch) if is_parking(patch))
+            && matches!(&self.action, Action::Update(patch) if servers::is_parked(patch))
     }
 
     /// Whether it may add lines to a section, where their order counts.

@@ -117,6 +117,8 @@ struct ServerChanges {
     closed_before: HashSet<String>,
     /// Checked servers take the place of abandoned ones, so no capacity check protects them.
     replaces_at_once: bool,
+    /// A server is parked only after the updates, which bring another back into service.
+    parks_after_updates: bool,
 }
 
 impl ServerChanges {
@@ -193,14 +195,31 @@ impl ServerChanges {
                 _ => {}
             }
         }
-        // A server that is parked beside new ones serves until those do, so it waits for the rest.
-        let growing: HashSet<&SectionId> = changes.added.iter().map(|it| &it.section).collect();
+        // A server that is parked beside new or returning ones serves until those do, so it waits
+        // for the rest.
+        let is_parked = |all: &Servers, place: &Place| {
+            let server = all.get(&ServerId::at(place));
+            server.is_some_and(|it| it.is_disabled() || it.weight == Some(0))
+        };
+        let updated = edits.iter().map(|it| &it.place);
+        let returning = updated.filter(|it| {
+            is_parked(&old, it) && !is_parked(&new, it) && address_of(&new, it).is_some()
+        });
+        let returning: HashSet<&SectionId> = returning.map(|it| &it.section).collect();
+        let mut growing: HashSet<&SectionId> = changes.added.iter().map(|it| &it.section).collect();
+        growing.extend(&returning);
         let is_early = |it: &mut Change| it.parks() && growing.contains(&it.key.place.section);
         let parked = Vec::from_iter(changes.updates.extract_if(.., is_early));
         let going = changes
             .abandoned
             .iter()
-            .chain(parked.iter().map(|it| &it.key.place));
+            .chain(parked.iter().map(|it| &it.key.place))
+            .chain(
+                changes
+                    .removed
+                    .iter()
+                    .filter(|it| returning.contains(&it.section)),
+            );
         let shrinking: HashSet<&str> = going.map(|it| &*it.section.name).collect();
         // A server that several branches of an `.if` have is taken to be checked.
         let is_checked = |edit: &&LineEdit| {
@@ -211,6 +230,9 @@ impl ServerChanges {
         let replaces_at_once = arriving.any(|it| shrinking.contains(&*it.section.name));
         ServerChanges {
             replaces_at_once,
+            parks_after_updates: parked
+                .iter()
+                .any(|it| returning.contains(&it.key.place.section)),
             ..changes
         }
     }
@@ -390,7 +412,10 @@ impl Stages {
             stages.files.push(last_file);
         }
         // Servers move in waves, which a commit of the whole text would overtake.
-        match has_additions_apart || !turns.is_empty() || stages.first.iter().any(Change::may_move)
+        match has_additions_apart
+            || servers.parks_after_updates
+            || !turns.is_empty()
+            || stages.first.iter().any(Change::may_move)
         {
             true => (stages.rest, stages.turns) = (rest, turns),
             false => stages.first.extend(rest),

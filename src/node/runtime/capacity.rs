@@ -248,13 +248,16 @@ impl CapacityCheck {
     }
 
     /// Replacements that an earlier apply added are no longer new, and may be dead all the same. So
-    /// no healthy server goes while most of those are down that this configuration keeps.
+    /// no healthy server goes while most of those are down that this configuration keeps. Parking
+    /// one is quick to undo, and is refused only if all of them are.
     async fn require_healthy_rest(
         &self,
         ticket: &Ticket<'_>,
         departure: &Departure<'_>,
     ) -> Result<(), Error> {
-        let staying = departure.staying(ticket);
+        let mut staying = departure.staying(ticket);
+        let is_parking = departure.servers.iter().any(|it| staying.contains(*it));
+        staying.retain(|it| !departure.servers.contains(&it.as_str()));
         if staying.is_empty()
             || departure.timeout.is_zero()
             || !self.monitor.has_runtime_socket().await?
@@ -275,7 +278,10 @@ impl CapacityCheck {
             .filter(|name| in_service(name).is_some())
             .partition(|name| in_service(name).is_some_and(RunningServer::is_down));
         let is_up = |name: &&str| in_service(name).is_some_and(|server| !server.is_down());
-        if down.len() > up.len() && departure.servers.iter().any(is_up) {
+        if down.len() > up.len()
+            && (up.is_empty() || !is_parking)
+            && departure.servers.iter().any(is_up)
+        {
             return Err(departure.refuse(Shortage::RestIsDown(down.into_iter().cloned().collect())));
         }
         Ok(())

@@ -152,6 +152,10 @@ impl Resource for LegacyResource {
         self.inner.items(values)
     }
 
+    fn parked_items(&self, values: &Value) -> Vec<Item> {
+        self.inner.parked_items(values)
+    }
+
     fn addresses(&self, values: &Value) -> Vec<String> {
         self.inner.addresses(values)
     }

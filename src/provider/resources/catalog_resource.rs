@@ -9,6 +9,7 @@ use super::resource::{Relocation, Resource, ResourcePlan, address_of};
 use super::{adopt, password, steps};
 use crate::catalog::{Field, Fields, Kind, Layout};
 use crate::config::audience::Route;
+use crate::config::servers;
 use crate::config::{Document, Place, Section, meaning, secrets, settings};
 use crate::fleet::{
     Action, Change, Error, Item, Node, Outcome, Removals, Rollout, ServerRollout, SettingsEdit,
@@ -273,6 +274,12 @@ impl Resource for CatalogResource {
 
     fn items(&self, values: &Value) -> Vec<Item> {
         steps::only_item(values, |values| identity::key_of(self.kind, values))
+    }
+
+    fn parked_items(&self, values: &Value) -> Vec<Item> {
+        let is_parked = self.kind.takes_traffic
+            && servers::is_parked(&self.encode(values, &mut Encoder::default()));
+        self.items(if is_parked { values } else { &Value::Null })
     }
 
     fn addresses(&self, values: &Value) -> Vec<String> {

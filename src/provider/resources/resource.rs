@@ -95,6 +95,11 @@ pub trait Resource: Send + Sync {
         Vec::new()
     }
 
+    /// Those of its items that are servers in maintenance or at weight 0.
+    fn parked_items(&self, _values: &Value) -> Vec<Item> {
+        Vec::new()
+    }
+
     /// The address and port of each of its servers, as far as they are known.
     fn addresses(&self, _values: &Value) -> Vec<String> {
         Vec::new()

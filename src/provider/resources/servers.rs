@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use crate::agenda::{ItemId, Topic};
 use crate::catalog::SERVER;
 use crate::config::marks::Mark;
+use crate::config::servers;
 use crate::config::slots::{Slot, fits};
 use crate::config::{Document, Place, Section, grammar, words};
 use crate::fleet::{
@@ -246,6 +247,19 @@ impl Resource for ServerPool {
 
     fn spare_items(&self, values: &Value) -> Vec<Item> {
         items_named(values, Roster::of(values).spares())
+    }
+
+    fn parked_items(&self, values: &Value) -> Vec<Item> {
+        let pool = self.encode(values, &mut Encoder::default());
+        let is_parked =
+            |(key, _): &(&str, &str)| pool.entries.get(key).is_some_and(servers::is_parked);
+        items_named(
+            values,
+            pool.roster
+                .entries()
+                .filter(is_parked)
+                .map(|(_, name)| name),
+        )
     }
 
     fn addresses(&self, values: &Value) -> Vec<String> {

@@ -364,3 +364,76 @@ fn servers_are_parked_only_once_the_new_ones_beside_them_are_healthy() -> Result
     }
     Ok(())
 }
+
+#[test]
+fn a_standby_takes_over_only_once_it_is_healthy_and_live() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, dead] = super::services::machines()?;
+    // Each server is a name, a port and whether it is parked.
+    type Servers<'a> = [(&'a str, u16, bool)];
+    let as_pool = |all: &Servers| {
+        let entry = |(name, port, is_parked): &(&str, u16, bool)| {
+            format!(
+                "{name} = {{ address = \"127.0.0.1\", port = {port}, maintenance = {is_parked} }}\n"
+            )
+        };
+        format!(
+            "resource \"haproxy_servers\" \"web\" {{\n parent_name = \"shop\"\n drain_timeout = \"1s\"\n options = {{ check = true, inter = 200 }}\n servers = {{\n{}}}\n}}\n",
+            String::from_iter(all.iter().map(entry))
+        )
+    };
+    // The standby's change begins half a second after the other one.
+    let as_singles = |all: &Servers| {
+        let one = |(name, port, is_parked): &(&str, u16, bool)| {
+            let after = if *name == "b" {
+                "terraform_data.pause"
+            } else {
+                ""
+            };
+            let weight = u8::from(!is_parked);
+            server(
+                name,
+                *port,
+                &format!(
+                    "check = true\n inter = 200\n weight = {weight}\n drain_timeout = \"1s\"\n depends_on = [{after}]"
+                ),
+            )
+        };
+        let states = Vec::from_iter(all.iter().map(|it| it.2));
+        String::from_iter(all.iter().map(one))
+            + &format!(
+                "resource \"terraform_data\" \"pause\" {{\n triggers_replace = {states:?}\n provisioner \"local-exec\" {{ command = \"sleep 0.5\" }}\n}}\n"
+            )
+    };
+    let as_text = |all: &Servers| {
+        use crate::configuration::{configuration, line};
+        let one = |(name, port, is_parked): &(&str, u16, bool)| {
+            line(name, *port, if *is_parked { "disabled" } else { "" })
+        };
+        let lines = String::from_iter(all.iter().map(one));
+        configuration(&format!("backend shop\n{lines}"), "drain_timeout = \"1s\"")
+    };
+    let by_name = "frontend www\n  bind 127.0.0.1:{port}\n  use_backend %[str(shop)]\n";
+    type Form<'a> = &'a dyn Fn(&Servers) -> String;
+    let forms: [(Form, _); 3] = [(&as_pool, SHOP), (&as_singles, SHOP), (&as_text, by_name)];
+    for (hcl, sections) in forms {
+        let site = Site::start(sections)?;
+        let pair = |standby: &Machine, has_turned: bool| {
+            hcl(&[
+                ("a", old.port(), has_turned),
+                ("b", standby.port(), !has_turned),
+            ])
+        };
+        site.apply(pair(&dead, false))?;
+        let steps = [
+            (pair(&dead, true), Some("\"b\"")),
+            // A single standby has kept its weight, and is no longer new to the second try.
+            (pair(&dead, true), Some("b")),
+            (pair(&new, false), None),
+            (pair(&new, true), None),
+        ];
+        assert_turns_to_new(&site, "/", &steps)?;
+    }
+    Ok(())
+}

@@ -40,7 +40,12 @@ pub fn assert_turns_to_new(
         }
         Ok(())
     })?;
-    assert_eq!(answers, ["new", "old"].map(|it| format!("{path} {it}")));
+    let last = steps.last().map(|(hcl, _)| hcl);
+    assert_eq!(
+        answers,
+        ["new", "old"].map(|it| format!("{path} {it}")),
+        "{last:?}"
+    );
     assert_eq!(http_get(site.bed.port(1), path)?, (200, "new".to_owned()));
     assert_converged(site);
     Ok(())
