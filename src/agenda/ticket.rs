@@ -123,11 +123,13 @@ impl<'a> Ticket<'a> {
         self.succeed();
         let mut board = self.agenda.board();
         board.gone.extend(self.intent.leaving.iter().cloned());
-        for effect in &self.intent.effects {
-            let (_, done) = board.effects.entry(effect.clone()).or_default();
-            *done += 1;
+        if !self.has_finished.swap(true, Ordering::Relaxed) {
+            board.finished_tickets += 1;
+            for effect in &self.intent.effects {
+                let (under_way, done) = board.effects.entry(effect.clone()).or_default();
+                (*under_way, *done) = (under_way.saturating_sub(1), *done + 1);
+            }
         }
-        board.finished_tickets += usize::from(!self.has_finished.swap(true, Ordering::Relaxed));
         board.finished_tickets == board.open_tickets && board.has_made_all()
     }
 
@@ -303,7 +305,8 @@ impl<'a> Ticket<'a> {
     /// The other changes with this effect that the plan showed, and that have not been made.
     pub fn backlog(&self, effect: &Effect) -> Backlog {
         let mut backlog = self.agenda.board().backlog(effect);
-        let own = usize::from(self.intent.effects.contains(effect));
+        let is_open = !self.has_finished.load(Ordering::Relaxed);
+        let own = usize::from(is_open && self.intent.effects.contains(effect));
         backlog.under_way = backlog.under_way.saturating_sub(own);
         backlog
     }
@@ -707,7 +710,7 @@ impl Drop for Ticket<'_> {
         board.last_stir = Some(Instant::now());
         let own = usize::from(*self.has_finished.get_mut());
         board.finished_tickets = board.finished_tickets.saturating_sub(own);
-        for effect in &self.intent.effects {
+        for effect in self.intent.effects.iter().filter(|_| own == 0) {
             let (under_way, _) = board.effects.entry(effect.clone()).or_default();
             *under_way = under_way.saturating_sub(1);
         }

@@ -13,6 +13,7 @@ pub fn stops_requests(action: &str) -> bool {
 /// The same for a line.
 pub fn is_stop(line: &str) -> bool {
     rules::is_guard_line(line)
+        || words::has_keyword(line, rules::REDIRECT)
         || (words::has_keyword(line, "http-request") && stops_requests(rules::action_of(line)))
 }
 

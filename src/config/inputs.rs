@@ -30,7 +30,9 @@ fn names_read(section: &Section, counts: impl Fn(&str) -> bool) -> BTreeSet<&str
 /// rule that reads it into a variable would make a guard of every route.
 pub fn of_guards(file: &Document) -> BTreeSet<&str> {
     let counts = |line: &str| {
-        line.contains("-request ")
+        ["-request ", "redirect "]
+            .iter()
+            .any(|it| line.contains(it))
             && (guards::is_stop(line) || guards::are_served_by(rules::action_of(line)))
     };
     let mut names = BTreeSet::from_iter(file.sections().flat_map(|it| names_read(it, counts)));

@@ -40,6 +40,7 @@ pub mod stale;
 pub mod uses;
 pub mod verbatim;
 pub mod way;
+pub mod withheld;
 pub mod words;
 
 pub use directive::{directive_of, is_rule, same_lines};

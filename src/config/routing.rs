@@ -8,7 +8,7 @@ use super::dynamic::Reader;
 use super::marks::Mark;
 use super::section::Section;
 use super::way::{Stored, Way};
-use super::{slots, words};
+use super::{slots, withheld, words};
 
 /// The rule that keeps a backend closed.
 pub const CLOSURE: &str = "tcp-request content reject";
@@ -49,7 +49,7 @@ impl Table {
 pub(super) fn deciding_lines<'a>(file: &'a Document, section: &'a Section) -> Vec<Vec<&'a str>> {
     let lineage = Vec::from_iter(file.lineage(section));
     let lines = lineage.into_iter().rev().flat_map(Section::lines);
-    let lines = lines.filter(|line| audience::may_decide(line));
+    let lines = lines.filter(|line| audience::may_decide(line) && !withheld::is_closed(line));
     lines.map(|line| words::split(line).words).collect()
 }
 

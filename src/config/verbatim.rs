@@ -21,6 +21,7 @@ use super::keywords::{self, ANYTHING, Role};
 use super::place::{Extent, Image, SectionId};
 use super::section::Section;
 use super::source::{HOST_PREFIX, runs};
+use super::withheld::opened;
 use super::words::{self, has_keyword, keyword_of};
 use super::{marks, meaning, rules};
 
@@ -60,7 +61,8 @@ impl Doubts {
             };
             let known = self.lines.entry(id.clone()).or_default();
             let count = known.len();
-            known.extend(lines.into_iter().map(sense));
+            // A rule goes into the block before it is closed.
+            known.extend(lines.into_iter().map(|it| sense(&opened(it))));
             has_learned |= known.len() > count || self.whole.insert(id.clone());
         }
         has_learned

@@ -192,7 +192,7 @@ fn may_decide(Change { key, action }: &Change) -> bool {
     match action {
         Action::Text(text) => !deciding_lines(&text.old).eq(deciding_lines(&text.new)),
         Action::Rules(_) | Action::Acl(_) | Action::SortRules | Action::Sweep => true,
-        Action::OpenWithheld(_) => true,
+        Action::OpenWithheld(_) | Action::DropWithheld(_) => true,
         Action::Create(_) | Action::Update(_) | Action::Rewrite(_) => key.kind.accepts_clients,
         _ => false,
     }

@@ -10,8 +10,9 @@ use tokio::time::Instant;
 
 use super::error::{Error, Warning};
 use super::reads::ConfigReader;
-use crate::config::edit::{Change, LineEdit, opened};
+use crate::config::edit::{Change, LineEdit};
 use crate::config::servers::ServerId;
+use crate::config::withheld::opened;
 use crate::config::{Header, rules};
 
 pub type OperationId = u64;

@@ -18,6 +18,11 @@ impl Postponed {
         rollouts.insert(node.name().to_owned(), rollout);
     }
 
+    /// Whether nothing waits.
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_ok_and(|it| it.is_empty())
+    }
+
     /// Gives each object's assignments once. They may need no reload, so they start only when the
     /// rules that they have waited for are live.
     pub fn take(&self, fleet: &Fleet) -> Vec<Vec<Assignment>> {

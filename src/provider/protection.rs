@@ -23,9 +23,14 @@ pub fn protection(
         rules_only_in(resource, planned, prior),
     );
     let in_text = resource.text_rules_only_in(planned, prior);
-    let guards_in_group = gained.iter().any(|it| it.is_guard || it.stops_requests);
+    let guards_in_group = gained
+        .iter()
+        .any(|it| it.is_guard || it.stops_requests || it.serves_guards);
     // The sections of a new text come together with their guards.
-    let guards_in_text = !prior.is_null() && in_text.iter().any(|(_, it)| guards::is_stop(it));
+    let guards_in_text = !prior.is_null()
+        && in_text
+            .iter()
+            .any(|(_, it)| guards::is_stop(it) || guards::are_served_by(rules::action_of(it)));
     let mut effects = BTreeSet::new();
     if guards_in_group || guards_in_text || has_unknown_rules(planned) {
         effects.insert(Effect::late_guard());

@@ -172,6 +172,7 @@ fn replacements(
         Action::Sweep => Vec::from_iter(marking::sweep(file, &key.place)),
         Action::Withhold(how) => how.replacements(original, file),
         Action::OpenWithheld(keeper) => withholding::openings(file, keeper),
+        Action::DropWithheld(owner) => withholding::removals(file, &key.place, owner),
         Action::Rename { from, keeps_old } => rename::rename(file, from, section, *keeps_old)?,
         _ => {
             let edit = line_edit(file, change, inputs)?;

@@ -95,10 +95,12 @@ pub enum Action {
     },
     /// Sorts each list of a section's rules by priority.
     SortRules,
-    /// Keeps closed the routes that the changes before it make, in the whole file.
+    /// Keeps the changes before it from any request, if they open a route.
     Withhold(Withholding),
-    /// Opens the routes that this apply has withheld, in the whole file.
+    /// Makes the changes that this apply has withheld, in the whole file.
     OpenWithheld(Keeper),
+    /// Removes what an unfinished apply has withheld for the owner of this name.
+    DropWithheld(String),
     /// Changes one ACL line.
     Acl(AclEdit),
     /// Changes the sections that one text has. Its place is the whole file.

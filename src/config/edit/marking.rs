@@ -3,7 +3,8 @@
 use serde_json::{Value as Json, json};
 
 use super::change::Key;
-use super::rules::is_retired_acl;
+use super::rules::{acl_names, is_retired_acl};
+use super::succession::{retired_acl, tests_acl};
 use crate::catalog::{ACL, BIND, Fields};
 use crate::config::document::Document;
 use crate::config::marks::Mark;
@@ -129,12 +130,36 @@ pub fn sweep(file: &Document, place: &Place) -> Option<Replacement> {
     }
     if place.keyword() != ACL.keyword {
         let is_retired = file.image(place).iter().any(|it| Mark::Retired.is_on(it));
-        return is_retired.then(|| (place.clone(), Image::new()));
+        return is_retired.then(|| without_lines(file, place));
     }
     let all_rules = section.id.place(Extent::AllRules);
     let mut lines = file.image(&all_rules);
     lines.retain(|line| !is_retired_acl(line, &[place.name()]));
     Some((all_rules, lines))
+}
+
+/// Removes the lines at `place`. A group's ACL stays as a retired one if other rules still need it.
+fn without_lines(file: &Document, place: &Place) -> Replacement {
+    let own = file.image(place);
+    let all_rules = place.section.place(Extent::AllRules);
+    let mut all = Image::new();
+    if !acl_names(&own).is_empty() {
+        all = file.image(&all_rules);
+    }
+    let others = Vec::from_iter(all.iter().filter(|it| !own.contains(it)).cloned());
+    let is_needed = |line: &String| {
+        acl_names(std::slice::from_ref(line)).iter().any(|name| {
+            !acl_names(&others).contains(name) && others.iter().any(|it| tests_acl(it, name))
+        })
+    };
+    if !own.iter().any(is_needed) {
+        return (place.clone(), Image::new());
+    }
+    let rest = |line: &String| match own.contains(line) {
+        true => is_needed(line).then(|| retired_acl(&Mark::Withheld.remove(line))),
+        false => Some(line.clone()),
+    };
+    (all_rules, all.iter().filter_map(rest).collect())
 }
 
 /// Removes the retired binds at the address of a new one, which takes their port over.

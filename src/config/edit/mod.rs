@@ -34,4 +34,4 @@ pub use settings::SettingsEdit;
 pub use stages::{Needs, Stages, Turn};
 pub use succession::MOVING;
 pub use text::{Part, TextEdit, has_reworded_line};
-pub use withholding::{Withholding, is_withheld, opened};
+pub use withholding::{Withholding, is_left_by};

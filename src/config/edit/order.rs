@@ -6,9 +6,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::line_edit::LineEdit;
-use super::withholding::opened;
 use crate::config::document::Document;
 use crate::config::place::{Extent, LineId, Place, SectionId};
+use crate::config::withheld::opened;
 use crate::config::{rules, words};
 
 /// Moves the named lines that `edits` added to where `model` has them.

@@ -6,13 +6,13 @@ use super::error::EditError;
 use super::line_edit::LineEdit;
 use super::order;
 use super::succession::{self, Donors, MOVING, retired_acl};
-use super::withholding::opened;
 use crate::catalog::{ACL, Fields, Kind};
 use crate::config::directive::same_lines;
 use crate::config::document::Document;
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, Place, SectionId};
 use crate::config::retired::Keeper;
+use crate::config::withheld::opened;
 use crate::config::{rules, words};
 
 /// A change to a group of rules.
@@ -245,13 +245,16 @@ impl GroupEdit {
         self.moving.iter().filter_map(line).collect()
     }
 
-    /// The names of the group's ACLs that rules of other groups test, which the same apply changes.
+    /// The names of the group's ACLs that rules of other groups test, which the same apply changes
+    /// or sweeps.
     fn lent_acls<'a>(&'a self, owner: &Place, all: &[String]) -> BTreeSet<&'a str> {
         let mut names = BTreeSet::from_iter(acl_names(&self.claim.known));
         let is_changing = |line: &&String| {
             let group = rules::group_of(line).filter(|group| group != owner.name());
             group.is_some_and(|it| {
-                self.shrinking_groups.contains(&it) || self.doomed_groups.contains(&it)
+                self.shrinking_groups.contains(&it)
+                    || self.doomed_groups.contains(&it)
+                    || Mark::Retired.is_on(line)
             })
         };
         let may_be_lent = !names.is_empty() && !self.create;

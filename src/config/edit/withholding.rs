@@ -1,64 +1,45 @@
-//! Keeps a frontend's requests on their old routes while a guard of the same apply is still to come.
+//! Leaves a frontend's requests to its old rules while a guard of the same apply is still to come.
 //!
-//! A new route is written in its place with a condition that never holds, so HAProxy checks it at
-//! once and its order is settled. The lines that it replaces stay. Both are retired lines of no
-//! resource, so if the apply fails, the next plan shows the route as missing and its apply sweeps them.
+//! All of a change waits, and not only its routes: an `allow` or a rewrite that is meant for a new
+//! backend would otherwise act on requests that still go to the old one.
 
 use std::collections::HashSet;
 
-use serde::{Deserialize, Serialize};
 use similar::{Algorithm, capture_diff_slices};
 
 use super::marking::Replacement;
+use super::rules::acl_names;
 use super::succession::{self, MOVING, tests_acl};
 use crate::config::audience::{self, Acls, Audience, Setter};
 use crate::config::document::Document;
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, Image, Place, SectionId};
 use crate::config::retired::Keeper;
+use crate::config::withheld::{self, Fate};
 use crate::config::words::{self, has_keyword};
-use crate::config::{routing, rules, servers};
+use crate::config::{routing, rules, servers, uses};
 
-/// The start of a condition that never holds, whatever follows it after `||`.
-const NEVER: [&str; 2] = ["unless", "TRUE"];
-
-/// The ending that keeps the patterns of a withheld ACL line from its ACL.
-const ACL_ENDING: &str = ".withheld";
-
-/// Which apply withholds routes, and what it cannot leave as it is.
+/// Which change is withheld, and what it cannot leave as it is.
 #[derive(Clone, Debug)]
 pub struct Withholding {
-    /// That apply.
+    /// Its apply.
     pub keeper: Keeper,
+    /// The name by which its resource finds these lines again after a failure.
+    pub owner: String,
     /// The backends whose old routes go at once, since the apply removes their service.
     pub closing: Vec<String>,
-}
-
-/// What the mark says of a line.
-#[derive(Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Fate {
-    /// It goes when the new routes open.
-    Goes,
-    /// It becomes the section's `default_backend`.
-    Default,
-    /// It becomes a rule or an ACL line.
-    Opens {
-        /// The group that it belongs to.
-        group: Option<String>,
-        /// The `if` or `unless` with which its condition begins.
-        word: Option<String>,
-    },
+    /// It waits even if it opens no route, since an earlier change does that it may build on.
+    pub is_behind_another: bool,
 }
 
 /// One section before and after a change.
 struct Comparison<'a> {
     how: &'a Withholding,
     edited: &'a Document,
+    /// The sections that the change removes.
+    dropped: &'a [&'a SectionId],
     old: Image,
     new: Image,
-    /// The requests of each old route that cannot stay. A new route for just those opens at once.
-    orphaned: Vec<Audience>,
 }
 
 fn audience_of(line: &str, all: &[String]) -> Audience {
@@ -69,67 +50,57 @@ fn audience_of(line: &str, all: &[String]) -> Audience {
     Acls::in_lines(&acls).audience(&condition)
 }
 
-fn with_words(line: &str, all: &[&str]) -> String {
-    let comment = words::split(line).comment.map(|it| format!(" # {it}"));
-    format!("  {}{}", words::join(all), comment.unwrap_or_default())
+/// Whether a line can stand beside another version of itself. One that chooses a server, takes no
+/// condition or is known by its number cannot.
+fn can_wait(line: &str) -> bool {
+    match words::split(line).words.as_slice() {
+        ["acl" | "use_backend", ..] => true,
+        ["use-server" | "stick", ..] | [_, "inspect-delay", ..] => false,
+        all => rules::action_in(all) != "capture",
+    }
 }
 
-fn fate_of(line: &str) -> Option<Fate> {
-    serde_json::from_value(Mark::Withheld.read(line)?).ok()
+fn group_prefix(owner: &str) -> String {
+    format!("{owner}, withheld")
 }
 
 impl Withholding {
-    /// The lines with which `edited` sends requests where `original` does.
+    /// The lines with which `edited` treats requests as `original` does.
     pub(super) fn replacements(&self, original: &Document, edited: &Document) -> Vec<Replacement> {
-        let mut all = Vec::new();
+        let ids = original.sections().map(|it| &it.id);
+        let (dropped, mut all) = (
+            Vec::from_iter(ids.filter(|it| edited.section(it).is_none())),
+            Vec::new(),
+        );
         for section in original.sections().filter(|it| routing::is_open(it)) {
             let (id, place) = (&section.id, section.id.place(Extent::AllRules));
-            let mut comparison = Comparison {
+            let comparison = Comparison {
                 how: self,
                 edited,
+                dropped: &dropped,
                 old: original.image(&place),
                 new: edited.image(&place),
-                orphaned: Vec::new(),
             };
-            let mut lines = comparison.interim_rules();
-            if let Some((settings, line)) = comparison.interim_default(original, id) {
-                all.push((id.clone().into(), settings));
-                lines.push(line);
+            let default = comparison.interim_default(original, id);
+            if self.is_behind_another || default.is_some() || comparison.opens_route() {
+                let (settings, line) = default.unzip();
+                all.extend(settings.map(|it| (id.clone().into(), it)));
+                let lines = comparison.interim_rules().into_iter().chain(line);
+                all.push((place, lines.collect()));
             }
-            all.push((place, lines));
         }
         all
     }
 
-    /// A sweep takes a whole group, and may come early for one backend. So each has its own.
-    fn marked(&self, line: &str, fate: &Fate) -> String {
-        let owner = rules::group_of(line).unwrap_or_default();
-        let target = audience::target_of(line).unwrap_or_default();
-        let role = if matches!(fate, Fate::Goes) {
-            "old"
-        } else {
-            "new"
-        };
-        let group = format!("{} {role} route {target}", owner.trim_end_matches(MOVING));
-        let kept = succession::kept(line, group.trim(), Some(&self.keeper));
-        Mark::Withheld.put(&kept, serde_json::to_value(fate).unwrap_or_default())
-    }
-
-    /// The line that holds the place of `line`, and takes no request.
-    fn closed(&self, line: &str) -> String {
-        let (mut all, group) = (words::split(line).words, rules::group_of(line));
-        if let ["acl", name, test @ ..] = all.as_slice() {
-            let name = format!("{name}{ACL_ENDING}");
-            let line = with_words(line, &[&["acl", &name], test].concat());
-            return self.marked(&line, &Fate::Opens { group, word: None });
-        }
-        let condition = all.split_off(rules::deed_of(line).len());
-        all.extend(NEVER);
-        let word = condition.split_first().map(|(word, tests)| {
-            all.extend(["||"].iter().chain(tests));
-            (*word).to_owned()
-        });
-        self.marked(&with_words(line, &all), &Fate::Opens { group, word })
+    /// A sweep takes a whole group, and may come early for one backend. So a route has its own.
+    fn retired(&self, line: &str) -> String {
+        let target = audience::target_of(line).filter(|_| !withheld::is_closed(line));
+        let target = target.map(|it| format!(" from {it}")).unwrap_or_default();
+        succession::kept(
+            line,
+            &(group_prefix(&self.owner) + &target),
+            Some(&self.keeper),
+        )
     }
 }
 
@@ -140,60 +111,73 @@ impl Comparison<'_> {
             self.how.closing.iter().any(|it| it == name)
                 || (must_exist && servers::section_named(self.edited, name).is_none())
         };
+        let all = words::split(line).words;
         !audience::target_of(line).is_some_and(is_going)
+            && !self.dropped.iter().any(|it| uses::names_section(&all, it))
     }
 
-    fn has_orphans(&self, line: &str) -> bool {
-        let mut all = self.orphaned.iter();
-        has_keyword(line, "use_backend") && all.any(|it| *it == audience_of(line, &self.new))
-    }
-
-    /// The section's rules, with the old routes in force.
-    fn interim_rules(&mut self) -> Image {
-        let is_route = |line: &&String| has_keyword(line, "use_backend");
-        let (routes, lost): (Vec<&String>, Vec<_>) =
-            (self.old.iter().filter(is_route)).partition(|it| self.can_stay(it));
-        self.orphaned = Vec::from_iter(lost.iter().map(|it| audience_of(it, &self.old)));
-        let routes = Vec::from_iter(routes.into_iter().filter(|it| !is_closed(it)));
+    /// Whether there is a new route, or a new line for an ACL or a variable that a route reads.
+    fn opens_route(&self) -> bool {
+        let mut routes = rules::list(&self.old, "use_backend");
+        routes.retain(|it| !withheld::is_closed(it));
         let sets_route = |line: &str| {
             let all = words::split(line).words;
             let argument = Setter::in_words(&all).map(|it| format!("({}", it.variable));
             argument.is_some_and(|name| routes.iter().any(|it| it.contains(&name)))
         };
-        let deciding = self.old.iter().filter(|it| sets_route(it));
-        let deciding = Vec::from_iter(deciding.chain(routes.iter().copied()));
-        let decides = |line: &str| match words::split(line).words.as_slice() {
+        let setters = self.old.iter().filter(|it| sets_route(it));
+        let readers = Vec::from_iter(setters.chain(routes.iter().copied()));
+        let decides = |line: &String| match words::split(line).words.as_slice() {
             ["use_backend", ..] => true,
-            ["acl", name, ..] => deciding.iter().any(|it| tests_acl(it, name)),
+            ["acl", name, ..] => readers.iter().any(|it| tests_acl(it, name)),
             _ => sets_route(line),
         };
+        let had: HashSet<_> = self.old.iter().map(|it| rules::essence(it)).collect();
+        let mut live = self.new.iter().filter(|it| !Mark::Retired.is_on(it));
+        live.any(|it| !had.contains(&rules::essence(it)) && decides(it))
+    }
+
+    /// The section's rules, with the new ones closed and the old ones kept.
+    fn interim_rules(&self) -> Image {
+        let lost = rules::list(&self.old, "use_backend").into_iter();
+        let lost = lost.filter(|it| !self.can_stay(it));
+        let orphaned = Vec::from_iter(lost.map(|it| audience_of(it, &self.old)));
+        let old_acls: HashSet<&str> = acl_names(&self.old).into_iter().collect();
+        let must_wait = |line: &str| match words::split(line).words.as_slice() {
+            // An ACL with a new name changes nothing by itself, and other resources may need it.
+            ["acl", name, ..] => old_acls.contains(name),
+            // A route that cannot stay leaves just these requests with no other.
+            ["use_backend", ..] => !orphaned
+                .iter()
+                .any(|it| *it == audience_of(line, &self.new)),
+            _ => can_wait(line),
+        };
         let mut all = self.new.clone();
-        for keyword in ["acl", "tcp-request", "http-request", "use_backend"] {
-            rules::put_list(&mut all, keyword, self.interim_list(keyword, decides));
+        for keyword in rules::keywords() {
+            rules::put_list(&mut all, keyword, self.interim_list(keyword, must_wait));
         }
         all
     }
 
-    /// One list, in which each line that `decides` routes is closed if it is new, and kept if it goes.
-    fn interim_list(&self, keyword: &str, decides: impl Fn(&str) -> bool) -> Vec<String> {
-        let lists = [&self.old, &self.new].map(|it| rules::list(it, keyword));
-        let essences =
-            (lists.each_ref()).map(|it| Vec::from_iter(it.iter().map(|it| rules::essence(it))));
-        let [had, has] = essences.each_ref().map(HashSet::<_>::from_iter);
-        let ([old, new], mut list) = (lists, Vec::new());
-        for step in capture_diff_slices(Algorithm::Patience, &essences[0], &essences[1]) {
+    fn interim_list(&self, keyword: &str, must_wait: impl Fn(&str) -> bool) -> Vec<String> {
+        let [old, new] = [&self.old, &self.new].map(|it| rules::list(it, keyword));
+        let [before, after] =
+            [&old, &new].map(|all| Vec::from_iter(all.iter().map(|it| rules::essence(it))));
+        let [had, has] = [&before, &after].map(HashSet::<_>::from_iter);
+        let mut list = Vec::new();
+        for step in capture_diff_slices(Algorithm::Patience, &before, &after) {
             for line in new.get(step.new_range()).unwrap_or_default() {
                 let is_new = !had.contains(&rules::essence(line)) && !Mark::Retired.is_on(line);
-                let must_wait = is_new && decides(line) && !self.has_orphans(line);
-                list.push(match must_wait {
-                    true => self.how.closed(line),
+                list.push(match is_new && must_wait(line) {
+                    true => self.how.retired(&withheld::closed(line)),
                     false => (*line).clone(),
                 });
             }
             let gone = old.get(step.old_range()).unwrap_or_default().iter();
             let gone = gone.filter(|it| !has.contains(&rules::essence(it)));
-            let kept = gone.filter(|it| decides(it) && self.can_stay(it));
-            list.extend(kept.map(|it| self.how.marked(it, &Fate::Goes)));
+            let kept =
+                gone.filter(|it| can_wait(it) && !withheld::is_closed(it) && self.can_stay(it));
+            list.extend(kept.map(|it| self.how.retired(&Fate::Goes.put_on(it))));
         }
         list
     }
@@ -206,16 +190,14 @@ impl Comparison<'_> {
         let old = before.into_iter().rfind(|it| is_default(it));
         let at = settings.iter().rposition(|it| is_default(it))?;
         let new = settings.remove(at);
-        let name = audience::target_of(&new)?;
-        if old
-            .as_ref()
-            .is_some_and(|it| audience::target_of(it) == Some(name) || !self.can_stay(it))
-        {
+        let is_left_alone = |old: &String| {
+            audience::target_of(old) == audience::target_of(&new) || !self.can_stay(old)
+        };
+        if old.as_ref().is_some_and(is_left_alone) {
             return None;
         }
         settings.splice(at..at, old);
-        let line = with_words(&new, &[&["use_backend", name], &NEVER[..]].concat());
-        Some((settings, self.how.marked(&line, &Fate::Default)))
+        Some((settings, self.how.retired(&withheld::closed(&new))))
     }
 }
 
@@ -223,64 +205,22 @@ fn is_default(line: &str) -> bool {
     has_keyword(line, "default_backend")
 }
 
-/// Whether a line only holds the place of a route.
-fn is_closed(line: &str) -> bool {
-    fate_of(line).is_some_and(|it| !matches!(it, Fate::Goes))
-}
-
-/// `line` with these words, and without the marks that it has had while it was withheld.
-fn unmarked(line: &str, all: &[&str], group: Option<&str>) -> String {
-    let line = Mark::Retired.remove(&Mark::Withheld.remove(&with_words(line, all)));
-    match group {
-        Some(group) => rules::with_mark(&line, group),
-        None => rules::without_mark(&line),
-    }
-}
-
-/// A line as it will be once the withheld routes are open. Any other stays as it is.
-pub fn opened(line: &str) -> String {
-    let Some(Fate::Opens { group, word }) = fate_of(line) else {
-        return line.to_owned();
-    };
-    let written = words::split(line).words;
-    let all = match written.as_slice() {
-        ["acl", name, test @ ..] => [
-            &["acl", name.strip_suffix(ACL_ENDING).unwrap_or(name)],
-            test,
-        ]
-        .concat(),
-        _ => {
-            let mut all = rules::deed_of(line);
-            let tests = written.iter().copied().skip(all.len() + NEVER.len() + 1);
-            all.extend(word.as_deref().into_iter().chain(tests));
-            all
-        }
-    };
-    unmarked(line, &all, group.as_deref())
-}
-
-/// Whether the apply of `keeper` has withheld this line, or kept it for a withheld one.
-pub fn is_withheld(line: &str, keeper: &Keeper) -> bool {
-    Mark::Withheld.is_on(line) && Mark::Retired.read(line) == Some(Keeper::mark(Some(keeper)))
-}
-
-/// The lines that open the routes which the apply of `keeper` has withheld.
+/// The lines that make the changes which the apply of `keeper` has withheld.
 pub(super) fn openings(file: &Document, keeper: &Keeper) -> Vec<Replacement> {
     let mut all = Vec::new();
-    let is_own = |line: &str| is_withheld(line, keeper);
+    let is_own = |line: &str| withheld::is_of(line, keeper);
     for section in file.sections().filter(|it| it.lines().any(is_own)) {
         let [settings, place] = [Extent::Settings, Extent::AllRules].map(|it| section.id.place(it));
         let mut lines = Vec::new();
         for line in file.image(&place) {
-            match fate_of(&line).filter(|_| is_own(&line)) {
+            match Fate::of(&line).filter(|_| is_own(&line)) {
                 None => lines.push(line),
                 Some(Fate::Goes) => {}
-                Some(Fate::Opens { .. }) => lines.push(opened(&line)),
+                Some(Fate::Opens { .. }) => lines.push(withheld::opened(&line)),
                 Some(Fate::Default) => {
-                    let name = audience::target_of(&line).unwrap_or_default();
                     let mut image = file.image(&settings);
                     image.retain(|it| !is_default(it));
-                    image.push(unmarked(&line, &["default_backend", name], None));
+                    image.push(withheld::opened(&line));
                     all.push((settings.clone(), image));
                 }
             }
@@ -288,6 +228,27 @@ pub(super) fn openings(file: &Document, keeper: &Keeper) -> Vec<Replacement> {
         all.push((place, lines));
     }
     all
+}
+
+/// Whether an unfinished apply has closed or kept this line for a change of `owner`.
+pub fn is_left_by(line: &str, owner: &str) -> bool {
+    let is_own = |group: String| group.ends_with(MOVING) && group.starts_with(&group_prefix(owner));
+    Mark::Withheld.is_on(line) && rules::group_of(line).is_some_and(is_own)
+}
+
+/// Removes those lines from the section at `place`, or from the whole file. The next change of their
+/// owner does that, or a kept rule would act beside its successor.
+pub(super) fn removals(file: &Document, place: &Place, owner: &str) -> Vec<Replacement> {
+    let is_meant = |id: &SectionId| place.extent == Extent::WholeFile || *id == place.section;
+    let sections = file.sections().filter(|it| is_meant(&it.id));
+    let without = |place: Place| {
+        let mut lines = file.image(&place);
+        lines.retain(|it| !is_left_by(it, owner));
+        (place, lines)
+    };
+    sections
+        .map(|it| without(it.id.place(Extent::AllRules)))
+        .collect()
 }
 
 #[cfg(test)]
@@ -312,7 +273,9 @@ mod tests {
     fn interim(before: &str, after: &str) -> String {
         let how = Withholding {
             keeper: Keeper::default(),
+            owner: "g".into(),
             closing: Vec::new(),
+            is_behind_another: false,
         };
         let (wanted, mut edited) = (file(after), file(after));
         for (place, lines) in how.replacements(&file(before), &wanted) {
@@ -354,13 +317,18 @@ mod tests {
     }
 
     #[test]
-    fn what_an_old_route_tests_stays_and_a_guard_does_not_wait() {
+    fn all_of_a_change_waits_with_its_route_and_one_without_a_route_does_not() {
         assert_eq!(
             interim(
-                "acl x path /a; use_backend a if x",
-                "acl x path /a /b; acl y path /c; http-request deny if y; use_backend a if x"
+                "acl x path /a; http-request set-path /a; use_backend a if x",
+                "acl x path /a /b; acl y path /c; http-request allow if y; use_backend a if x"
             ),
-            "acl x.withheld path /a /b; acl y path /c; acl x path /a; http-request deny if y; use_backend a if x"
+            "acl x.withheld path /a /b; acl y path /c; acl x path /a; \
+             http-request allow unless TRUE || y; http-request set-path /a; use_backend a if x"
+        );
+        assert_eq!(
+            interim("http-request allow", "http-request deny"),
+            "http-request deny"
         );
         let with_name =
             |name| format!("http-request set-var(txn.to) str({name}); use_backend %[var(txn.to)]");

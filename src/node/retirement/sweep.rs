@@ -10,7 +10,7 @@ use crate::agenda::Ticket;
 use crate::catalog::FRONTEND;
 use crate::config::edit::{Action, Change, Key};
 use crate::config::retired::{self, Keeper, Retired, RetiredEntry};
-use crate::config::{Document, Extent, SectionId, guards, uses};
+use crate::config::{Document, Extent, SectionId, guards, uses, withheld};
 use crate::node::error::{Error, Warning};
 use crate::node::lock::lock;
 use crate::node::operation::{Operation, Urgency};
@@ -59,7 +59,9 @@ impl Retirer<'_> {
                 && uses::of(&file, &section).is_empty()
             {
                 routes.insert(section);
-            } else if is_retired_group(&file, &user) {
+            } else if is_retired_group(&file, &user)
+                && !file.image(&user).iter().any(|it| withheld::is_closed(it))
+            {
                 routes.insert(Retired::Lines(user));
             }
         }

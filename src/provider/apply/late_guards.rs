@@ -1,7 +1,8 @@
 //! Keeps new routes closed until the guards of the same apply are there.
 //!
 //! Terraform may send a guard long after a route, or only because the route has been made. So a route
-//! neither goes ahead nor fails: it is withheld, and the change that makes the last guard opens it.
+//! neither goes ahead nor fails: its change is withheld, and the last guard opens it. The changes to
+//! frontends' rules that Terraform sends in between may build on it, so they are withheld too.
 
 use std::sync::Arc;
 
@@ -14,12 +15,13 @@ use super::switches::backend;
 use super::wait::{BRIEF_WAIT, PLANNED_WAIT, SUMMARY, await_backlog};
 use crate::agenda::{Backlog, Effect, ItemId, Ticket, Topic};
 use crate::catalog::ACL;
-use crate::config::edit::{Withholding, is_withheld};
-use crate::config::{inputs, routing, words};
+use crate::config::edit::{Withholding, is_left_by};
+use crate::config::retired::Keeper;
+use crate::config::{Document, inputs, routing, withheld, words};
 use crate::fleet::storage::StorageChange;
 use crate::fleet::{Action, Assignment, Change, Error, Item, Node, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
-use crate::provider::group_rules::rules_only_in;
+use crate::provider::group_rules::{is_group, rules_only_in};
 use crate::provider::problems::or_fail;
 use crate::provider::session::Session;
 
@@ -69,6 +71,18 @@ fn may_open_route(apply: &Apply<'_>, prior: &Value) -> bool {
             .any(|it| it.keyword == ACL.keyword || it.serves_guards)
 }
 
+fn changes_rules(apply: &Apply<'_>, prior: &Value) -> bool {
+    let (resource, planned) = (apply.resource, apply.planned);
+    let differs = |(one, other)| {
+        !rules_only_in(resource, one, other).is_empty()
+            || !resource.text_rules_only_in(one, other).is_empty()
+    };
+    !apply.is_destroy()
+        && [(prior, planned), (planned, prior)]
+            .into_iter()
+            .any(differs)
+}
+
 /// Decides whether the change must withhold its routes. It waits a moment for the guards that are
 /// under way, which saves a reload. It reports an error, and gives `None`, if it can do neither.
 pub async fn await_all(
@@ -78,11 +92,13 @@ pub async fn await_all(
 ) -> Option<()> {
     let (ticket, session) = (apply.ticket, apply.session);
     let canary = session.fleet.canary();
-    if ticket.keeper().is_none() || !may_open_route(apply, prior) {
+    let is_behind = || session.agenda.withheld_changes() > 0;
+    let must_keep_order = is_behind() && changes_rules(apply, prior);
+    if ticket.keeper().is_none() || !(must_keep_order || may_open_route(apply, prior)) {
         return Some(());
     }
     let effects = or_fail(canary, guard_effects(session, ticket).await, report)?;
-    if !effects.iter().any(|it| ticket.others_have(it)) {
+    if !is_behind() && !effects.iter().any(|it| ticket.others_have(it)) {
         return Some(());
     }
     let look = || backlog(ticket, &effects);
@@ -117,9 +133,10 @@ pub async fn await_all(
         return Some(());
     }
     // A guard may be waiting for this change, so two guards never wait for each other.
-    if !effects
-        .iter()
-        .any(|it| ticket.intent().effects.contains(it))
+    if !is_behind()
+        && !effects
+            .iter()
+            .any(|it| ticket.intent().effects.contains(it))
     {
         // HAProxy judges a withheld bind only when it opens, so a bind has more patience.
         let patience = if opens_port { PLANNED_WAIT } else { BRIEF_WAIT };
@@ -127,9 +144,7 @@ pub async fn await_all(
     }
     // A guard that has just been made may read a list whose new lines are still to come.
     let effects = or_fail(canary, guard_effects(session, ticket).await, report)?;
-    // A withheld line may be one that a guard reads too, so no later route overtakes it.
-    apply.readiness.withholds =
-        !backlog(ticket, &effects).is_empty() || session.agenda.withheld_changes() > 0;
+    apply.readiness.withholds = !backlog(ticket, &effects).is_empty() || is_behind();
     apply.readiness.awaits_reload |= !apply.readiness.withholds && items.iter().any(is_stored);
     Some(())
 }
@@ -155,10 +170,49 @@ fn backend_that_goes_in_a_turn<'a>(apply: &'a Apply<'_>, prior: &Value) -> Optio
     intent.turns.losses().filter_map(|it| it.name()).find(goes)
 }
 
+/// The name under which the lines of a withheld change stand. No group's name has a space.
+fn owner_name(apply: &Apply<'_>, values: &Value) -> String {
+    let name = values.get("name").as_str().unwrap_or_default();
+    match apply.resource.items(values).iter().any(is_group) {
+        true => name.to_owned(),
+        false => format!("resource {name}"),
+    }
+}
+
+/// Has the change of a group or a text remove what a failed apply has withheld for it.
+fn drop_leftovers(apply: &Apply<'_>, file: &Document, rollout: &mut Rollout) {
+    let is_left = |owner: &String| file.lines().any(|(_, line)| is_left_by(line, owner));
+    let mut owners = vec![owner_name(apply, apply.planned)];
+    match rollout {
+        Rollout::Text(text) => {
+            for owner in owners.into_iter().filter(is_left) {
+                text.append(Change::to_whole_file(Action::DropWithheld(owner)));
+            }
+        }
+        Rollout::Write(changes) => {
+            if let Some(Change {
+                key,
+                action: Action::Rules(edit),
+            }) = changes.first()
+            {
+                owners.extend(edit.former_name.clone());
+                let (key, owners) = (key.clone(), owners.into_iter().filter(is_left));
+                changes.extend(owners.map(|it| key.change(Action::DropWithheld(it))));
+            }
+        }
+        _ => {}
+    }
+}
+
 /// Has `rollout` open no route. Lines are written closed. A map, a list or a bind cannot be, so its
 /// whole change waits. One that would fail as `already exists` is left to do so now.
 pub async fn withhold(apply: &Apply<'_>, node: &Node, rollout: &mut Rollout) -> Result<(), Error> {
     let (ticket, session) = (apply.ticket, apply.session);
+    if !apply.readiness.withholds && !matches!(rollout, Rollout::Write(_) | Rollout::Text(_)) {
+        return Ok(());
+    }
+    let file = node.config().document().await?;
+    drop_leftovers(apply, &file, rollout);
     let Some(keeper) = ticket.keeper().filter(|_| apply.readiness.withholds) else {
         return Ok(());
     };
@@ -170,8 +224,12 @@ pub async fn withhold(apply: &Apply<'_>, node: &Node, rollout: &mut Rollout) -> 
     };
     let lost = ticket.intent().turns.losses().filter_map(|it| it.name());
     let closing = lost.filter(closes).map(str::to_owned).collect();
-    let change = Change::to_whole_file(Action::Withhold(Withholding { keeper, closing }));
-    let file = node.config().document().await?;
+    let change = Change::to_whole_file(Action::Withhold(Withholding {
+        keeper,
+        owner: owner_name(apply, apply.planned),
+        closing,
+        is_behind_another: session.agenda.withheld_changes() > 0,
+    }));
     let is_new_bind = |it: &Change| {
         it.key.kind.accepts_clients && it.is_create() && file.image(&it.key.place).is_empty()
     };
@@ -203,6 +261,35 @@ pub async fn withhold(apply: &Apply<'_>, node: &Node, rollout: &mut Rollout) -> 
     Ok(())
 }
 
+/// Whether a node's file may have lines that this apply has withheld.
+async fn has_withheld_lines(node: &Node, keeper: &Keeper) -> bool {
+    let file = node.config().document().await.ok();
+    file.is_none_or(|it| it.lines().any(|(_, line)| withheld::is_of(line, keeper)))
+}
+
+/// Tells the agenda if a change that has been made is withheld, and the user if one that has failed
+/// keeps others so.
+pub async fn note_outcome(apply: &Apply<'_>, report: &mut Diagnostics) {
+    let (ticket, session) = (apply.ticket, apply.session);
+    if report.has_errors() {
+        let is_guard = |it: &Vec<Effect>| it.iter().any(|it| ticket.intent().effects.contains(it));
+        if session.agenda.withheld_changes() > 0
+            && guard_effects(session, ticket)
+                .await
+                .is_ok_and(|it| is_guard(&it))
+        {
+            let detail = "This may be a guard for the requests of routes that the same apply has made. So those routes, and the changes to frontends' rules that came with or after them, are not in effect. The next plan shows them again.";
+            report.warning(Path::default(), "New routes stay closed", detail);
+        }
+    } else if let Some(keeper) = ticket.keeper().filter(|_| apply.readiness.withholds) {
+        let nodes = session.fleet.nodes();
+        let in_files = join_all(nodes.map(|it| has_withheld_lines(it, &keeper))).await;
+        if in_files.contains(&true) || !session.withheld.is_empty() {
+            session.agenda.note_withheld_change();
+        }
+    }
+}
+
 /// Opens the withheld routes if every guard has been made. Gives false if they stay closed.
 pub async fn open_routes(
     session: &Session,
@@ -225,17 +312,10 @@ pub async fn open_routes(
         return false;
     };
     let what = "That was in opening the routes that have waited for the guards of this apply.";
-    // A map's entries come before the rule that reads them.
-    let postponed = session.withheld.take(fleet).into_iter();
-    for outcomes in join_all(postponed.map(|it| fleet.roll_out(it, ticket))).await {
-        report_outcomes(session, outcomes, what, report);
-    }
     let mut assignments = Vec::new();
     for node in fleet.nodes() {
-        let file = node.config().document().await.ok();
-        let has_any = file.is_none_or(|it| it.lines().any(|(_, line)| is_withheld(line, &keeper)));
         let open = Change::to_whole_file(Action::OpenWithheld(keeper.clone()));
-        let changes = Vec::from_iter((has_any && !report.has_errors()).then_some(open));
+        let changes = Vec::from_iter(has_withheld_lines(node, &keeper).await.then_some(open));
         assignments.push(Assignment::from(Rollout::Write(changes)));
     }
     report_outcomes(
@@ -244,6 +324,13 @@ pub async fn open_routes(
         what,
         report,
     );
+    // The maps, lists and binds come last, since some guards have been closed until now.
+    if !report.has_errors() {
+        let postponed = session.withheld.take(fleet).into_iter();
+        for outcomes in join_all(postponed.map(|it| fleet.roll_out(it, ticket))).await {
+            report_outcomes(session, outcomes, what, report);
+        }
+    }
     session
         .agenda
         .end_opening((!report.has_errors()).then_some(count));

@@ -109,7 +109,7 @@ pub async fn await_routes(
         } else if is_succeeded && has_traffic(apply, &backend, report).await? {
             let detail = format!(
                 "These are the last servers of the {backend}, which has traffic, and this apply has not yet made the new routes or guards that may take its requests over. If Terraform holds their machines, it may destroy those as soon as the servers have gone, so the servers were not removed.\n\n\
-                 If a new route has failed or was slow, mend it and apply again. Otherwise keep these servers in the configuration for the apply that changes the routes, and remove them in the next. For one apply to do both, servers that are destroyed need `create_before_destroy`, applied beforehand. A route must not have `depends_on` on a pool that is only emptied or moved."
+                 If a new route or a guard has failed or was slow, mend it and apply again. Otherwise keep these servers in the configuration for the apply that changes the routes, and remove them in the next. For one apply to do both, servers that are destroyed need `create_before_destroy`, if they do not have it yet. A route must not have `depends_on` on a pool that is only emptied or moved."
             );
             report.error(Path::default(), SUMMARY, detail);
             return None;

@@ -78,9 +78,8 @@ pub async fn apply(
     };
     if report.has_errors() {
         ticket.fail();
-    } else if apply.readiness.withholds {
-        session.agenda.note_withheld_change();
     }
+    late_guards::note_outcome(&apply, report).await;
     let is_last = !report.has_errors() && ticket.finish();
     if is_last
         || late_guards::are_to_come(session, &ticket)
@@ -91,10 +90,6 @@ pub async fn apply(
     }
     let are_routes_open =
         !report.has_errors() && late_guards::open_routes(session, &ticket, is_last, report).await;
-    if report.has_errors() && session.agenda.withheld_changes() > 0 {
-        let detail = "This apply has kept new routes closed, since it has not made every guard that may be meant for their requests. The next plan shows those routes again.";
-        report.warning(Path::default(), "New routes stay closed", detail);
-    }
     if is_last && are_routes_open {
         tidy_up(session, &ticket, report).await;
     } else if report.has_errors() && session.has_retired_early() {

@@ -55,7 +55,13 @@ impl PlanView {
         for item in entry.resource.items(planned) {
             match item {
                 Item::Lines(key) => {
-                    let (keyword, name) = (key.place.keyword(), key.place.name());
+                    // The item of a single ACL is named by the digest of its line.
+                    let keyword = key.place.keyword();
+                    let acl = planned
+                        .get("name")
+                        .as_str()
+                        .filter(|_| keyword == ACL.keyword);
+                    let name = acl.unwrap_or(key.place.name());
                     self.names.insert((keyword.to_owned(), name.to_owned()));
                 }
                 Item::File(file) => drop(self.changed_files.insert(file.name().to_owned())),

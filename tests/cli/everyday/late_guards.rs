@@ -45,8 +45,11 @@ fn assert_guarded(site: &Site, broken: Option<String>, sound: String) -> Result<
     Ok(())
 }
 
+/// The configuration that routes these paths to `shop`.
+type Routes<'a> = &'a dyn Fn(&[&str]) -> String;
+
 /// Tries each way to route the paths that it is given, with a guard that depends on its resource.
-fn assert_all_guarded(forms: &[(&str, &dyn Fn(&[&str]) -> String)]) -> Result<()> {
+fn assert_all_guarded(forms: &[(&str, Routes)]) -> Result<()> {
     let [old, new, _] = machines()?;
     for (resource, routes) in forms {
         let (site, shop) = (
@@ -203,7 +206,16 @@ fn a_route_waits_for_a_guard_that_is_unknown_has_a_route_or_reads_a_map() -> Res
     };
     let deny = "http-request deny if { path /b/admin }";
     let with_route = format!("{deny}\\nuse_backend shop if {{ path /c }}");
+    let by_variable = in_www(
+        "guard",
+        "http-request deny if { var(txn.private) -m found }",
+        "",
+    );
+    let variable = "http-request set-var(txn.private) int(1) if { path /b/admin }";
+    let feeder =
+        in_www("feeder", variable, "terraform_data.slow").replace("text", "priority = -1\n text");
     for (before, guard) in [
+        (by_variable.clone(), by_variable + &feeder),
         (
             String::new(),
             in_www("guard", "${terraform_data.slow.output}", ""),
@@ -331,4 +343,159 @@ fn a_first_bind_opens_only_after_the_guard_of_its_backend() -> Result<()> {
     assert_bind_waits(&site, "edge", |is_sound| {
         guard("shop", "haproxy_bind.more", is_sound)
     })
+}
+
+#[test]
+fn a_route_waits_for_the_last_of_several_guards_and_for_a_bare_redirect() -> Result<()> {
+    real_api_only!();
+    let [old, new, _] = machines()?;
+    let (site, shop) = (
+        site_with_default(&old, "")?,
+        services(&[("shop", &new)], ""),
+    );
+    site.apply(&shop)?;
+    let deny = |path| format!("http-request deny if {{ path {path} }}");
+    let hcl =
+        shop + &route(
+            &(deny("/b/own") + "\\nuse_backend shop if { path_beg /b }"),
+            "",
+        ) + &in_www("second", &deny("/b/second"), "haproxy_rules.route")
+            + &in_www(
+                "last",
+                "redirect location / if { path /b/last }",
+                "terraform_data.slow",
+            )
+            + &slow("");
+    let paths = ["/b/own", "/b/second", "/b/last"];
+    let answers = answers_during(site.bed.port(1), &paths, || site.apply(&hcl).map(drop))?;
+    assert!(answers.iter().all(|it| !it.ends_with("new")), "{answers:?}");
+    assert_eq!(paths.map(|it| status(&site, it)), [403, 403, 302]);
+    assert_converged(&site);
+    Ok(())
+}
+
+#[test]
+fn the_rules_that_come_with_or_after_a_route_wait_with_it() -> Result<()> {
+    real_api_only!();
+    let [old, new, _] = machines()?;
+    let allow = "http-request allow if { path /b/secret }";
+    let to_shop = "use_backend shop if { path_beg /b }";
+    let first = |hcl: String| hcl.replace("text", "priority = -1\n text");
+    for rules in [
+        first(route(&format!("{allow}\\n{to_shop}"), "")),
+        route(to_shop, "") + &first(in_www("allow", allow, "haproxy_rules.route")),
+    ] {
+        let site = site_with_default(&old, "http-request deny if { path_end /secret }\n  ")?;
+        let shop = services(&[("shop", &new)], "");
+        site.apply(&shop)?;
+        let after =
+            |is_sound| slow("") + &shop + &rules + &guard("www", "terraform_data.slow", is_sound);
+        let answers = answers_during(site.bed.port(1), &["/b/secret"], || {
+            site.refused(after(false))?;
+            site.apply(after(true)).map(drop)
+        })?;
+        assert_eq!(answers, ["/b/secret 403", "/b/secret new"], "{rules}");
+        assert_converged(&site);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_kept_rewrite_acts_once_whichever_way_the_next_apply_goes() -> Result<()> {
+    real_api_only!();
+    let answer = "http-request return status 200 content-type text/plain lf-string";
+    let backends =
+        format!("backend one\n {answer} one%[path]\nbackend two\n {answer} two%[path]\n");
+    for wanted in ["one", "two"] {
+        let site = Site::start(&format!("{EDGE}{backends}"))?;
+        let rules = |name| {
+            in_www(
+                "route",
+                &format!("http-request set-path /{name}%[path]\\nuse_backend {name}"),
+                "",
+            )
+        };
+        site.apply(rules("one"))?;
+        let answers = answers_during(site.bed.port(1), &["/x"], || {
+            site.refused(rules("two") + &guard("www", "haproxy_rules.route", false))?;
+            let later = in_www(
+                "later",
+                "http-request del-header x-a",
+                "terraform_data.slow",
+            );
+            site.apply(rules(wanted) + &slow("") + &later).map(drop)
+        })?;
+        let mut expected = Vec::from(["one", wanted].map(|it| format!("/x {it}/{it}/x")));
+        expected.dedup();
+        assert_eq!(answers, expected);
+        assert_converged(&site);
+    }
+    Ok(())
+}
+
+/// A backend, a pool, a route with its ACL and a guard that tests this ACL, for each service.
+fn modules(all: &[(&str, &Machine)], fetch: &str) -> String {
+    services(all, "")
+        + &format!(
+            r#"resource "haproxy_rules" "route" {{
+                 for_each    = local.services
+                 name        = each.key
+                 parent_name = "www"
+                 text        = "acl is_${{each.key}} path_beg /${{each.key}}\nuse_backend ${{each.key}} if is_${{each.key}}"
+                 depends_on  = [haproxy_servers.web]
+               }}
+               resource "haproxy_rules" "guard" {{
+                 for_each    = local.services
+                 name        = "${{each.key}}-guard"
+                 parent_name = "www"
+                 text        = "http-request deny if is_${{each.key}} {{ ${{each.key == "wiki" ? "{fetch}" : "path_end"}} /admin }}"
+                 depends_on  = [haproxy_rules.route]
+               }}
+               "#
+        )
+}
+
+#[test]
+fn one_module_goes_and_another_comes_or_is_given_up_after_its_guard_has_failed() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, _] = machines()?;
+    let site = site_with_default(&old, "")?;
+    let (blog, wiki) = (("blog", &new), ("wiki", &new));
+    site.apply(modules(&[blog], ""))?;
+    let paths = ["/", "/blog", "/blog/admin", "/wiki/admin"];
+    let answers = answers_during(site.bed.port(1), &paths, || {
+        site.refused(modules(&[blog, wiki], "path_endd"))?;
+        site.apply(modules(&[blog], ""))?;
+        assert_converged(&site);
+        site.apply(modules(&[wiki], "path_end")).map(drop)
+    })?;
+    let expected = "/ old, /blog new, /blog old, /blog/admin 403, /blog/admin old, /wiki/admin 403, /wiki/admin old";
+    assert_eq!(answers.join(", "), expected);
+    assert_converged(&site);
+    Ok(())
+}
+
+#[test]
+fn a_group_gives_up_the_acl_of_a_route_that_never_opened() -> Result<()> {
+    real_api_only!();
+    let [old, new, _] = machines()?;
+    let (site, shop) = (
+        site_with_default(&old, "")?,
+        services(&[("shop", &new)], ""),
+    );
+    let routes = |name| {
+        route(
+            &format!("acl {name} path_beg /{name}\\nuse_backend shop if {name}"),
+            "",
+        )
+    };
+    site.apply(routes("a") + &shop)?;
+    without_loss(&site, "/a", || {
+        site.refused(routes("b") + &shop + &guard("www", "haproxy_rules.route", false))?;
+        site.apply(routes("a") + &shop)
+    })?;
+    assert_eq!(http_get(site.bed.port(1), "/a")?.1, "new");
+    assert_converged(&site);
+    Ok(())
 }
