@@ -337,6 +337,12 @@ impl Agenda {
         self.board().seen.note_read(items);
     }
 
+    /// Notes that a refresh has found nothing to destroy. Some releases of Terraform plan a destroy
+    /// before its refresh, and then never send it. The apply would wait for it to the end.
+    pub fn retract_destroy(&self, intent: &Intent) {
+        self.board().seen.retract_destroy(intent);
+    }
+
     /// Gives `read` all that this process has been asked to plan.
     pub fn with_seen<T>(&self, read: impl FnOnce(&Outlook) -> T) -> T {
         read(&self.board().seen)

@@ -210,6 +210,23 @@ impl Outlook {
         }
     }
 
+    /// Takes a destroy out again, if it has been noted.
+    pub(super) fn retract_destroy(&mut self, intent: &Intent) {
+        if !intent.leaving.iter().any(|id| self.destroyed.contains(id)) {
+            return;
+        }
+        self.changes = self.changes.saturating_sub(1);
+        for effect in &intent.effects {
+            let count = self.effects.remove(effect).filter(|it| *it > 1);
+            self.effects
+                .extend(count.map(|it| (effect.clone(), it - 1)));
+        }
+        for id in &intent.leaving {
+            self.leaving.remove(id);
+            self.destroyed.remove(id);
+        }
+    }
+
     fn note_origin(&mut self, intent: &Intent, origin: Origin) {
         if let Origin::State(items) = origin {
             for id in items {

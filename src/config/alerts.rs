@@ -11,10 +11,10 @@ use regex_lite::Regex;
 use super::cause::{Cause, Name, pattern};
 use super::discretion::{self, NOT_SHOWN};
 use super::document::Document;
-use super::place::{Place, SectionId};
+use super::place::{Extent, Place, SectionId};
 use super::secrets::Secrets;
-use super::uses;
 use super::words::{self, keyword_of};
+use super::{rules, uses, withheld};
 
 /// One complaint.
 #[derive(Clone, Debug, PartialEq)]
@@ -289,14 +289,23 @@ impl<'a> Lines<'a> {
         ))
     }
 
+    /// A closed line is given as its resource has it.
     fn at(&self, index: usize) -> Option<FaultyLine> {
-        let (place, text) = self.0.get(index)?;
+        let owner = |(place, line): &(Place, &str)| match withheld::is_closed(line) {
+            true => {
+                let group = rules::group_of(&withheld::opened(line)).map(Extent::RuleGroup);
+                place.section.place(group.unwrap_or(Extent::AllRules))
+            }
+            false => place.clone(),
+        };
+        let entry @ (_, text) = self.0.get(index)?;
+        let place = owner(entry);
         let is_alike =
-            |(other, line): &&(Place, &str)| other == place && keyword_of(line) == keyword_of(text);
+            |it: &&(Place, &str)| keyword_of(it.1) == keyword_of(text) && owner(it) == place;
         Some(FaultyLine {
-            place: place.clone(),
-            text: (*text).to_owned(),
             position: self.0.iter().take(index).filter(is_alike).count(),
+            text: withheld::opened(text),
+            place,
         })
     }
 

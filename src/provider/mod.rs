@@ -159,7 +159,12 @@ impl Provider for HaproxyProvider {
         let attributes = &entry.schema().attributes;
         let refreshed =
             refresh::refresh(&*entry.resource, attributes, &session, state, report).await;
-        let new = refreshed.map_or(prior, PerNodeState::into_instance);
+        let refreshed = refreshed.map(PerNodeState::into_instance);
+        if refreshed.as_ref().is_some_and(|it| it.state.is_null()) {
+            let destroy = intent::intent_of(entry, &prior.state, &Value::Null);
+            session.agenda.retract_destroy(&destroy);
+        }
+        let new = refreshed.unwrap_or(prior);
         let items = intent::ids_of(entry, &new.state);
         self.check.note_read(&items);
         session.agenda.note_read(items);

@@ -251,7 +251,7 @@ fn a_failed_guard_leaves_the_route_closed_on_an_idle_node_and_it_can_be_given_up
     let routes = |paths| route(&format!("use_backend shop if {{ path_beg {paths} }}"), "") + &shop;
     site.apply(routes("/a"))?;
     let output = site.refused(routes("/a /b") + &guard("www", "haproxy_rules.route", false))?;
-    assert_contains(&output, &["New routes stay closed"]);
+    assert_contains(&output, &["New routes stay closed", "In `text`: "]);
     for (path, machine) in [("/a", "new"), ("/b", "old")] {
         assert_eq!(http_get(site.bed.port(1), path)?, (200, machine.to_owned()));
     }

@@ -181,3 +181,25 @@ fn a_table_that_a_rule_names_is_renamed_alone_or_with_its_section() -> Result<()
     }
     Ok(())
 }
+
+#[test]
+fn an_apply_ends_although_what_it_was_to_destroy_has_been_deleted_by_hand() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let in_www = super::services::in_www;
+    let site = Site::start(&format!("{EDGE}backend shop\n"))?;
+    let servers = pool(("web", 2), 9, "drain_timeout = \"0s\"") + &server("single", 9, "");
+    site.apply(servers + &in_www("old", "http-request return status 201", ""))?;
+    for name in ["web1", "single"] {
+        site.replace_in_file(&format!("server {name} "), "# ")?;
+    }
+    // The old group stays until the end of the apply, since the new one may replace it.
+    site.apply(in_www(
+        "new",
+        "http-request return status 202 if { path /a }",
+        "",
+    ))?;
+    assert_eq!([status(&site, "/a"), status(&site, "/")], [202, 404]);
+    assert_converged(&site);
+    Ok(())
+}
