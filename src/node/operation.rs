@@ -120,7 +120,9 @@ impl Receipt {
     /// The lines that a group of rules has now, or once its withheld routes are open.
     /// `None` if no rule changed.
     pub fn rules_of(&self, group: &str) -> Option<Vec<String>> {
-        let lines = self.edits.first()?.after.iter().map(|line| opened(line));
+        let section = &self.edits.first()?.place.section;
+        let edits = self.edits.iter().filter(|it| it.place.section == *section);
+        let lines = edits.flat_map(|it| &it.after).map(|line| opened(line));
         Some(rules::marked(&Vec::from_iter(lines), group))
     }
 

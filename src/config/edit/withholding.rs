@@ -7,10 +7,10 @@ use std::collections::HashSet;
 
 use similar::{Algorithm, capture_diff_slices};
 
-use super::marking::Replacement;
 use super::rules::acl_names;
 use super::succession::{self, MOVING, tests_acl};
 use crate::config::audience::{self, Acls, Audience, Setter};
+use crate::config::directive::same_lines;
 use crate::config::document::Document;
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, Image, Place, SectionId};
@@ -66,7 +66,11 @@ fn group_prefix(owner: &str) -> String {
 
 impl Withholding {
     /// The lines with which `edited` treats requests as `original` does.
-    pub(super) fn replacements(&self, original: &Document, edited: &Document) -> Vec<Replacement> {
+    pub(super) fn replacements(
+        &self,
+        original: &Document,
+        edited: &Document,
+    ) -> Vec<(Place, Image)> {
         let ids = original.sections().map(|it| &it.id);
         let (dropped, mut all) = (
             Vec::from_iter(ids.filter(|it| edited.section(it).is_none())),
@@ -86,7 +90,7 @@ impl Withholding {
                 let (settings, line) = default.unzip();
                 all.extend(settings.map(|it| (id.clone().into(), it)));
                 let lines = comparison.interim_rules().into_iter().chain(line);
-                all.push((place, lines.collect()));
+                all.extend(comparison.narrowest(place, lines.collect()));
             }
         }
         all
@@ -159,6 +163,21 @@ impl Comparison<'_> {
         all
     }
 
+    /// The edits that give the section at `place` these rules. Those of a new group are edits of two
+    /// groups where that comes to the same, so that other new groups can share their commit.
+    fn narrowest(&self, place: Place, lines: Image) -> Vec<(Place, Image)> {
+        let owner = &self.how.owner;
+        let groups = [group_prefix(owner) + MOVING, owner.clone()];
+        let groups = groups.map(|name| (rules::marked(&lines, &name), name));
+        let put = |all: Image, (image, name): &(Image, String)| rules::put_group(&all, name, image);
+        if !rules::marked(&self.old, owner).is_empty()
+            || !same_lines(&groups.iter().fold(self.new.clone(), put), &lines)
+        {
+            return vec![(place, lines)];
+        }
+        Vec::from(groups.map(|(image, name)| (Place::rules(&place.section, &name), image)))
+    }
+
     fn interim_list(&self, keyword: &str, must_wait: impl Fn(&str) -> bool) -> Vec<String> {
         let [old, new] = [&self.old, &self.new].map(|it| rules::list(it, keyword));
         let [before, after] =
@@ -206,7 +225,7 @@ fn is_default(line: &str) -> bool {
 }
 
 /// The lines that make the changes which the apply of `keeper` has withheld.
-pub(super) fn openings(file: &Document, keeper: &Keeper) -> Vec<Replacement> {
+pub(super) fn openings(file: &Document, keeper: &Keeper) -> Vec<(Place, Image)> {
     let mut all = Vec::new();
     let is_own = |line: &str| withheld::is_of(line, keeper);
     for section in file.sections().filter(|it| it.lines().any(is_own)) {
@@ -238,7 +257,7 @@ pub fn is_left_by(line: &str, owner: &str) -> bool {
 
 /// Removes those lines from the section at `place`, or from the whole file. The next change of their
 /// owner does that, or a kept rule would act beside its successor.
-pub(super) fn removals(file: &Document, place: &Place, owner: &str) -> Vec<Replacement> {
+pub(super) fn removals(file: &Document, place: &Place, owner: &str) -> Vec<(Place, Image)> {
     let is_meant = |id: &SectionId| place.extent == Extent::WholeFile || *id == place.section;
     let sections = file.sections().filter(|it| is_meant(&it.id));
     let without = |place: Place| {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::agenda::{ItemId, Ticket, Topic};
+use crate::agenda::{Effect, ItemId, Ticket, Topic};
 use crate::catalog::BACKEND;
 use crate::config::edit::MOVING;
 use crate::config::marks::Mark;
@@ -56,6 +56,15 @@ impl Apply<'_> {
         (!ticket.drops(&id) || ticket.may_pass_requests_on(&section))
             && !ticket.is_displaced(&id)
             && !ticket.gets_new_contents(&id)
+    }
+
+    /// Whether every address in `values` is still a server's after the apply, as when a backend gets
+    /// another key and keeps its machines.
+    pub fn keeps_all_machines(&self, values: &Value) -> bool {
+        let own: HashSet<String> = HashSet::from_iter(self.resource.addresses(self.planned));
+        let stays =
+            |it: &String| own.contains(it) || self.ticket.has_effect(&Effect::new_address(it));
+        self.resource.addresses(values).iter().all(stays)
     }
 
     /// The backend that a route of this resource leads to.

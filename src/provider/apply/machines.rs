@@ -5,7 +5,7 @@
 //! routes only afterwards, the removal is refused if a new route may be for the same requests. A
 //! provider is not shown other resources, so it cannot tell which machines Terraform holds.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use super::context::Apply;
 use super::round::report_outcomes;
@@ -79,7 +79,7 @@ pub async fn await_routes(
             released.push(backend);
         }
     }
-    if backends.is_empty() || keeps_all_machines(apply, prior) {
+    if backends.is_empty() || apply.keeps_all_machines(prior) {
         return Some(released);
     }
     for backend in backends {
@@ -185,16 +185,6 @@ async fn passes_requests_down(
         }
     }
     Some(false)
-}
-
-/// Whether every address in `values` is still a server's after the apply, as when a backend gets
-/// another key and keeps its machines.
-pub fn keeps_all_machines(apply: &Apply<'_>, values: &Value) -> bool {
-    let addresses = |values| apply.resource.addresses(values);
-    let own: HashSet<String> = HashSet::from_iter(addresses(apply.planned));
-    addresses(values)
-        .into_iter()
-        .all(|it| own.contains(&it) || apply.ticket.has_effect(&Effect::new_address(&it)))
 }
 
 async fn is_used(apply: &Apply<'_>, backend: &SectionId, report: &mut Diagnostics) -> Option<bool> {

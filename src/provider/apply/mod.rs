@@ -7,6 +7,7 @@ mod late_guards;
 mod lifted_guards;
 mod machines;
 mod narrowing;
+mod opening;
 mod orphans;
 mod own_backends;
 mod prerequisites;
@@ -79,7 +80,7 @@ pub async fn apply(
     if report.has_errors() {
         ticket.fail();
     }
-    late_guards::note_outcome(&apply, report).await;
+    opening::note_outcome(&apply, report).await;
     let is_last = !report.has_errors() && ticket.finish();
     if is_last
         || late_guards::are_to_come(session, &ticket)
@@ -89,7 +90,7 @@ pub async fn apply(
         finish_ready_sections(session, &ticket, report).await;
     }
     let are_routes_open =
-        !report.has_errors() && late_guards::open_routes(session, &ticket, is_last, report).await;
+        !report.has_errors() && opening::open_routes(session, &ticket, is_last, report).await;
     if is_last && are_routes_open {
         tidy_up(session, &ticket, report).await;
     } else if report.has_errors() && session.has_retired_early() {
@@ -104,7 +105,7 @@ pub async fn apply(
 pub async fn skip(session: &Session, report: &mut Diagnostics) {
     if session.agenda.knows_whole_plan() {
         let ticket = Ticket::begin(&session.agenda, Intent::default(), false);
-        if ticket.finish() && late_guards::open_routes(session, &ticket, true, report).await {
+        if ticket.finish() && opening::open_routes(session, &ticket, true, report).await {
             tidy_up(session, &ticket, report).await;
         }
     }
