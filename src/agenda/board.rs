@@ -84,6 +84,9 @@ pub(super) struct Board {
     /// The backends whose routes turn although the plan does not show it, as when an unfinished
     /// apply has destroyed a route's resource and kept the route in service.
     pub unseen_turns: HashSet<String>,
+    /// An unfinished apply has left a way in, or something that may be one, which this apply removes at
+    /// its end.
+    pub has_unseen_closure: bool,
     pub open_tickets: usize,
     /// How many of those are of changes that are done.
     pub finished_tickets: usize,
@@ -363,7 +366,7 @@ impl Agenda {
     pub fn note_orphans(&self, ids: impl IntoIterator<Item = ItemId>) {
         let mut board = self.board();
         for id in ids {
-            board.has_orphans = true;
+            (board.has_orphans, board.has_unseen_closure) = (true, true);
             board.unowned.insert(id);
         }
     }
@@ -371,6 +374,16 @@ impl Agenda {
     /// Notes a backend whose routes turn although the plan does not show it.
     pub fn note_unseen_turn(&self, backend: &str) {
         self.board().unseen_turns.insert(backend.to_owned());
+    }
+
+    /// Notes that the apply closes a way in although its plan does not show it.
+    pub fn note_unseen_closure(&self) {
+        self.board().has_unseen_closure = true;
+    }
+
+    /// Whether that has been noted.
+    pub fn has_unseen_closure(&self) -> bool {
+        self.board().has_unseen_closure
     }
 
     /// Takes the whole plan, as the process that made it saw it, and the names of the earlier ones

@@ -1,5 +1,7 @@
 //! Finds what the guards of a file depend on. A guard is a rule that turns requests away.
 
+use std::collections::BTreeSet;
+
 use super::document::Document;
 use super::marks::Mark;
 use super::place::SectionId;
@@ -22,6 +24,38 @@ pub fn are_served_by(action: &str) -> bool {
     rules::ADMISSIONS.contains(&action)
         || action.starts_with("set-var")
         || action.starts_with("track-sc")
+}
+
+/// The words of the tests that bring a request under a guard, and of those that spare it.
+fn scope_and_exceptions(condition: &str) -> [BTreeSet<&str>; 2] {
+    let mut words = words::split(condition).words.into_iter();
+    let is_unless = words.next() == Some("unless");
+    let (mut all, mut is_negated) = ([BTreeSet::new(), BTreeSet::new()], false);
+    while let Some(word) = words.next() {
+        let term = word.trim_start_matches('!');
+        is_negated |= term != word;
+        let [scope, exceptions] = &mut all;
+        let side = if is_negated == is_unless {
+            scope
+        } else {
+            exceptions
+        };
+        match term {
+            "" => continue,
+            "{" => side.extend(words.by_ref().take_while(|it| *it != "}")),
+            name => drop(side.insert(name)),
+        }
+        is_negated = false;
+    }
+    all
+}
+
+/// Whether two guards are for the same requests and each spares some that the other does not, as
+/// when a key is changed. Side by side they would let nobody in, so the old one cannot be kept. Each
+/// condition begins with its `if` or `unless`.
+pub fn exclude_each_other(one: &str, other: &str) -> bool {
+    let [[scope, spared], [its_scope, its_spared]] = [one, other].map(scope_and_exceptions);
+    scope == its_scope && !spared.is_subset(&its_spared) && !its_spared.is_subset(&spared)
 }
 
 /// Whether a guard of the section tests the ACL of this name.

@@ -127,7 +127,10 @@ fn has_own_answer(backend: &Section) -> bool {
         }
     };
     let mut lines = backend.lines();
-    lines.any(|line| !Mark::Retired.is_on(line) && answers(line))
+    lines.any(|line| {
+        answers(&withheld::opened(line))
+            && (withheld::is_closed(line) || !Mark::Retired.is_on(line))
+    })
 }
 
 /// As much of a rule's line as decides where requests go, from the rule's fields. It is `None` for a

@@ -157,6 +157,15 @@ pub fn deed_of(line: &str) -> Vec<&str> {
         .collect()
 }
 
+/// The rest of a rule, from its `if` or `unless` on.
+pub fn condition_of(line: &str) -> String {
+    let words = words::split(line)
+        .words
+        .into_iter()
+        .skip(deed_of(line).len());
+    Vec::from_iter(words).join(" ")
+}
+
 /// The lines with this keyword.
 pub fn list<'a>(lines: &'a [String], keyword: &str) -> Vec<&'a String> {
     lines

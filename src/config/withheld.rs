@@ -1,4 +1,4 @@
-//! The lines that stand in a frontend while a change to its rules waits for a guard.
+//! The lines that stand in a section while a change to its rules waits for a guard.
 //!
 //! A new rule is written closed: it has a condition that never holds, so HAProxy checks it at once and
 //! its place is settled. The rules that it replaces stay. Both are retired lines of no resource, so if

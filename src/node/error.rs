@@ -126,7 +126,7 @@ pub enum Shortage {
         last: String,
     },
     #[error(
-        "Terraform has not begun {0} of the servers that this plan adds, and its backend would lose more than half of its healthy servers. If this apply has added them since, apply again. Otherwise Terraform is waiting for this very destroy, and applying again does not help. Put the old configuration back, with `create_before_destroy` on the servers or as a `haproxy_servers` pool, and apply that. Then make the change again."
+        "Terraform has not begun {0} of the servers that this plan adds or brings back into service, and its backend would lose more than half of its healthy servers. If this apply has made those changes since, apply again. Otherwise, if this is a destroy, Terraform is waiting for it, and applying again does not help. Put the old configuration back, with `create_before_destroy` on the servers or as a `haproxy_servers` pool, and apply that. Then make the change again."
     )]
     NotBegun(usize),
     #[error("most of the servers that stay are down:{}\n\nBring them up first. To take it out all the same, give it `drain_timeout = \"0s\"`. Before a removal, apply that first.", listed(.0))]

@@ -32,6 +32,8 @@ pub struct Rule {
     pub serves_guards: bool,
     /// The name that it defines if it is an ACL, and otherwise the words of its condition.
     pub names: Vec<String>,
+    /// Its condition, with the `if` or `unless`.
+    condition: String,
     /// The paths of the maps that it reads.
     pub maps: Vec<String>,
 }
@@ -45,6 +47,19 @@ pub fn rules_only_in(resource: &dyn Resource, values: &Value, others: &Value) ->
     rules_of(values)
         .filter(|rule| !rule.succeeded_by.iter().any(|it| shared.contains(it)))
         .collect()
+}
+
+/// The rules that a group loses on the way from `prior` to `planned`, and that could stay for a
+/// while. A guard that cannot stand beside its own new version is left out.
+pub fn rules_given_up(resource: &dyn Resource, prior: &Value, planned: &Value) -> Vec<Rule> {
+    let mut gained = rules_only_in(resource, planned, prior);
+    gained.retain(|it| it.stops_requests);
+    let mut lost = rules_only_in(resource, prior, planned);
+    lost.retain(|old| {
+        let excludes = |new: &Rule| guards::exclude_each_other(&old.condition, &new.condition);
+        !(old.stops_requests && gained.iter().any(excludes))
+    });
+    lost
 }
 
 pub fn is_group(item: &Item) -> bool {
@@ -107,6 +122,7 @@ fn text_rule(keyword: &'static str, position: usize, line: &str) -> Rule {
         stops_requests: guards::is_stop(line),
         serves_guards: guards::are_served_by(rules::action_of(line)),
         names: names_in(keyword, first, &condition),
+        condition: rules::condition_of(line),
         maps: Vec::from_iter(uses::map_arguments(line).map(|(path, _)| path.to_owned())),
     }
 }
@@ -148,6 +164,7 @@ fn typed_rules(values: &Value) -> impl Iterator<Item = Rule> {
                 stops_requests: actions.into_iter().flatten().any(guards::stops_requests),
                 serves_guards: actions.into_iter().flatten().any(guards::are_served_by),
                 names: names_in(kind.keyword, head.unwrap_or_default(), condition),
+                condition: format!("{} {condition}", rule.get("cond").as_str().unwrap_or("if")),
                 maps: maps.collect(),
             }
         })

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::agenda::{Agenda, Effect, Intent};
-use crate::catalog::ACL;
+use crate::catalog::{ACL, BACKEND};
 use crate::config::{guards, rules, words};
 use crate::fleet::Item;
 use crate::plugin::Value;
@@ -23,9 +23,12 @@ pub fn protection(
         rules_only_in(resource, planned, prior),
     );
     let in_text = resource.text_rules_only_in(planned, prior);
-    let guards_in_group = gained
-        .iter()
-        .any(|it| it.is_guard || it.stops_requests || it.serves_guards);
+    // A backend's servers may rely on any of its rules, such as a rewrite.
+    let is_in_backend =
+        |it: &Item| matches!(it, Item::Lines(key) if key.place.section.keyword == BACKEND.keyword);
+    let guards_in_group = gained.iter().any(|it| {
+        it.is_guard || it.stops_requests || it.serves_guards || items.iter().any(is_in_backend)
+    });
     // The sections of a new text come together with their guards.
     let guards_in_text = !prior.is_null()
         && in_text

@@ -191,7 +191,13 @@ pub fn overtaken_guard<'a>(
     };
     let old_position = |line: &String| match is_own(line) {
         true if old.contains(&line) => None,
-        true => likest(old, &[line], is_given_up),
+        true => {
+            // A rule that is more like one that its own group loses has only been edited.
+            let was_own = |it: &String, _| is_own(it) && !new.contains(it);
+            let (likeness, at) = best_match(old, &[line], is_given_up)?;
+            let former = best_match(old, &[line], was_own);
+            former.is_none_or(|(its, _)| its > likeness).then_some(at)
+        }
         false if is_gone(line) || is_taken_along(line) => None,
         false => old.iter().position(|it| *it == line),
     };
@@ -256,12 +262,26 @@ pub fn keep_guards<'a>(
     let own = runs.iter().filter_map(own_line);
     let guards = Vec::from_iter(own.filter(|line| guards::is_stop(line)));
     let loses_guard = guards.iter().any(|line| !staying.contains(&sense(line)));
+    let gained = wanted
+        .iter()
+        .filter(|it| guards::is_stop(it) && guards.iter().all(|old| sense(old) != sense(it)));
+    let gained = Vec::from_iter(
+        gained
+            .filter(|_| loses_guard)
+            .map(|it| rules::condition_of(it)),
+    );
+    let is_rekeyed = |line: &str| {
+        let old = rules::condition_of(line);
+        gained
+            .iter()
+            .any(|new| guards::exclude_each_other(&old, new))
+    };
     let is_needed = |line: &&str| {
         let action = Parts::of(line).action();
         match words::keyword_of(line) {
             "acl" => guards.iter().any(|guard| tests_acl(guard, action)),
             _ if guards::are_served_by(action) => loses_guard,
-            _ => guards::is_stop(line),
+            _ => guards::is_stop(line) && !is_rekeyed(line),
         }
     };
     let mut all = HashMap::new();

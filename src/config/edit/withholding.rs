@@ -1,4 +1,4 @@
-//! Leaves a frontend's requests to its old rules while a guard of the same apply is still to come.
+//! Leaves requests to the old rules while a guard of the same apply is still to come.
 //!
 //! All of a change waits, and not only its routes: an `allow` or a rewrite that is meant for a new
 //! backend would otherwise act on requests that still go to the old one.
@@ -15,6 +15,7 @@ use crate::config::document::Document;
 use crate::config::marks::Mark;
 use crate::config::place::{Extent, Image, Place, SectionId};
 use crate::config::retired::Keeper;
+use crate::config::section::Section;
 use crate::config::withheld::{self, Fate};
 use crate::config::words::{self, has_keyword};
 use crate::config::{routing, rules, servers, uses};
@@ -28,7 +29,9 @@ pub struct Withholding {
     pub owner: String,
     /// The backends whose old routes go at once, since the apply removes their service.
     pub closing: Vec<String>,
-    /// It waits even if it opens no route, since an earlier change does that it may build on.
+    /// The backends that the apply adds. They have no requests yet, so their rules need not wait.
+    pub new_backends: Vec<SectionId>,
+    /// It waits even if it opens no route, since it may belong with another change that does.
     pub is_behind_another: bool,
 }
 
@@ -72,12 +75,11 @@ impl Withholding {
         edited: &Document,
     ) -> Vec<(Place, Image)> {
         let ids = original.sections().map(|it| &it.id);
-        let (dropped, mut all) = (
-            Vec::from_iter(ids.filter(|it| edited.section(it).is_none())),
-            Vec::new(),
-        );
-        for section in original.sections().filter(|it| routing::is_open(it)) {
-            let (id, place) = (&section.id, section.id.place(Extent::AllRules));
+        let dropped = Vec::from_iter(ids.filter(|it| edited.section(it).is_none()));
+        let may_serve = |it: &&Section| routing::is_open(it) || it.id.keyword == "backend";
+        let mut changed = Vec::new();
+        for Section { id, .. } in original.sections().filter(may_serve) {
+            let place = id.place(Extent::AllRules);
             let comparison = Comparison {
                 how: self,
                 edited,
@@ -86,12 +88,23 @@ impl Withholding {
                 new: edited.image(&place),
             };
             let default = comparison.interim_default(original, id);
-            if self.is_behind_another || default.is_some() || comparison.opens_route() {
-                let (settings, line) = default.unzip();
-                all.extend(settings.map(|it| (id.clone().into(), it)));
-                let lines = comparison.interim_rules().into_iter().chain(line);
-                all.extend(comparison.narrowest(place, lines.collect()));
+            let differs = default.is_some() || comparison.old != comparison.new;
+            if differs && !dropped.contains(&id) && !self.new_backends.contains(id) {
+                changed.push((place, comparison, default));
             }
+        }
+        let mut triggers = changed.iter();
+        if !self.is_behind_another
+            && !triggers.any(|(_, it, default)| default.is_some() || it.opens_route())
+        {
+            return Vec::new();
+        }
+        let mut all = Vec::new();
+        for (place, comparison, default) in changed {
+            let (settings, line) = default.unzip();
+            all.extend(settings.map(|it| (place.section.clone().into(), it)));
+            let lines = comparison.interim_rules().into_iter().chain(line);
+            all.extend(comparison.narrowest(place, lines.collect()));
         }
         all
     }
@@ -294,6 +307,7 @@ mod tests {
             keeper: Keeper::default(),
             owner: "g".into(),
             closing: Vec::new(),
+            new_backends: Vec::new(),
             is_behind_another: false,
         };
         let (wanted, mut edited) = (file(after), file(after));

@@ -1,8 +1,8 @@
 //! Keeps new routes closed until the guards of the same apply are there.
 //!
 //! Terraform may send a guard long after a route, or only because the route has been made. So a route
-//! neither goes ahead nor fails: its change is withheld, and the last guard opens it. The changes to
-//! frontends' rules that Terraform sends in between may build on it, so they are withheld too.
+//! neither goes ahead nor fails: its change is withheld, and the last guard opens it. Other changes to
+//! rules may belong with that route, so they are withheld too, and all take effect in one reload.
 
 use std::sync::Arc;
 
@@ -10,9 +10,9 @@ use super::context::Apply;
 use super::switches::backend;
 use super::wait::{BRIEF_WAIT, PLANNED_WAIT, SUMMARY, await_backlog};
 use crate::agenda::{Backlog, Effect, ItemId, Ticket, Topic};
-use crate::catalog::ACL;
+use crate::catalog::{ACL, BACKEND};
 use crate::config::edit::{Withholding, is_left_by};
-use crate::config::{Document, inputs, routing, words};
+use crate::config::{Document, SectionId, inputs, routing, words};
 use crate::fleet::storage::StorageChange;
 use crate::fleet::{Action, Change, Error, Item, Node, Rollout};
 use crate::plugin::{Diagnostics, Path, Value};
@@ -78,6 +78,20 @@ fn changes_rules(apply: &Apply<'_>, prior: &Value) -> bool {
             .any(differs)
 }
 
+/// Whether another change of the apply has a route that is withheld, or is still to be made.
+fn has_closed_routes(apply: &Apply<'_>) -> bool {
+    let effects = [Effect::new_audience(), Effect::new_entry()];
+    !backlog(apply.ticket, &effects).is_empty()
+}
+
+/// Whether a backend is one that the apply makes from nothing.
+fn is_new(apply: &Apply<'_>, section: &SectionId) -> bool {
+    let id = ItemId::from(section);
+    section.keyword == BACKEND.keyword
+        && apply.ticket.is_added(&id)
+        && apply.ticket.former(&id).is_none()
+}
+
 /// Decides whether the change must withhold its routes. It waits a moment for the guards that are
 /// under way, which saves a reload. It reports an error, and gives `None`, if it can do neither.
 pub async fn await_all(
@@ -88,7 +102,7 @@ pub async fn await_all(
     let (ticket, session) = (apply.ticket, apply.session);
     let canary = session.fleet.canary();
     let is_behind = || session.agenda.withheld_changes() > 0;
-    let must_keep_order = is_behind() && changes_rules(apply, prior);
+    let must_keep_order = has_closed_routes(apply) && changes_rules(apply, prior);
     if ticket.keeper().is_none() || !(must_keep_order || may_open_route(apply, prior)) {
         return Some(());
     }
@@ -111,6 +125,9 @@ pub async fn await_all(
     let items = apply.resource.items(apply.planned);
     let is_stored = |it: &Item| !matches!(it, Item::Lines(_));
     let has_requests = |item: &Item| match item {
+        Item::Lines(key) if key.place.section.keyword == BACKEND.keyword => {
+            must_keep_order && !is_new(apply, &key.place.section)
+        }
         Item::Lines(key) => file
             .section(&key.place.section)
             .is_some_and(routing::is_open),
@@ -223,7 +240,12 @@ pub async fn withhold(apply: &Apply<'_>, node: &Node, rollout: &mut Rollout) -> 
         keeper,
         owner: owner_name(apply, apply.planned),
         closing,
-        is_behind_another: session.agenda.withheld_changes() > 0,
+        new_backends: file
+            .sections()
+            .map(|it| it.id.clone())
+            .filter(|it| is_new(apply, it))
+            .collect(),
+        is_behind_another: has_closed_routes(apply),
     }));
     let is_new_bind = |it: &Change| {
         it.key.kind.accepts_clients && it.is_create() && file.image(&it.key.place).is_empty()

@@ -8,19 +8,39 @@ use super::switches::backend;
 use crate::agenda::{Effect, ItemId, Topic};
 use crate::catalog::{ACL, BACKEND};
 use crate::config::edit::{AclEdit, acl_names};
-use crate::config::{SectionId, guards, rules};
+use crate::config::retired::{self, Retired};
+use crate::config::{SectionId, audience, guards, rules, withheld, words};
 use crate::fleet::storage::StoredFile;
 use crate::fleet::{Action, Change, Error, Node, Rollout};
 use crate::plugin::Value;
-use crate::provider::group_rules::{Rule, gains_of, rules_only_in};
+use crate::provider::group_rules::{Rule, gains_of, rules_given_up};
 
-/// Whether another change of the plan closes a way in, by removing a route, a bind or a backend.
+/// Whether another change of the plan closes a way in, by removing a route, a bind or a backend. So
+/// does the sweep of what an unfinished apply has kept in service.
 pub fn is_beside_closure(apply: &Apply<'_>) -> bool {
     let ticket = apply.ticket;
     // A guard that goes in one commit with a route needs no longer life than the route's backend.
     let closes_own = ticket.intent().effects.contains(&Effect::closed_way());
     ticket.others_have(&Effect::closed_way())
+        || apply.session.agenda.has_unseen_closure()
         || (!closes_own && ticket.others_have(&Effect::dropped_backend()))
+}
+
+/// Whether an unfinished apply has kept a route, a bind or a map entry that this one is to sweep.
+pub async fn has_retired_way(apply: &Apply<'_>, node: &Node) -> Result<bool, Error> {
+    let (file, all) = node.config().with_retired().await?;
+    let is_way = |line: &String| {
+        !withheld::is_closed(line)
+            && (audience::may_decide(line) || words::has_keyword(line, "bind"))
+    };
+    let lets_requests_in = |it: &&Retired| match it {
+        Retired::Lines(place) if place.is_child() => file.image(place).iter().any(is_way),
+        Retired::Lines(place) => place.section.is_proxy(),
+        Retired::Entry(_) => true,
+        Retired::File(_) => false,
+    };
+    let mut ways = all.iter().filter(lets_requests_in);
+    Ok(ways.any(|it| apply.ticket.may_sweep(&retired::keepers(&file, it))))
 }
 
 /// Whether the guards of a section must stay. They do not outlast its passing to another service.
@@ -131,7 +151,7 @@ async fn kept_rules(
             .any(|it| guards::test_acl(&file, section, it)),
         false => loses_guard && (rule.stops_requests || rule.serves_guards),
     };
-    let lost = rules_only_in(apply.resource, prior, apply.planned).into_iter();
+    let lost = rules_given_up(apply.resource, prior, apply.planned).into_iter();
     Ok(lost
         .filter(stays)
         .map(|it| (it.keyword, it.position))

@@ -26,6 +26,9 @@ pub async fn announce_unseen_turns(apply: &Apply<'_>, report: &mut Diagnostics) 
     let (session, ticket) = (apply.session, apply.ticket);
     let canary = session.fleet.canary();
     let announce = async || -> Result<(), Error> {
+        if lifted_guards::has_retired_way(apply, canary).await? {
+            session.agenda.note_unseen_closure();
+        }
         for backend in lifted_guards::backends_passing_guards(apply, canary).await? {
             session.agenda.note_unseen_turn(&backend.name);
         }
@@ -89,7 +92,8 @@ pub async fn await_routes(
         let turn = [
             Effect::lost_route(&backend.name),
             Effect::gained_route(),
-            Effect::new_decision(),
+            Effect::new_guard(),
+            Effect::new_entry(),
             Effect::new_audience(),
             Effect::new_bind(),
         ];

@@ -29,7 +29,7 @@ pub async fn note_outcome(apply: &Apply<'_>, report: &mut Diagnostics) {
                 .await
                 .is_ok_and(|it| is_guard(&it))
         {
-            let detail = "This may be a guard for the requests of routes that the same apply has made. So those routes, and the changes to frontends' rules that came with or after them, are not in effect. The next plan shows them again.";
+            let detail = "This may be a guard for the requests of routes that the same apply has made. So those routes, and the other changes to rules, are not in effect. The next plan shows them again.";
             report.warning(Path::default(), "New routes stay closed", detail);
         }
     } else if let Some(keeper) = ticket.keeper().filter(|_| apply.readiness.withholds) {

@@ -14,7 +14,7 @@ use crate::fleet::{
     Action, Assignment, Change, Error, Fleet, Item, Key, Node, Outcome, Progress, Rollout,
 };
 use crate::plugin::{Diagnostics, Path, Value};
-use crate::provider::group_rules::{Rule, rules_only_in};
+use crate::provider::group_rules::{Rule, rules_given_up, rules_only_in};
 use crate::provider::intent::routes_only_in;
 use crate::provider::problems::{fail, fail_change, or_fail, warn};
 use crate::provider::resources::resource::Relocation;
@@ -122,7 +122,7 @@ impl Apply<'_> {
     /// may take the place of any rule for which the group has no new one.
     fn moving_rules(&self, state: &NodeState) -> Vec<(&'static str, usize)> {
         let prior = &state.resource.values;
-        let lost = rules_only_in(self.resource, prior, self.planned).into_iter();
+        let lost = rules_given_up(self.resource, prior, self.planned).into_iter();
         let is_to_come = |effect: &Effect| !self.ticket.backlog(effect).is_empty();
         let gained = rules_only_in(self.resource, self.planned, prior);
         let may_pass_to_map =

@@ -303,3 +303,69 @@ fn a_text_keeps_a_guarded_backend_until_a_module_has_guarded_its_heir() -> Resul
     assert_eq!(answers, ["/admin 403"]);
     Ok(())
 }
+
+/// A group that Terraform sends two seconds after all else. With `fetch` mistyped, it fails.
+fn last_group(fetch: &str, after: &str) -> String {
+    let rule = format!("http-request del-header x-a if {{ {fetch} /a }}");
+    let pause = format!(
+        "resource \"terraform_data\" \"pause\" {{\n triggers_replace = \"{fetch}\"\n depends_on = [{after}]\n provisioner \"local-exec\" {{ command = \"sleep 2\" }}\n}}\n"
+    );
+    pause + &in_www("last", &rule, "terraform_data.pause")
+}
+
+#[test]
+fn a_guard_outlasts_the_route_that_a_failed_apply_has_kept() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, _] = machines()?;
+    let (site, service) = (
+        site_with_default(&new, "")?,
+        services(&[("canary", &old)], ""),
+    );
+    let guard = |paths| {
+        in_www(
+            "guard",
+            &format!("http-request deny if {{ path {paths} }}"),
+            "",
+        )
+    };
+    site.apply(guard("/a /admin") + &service + &groups(r#"canary = "/""#))?;
+    let answers = answers_during(site.bed.port(1), &["/admin"], || {
+        site.refused(guard("/a /admin") + &service + &last_group("pathh", ""))?;
+        site.apply(guard("/a") + &service + &last_group("path", "haproxy_rules.guard"))
+            .map(drop)
+    })?;
+    assert_eq!(answers, ["/admin 403", "/admin new"]);
+    assert_converged(&site);
+    Ok(())
+}
+
+#[test]
+fn a_guard_that_gets_another_key_does_not_stay_beside_its_new_version() -> Result<()> {
+    real_api_only!();
+    let machine = Machine::start("m")?;
+    for condition in ["if { path_beg / } !{ path /KEY }", "unless { path /KEY }"] {
+        let site = site_with_default(&machine, "")?;
+        let guard = |key| {
+            in_www(
+                "guard",
+                &format!("http-request deny {}", condition.replace("KEY", key)),
+                "",
+            )
+        };
+        site.apply(guard("one"))?;
+        site.refused(
+            guard("two")
+                + &in_www(
+                    "other",
+                    "http-request deny if { pathh /a }",
+                    "haproxy_rules.guard",
+                ),
+        )?;
+        assert_eq!(
+            ["/one", "/two", "/three"].map(|it| status(&site, it)),
+            [403, 200, 403]
+        );
+    }
+    Ok(())
+}

@@ -391,3 +391,27 @@ fn a_rule_that_is_edited_as_it_changes_groups_never_lapses() -> Result<()> {
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn a_guard_that_is_only_edited_is_not_taken_for_one_of_a_destroyed_group() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let (site, in_www) = (Site::start(EDGE)?, super::services::in_www);
+    let rules = |paths| {
+        format!(
+            "http-request allow if {{ path_beg {paths} }} {{ path_end /help }}\\nhttp-request deny if {{ path_beg {paths} }}"
+        )
+    };
+    let staying = |paths| {
+        in_www("a", &rules(paths), "")
+            + &in_www("b", "http-request auth if { path /b }", "haproxy_rules.a")
+    };
+    site.apply(staying("/a /x") + &in_www("c", &rules("/c"), "haproxy_rules.b"))?;
+    site.apply(staying("/a"))?;
+    assert_eq!(
+        ["/a", "/a/help", "/b", "/c", "/x"].map(|it| status(&site, it)),
+        [403, 404, 401, 404, 404]
+    );
+    assert_converged(&site);
+    Ok(())
+}

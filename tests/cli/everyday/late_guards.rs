@@ -499,3 +499,34 @@ fn a_group_gives_up_the_acl_of_a_route_that_never_opened() -> Result<()> {
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn a_rewrite_and_a_backends_guard_take_effect_together_with_a_withheld_route() -> Result<()> {
+    real_api_only!();
+    let answer = "http-request return status 200 content-type text/plain lf-string";
+    let backend = |name| format!("backend {name}\n {answer} {name}%[path]\n");
+    let site = Site::start(&format!("{EDGE}{}{}", backend("one"), backend("two")))?;
+    let to = |name| {
+        in_www(
+            "route",
+            &format!("use_backend {name} if {{ path_end /x }}"),
+            "",
+        )
+    };
+    site.apply(to("one"))?;
+    let in_one = "parent_type = \"backend\"\n parent_name = \"one\"\n priority = -1";
+    let after = |is_sound| {
+        to("two").replace("[]", "[haproxy_rules.rewrite]")
+            + &in_www("rewrite", "http-request set-path /two%[path]", "")
+            + &text_group("closed", in_one, "http-request deny", "haproxy_rules.route")
+            + &slow("")
+            + &guard("www", "terraform_data.slow", is_sound)
+    };
+    let answers = answers_during(site.bed.port(1), &["/x"], || {
+        site.refused(after(false))?;
+        site.apply(after(true)).map(drop)
+    })?;
+    assert_eq!(answers, ["/x one/x", "/x two/two/x"]);
+    assert_converged(&site);
+    Ok(())
+}

@@ -215,3 +215,31 @@ fn a_route_comes_back_to_servers_that_a_killed_apply_has_left_drained() -> Resul
     assert_converged(&site);
     Ok(())
 }
+
+#[test]
+fn the_last_servers_do_not_wait_for_a_rule_that_neither_routes_nor_guards() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, _] = machines()?;
+    let site = site_with_default(&new, "")?;
+    let header = |value| {
+        in_www(
+            "last",
+            &format!("http-request set-header x-a {value}"),
+            "haproxy_backend.app",
+        )
+    };
+    let map = |routes| {
+        entries("", routes).replace(
+            "\"haproxy_rules\" \"route\"",
+            "\"haproxy_rules\" \"by_map\"",
+        ) + "\n"
+    };
+    site.apply(services(&[("blog", &old)], "") + &map(r#"blog = "/blog""#) + &header("a"))?;
+    let wiki = in_www("wiki", "use_backend site if { path_beg /wiki }", "");
+    without_loss(&site, "/blog", || {
+        site.apply(services(&[], "") + &map("") + &wiki + &header("b"))
+    })?;
+    assert_converged(&site);
+    Ok(())
+}
