@@ -222,9 +222,14 @@ impl GroupEdit {
             let is_same = |other: &String| rules::same_words(&[other], &[line]);
             let is_new = |other: &String| !span.iter().any(|it| rules::same_words(&[other], &[it]));
             if self.moving.contains(&(keyword, own_position)) {
-                // With its old priority, it could be sorted past the rules that it stands between.
+                // It needs the priority of the rules that it stands between, or it could be sorted
+                // past them. A group that is destroyed has no new one.
                 let kept = succession::kept(line, group, self.keeper.as_ref());
-                new.insert(next, rules::with_priority(&kept, self.placement.priority));
+                let old = rules::priority_of(line).filter(|_| !self.writes_rules());
+                new.insert(
+                    next,
+                    rules::with_priority(&kept, self.placement.priority.or(old)),
+                );
                 next += 1;
             } else if let Some(offset) = new.iter().skip(next).position(is_same) {
                 next += offset + 1;

@@ -369,3 +369,31 @@ fn a_guard_that_gets_another_key_does_not_stay_beside_its_new_version() -> Resul
     }
     Ok(())
 }
+
+#[test]
+fn a_destroyed_guard_keeps_its_priority_while_it_stays() -> Result<()> {
+    real_api_only!();
+    cli_with!(DestroyPlans);
+    let [old, new, _] = machines()?;
+    let (site, service) = (
+        site_with_default(&new, "")?,
+        services(&[("canary", &old)], ""),
+    );
+    let at = |priority, hcl: String| hcl.replace("text", &format!("priority = {priority}\n text"));
+    let allow = |priority| at(priority, in_www("allow", "http-request allow", ""));
+    let other = "http-response del-header x-a";
+    let route = in_www(
+        "route",
+        &format!("{other}\\nuse_backend canary if TRUE"),
+        "haproxy_backend.app",
+    );
+    site.apply(at(-9, in_www("guard", DENY, "")) + &allow(-1) + &service + &route)?;
+    // The route is to go, and its group is never sent.
+    let fails = "resource \"terraform_data\" \"fails\" {\n provisioner \"local-exec\" { command = \"false\" }\n}\n";
+    let rest = in_www("route", other, "terraform_data.fails") + &service + fails;
+    for priority in [-2, -3] {
+        site.refused(allow(priority) + &rest)?;
+        assert_eq!(status(&site, "/admin"), 403);
+    }
+    Ok(())
+}
