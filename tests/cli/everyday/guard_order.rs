@@ -381,16 +381,20 @@ fn a_destroyed_guard_keeps_its_priority_while_it_stays() -> Result<()> {
     );
     let at = |priority, hcl: String| hcl.replace("text", &format!("priority = {priority}\n text"));
     let allow = |priority| at(priority, in_www("allow", "http-request allow", ""));
-    let other = "http-response del-header x-a";
-    let route = in_www(
-        "route",
-        &format!("{other}\\nuse_backend canary if TRUE"),
-        "haproxy_backend.app",
-    );
-    site.apply(at(-9, in_www("guard", DENY, "")) + &allow(-1) + &service + &route)?;
-    // The route is to go, and its group is never sent.
+    let routes = |entries: &str, after: &str| {
+        format!(
+            "resource \"haproxy_map\" \"paths\" {{\n name = \"paths.map\"\n entries = {{ {entries} }}\n depends_on = [{after}]\n}}\n"
+        ) + &in_www(
+            "route",
+            "use_backend %[path,map_beg(${haproxy_map.paths.path})]",
+            "",
+        )
+    };
+    let before = routes(r#""/" = "canary""#, "haproxy_servers.web");
+    site.apply(at(-9, in_www("guard", DENY, "")) + &allow(-1) + &service + &before)?;
+    // The route is to go, and its map is never sent.
     let fails = "resource \"terraform_data\" \"fails\" {\n provisioner \"local-exec\" { command = \"false\" }\n}\n";
-    let rest = in_www("route", other, "terraform_data.fails") + &service + fails;
+    let rest = routes("", "terraform_data.fails") + &service + fails;
     for priority in [-2, -3] {
         site.refused(allow(priority) + &rest)?;
         assert_eq!(status(&site, "/admin"), 403);
