@@ -171,9 +171,9 @@ impl Board {
         self.outlooks().iter().any(|it| set(it).contains(id))
     }
 
-    /// With `only_new`, it is about the items that are added or return to service.
-    /// One that merely passes from one
-    /// resource to another, or is made again after its own destroy, replaces nothing.
+    /// With `only_new`, it is about the items that are added or return to service. One that
+    /// merely passes from one resource to another, or is made again after its own destroy, replaces
+    /// nothing.
     pub fn forecast(&mut self, topic: &Topic, only_new: bool) -> Forecast {
         self.forecast_since_rename(topic, topic, only_new)
     }

@@ -311,6 +311,11 @@ impl<'a> Ticket<'a> {
         backlog
     }
 
+    /// The same for several effects together.
+    pub fn backlog_of(&self, effects: &[Effect]) -> Backlog {
+        effects.iter().map(|it| self.backlog(it)).sum()
+    }
+
     /// The writes and the removals in these topics that have not been made.
     pub fn unsettled(&self, topics: &[Topic]) -> Backlog {
         let (mut board, mut backlog) = (self.agenda.board(), Backlog::default());
@@ -518,6 +523,11 @@ impl<'a> Ticket<'a> {
     /// Whether this run adds the item.
     pub fn is_added(&self, id: &ItemId) -> bool {
         self.agenda.board().any(|it| &it.arriving, id)
+    }
+
+    /// Whether this run makes the item from nothing, and not by renaming another.
+    pub fn is_brand_new(&self, id: &ItemId) -> bool {
+        self.is_added(id) && self.former(id).is_none()
     }
 
     /// Whether this run adds anything to a topic.

@@ -48,9 +48,7 @@ struct Comparison<'a> {
 fn audience_of(line: &str, all: &[String]) -> Audience {
     let acls = rules::list(all, "acl").into_iter();
     let acls = Vec::from_iter(acls.map(|it| words::split(it).words));
-    let mut condition = words::split(line).words;
-    condition.drain(..rules::deed_of(line).len());
-    Acls::in_lines(&acls).audience(&condition)
+    Acls::in_lines(&acls).audience(&words::split(&rules::condition_of(line)).words)
 }
 
 /// Whether a line can stand beside another version of itself. One that chooses a server, takes no

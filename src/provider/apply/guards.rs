@@ -41,7 +41,7 @@ fn is_in_new_container(apply: &Apply<'_>, item: &Item) -> bool {
         Item::Lines(key) => ItemId::from(&key.place.section),
         Item::File(map) | Item::Entry(map, _) => Item::File(map.clone()).id(),
     };
-    apply.ticket.is_added(&container) && apply.ticket.former(&container).is_none()
+    apply.ticket.is_brand_new(&container)
 }
 
 /// A text cannot keep a route that it gives up. So where that route's guard passes to another

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::context::Apply;
 use super::switches::backend;
 use super::wait::{BRIEF_WAIT, PLANNED_WAIT, SUMMARY, await_backlog};
-use crate::agenda::{Backlog, Effect, ItemId, Ticket, Topic};
+use crate::agenda::{Effect, ItemId, Ticket, Topic};
 use crate::catalog::{ACL, BACKEND};
 use crate::config::edit::{Withholding, is_left_by};
 use crate::config::{Document, SectionId, inputs, routing, words};
@@ -38,10 +38,6 @@ pub async fn guard_effects(session: &Session, ticket: &Ticket<'_>) -> Result<Vec
     }
     effects.retain(|it| ticket.has_effect(it));
     Ok(effects)
-}
-
-fn backlog(ticket: &Ticket<'_>, effects: &[Effect]) -> Backlog {
-    effects.iter().map(|it| ticket.backlog(it)).sum()
 }
 
 /// Whether the change is the create of a bind.
@@ -81,15 +77,12 @@ fn changes_rules(apply: &Apply<'_>, prior: &Value) -> bool {
 /// Whether another change of the apply has a route that is withheld, or is still to be made.
 fn has_closed_routes(apply: &Apply<'_>) -> bool {
     let effects = [Effect::new_audience(), Effect::new_entry()];
-    !backlog(apply.ticket, &effects).is_empty()
+    !apply.ticket.backlog_of(&effects).is_empty()
 }
 
 /// Whether a backend is one that the apply makes from nothing.
 fn is_new(apply: &Apply<'_>, section: &SectionId) -> bool {
-    let id = ItemId::from(section);
-    section.keyword == BACKEND.keyword
-        && apply.ticket.is_added(&id)
-        && apply.ticket.former(&id).is_none()
+    section.keyword == BACKEND.keyword && apply.ticket.is_brand_new(&section.into())
 }
 
 /// Decides whether the change must withhold its routes. It waits a moment for the guards that are
@@ -110,7 +103,7 @@ pub async fn await_all(
     if !is_behind() && !effects.iter().any(|it| ticket.others_have(it)) {
         return Some(());
     }
-    let look = || backlog(ticket, &effects);
+    let look = || ticket.backlog_of(&effects);
     if let Some(name) = backend_that_goes_in_a_turn(apply, prior) {
         if !await_backlog(apply, PLANNED_WAIT, look).await {
             let detail = format!(
@@ -156,14 +149,16 @@ pub async fn await_all(
     }
     // A guard that has just been made may read a list whose new lines are still to come.
     let effects = or_fail(canary, guard_effects(session, ticket).await, report)?;
-    apply.readiness.withholds = !backlog(ticket, &effects).is_empty() || is_behind();
+    apply.readiness.withholds = !ticket.backlog_of(&effects).is_empty() || is_behind();
     apply.readiness.awaits_reload |= !apply.readiness.withholds && items.iter().any(is_stored);
     Some(())
 }
 
 /// Whether a guard of the plan has yet to be made.
 pub async fn are_to_come(session: &Session, ticket: &Ticket<'_>) -> Result<bool, Error> {
-    Ok(!backlog(ticket, &guard_effects(session, ticket).await?).is_empty())
+    Ok(!ticket
+        .backlog_of(&guard_effects(session, ticket).await?)
+        .is_empty())
 }
 
 /// A backend whose servers this very change removes while it turns their requests elsewhere. Its old

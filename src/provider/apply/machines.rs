@@ -97,7 +97,7 @@ pub async fn await_routes(
             Effect::new_audience(),
             Effect::new_bind(),
         ];
-        let look = || turn.iter().map(|effect| ticket.backlog(effect)).sum();
+        let look = || ticket.backlog_of(&turn);
         let is_succeeded = ticket.may_pass_requests_on(&backend);
         let patience = if is_succeeded {
             PLANNED_WAIT
@@ -183,7 +183,7 @@ async fn passes_requests_down(
             .iter()
             .any(stays)
         {
-            let look = || changes.iter().map(|effect| ticket.backlog(effect)).sum();
+            let look = || ticket.backlog_of(&changes);
             await_backlog(apply, BRIEF_WAIT, look).await;
             return Some(true);
         }
